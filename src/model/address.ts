@@ -1,0 +1,43 @@
+import { isIPv4, isIPv6 } from "node:net";
+import ipaddr from "ipaddr.js";
+import type { Family } from "./records.ts";
+
+export const FAMILIES: readonly Family[] = ["IPv4", "IPv6"];
+export const UNSPECIFIED: Readonly<Record<Family, string>> = { IPv4: "0.0.0.0", IPv6: "::" };
+
+/** The one spelling of an address, or undefined if it is none. IPv4-mapped addresses become IPv4. */
+export function canonical(text: string): string | undefined {
+  if (isIPv4(text)) return text;
+  if (isIPv6(text) && !text.includes("%")) return ipaddr.process(text).toString();
+  // Kubernetes has long taken leading zeros, and reads them as decimal.
+  const unpadded = text.replace(/(^|\.)0+(?=\d)/g, "$1");
+  return isIPv4(unpadded) ? unpadded : undefined;
+}
+
+/** The one spelling of a CIDR, with its host bits cleared, or undefined if it is none. */
+export function canonicalCidr(text: string): string | undefined {
+  const [, written = "", length = ""] = /^([^/]+)\/(\d{1,3})$/.exec(text.trim()) ?? [];
+  const address = canonical(written);
+  if (address === undefined) return undefined;
+  const v4 = familyOf(address) === "IPv4";
+  const bits = Number(length) - (v4 && written.includes(":") ? 96 : 0);
+  if (bits < 0 || bits > (v4 ? 32 : 128)) return undefined;
+  return `${(v4 ? ipaddr.IPv4 : ipaddr.IPv6).networkAddressFromCIDR(`${address}/${bits}`)}/${bits}`;
+}
+
+/** Takes a canonical address or CIDR. */
+export function familyOf(address: string): Family {
+  return address.includes(":") ? "IPv6" : "IPv4";
+}
+
+export function contains(cidr: string, address: string): boolean {
+  return familyOf(cidr) === familyOf(address) && ipaddr.parse(address).match(ipaddr.parseCIDR(cidr));
+}
+
+export function isLoopback(address: string): boolean {
+  return address === "::1" || address.startsWith("127.");
+}
+
+export function withPort(address: string, port: number): string {
+  return familyOf(address) === "IPv6" ? `[${address}]:${port}` : `${address}:${port}`;
+}

@@ -1,0 +1,106 @@
+/** The small records that are cut from API objects. Addresses are in `canonical` form. */
+
+export type Family = "IPv4" | "IPv6";
+export type Protocol = "TCP" | "UDP" | "SCTP";
+
+export interface ObjectRecord {
+  readonly namespace: string;
+  readonly name: string;
+  /** Empty for a manifest without one. */
+  readonly uid: string;
+  /** Creation time in milliseconds since the epoch, or 0 for a manifest without one. */
+  readonly created: number;
+}
+
+export interface ServicePort {
+  /** Empty for the only port of a Service. */
+  readonly name: string;
+  readonly protocol: Protocol;
+  readonly port: number;
+  /** 0 when there is none. */
+  readonly nodePort: number;
+}
+
+export interface ServiceRecord extends ObjectRecord {
+  /** Those of the ClusterIPs. A manifest without one has its `ipFamilies`, or else both. */
+  readonly families: readonly Family[];
+  readonly clusterIPs: readonly string[];
+  readonly externalIPs: readonly string[];
+  /** Only the ingress entries that have an IP and whose `ipMode` is not Proxy. */
+  readonly loadBalancerIPs: readonly string[];
+  /** CIDRs in `canonicalCidr` form. */
+  readonly sourceRanges: readonly string[];
+  readonly ports: readonly ServicePort[];
+  readonly internalLocal: boolean;
+  readonly externalLocal: boolean;
+  /** The ClientIP affinity timeout, or 0 for no affinity. */
+  readonly affinitySeconds: number;
+  /** 0 unless this is a LoadBalancer with externalTrafficPolicy Local. */
+  readonly healthCheckNodePort: number;
+}
+
+export interface Endpoint {
+  readonly address: string;
+  readonly ready: boolean;
+  readonly serving: boolean;
+  readonly terminating: boolean;
+  /** Empty when unknown. */
+  readonly nodeName: string;
+  readonly zoneHints: readonly string[];
+  readonly nodeHints: readonly string[];
+}
+
+export interface SlicePort {
+  readonly name: string;
+  readonly protocol: Protocol;
+  readonly port: number;
+}
+
+export interface SliceRecord {
+  /** The `objectKey` of the Service that the slice belongs to. */
+  readonly service: string;
+  readonly family: Family;
+  readonly ports: readonly SlicePort[];
+  readonly endpoints: readonly Endpoint[];
+  /** The last-change-trigger-time annotation in milliseconds since the epoch, or 0. */
+  readonly triggered: number;
+}
+
+export interface HostPort {
+  /** Empty when the pod names none. It may be 0.0.0.0 or ::. */
+  readonly hostIP: string;
+  readonly hostPort: number;
+  readonly containerPort: number;
+  readonly protocol: Protocol;
+}
+
+/** A pod of this node that has hostPorts, is not in the host network and has not finished. */
+export interface PodRecord extends ObjectRecord {
+  readonly addresses: readonly string[];
+  readonly hostPorts: readonly HostPort[];
+  readonly deleting: boolean;
+}
+
+export interface NodeRecord {
+  /** Empty without a zone label. */
+  readonly zone: string;
+  readonly podCIDRs: readonly string[];
+  /** InternalIPs, then ExternalIPs. */
+  readonly addresses: readonly string[];
+  /** False while the Node is being deleted or the cluster autoscaler is about to delete it. */
+  readonly eligible: boolean;
+}
+
+export interface Records {
+  Service: ServiceRecord;
+  EndpointSlice: SliceRecord;
+  Pod: PodRecord;
+  Node: NodeRecord;
+}
+
+export type Kind = keyof Records;
+
+/** A Node's namespace is empty. */
+export function objectKey(namespace: string, name: string): string {
+  return `${namespace}/${name}`;
+}

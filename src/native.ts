@@ -1,0 +1,138 @@
+import { createRequire } from "node:module";
+import { fileURLToPath } from "node:url";
+
+/**
+ * The addon's interface. Calls are synchronous. A failed system call throws an Error whose `code` is
+ * the errno name. Wrong arguments throw ERR_INVALID_ARG_TYPE or ERR_OUT_OF_RANGE, and use after
+ * `close()` throws ERR_CLOSED. `close()` is safe to repeat.
+ */
+
+/** A C type, from BTF, with typedefs and qualifiers resolved. */
+export type CType =
+  | { kind: "int"; name: string; size: number }
+  | { kind: "enum"; name: string; size: number; values: Record<string, number> }
+  | { kind: "array"; size: number; length: number; element: CType }
+  | { kind: "struct"; name: string; size: number; fields: { name: string; offset: number; type: CType }[] }
+  | { kind: "opaque"; size: number };
+
+export interface MapShape {
+  name: string;
+  /** As libbpf names it: "hash", "percpu_hash", "array". */
+  type: string;
+  keySize: number;
+  valueSize: number;
+  maxEntries: number;
+  flags: number;
+}
+
+export interface Handle {
+  pin(path: string): void;
+  close(): void;
+}
+
+/** The value of a per-CPU map is one copy for each possible CPU, each padded to 8 bytes. */
+export interface BpfMap extends Handle {
+  info(): MapShape & { id: number };
+  lookup(key: Buffer): Buffer | undefined;
+  update(key: Buffer, value: Buffer, only?: "create" | "replace"): void;
+  /** False if there was no such entry. */
+  delete(key: Buffer): boolean;
+  /** About `limit` entries, packed. Pass `next` back for more. It is undefined at the end. */
+  read(limit: number, cursor?: Buffer): { count: number; keys: Buffer; values: Buffer; next?: Buffer };
+}
+
+export interface BpfProgram extends Handle {
+  info(): { id: number; name: string; tag: string; verifiedInstructions: number };
+  /** BPF_PROG_TEST_RUN. `result` is signed. */
+  testRun(data: Buffer, context?: Buffer): { result: number; data: Buffer; context?: Buffer };
+}
+
+export interface BpfLink extends Handle {
+  /** `target` is the cgroup's id or the device's index, and 0 once that is gone or the link is detached. */
+  info(): { id: number; programId: number; target: number };
+  update(program: BpfProgram): void;
+  detach(): void;
+}
+
+/** An ELF file. Handles that it gives out stay valid after it is closed. */
+export interface BpfObject {
+  maps(): (MapShape & { key?: CType; value?: CType })[];
+  programs(): string[];
+  resize(map: string, maxEntries: number): void;
+  reuse(map: string, existing: BpfMap): void;
+  /** An error from here has the end of the verifier's and libbpf's output in its `log`. */
+  load(): void;
+  map(name: string): BpfMap;
+  /** A cgroup program attaches where its section name says. */
+  program(name: string): BpfProgram;
+  close(): void;
+}
+
+export type Hook = "ingress" | "egress";
+export type CgroupHook = "connect4" | "connect6" | "getpeername4" | "getpeername6";
+
+export interface Link {
+  index: number;
+  name: string;
+  /** IFLA_INFO_KIND, such as "veth" or "bridge". Empty for a physical device. */
+  kind: string;
+  /** ARPHRD_*: 1 is Ethernet, 772 is loopback. */
+  hardware: number;
+  /** The index of the device that it is enslaved to, or 0. */
+  master: number;
+  up: boolean;
+}
+
+export interface LinkAddress {
+  index: number;
+  address: string;
+  prefixLength: number;
+  /** RT_SCOPE_*: 0 is global, 253 link, 254 host. */
+  scope: number;
+  /** IFA_F_* */
+  flags: number;
+}
+
+export interface TcFilter {
+  priority: number;
+  handle: number;
+  kind: string;
+  /** The program's name and id, for kind "bpf". */
+  name?: string;
+  programId?: number;
+}
+
+export interface Native {
+  openObject(path: string): BpfObject;
+  openMap(pinned: string): BpfMap;
+  openProgram(pinned: string): BpfProgram;
+  openLink(pinned: string): BpfLink;
+  possibleCpus(): number;
+
+  linkCgroup(program: BpfProgram, cgroupPath: string, hook: CgroupHook): BpfLink;
+  /** Goes before every program that is there. Throws EINVAL on a kernel without TCX. */
+  linkTcx(program: BpfProgram, index: number, hook: Hook): BpfLink;
+
+  /** The kind of the device's ingress qdisc, "clsact" or "ingress", if it has one. */
+  ingressQdisc(index: number): string | undefined;
+  addClsact(index: number): void;
+  filters(index: number, hook: Hook): TcFilter[];
+  /** Adds a direct-action filter, or replaces the program of the one at that place. */
+  setFilter(program: BpfProgram, index: number, hook: Hook, at: { priority: number; handle: number }): void;
+  deleteFilter(index: number, hook: Hook, at: { priority: number; handle: number }): void;
+
+  links(): Link[];
+  addresses(): LinkAddress[];
+  /** Calls back on the event loop after links or addresses changed, or events were lost (an overrun). */
+  watchLinks(onChange: (overrun: boolean) => void): { close(): void };
+
+  netnsCookie(): bigint;
+  /** An exclusive flock on a file or directory, until close or exit. Throws EAGAIN if it is held. */
+  lock(path: string): { close(): void };
+}
+
+export const OBJECT_PATH: string = fileURLToPath(new URL("../build/fairlead.bpf.o", import.meta.url));
+
+export function loadNative(): Native {
+  return createRequire(import.meta.url)("../build/Release/fairlead.node") as Native;
+}
