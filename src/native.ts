@@ -131,7 +131,7 @@ export interface Native {
   lock(path: string): { close(): void };
 }
 
-export const OBJECT_PATH: string = fileURLToPath(new URL("../build/fairlead.bpf.o", import.meta.url));
+export const OBJECT_PATH: string = fileURLToPath(new URL("../dist/fairlead.bpf.o", import.meta.url));
 
 export function loadNative(): Native {
   return createRequire(import.meta.url)("../build/Release/fairlead.node") as Native;

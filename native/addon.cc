@@ -1,0 +1,19 @@
+#include "addon.h"
+
+#include "errors.h"
+
+static Napi::Object initAddon(Napi::Env, Napi::Object exports) {
+  using namespace fairlead;
+  LibbpfLog::install();
+  exportDevices(exports);
+  exportLink(exports);
+  exportMap(exports);
+  exportObject(exports);
+  exportProgram(exports);
+  exportSystem(exports);
+  exportTc(exports);
+  exportWatch(exports);
+  return exports;
+}
+
+NODE_API_MODULE(fairlead, initAddon)

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <napi.h>
+
+// Each adds its part of the interface in src/native.ts.
+namespace fairlead {
+
+void exportDevices(Napi::Object exports);
+void exportLink(Napi::Object exports);
+void exportMap(Napi::Object exports);
+void exportObject(Napi::Object exports);
+void exportProgram(Napi::Object exports);
+void exportSystem(Napi::Object exports);
+void exportTc(Napi::Object exports);
+void exportWatch(Napi::Object exports);
+
+}  // namespace fairlead

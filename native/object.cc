@@ -1,0 +1,180 @@
+#include <fcntl.h>
+
+#include <vector>
+
+#include "addon.h"
+#include "btf.h"
+#include "pinnable.h"
+
+namespace fairlead {
+namespace {
+
+// Noted at open, because reuse overwrites a map's name and type ids with those of the existing
+// map, whose ids point into another object's BTF.
+struct DeclaredMap {
+  bpf_map* map;
+  std::string name;
+  uint32_t keyType;
+  uint32_t valueType;
+};
+
+struct ElfObject : Resource {
+  static constexpr const char* kName = "BpfObject";
+  enum class State { Opened, Loaded, Failed };
+
+  std::string path;
+  // Shared with a call that builds a result, in case JavaScript closes the object meanwhile.
+  std::shared_ptr<bpf_object> elf;
+  std::vector<DeclaredMap> maps;
+  State state = State::Opened;
+
+  bpf_map* findMap(const std::string& name) const {
+    for (const DeclaredMap& declared : maps)
+      if (declared.name == name)
+        return declared.map;
+    throw Failure{"ENOENT", path + " has no map " + name};
+  }
+
+  void requireUnloaded() const {
+    if (state != State::Opened)
+      throw Failure{"EBUSY", "load() was already called on " + path};
+  }
+
+  void requireLoaded() const {
+    if (state != State::Loaded)
+      throw Failure{"EINVAL", path + " is not loaded"};
+  }
+};
+
+Fd duplicate(int fd, const std::string& name) {
+  return Fd(check(fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1), "take a handle to", name));
+}
+
+bpf_map_info declaredShape(const bpf_map* map) {
+  bpf_map_info shape{};
+  shape.type = bpf_map__type(map);
+  shape.key_size = bpf_map__key_size(map);
+  shape.value_size = bpf_map__value_size(map);
+  shape.max_entries = bpf_map__max_entries(map);
+  shape.map_flags = bpf_map__map_flags(map);
+  return shape;
+}
+
+Napi::Value objectMaps(const Call& call) {
+  const ElfObject object = self<ElfObject>(call);
+  const Napi::Env env = call.Env();
+  const btf* types = bpf_object__btf(object.elf.get());
+  const Napi::Array list = Napi::Array::New(env);
+  for (const DeclaredMap& declared : object.maps) {
+    Record shape = describeMap(env, declared.name.c_str(), declaredShape(declared.map));
+    if (types && declared.keyType)
+      shape.set("key", describeType(env, types, declared.keyType));
+    if (types && declared.valueType)
+      shape.set("value", describeType(env, types, declared.valueType));
+    append(list, shape.value());
+  }
+  return list;
+}
+
+Napi::Value objectPrograms(const Call& call) {
+  const std::shared_ptr<bpf_object> elf = self<ElfObject>(call).elf;
+  const Napi::Array list = Napi::Array::New(call.Env());
+  bpf_program* program = nullptr;
+  while ((program = bpf_object__next_program(elf.get(), program)))
+    append(list, Napi::String::New(call.Env(), bpf_program__name(program)));
+  return list;
+}
+
+Napi::Value objectResize(const Call& call) {
+  const ElfObject& object = self<ElfObject>(call);
+  const std::string name = toText(call[0], "map");
+  const uint32_t maxEntries = toInteger(call[1], "maxEntries", 1, UINT32_MAX);
+  object.requireUnloaded();
+  bpf_map* map = object.findMap(name);
+  // libbpf keeps global data in memory that it would later unmap by the new size.
+  if (bpf_map__is_internal(map))
+    throw Failure{"EINVAL", "cannot resize map " + name + ": it holds global data"};
+  check(bpf_map__set_max_entries(map, maxEntries), "resize map", name);
+  return {};
+}
+
+Napi::Value objectReuse(const Call& call) {
+  const ElfObject& object = self<ElfObject>(call);
+  const std::string name = toText(call[0], "map");
+  const Map& existing = unwrap<Map>(call[1], "existing");
+  object.requireUnloaded();
+  bpf_map* map = object.findMap(name);
+
+  // libbpf takes on the existing map's shape without comparing.
+  const bpf_map_info want = declaredShape(map);
+  const bpf_map_info& have = existing.info;
+  if (want.type != have.type || want.key_size != have.key_size ||
+      want.value_size != have.value_size ||
+      (bpf_map__is_internal(map) && want.max_entries != have.max_entries))
+    throw Failure{"EINVAL", "cannot reuse map " + name + ": the existing one has another shape"};
+  check(bpf_map__reuse_fd(map, existing.fd.get()), "reuse map", name);
+  return {};
+}
+
+Napi::Value objectLoad(const Call& call) {
+  ElfObject& object = self<ElfObject>(call);
+  object.requireUnloaded();
+  LibbpfLog log;
+  const int result = bpf_object__load(object.elf.get());
+  object.state = result < 0 ? ElfObject::State::Failed : ElfObject::State::Loaded;
+  if (result < 0)
+    throw log.failure(-result, "load " + object.path);
+  return {};
+}
+
+Napi::Value objectMap(const Call& call) {
+  const ElfObject& object = self<ElfObject>(call);
+  const std::string name = toText(call[0], "name");
+  object.requireLoaded();
+  const int fd = bpf_map__fd(object.findMap(name));
+  return wrap(call.Env(), std::make_unique<Map>(duplicate(fd, name)));
+}
+
+Napi::Value objectProgram(const Call& call) {
+  const ElfObject& object = self<ElfObject>(call);
+  const std::string name = toText(call[0], "name");
+  object.requireLoaded();
+  const bpf_program* program = bpf_object__find_program_by_name(object.elf.get(), name.c_str());
+  if (!program)
+    throw Failure{"ENOENT", object.path + " has no program " + name};
+  return wrap(call.Env(), std::make_unique<Program>(duplicate(bpf_program__fd(program), name)));
+}
+
+Napi::Value openObject(const Call& call) {
+  auto object = std::make_unique<ElfObject>();
+  object->path = toText(call[0], "path");
+
+  LibbpfLog log;
+  bpf_object* elf = bpf_object__open_file(object->path.c_str(), nullptr);
+  const int number = errno;
+  if (!elf)
+    throw log.failure(number, "open " + object->path);
+  object->elf.reset(elf, bpf_object__close);
+
+  bpf_map* map = nullptr;
+  while ((map = bpf_object__next_map(elf, map)))
+    object->maps.push_back(
+        {map, bpf_map__name(map), bpf_map__btf_key_type_id(map), bpf_map__btf_value_type_id(map)});
+  return wrap(call.Env(), std::move(object));
+}
+
+}  // namespace
+
+void exportObject(Napi::Object exports) {
+  defineClass(exports.Env(), ElfObject::kName,
+              {{"maps", objectMaps},
+               {"programs", objectPrograms},
+               {"resize", objectResize},
+               {"reuse", objectReuse},
+               {"load", objectLoad},
+               {"map", objectMap},
+               {"program", objectProgram}});
+  defineMethods(exports, {{"openObject", openObject}});
+}
+
+}  // namespace fairlead
