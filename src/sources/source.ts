@@ -9,5 +9,16 @@ export interface SourceContext {
   readonly signal: AbortSignal;
 }
 
-/** Feeds the store until the signal aborts. Resolves once the store holds a first complete view. */
-export type Source = (context: SourceContext) => Promise<void>;
+export interface FirstView {
+  /**
+   * Resolves once what the store lacks is known not to exist, so that an earlier run's state may be
+   * pruned. It waits while a manifest has not been readable since the start, and never rejects.
+   */
+  readonly complete: Promise<void>;
+}
+
+/**
+ * Feeds the store until the signal aborts. Resolves once the store holds a first view that is worth
+ * serving, and rejects with an AbortError if the signal comes first.
+ */
+export type Source = (context: SourceContext) => Promise<FirstView>;

@@ -1,0 +1,51 @@
+import { z } from "zod";
+import { canonicalCidr } from "./address.ts";
+import { distinct, metadataField, NONE, optionalAddress } from "./fields.ts";
+import { BadField, check, dig, type FieldPath, type Warn } from "./problem.ts";
+import type { NodeRecord } from "./records.ts";
+import { shown } from "./text.ts";
+
+const ZONE_LABEL = "topology.kubernetes.io/zone";
+const AUTOSCALER_TAINT = "ToBeDeletedByClusterAutoscaler";
+
+const schema = z.object({
+  metadata: metadataField.extend({ labels: z.object({ [ZONE_LABEL]: z.string().nullish() }).nullish() }),
+  spec: z
+    .object({
+      podCIDR: z.string().nullish(),
+      podCIDRs: z.array(z.string()).nullish(),
+      taints: z.array(z.object({ key: z.string() })).nullish(),
+    })
+    .nullish(),
+  status: z
+    .object({ addresses: z.array(z.object({ type: z.string(), address: z.string() })).nullish() })
+    .nullish(),
+});
+
+export function nodeRecord(object: unknown, warn: Warn, nodeName: string): NodeRecord | undefined {
+  const name = dig(object, "metadata", "name");
+  if (typeof name === "string" && name !== nodeName) return undefined;
+  const { metadata, spec, status } = check(schema, object);
+  const ofType = (wanted: string): string[] =>
+    (status?.addresses ?? NONE).flatMap(({ type, address }, i) =>
+      type === wanted ? optionalAddress(address, ["status", "addresses", i, "address"], warn) : [],
+    );
+  return {
+    zone: metadata.labels?.[ZONE_LABEL] ?? "",
+    podCIDRs: podCIDRsOf(spec),
+    addresses: distinct([...ofType("InternalIP"), ...ofType("ExternalIP")]),
+    eligible: !metadata.deletionTimestamp && !spec?.taints?.some(({ key }) => key === AUTOSCALER_TAINT),
+  };
+}
+
+function podCIDRsOf(spec: z.infer<typeof schema>["spec"]): readonly string[] {
+  if (spec?.podCIDRs?.length)
+    return spec.podCIDRs.map((text, i) => requiredCidr(text, ["spec", "podCIDRs", i]));
+  return spec?.podCIDR ? [requiredCidr(spec.podCIDR, ["spec", "podCIDR"])] : NONE;
+}
+
+function requiredCidr(text: string, path: FieldPath): string {
+  const cidr = canonicalCidr(text);
+  if (cidr === undefined) throw new BadField(path, `must be a CIDR, not ${shown(text)}`);
+  return cidr;
+}

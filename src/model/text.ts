@@ -1,0 +1,15 @@
+/** Makes text from a file or a server safe to put in a one-line message. */
+export function oneLine(text: string, limit: number = 500): string {
+  const short = text.length > limit ? `${text.slice(0, limit)}...` : text;
+  return short.replace(
+    /[\p{Cc}\p{Cf}\p{Cs}\p{Zl}\p{Zp}]/gu,
+    (character) => `\\u${(character.codePointAt(0) ?? 0).toString(16).padStart(4, "0")}`,
+  );
+}
+
+/** A value as a message shows it. */
+export function shown(value: unknown): string {
+  if (typeof value === "string") return `"${oneLine(value, 60)}"`;
+  if (Array.isArray(value)) return "a list";
+  return typeof value === "object" && value !== null ? "a mapping" : String(value);
+}
