@@ -1,0 +1,174 @@
+#!/usr/bin/env bash
+# Usage: scripts/setup.sh build|lab|lint|cluster...
+#
+# Installs what each named job needs and the machine lacks. Debian packages go to the system,
+# everything else to .tools/ and node_modules/.
+set -euo pipefail
+# shellcheck source=scripts/env.sh
+source "$(dirname "$0")/env.sh"
+
+NODE_MAJOR=24
+KUBERNETES_VERSION=1.34.3
+KUBERNETES_PROGRAMS=(kube-apiserver kube-proxy kubectl)
+
+as_root() {
+  if ((EUID == 0)); then
+    "$@"
+  else
+    have sudo || fail "installing packages needs root, and sudo is not installed. Run this as root."
+    sudo --preserve-env=http_proxy,https_proxy,no_proxy "$@"
+  fi
+}
+
+apt_updated=false
+apt_update() {
+  $apt_updated || as_root apt-get update -qq
+  apt_updated=true
+}
+
+# Each argument is PACKAGE, or PACKAGE:PROGRAM where any copy of that program will do.
+apt_install() {
+  local entry missing=()
+  for entry; do
+    if [[ $entry == *:* ]]; then
+      have "${entry#*:}" || missing+=("${entry%:*}")
+    elif have dpkg-query && [[ $(dpkg-query -W -f '${db:Status-Status}' "$entry" 2>/dev/null) != installed ]]; then
+      missing+=("$entry")
+    fi
+  done
+  ((${#missing[@]} > 0)) || return 0
+  have apt-get || fail "there is no apt-get here. Install the equivalents of these Debian packages: ${missing[*]}"
+  say "Installing ${missing[*]}"
+  apt_update
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${missing[@]}"
+}
+
+# Usage: conda_install PREFIX PACKAGE...
+conda_install() {
+  local prefix=$1 program
+  shift
+  for program in micromamba mamba conda; do
+    have "$program" || continue
+    say "Installing $* from conda-forge into $prefix"
+    rm -rf "$prefix"
+    "$program" create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge "$@" && return
+    rm -rf "$prefix"
+  done
+  return 1
+}
+
+fetch() { curl --fail --silent --show-error --location --retry 3 "$@"; }
+
+# Usage: download URL SHA256 FILE
+download() {
+  say "Downloading $1"
+  mkdir -p "$(dirname "$3")"
+  fetch --output "$3.part" "$1"
+  if ! sha256sum --check --status <<<"$2  $3.part"; then
+    rm "$3.part"
+    fail "$1 does not match its published checksum. Try again, or put your own copy on PATH."
+  fi
+  mv "$3.part" "$3"
+}
+
+# Usage: architecture NAME_FOR_X86_64
+architecture() {
+  case $(uname -m) in
+    x86_64) echo "$1" ;;
+    aarch64) echo arm64 ;;
+    *) fail "there is no download for $(uname -m). Put Node.js and the Kubernetes programs on PATH." ;;
+  esac
+}
+
+node_is_usable() {
+  have node && have npm &&
+    node -e 'const [a, b] = process.versions.node.split(".").map(Number); process.exit(a > 20 || (a === 20 && b >= 17) ? 0 : 1)'
+}
+
+install_node() {
+  node_is_usable && return
+  if ! conda_install "$tools/node" "nodejs=$NODE_MAJOR"; then
+    local base=https://nodejs.org/dist/latest-v$NODE_MAJOR.x arch line sum file
+    apt_install curl:curl ca-certificates
+    arch=$(architecture x64)
+    line=$(fetch "$base/SHASUMS256.txt" | grep -- "-linux-$arch.tar.gz$") ||
+      fail "cannot get Node.js from nodejs.org. Put Node.js 20.17 or later on PATH."
+    read -r sum file <<<"$line"
+    download "$base/$file" "$sum" "$tools/$file"
+    mkdir -p "$tools/node"
+    tar -xzf "$tools/$file" -C "$tools/node" --strip-components 1 --no-same-owner
+    rm "$tools/$file"
+  fi
+  hash -r
+}
+
+modules_match_lockfile() {
+  node -e '
+    const wanted = require("./package-lock.json").packages;
+    const found = require("./node_modules/.package-lock.json").packages;
+    const met = ([path, { version, optional }]) => !path || (found[path] ? found[path].version === version : optional);
+    process.exit(Object.entries(wanted).every(met) ? 0 : 1);
+  ' 2>/dev/null
+}
+
+install_modules() {
+  modules_match_lockfile && return
+  say "Installing npm packages"
+  # With scripts, npm would build binding.gyp, which is for installs of the packed tarball.
+  npm ci --ignore-scripts --no-audit --no-fund
+}
+
+# Unpacked, not installed: the package would start an etcd service on the machine.
+install_etcd() {
+  have etcd && return
+  have apt-get || fail "etcd is not on PATH. Install etcd 3.4 or later."
+  say "Unpacking etcd-server into $tools/etcd"
+  apt_update
+  local scratch
+  scratch=$(mktemp -d)
+  chmod 755 "$scratch"
+  (cd "$scratch" && apt-get download -qq -o APT::Sandbox::User="$(id -un)" etcd-server)
+  mkdir -p "$tools"
+  dpkg-deb --extract "$scratch"/etcd-server_*.deb "$tools/etcd"
+  rm -r "$scratch"
+}
+
+install_kubernetes() {
+  local program missing=() minor=${KUBERNETES_VERSION%.*} base sum
+  for program in "${KUBERNETES_PROGRAMS[@]}"; do
+    have "$program" || missing+=("$program")
+  done
+  ((${#missing[@]} > 0)) || return 0
+  conda_install "$tools/kubernetes" kubernetes-{server,node,client}"=$minor" && return
+
+  apt_install curl:curl ca-certificates
+  base=https://dl.k8s.io/release/v$KUBERNETES_VERSION/bin/linux/$(architecture amd64)
+  for program in "${KUBERNETES_PROGRAMS[@]}"; do
+    have "$program" && continue
+    sum=$(fetch "$base/$program.sha256") || fail "cannot get $program from dl.k8s.io. Put version $minor of it on PATH."
+    download "$base/$program" "$sum" "$tools/kubernetes/bin/$program"
+    chmod +x "$tools/kubernetes/bin/$program"
+  done
+}
+
+packages=()
+for job; do
+  case $job in
+    build)
+      packages+=(make:make g++:g++ cmake:cmake pkg-config:pkg-config clang:clang llvm:llvm-strip bpftool:bpftool)
+      packages+=(libbpf-dev libmnl-dev libelf-dev zlib1g-dev)
+      ;;
+    lab) packages+=(iproute2:ip nftables:nft iptables:iptables tcpdump:tcpdump ethtool:ethtool util-linux:setpriv mount:mount curl:curl) ;;
+    lint) packages+=(clang-format:clang-format shellcheck:shellcheck) ;;
+    cluster) packages+=(openssl:openssl) ;;
+    *) fail "there is no job named $job. Usage: scripts/setup.sh build|lab|lint|cluster..." ;;
+  esac
+done
+
+apt_install "${packages[@]}"
+install_node
+install_modules
+if [[ " $* " == *" cluster "* ]]; then
+  install_etcd
+  install_kubernetes
+fi

@@ -1,0 +1,123 @@
+/**
+ *   outside ── router ──┬── node-a: pod-a, client
+ *                       └── node-b: pod-b
+ *
+ * The router knows the nodes and the external range. It has no route to pods, ClusterIPs or the world.
+ */
+import { join } from "node:path";
+import { externalRange, nodeAddress, onLan, onOutsideLink } from "../addresses.ts";
+import { type Family, families, type Pair } from "../family.ts";
+import { Host, type HostSpec } from "../host.ts";
+import type { Sandbox } from "../sandbox.ts";
+import { bridge } from "./bridge.ts";
+import {
+  addAddresses,
+  addDefaultRoutes,
+  addLinkLocal,
+  baseSettings,
+  forwardingSettings,
+  settle,
+} from "./links.ts";
+import { Node, type Pod } from "./node.ts";
+import { routed } from "./routed.ts";
+
+const plugins = { bridge, routed };
+export type CniName = keyof typeof plugins;
+export const cnis = ["bridge", "routed"] as const satisfies CniName[];
+
+export interface Network {
+  readonly router: Host;
+  readonly outside: Host;
+  readonly nodeA: Node;
+  readonly nodeB: Node;
+  readonly podOnA: Pod;
+  readonly podOnB: Pod;
+  readonly client: Pod;
+}
+
+export async function hostSpec(
+  sandbox: Sandbox,
+  name: string,
+  addresses: Pair,
+  enabled: readonly Family[] = families,
+): Promise<HostSpec> {
+  const namespace = await sandbox.addNamespace(name);
+  return { name, sandbox, namespace, cgroup: join(sandbox.cgroup, name), addresses, families: enabled };
+}
+
+function wireRouter(router: Host, outside: Host, nodes: readonly Node[]): Promise<void> {
+  return router.ip(
+    "link set lo up",
+    "link add lan address 02:00:00:02:00:01 up type bridge mcast_snooping 0",
+    ...addAddresses(router, "lan", onLan(1), "linkBits"),
+    ...addLinkLocal(router, "lan", "fe80::1"),
+    ...nodes.map(
+      (node) => `link add ${node.name} master lan up type veth peer name eth0 netns ${node.namespace}`,
+    ),
+    `link add wan up type veth peer name eth0 netns ${outside.namespace}`,
+    ...addAddresses(router, "wan", onOutsideLink(1), "linkBits"),
+    ...addLinkLocal(router, "wan", "fe80::1"),
+    ...families.map(({ name }) => `route add ${externalRange[name]} via ${nodeAddress(1)[name]}`),
+  );
+}
+
+function raiseUplink(host: Host, gateway: Pair, linkLocal: string): Promise<void> {
+  return host.ip(
+    "link set lo up",
+    "link set eth0 up",
+    ...addAddresses(host, "eth0", host.addresses, "linkBits"),
+    ...addLinkLocal(host, "eth0", linkLocal),
+    ...addDefaultRoutes(host, gateway),
+    ...settle("eth0"),
+  );
+}
+
+export async function buildNetwork(
+  sandbox: Sandbox,
+  cni: CniName,
+  enabled: readonly Family[],
+): Promise<Network> {
+  const plugin = plugins[cni];
+  const makeHost = async (name: string, addresses: Pair) =>
+    new Host(await hostSpec(sandbox, name, addresses));
+  const makeNode = async (name: string, index: number) => {
+    const spec = await hostSpec(sandbox, name, nodeAddress(index), enabled);
+    return new Node(spec, index, await sandbox.mountBpffs(`${name}-bpffs`), plugin);
+  };
+  const [router, outside, nodeA, nodeB] = await Promise.all([
+    makeHost("router", onLan(1)),
+    makeHost("outside", onOutsideLink(2)),
+    makeNode("node-a", 1),
+    makeNode("node-b", 2),
+  ]);
+  const nodes = [nodeA, nodeB];
+
+  await Promise.all([
+    router.sysctl({
+      ...baseSettings(router),
+      ...forwardingSettings({ filterBridges: false }),
+      "ipv4/conf/all/send_redirects": 0,
+      "ipv4/conf/default/send_redirects": 0,
+    }),
+    outside.sysctl(baseSettings(outside)),
+    ...nodes.map((node) =>
+      node.sysctl({ ...baseSettings(node), ...forwardingSettings({ filterBridges: true }) }),
+    ),
+  ]);
+  await wireRouter(router, outside, nodes);
+  await Promise.all([
+    raiseUplink(outside, onOutsideLink(1), "fe80::2"),
+    ...nodes.map((node) => raiseUplink(node, onLan(1), `fe80::1${node.index}`)),
+  ]);
+  await Promise.all([
+    router.ip(...settle("node-a", "node-b", "lan", "wan")),
+    plugin.setUp(nodeA, [nodeB]),
+    plugin.setUp(nodeB, [nodeA]),
+  ]);
+  const [podOnA, client, podOnB] = await Promise.all([
+    nodeA.addPod("pod-a"),
+    nodeA.addPod("client"),
+    nodeB.addPod("pod-b"),
+  ]);
+  return { router, outside, nodeA, nodeB, podOnA, podOnB, client };
+}

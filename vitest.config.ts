@@ -1,0 +1,15 @@
+import { defineConfig } from "vitest/config";
+
+const project = (name: string, testTimeout: number) => ({
+  test: { name, include: [`test/${name}/**/*.test.ts`], testTimeout, hookTimeout: 120_000 },
+});
+
+export default defineConfig({
+  test: {
+    // Tests run as root, and a cache would leave root's files in the work tree.
+    cache: false,
+    // A lab mostly waits for the processes in it, so use both cores of a small machine.
+    maxWorkers: 2,
+    projects: [project("unit", 20_000), project("kernel", 60_000), project("cluster", 60_000)],
+  },
+});
