@@ -59,6 +59,7 @@ export interface BpfObject {
   maps(): (MapShape & { key?: CType; value?: CType })[];
   programs(): string[];
   resize(map: string, maxEntries: number): void;
+  /** Throws EINVAL if the type, key size or value size differs. The existing map's capacity and flags win. */
   reuse(map: string, existing: BpfMap): void;
   /** An error from here has the end of the verifier's and libbpf's output in its `log`. */
   load(): void;
@@ -115,7 +116,9 @@ export interface Native {
 
   /** The kind of the device's ingress qdisc, "clsact" or "ingress", if it has one. */
   ingressQdisc(index: number): string | undefined;
+  /** Throws EEXIST if the device has an ingress qdisc of either kind. */
   addClsact(index: number): void;
+  /** Empty if the device or its qdisc is missing. */
   filters(index: number, hook: Hook): TcFilter[];
   /** Adds a direct-action filter, or replaces the program of the one at that place. */
   setFilter(program: BpfProgram, index: number, hook: Hook, at: { priority: number; handle: number }): void;
@@ -123,7 +126,10 @@ export interface Native {
 
   links(): Link[];
   addresses(): LinkAddress[];
-  /** Calls back on the event loop after links or addresses changed, or events were lost (an overrun). */
+  /**
+   * Calls back on the event loop after links or addresses changed, or events were lost (an overrun).
+   * Keeps the process alive until it is closed.
+   */
   watchLinks(onChange: (overrun: boolean) => void): { close(): void };
 
   netnsCookie(): bigint;
