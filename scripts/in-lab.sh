@@ -35,6 +35,7 @@ enter() {
   "$@"
 }
 
+# shellcheck disable=SC2317 # Called by the EXIT trap.
 remove_cgroups() {
   for _ in {1..100}; do
     find "$1" -depth -type d -delete 2>/dev/null && return
@@ -43,6 +44,7 @@ remove_cgroups() {
   echo "in-lab.sh: $1 is still in use. Remove it with rmdir." >&2
 }
 
+# shellcheck disable=SC2317 # Called by the EXIT trap.
 finish() {
   trap '' INT TERM HUP
   if [[ -n $child ]]; then

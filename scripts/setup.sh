@@ -80,9 +80,10 @@ architecture() {
   esac
 }
 
+# The agent runs on 20.17, but the bundler inside vitest does not.
 node_is_usable() {
   have node && have npm &&
-    node -e 'const [a, b] = process.versions.node.split(".").map(Number); process.exit(a > 20 || (a === 20 && b >= 17) ? 0 : 1)'
+    node -e 'const [a, b] = process.versions.node.split(".").map(Number); process.exit(a > 22 || (a === 22 && b >= 12) || (a === 20 && b >= 19) ? 0 : 1)'
 }
 
 install_node() {
@@ -92,7 +93,7 @@ install_node() {
     apt_install curl:curl ca-certificates
     arch=$(architecture x64)
     line=$(fetch "$base/SHASUMS256.txt" | grep -- "-linux-$arch.tar.gz$") ||
-      fail "cannot get Node.js from nodejs.org. Put Node.js 20.17 or later on PATH."
+      fail "cannot get Node.js from nodejs.org. Put Node.js $NODE_MAJOR on PATH."
     read -r sum file <<<"$line"
     download "$base/$file" "$sum" "$tools/$file"
     mkdir -p "$tools/node"

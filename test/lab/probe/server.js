@@ -5,6 +5,16 @@ import { encodeHeader } from "./wire.js";
 
 const RECORD_LIMIT = 100_000;
 
+/** Echoes, unless the client speaks HTTP: people who play in the demo use curl. */
+function answer(socket, header, first) {
+  if (first.toString("latin1", 0, 5) === "GET /") {
+    socket.end(`HTTP/1.0 200 OK\r\nContent-Type: application/json\r\n\r\n${header.toString().trim()}\n`);
+    return;
+  }
+  socket.write(Buffer.concat([header, first]));
+  socket.pipe(socket, { end: false });
+}
+
 async function listenTcp(address, { name, port, silent, holdOpen }, record) {
   const connections = new Set();
   const server = createServer({ allowHalfOpen: true, noDelay: true }, (socket) => {
@@ -13,10 +23,8 @@ async function listenTcp(address, { name, port, silent, holdOpen }, record) {
     socket.on("close", () => connections.delete(socket));
     socket.on("error", () => {});
     socket.on("data", (bytes) => record("TCP", remoteAddress, remotePort, bytes));
-    if (!silent) {
-      socket.once("data", () => socket.write(encodeHeader(name, remoteAddress, remotePort)));
-      socket.pipe(socket, { end: false });
-    }
+    if (!silent)
+      socket.once("data", (first) => answer(socket, encodeHeader(name, remoteAddress, remotePort), first));
     if (!holdOpen) socket.on("end", () => socket.end());
   });
   server.listen({ host: address, port, ipv6Only: isIPv6(address), backlog: 4096 });
