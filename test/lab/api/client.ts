@@ -4,6 +4,9 @@ import { Agent, request } from "node:https";
 import { text } from "node:stream/consumers";
 import type { ApiObject } from "../objects/store.ts";
 
+const APPLY = "application/apply-patch+yaml";
+const MERGE = "application/merge-patch+json";
+
 function pathOf({ apiVersion, kind, metadata }: ApiObject): string {
   const group = apiVersion === "v1" ? "/api/v1" : `/apis/${apiVersion}`;
   const scope = metadata.namespace ? `/namespaces/${metadata.namespace}` : "";
@@ -23,10 +26,15 @@ export class ApiClient {
   }
 
   /** Gives the status and the body, whatever they are. */
-  async request(method: string, path: string, body?: object): Promise<{ status: number; body: string }> {
+  async request(
+    method: string,
+    path: string,
+    body?: object,
+    type = "application/json",
+  ): Promise<{ status: number; body: string }> {
     const headers = {
       authorization: `Bearer ${this.token}`,
-      "content-type": method === "PATCH" ? "application/apply-patch+yaml" : "application/json",
+      "content-type": type,
     };
     const sent = request({ socketPath: this.socketPath, agent: this.#agent, method, path, headers });
     const [response] = (await once(sent.end(body && JSON.stringify(body)), "response")) as [IncomingMessage];
@@ -38,17 +46,10 @@ export class ApiClient {
   }
 
   async apply(object: ApiObject): Promise<void> {
-    const { apiVersion, kind, metadata, status } = object;
-    const query = "?fieldManager=lab&force=true";
-    await this.#expect("PATCH", pathOf(object) + query, { ...object, status: undefined });
-    if (!status) return;
-    const identity = { name: metadata.name, namespace: metadata.namespace };
-    await this.#expect("PATCH", `${pathOf(object)}/status${query}`, {
-      apiVersion,
-      kind,
-      metadata: identity,
-      status,
-    });
+    const { status, ...rest } = object;
+    await this.#expect("PATCH", `${pathOf(object)}?fieldManager=lab&force=true`, rest, APPLY);
+    // Not applied, since that allows a Node only one InternalIP.
+    if (status) await this.#expect("PATCH", `${pathOf(object)}/status`, { status }, MERGE);
   }
 
   async delete(object: ApiObject): Promise<void> {
@@ -59,8 +60,8 @@ export class ApiClient {
     this.#agent.destroy();
   }
 
-  async #expect(method: string, path: string, body?: object): Promise<string> {
-    const response = await this.request(method, path, body);
+  async #expect(method: string, path: string, body?: object, type?: string): Promise<string> {
+    const response = await this.request(method, path, body, type);
     if (response.status < 300 || (method === "DELETE" && response.status === 404)) return response.body;
     throw new Error(`${method} ${path} gave ${response.status}: ${response.body}`);
   }

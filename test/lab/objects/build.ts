@@ -8,7 +8,8 @@ import type { ApiObject } from "./store.ts";
 const namespace = "default";
 
 export function nodeObject(node: Node): ApiObject {
-  const podCIDRs = node.families.map(({ name }) => podRangeOf(node.index)[name]);
+  // Both, even where IPv6 is disabled: labs share their Nodes, and this field cannot change.
+  const podCIDRs = Object.values(podRangeOf(node.index));
   return {
     apiVersion: "v1",
     kind: "Node",
