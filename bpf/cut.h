@@ -1,0 +1,159 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * A redirect does not fragment, so this does. The pieces are not translated: they go to the same
+ * hook again, and are served there like any other fragments.
+ */
+#pragma once
+
+#include "exit.h"
+#include "nat.h"
+
+#define MAX_PIECES 128
+#define MAX_PAYLOAD 0xffff
+#define SUM_CHUNK 512
+
+struct cutting {
+	__u32 headers; /* the length of what each piece repeats */
+	__u32 payload;
+	__u32 piece;
+	__u32 id;
+	__u32 sent;
+};
+
+STEP sum_chunk(__u32 offset, __u32 length, __u32 sum)
+{
+	struct scratch *scratch = get_scratch();
+
+	if (!scratch || offset >= length)
+		return sum;
+	return bpf_csum_diff(NULL, 0,
+	                     (__be32 *)&scratch->payload[bounded(offset + 1, MAX_PAYLOAD) - 1],
+	                     bounded((length - offset + 3) & ~3, SUM_CHUNK), sum);
+}
+
+/* A checksum that was left to the device holds only the pseudo-header's sum. No device will see it.
+ */
+STEP finish_checksum(const struct packet *pkt, __u32 length)
+{
+	struct scratch *scratch = get_scratch();
+
+	if (!pkt || !scratch)
+		return false;
+
+	__u16 *checksum = (__u16 *)&scratch->payload[UDP_CHECKSUM];
+	__u32 sum = 0;
+
+	if (*checksum != fold(pseudo_sum(&pkt->tuple, PROTOCOL_UDP, length)))
+		return false;
+	__builtin_memset(&scratch->payload[bounded(length, MAX_PAYLOAD)], 0, 3);
+	for (__u32 offset = 0; offset <= MAX_PAYLOAD; offset += SUM_CHUNK)
+		sum = sum_chunk(offset, length, sum);
+	*checksum = (__u16)~fold(sum) ?: 0xffff;
+	return true;
+}
+
+INLINE bool store_ipv4_piece(struct __sk_buff *skb, const struct packet *pkt,
+                             const struct cutting *c, __u32 offset, __u32 length, bool more)
+{
+	struct scratch *scratch = get_scratch();
+
+	if (!scratch)
+		return false;
+
+	struct iphdr *ip = (struct iphdr *)scratch->headers;
+
+	ip->tot_len = bpf_htons(c->headers + length);
+	ip->id = c->id;
+	ip->frag_off = bpf_htons(offset / 8 | (more ? IPV4_MORE_FRAGMENTS : 0));
+	ip->check = 0;
+	ip->check = ~fold(
+	        bpf_csum_diff(NULL, 0, (__be32 *)ip, bounded(c->headers, MAX_IPOPTLEN + 20), 0));
+	return store_some(skb, pkt->l3, ip, c->headers, MAX_HEADERS);
+}
+
+INLINE bool store_ipv6_piece(struct __sk_buff *skb, const struct packet *pkt,
+                             const struct cutting *c, __u32 offset, __u32 length, bool more)
+{
+	struct fragment_header header = {pkt->tuple.protocol, 0,
+	                                 bpf_htons(offset | (more ? IPV6_MORE_FRAGMENTS : 0)),
+	                                 c->id};
+	__u32 at = pkt->l3 + c->headers - sizeof(header);
+	struct scratch *scratch = get_scratch();
+	__u8 next = IPPROTO_FRAGMENT;
+
+	if (!scratch)
+		return false;
+	((struct ipv6hdr *)scratch->headers)->payload_len =
+	        bpf_htons(c->headers + length - sizeof(struct ipv6hdr));
+	if (!store_some(skb, pkt->l3, scratch->headers, c->headers, sizeof(scratch->headers)))
+		return false;
+	if (pkt->fragment)
+		return store(skb, at + offsetof(struct fragment_header, offset), &header.offset,
+		             sizeof(header.offset));
+	return store(skb, pkt->next_header, &next, sizeof(next)) &&
+	       store(skb, at, &header, sizeof(header));
+}
+
+/* Turns the packet into the next piece. */
+STEP make_piece(struct __sk_buff *skb, const struct packet *pkt, struct cutting *c)
+{
+	struct scratch *scratch = get_scratch();
+
+	if (!pkt || !c || !scratch)
+		return false;
+
+	__u32 start = c->sent;
+	bool last = start + c->piece >= c->payload, more = !last || pkt->more_fragments;
+	__u32 length = last ? c->payload - start : c->piece, offset = pkt->fragment_offset + start;
+
+	if (length < c->piece && bpf_skb_adjust_room(skb, length - c->piece, BPF_ADJ_ROOM_NET, 0))
+		return false;
+	if (!(pkt->ipv6 ? store_ipv6_piece(skb, pkt, c, offset, length, more)
+	                : store_ipv4_piece(skb, pkt, c, offset, length, more)) ||
+	    !store_some(skb, pkt->l3 + c->headers,
+	                &scratch->payload[bounded(start + 1, MAX_PAYLOAD) - 1], length, MAX_PIECE))
+		return false;
+	c->sent += length;
+	return true;
+}
+
+/* Sends the packet on as fragments that fit `mtu`. Returns the verdict. */
+STEP cut(struct __sk_buff *skb, const struct packet *pkt, __u32 mtu)
+{
+	struct scratch *scratch = get_scratch();
+
+	if (!pkt || !scratch)
+		return drop(DROP_REWRITE_FAILED);
+
+	struct cutting c = {.headers = pkt->divisible - pkt->l3, .id = pkt->fragment_id};
+
+	c.payload = pkt->length - c.headers;
+	if (!load_some(skb, pkt->l3, scratch->headers, c.headers, MAX_HEADERS) ||
+	    !load_some(skb, pkt->divisible, scratch->payload, c.payload, MAX_PAYLOAD))
+		return drop(DROP_REWRITE_FAILED);
+	if (!pkt->fragment) {
+		if (is_udp(pkt))
+			finish_checksum(pkt, c.payload);
+		if (pkt->dont_fragment)
+			c.id = bpf_get_prandom_u32();
+		if (pkt->ipv6)
+			c.headers += sizeof(struct fragment_header);
+	}
+
+	c.piece = (mtu - c.headers < MAX_PIECE ? mtu - c.headers : MAX_PIECE) & ~7;
+	if (mtu <= c.headers || c.piece * MAX_PIECES < c.payload ||
+	    pkt->fragment_offset + c.payload > MAX_PAYLOAD)
+		return drop(DROP_TOO_BIG);
+	if (!blank(skb, pkt, c.headers + c.piece))
+		return drop(DROP_REWRITE_FAILED);
+
+	__u64 same_hook = pkt->tuple.hook == HOOK_INGRESS ? BPF_F_INGRESS : 0;
+
+	for (int i = 0; i < MAX_PIECES && make_piece(skb, pkt, &c); i++) {
+		if (c.sent == c.payload)
+			return bpf_redirect(skb->ifindex, same_hook);
+		if (bpf_clone_redirect(skb, skb->ifindex, same_hook) < 0)
+			break;
+	}
+	return drop(DROP_REWRITE_FAILED);
+}

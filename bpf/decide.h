@@ -1,0 +1,239 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* What becomes of a packet that has no flow: it opens one to a backend, a direct one, or none. */
+#pragma once
+
+#include "exit.h"
+#include "flows.h"
+#include "service.h"
+
+/* Beside DROP_NONE and the drop reasons, a step may return this. */
+#define NOT_OURS (-1)
+
+/* The frontend that serves a tuple at this device. */
+STEP frontend_for(struct __sk_buff *skb, const struct tuple *dialled, struct frontend *frontend)
+{
+	if (!dialled || !frontend || !is_frontend_port(dialled->dport, dialled->protocol))
+		return false;
+	/* So no pod or neighbour can reach a loopback frontend. */
+	if (is_loopback(&dialled->dst) && skb->ifindex != LOOPBACK_IFINDEX)
+		return false;
+	return find_frontend(dialled, frontend) &&
+	       !(yields_to_listener(dialled, frontend) && has_listener(skb, dialled));
+}
+
+INLINE bool is_forwarded(struct __sk_buff *skb, const struct packet *pkt)
+{
+	return pkt->tuple.hook == HOOK_EGRESS && skb->ingress_ifindex;
+}
+
+INLINE enum origin origin_of(const struct packet *pkt, const struct device *device)
+{
+	struct cidr_key source = {128, pkt->tuple.src};
+
+	if (pkt->tuple.hook == HOOK_EGRESS)
+		return ORIGIN_NODE;
+	if (device->clients_are_pods || bpf_map_lookup_elem(&fl_pod_cidrs, &source))
+		return ORIGIN_POD;
+	return ORIGIN_OUTSIDE;
+}
+
+/* Whether a flow may begin with this packet at this device. Fills in where it comes from. */
+STEP enter(struct __sk_buff *skb, const struct packet *pkt, struct translation *t)
+{
+	const struct device *device = get_device(skb->ifindex);
+
+	if (!pkt || !t || !device)
+		return false;
+	if (pkt->tuple.hook == HOOK_EGRESS) {
+		/* The bridge itself has seen whatever this node sends to a port. */
+		if (device->bridge_port)
+			return false;
+	} else {
+		/* On a port, frames for the bridge's own address are for "another host" too. */
+		bool for_us = skb->pkt_type == PACKET_HOST ||
+		              (device->bridge_port && skb->pkt_type == PACKET_OTHERHOST);
+
+		if (!for_us || !is_unicast(&pkt->tuple.src))
+			return false;
+	}
+	*t = (struct translation){
+	        .to = pkt->tuple,
+	        .ifindex = skb->ifindex,
+	        .origin = origin_of(pkt, device),
+	        .pod_device = pkt->tuple.hook == HOOK_INGRESS && device->role == ROLE_POD,
+	};
+	t->to.hook = pkt->tuple.hook == HOOK_INGRESS || skb->ifindex == LOOPBACK_IFINDEX
+	                     ? HOOK_EGRESS
+	                     : HOOK_INGRESS;
+	read_reply_macs(skb, pkt, t->reply_macs);
+	return true;
+}
+
+INLINE enum drop_reason translate_source(struct tuple *to, __u32 ifindex)
+{
+	const struct device *device = get_device(ifindex);
+
+	if (!device)
+		return DROP_NO_NAT_ADDRESS;
+	to->src = is_ipv4(&to->dst) ? device->source_ipv4 : device->source_ipv6;
+	to->sport = 0;
+	return is_unspecified(&to->src) ? DROP_NO_NAT_ADDRESS : DROP_NONE;
+}
+
+/* For a flow that skips the stack: it comes from our address on the way to its backend. */
+STEP route_flow(struct __sk_buff *skb, struct translation *t)
+{
+	struct hop hop = {};
+
+	if (!t)
+		return DROP_NO_ROUTE;
+	t->exit = EXIT_ROUTE;
+	if (is_node_address(&t->to.dst)) {
+		t->to.src = t->to.dst;
+		t->to.sport = 0;
+		t->to.hook = HOOK_EGRESS;
+		return DROP_NONE;
+	}
+	make_unspecified(&t->to.src);
+	t->to.hook = HOOK_INGRESS;
+	return find_route(skb, &t->to, 1, &hop) ?: translate_source(&t->to, hop.ifindex);
+}
+
+INLINE enum drop_reason choose_exit(struct __sk_buff *skb, const struct packet *pkt,
+                                    const struct frontend *frontend, struct translation *t)
+{
+	const struct settings *settings = get_settings();
+	bool local = t->backend_on_this_node || is_node_address(&t->to.dst);
+
+	/* Whatever a pod may have sent goes through the stack, where NetworkPolicy is enforced. */
+	if (t->origin == ORIGIN_NODE || (t->origin == ORIGIN_OUTSIDE && !t->pod_device && !local))
+		return route_flow(skb, t);
+
+	if (same_addr(&t->to.dst, &pkt->tuple.src)) {
+		/* A backend takes no packet from its own address, so it gets the one that it
+		 * dialled. */
+		t->to.src = pkt->tuple.dst;
+		t->to.sport = 0;
+		t->to.hook = HOOK_INGRESS;
+		t->exit = EXIT_TURN;
+		return DROP_NONE;
+	}
+
+	bool reply_returns = local || (t->pod_device && t->origin == ORIGIN_POD);
+
+	t->masquerade = !reply_returns ||
+	                (settings && settings->masquerade_all && frontend->kind == KIND_CLUSTER_IP);
+	return DROP_NONE;
+}
+
+STEP choose_backend(const struct frontend *frontend, struct translation *t)
+{
+	if (!frontend || !t)
+		return DROP_NO_BACKEND;
+	if (!admits(frontend, &t->to.src))
+		return DROP_SOURCE_RANGE;
+
+	/* The node is one client, whichever of its addresses it uses. */
+	struct affinity_key client = {.service = frontend->service};
+	struct endpoint picked = {};
+
+	if (t->origin != ORIGIN_NODE)
+		client.client = t->to.src;
+
+	enum drop_reason reason = pick_backend(&client, set_for(frontend, t->origin), &picked);
+
+	if (reason)
+		return reason;
+
+	const struct backend *backend = find_backend(frontend->service, &picked.addr, picked.port);
+
+	t->service = frontend->service;
+	t->backend_on_this_node = backend && backend->on_this_node;
+	t->to.dst = picked.addr;
+	t->to.dport = picked.port;
+	return DROP_NONE;
+}
+
+INLINE bool is_nat_port(__u16 port)
+{
+	const struct settings *settings = get_settings();
+
+	return settings && port >= settings->first_nat_port && port <= settings->last_nat_port;
+}
+
+INLINE bool is_udp_backend_port(__u16 port)
+{
+	const struct port_use *use = get_port_use(port);
+
+	return use && use->udp_backend;
+}
+
+/* Whether anything below could apply. This much is asked of every packet that is not ours. */
+INLINE bool may_need_flow(const struct packet *pkt)
+{
+	const struct tuple *tuple = &pkt->tuple;
+	bool leaving = tuple->hook == HOOK_EGRESS;
+
+	if (!opens(pkt)) {
+		/* Mid-stream TCP is never translated. It may be older than we are, and hold a NAT
+		 * port. */
+		return leaving &&
+		       (pkt->tcp_flags & (TCP_SYN | TCP_ACK | TCP_RST | TCP_FIN)) == TCP_ACK &&
+		       is_nat_port(tuple->sport) && is_node_address(&tuple->src);
+	}
+	return is_tcp(pkt) || is_frontend_port(tuple->dport, PROTOCOL_UDP) ||
+	       is_udp_backend_port(tuple->dport) ||
+	       (leaving &&
+	        (is_nat_port(tuple->sport) || is_frontend_port(tuple->sport, PROTOCOL_UDP)));
+}
+
+/*
+ * A packet for no frontend gets a direct flow if its replies could be taken for another flow's, or
+ * for a new client's. The flow keeps the source port if that is free, and then changes nothing.
+ */
+STEP plan_direct(struct __sk_buff *skb, const struct packet *pkt, struct translation *t)
+{
+	struct frontend frontend = {};
+	struct tuple reply;
+
+	if (!pkt || !t)
+		return NOT_OURS;
+	reverse(&reply, &pkt->tuple, HOOK_EGRESS);
+
+	const struct flow *translated = bpf_map_lookup_elem(&fl_flows, &reply);
+
+	if (translated && translated->translation.side != SIDE_BACKEND)
+		translated = NULL;
+	if (pkt->tuple.hook == HOOK_INGRESS)
+		return translated || (is_udp(pkt) && is_udp_backend_port(pkt->tuple.dport))
+		               ? DROP_NONE
+		               : NOT_OURS;
+	if (translated && translated->translation.masquerade && is_forwarded(skb, pkt))
+		return translate_source(&t->to, skb->ifindex);
+
+	reply.hook = t->to.hook;
+	if (!opens(pkt))
+		return bpf_map_lookup_elem(&fl_flows, &reply) ? NOT_OURS : DROP_NONE;
+	if (is_nat_port(pkt->tuple.sport) && is_node_address(&pkt->tuple.src))
+		return DROP_NONE;
+	return is_udp(pkt) && frontend_for(skb, &reply, &frontend) ? DROP_NONE : NOT_OURS;
+}
+
+/* Fills in the translation of a new flow. Returns DROP_NONE, NOT_OURS or a drop reason. */
+STEP plan_flow(struct __sk_buff *skb, const struct packet *pkt, struct translation *t)
+{
+	struct frontend frontend = {};
+
+	if (!pkt || !t || !enter(skb, pkt, t))
+		return NOT_OURS;
+	if (!opens(pkt) || !frontend_for(skb, &pkt->tuple, &frontend))
+		return plan_direct(skb, pkt, t);
+	if (!is_forwarded(skb, pkt))
+		return choose_backend(&frontend, t) ?: choose_exit(skb, pkt, &frontend, t);
+	/*
+	 * It came in by a device that is not hooked yet. Served here, it would get round
+	 * NetworkPolicy. Other frontends are real addresses, and may even be the backend that we
+	 * chose at ingress.
+	 */
+	return frontend.kind == KIND_CLUSTER_IP ? DROP_UNHOOKED_DEVICE : plan_direct(skb, pkt, t);
+}

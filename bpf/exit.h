@@ -1,0 +1,201 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* How a packet leaves: first where it must go, then the redirect that takes it there. */
+#pragma once
+
+#include "parse.h"
+
+/* Lets the next program on the hook run, and then the kernel. */
+#define NEXT TC_ACT_UNSPEC
+
+/*
+ * A packet that we have handled can reach another of our hooks, where its tuple could pass for
+ * someone else's. It says so in tc_index, since firewalls and routing rules have claimed the mark.
+ */
+#define HANDLED(hook) (0xfa10 + (hook))
+
+enum BYTE way {
+	WAY_ON,        /* where it was going anyway */
+	WAY_NEIGHBOUR, /* out of a device, to a next hop */
+	WAY_LINK,      /* out of a device, to known MAC addresses */
+	WAY_IN,        /* into the stack, as if a device had received it */
+	WAY_LOOPBACK,
+	WAY_BACK, /* to its sender */
+};
+
+struct hop {
+	struct bpf_redir_neigh neighbour;
+	__u32 ifindex;
+	__u32 mtu; /* 0 unless the packet is too big */
+	enum way way;
+};
+
+/* The length of the packet on the wire, or of each of its segments. */
+INLINE __u32 wire_length(struct __sk_buff *skb, const struct packet *pkt)
+{
+	return skb->gso_size ? pkt->l4 - pkt->l3 + pkt->l4_length + skb->gso_size : pkt->length;
+}
+
+/* Routes as for a packet made on this node. A `hop->ifindex` asks for a route out of that device.
+ */
+STEP find_route(struct __sk_buff *skb, const struct tuple *to, __u32 length, struct hop *hop)
+{
+	if (!to || !hop)
+		return DROP_NO_ROUTE;
+
+	struct bpf_fib_lookup fib = {
+	        .family = AF_INET6,
+	        .l4_protocol = to->protocol,
+	        .sport = bpf_htons(to->sport),
+	        .dport = bpf_htons(to->dport),
+	        .tot_len = length > 0xffff ? 0xffff : length,
+	        .ifindex = hop->ifindex ?: LOOPBACK_IFINDEX,
+	};
+
+	if (is_ipv4(&to->dst)) {
+		fib.family = AF_INET;
+		fib.ipv4_src = WORDS(&to->src)[3];
+		fib.ipv4_dst = WORDS(&to->dst)[3];
+	} else {
+		__builtin_memcpy(fib.ipv6_src, &to->src, sizeof(to->src));
+		__builtin_memcpy(fib.ipv6_dst, &to->dst, sizeof(to->dst));
+	}
+
+	switch (bpf_fib_lookup(skb, &fib, sizeof(fib), hop->ifindex ? BPF_FIB_LOOKUP_OUTPUT : 0)) {
+	case BPF_FIB_LKUP_RET_SUCCESS:
+	case BPF_FIB_LKUP_RET_NO_NEIGH:
+		if (hop->ifindex && hop->ifindex != fib.ifindex)
+			return DROP_NO_ROUTE;
+		hop->ifindex = fib.ifindex;
+		hop->neighbour.nh_family = fib.family;
+		__builtin_memcpy(hop->neighbour.ipv6_nh, fib.ipv6_dst, sizeof(fib.ipv6_dst));
+		hop->way = WAY_NEIGHBOUR;
+		return DROP_NONE;
+	case BPF_FIB_LKUP_RET_FRAG_NEEDED:
+		hop->mtu = fib.mtu_result;
+		hop->way = WAY_NEIGHBOUR;
+		return DROP_NONE;
+	case BPF_FIB_LKUP_RET_FWD_DISABLED:
+		return DROP_FORWARDING_OFF;
+	default:
+		return DROP_NO_ROUTE;
+	}
+}
+
+STEP find_hop(struct __sk_buff *skb, const struct packet *pkt, const struct translation *t,
+              struct hop *hop)
+{
+	if (!pkt || !t || !hop)
+		return DROP_NO_ROUTE;
+
+	__u32 length = wire_length(skb, pkt), mtu = 0;
+
+	switch (t->exit) {
+	case EXIT_ROUTE:
+		/* The backend is in this node's own network exactly if its replies are due at lo.
+		 */
+		if (t->to.hook == HOOK_INGRESS)
+			return find_route(skb, &t->to, length, hop);
+		hop->way = WAY_LOOPBACK;
+		return DROP_NONE;
+	case EXIT_CLIENT:
+		if (pkt->tuple.hook == HOOK_EGRESS && skb->ifindex == t->ifindex)
+			return DROP_NONE;
+		hop->ifindex = t->ifindex;
+		if (!find_route(skb, &t->to, length, hop))
+			return DROP_NONE;
+		/* No route leads out of that device, so it goes to whoever handed us the request.
+		 */
+		if (bpf_check_mtu(skb, t->ifindex, &mtu, 0, 0) < 0)
+			return DROP_NO_ROUTE;
+		hop->mtu = length > mtu ? mtu : 0;
+		hop->way = WAY_LINK;
+		return DROP_NONE;
+	case EXIT_NODE:
+		/* Strict reverse path filtering takes the reply only from that device. */
+		hop->ifindex = t->ifindex;
+		hop->way = t->ifindex == LOOPBACK_IFINDEX ? WAY_LOOPBACK : WAY_IN;
+		return DROP_NONE;
+	case EXIT_TURN:
+		hop->way = WAY_BACK;
+		return DROP_NONE;
+	default:
+		return DROP_NONE;
+	}
+}
+
+INLINE int drop(enum drop_reason reason)
+{
+	count_drop(reason);
+	return TC_ACT_SHOT;
+}
+
+/* The MAC addresses that an answer to this packet would carry. */
+INLINE void read_reply_macs(struct __sk_buff *skb, const struct packet *pkt, __u8 *macs)
+{
+	if (!pkt->l3)
+		return;
+	load(skb, ETH_ALEN, macs, ETH_ALEN);
+	load(skb, 0, macs + ETH_ALEN, ETH_ALEN);
+}
+
+/* Every redirect expects an Ethernet header, and takes it off again for a device without one. */
+INLINE bool ensure_ethernet(struct __sk_buff *skb, const struct packet *pkt)
+{
+	__be16 type = bpf_htons(pkt->ipv6 ? ETH_P_IPV6 : ETH_P_IP);
+
+	return pkt->l3 || (!bpf_skb_change_head(skb, ETH_HLEN, 0) &&
+	                   store(skb, offsetof(struct ethhdr, h_proto), &type, sizeof(type)));
+}
+
+INLINE int redirect(struct __sk_buff *skb, __u32 ifindex, enum hook hook, const __u8 *macs)
+{
+	if (!store(skb, 0, macs, 2 * ETH_ALEN))
+		return drop(DROP_REWRITE_FAILED);
+	skb->tc_index = HANDLED(hook);
+	bpf_skb_change_type(skb, PACKET_HOST);
+	return bpf_redirect(ifindex, hook == HOOK_INGRESS ? BPF_F_INGRESS : 0);
+}
+
+/*
+ * This gives the packet a local route, so the stack takes it whatever its addresses are. That is
+ * why localhost needs neither route_localnet nor a default route.
+ */
+INLINE int redirect_to_loopback(struct __sk_buff *skb)
+{
+	skb->tc_index = HANDLED(HOOK_EGRESS);
+	bpf_skb_change_type(skb, PACKET_HOST);
+	return bpf_redirect_neigh(LOOPBACK_IFINDEX, NULL, 0, 0);
+}
+
+STEP send_back(struct __sk_buff *skb, const struct packet *pkt)
+{
+	__u8 macs[2 * ETH_ALEN] = {};
+
+	if (!pkt)
+		return TC_ACT_SHOT;
+	if (skb->ifindex == LOOPBACK_IFINDEX)
+		return redirect_to_loopback(skb);
+	read_reply_macs(skb, pkt, macs);
+	if (!ensure_ethernet(skb, pkt))
+		return drop(DROP_REWRITE_FAILED);
+	return redirect(skb, skb->ifindex,
+	                pkt->tuple.hook == HOOK_INGRESS ? HOOK_EGRESS : HOOK_INGRESS, macs);
+}
+
+INLINE int leave(struct __sk_buff *skb, const struct packet *pkt, const struct translation *t,
+                 struct hop *hop)
+{
+	if (hop->way == WAY_ON)
+		return NEXT;
+	if (hop->way == WAY_BACK)
+		return send_back(skb, pkt);
+	if (!ensure_ethernet(skb, pkt))
+		return drop(DROP_REWRITE_FAILED);
+	if (hop->way == WAY_LOOPBACK)
+		return redirect_to_loopback(skb);
+	if (hop->way != WAY_NEIGHBOUR)
+		return redirect(skb, hop->ifindex, hop->way == WAY_IN ? HOOK_INGRESS : HOOK_EGRESS,
+		                t->reply_macs);
+	skb->tc_index = HANDLED(HOOK_EGRESS);
+	return bpf_redirect_neigh(hop->ifindex, &hop->neighbour, sizeof(hop->neighbour), 0);
+}

@@ -1,0 +1,56 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* The programs. docs/architecture.md shows how the two paths fit together. */
+#include "packet.h"
+#include "socket.h"
+
+char LICENSE[] SEC("license") = "Dual BSD/GPL";
+
+SEC("cgroup/connect4")
+int fl_connect4(struct bpf_sock_addr *ctx)
+{
+	return resolve(ctx, false);
+}
+
+SEC("cgroup/connect6")
+int fl_connect6(struct bpf_sock_addr *ctx)
+{
+	return resolve(ctx, true);
+}
+
+SEC("cgroup/getpeername4")
+int fl_getpeername4(struct bpf_sock_addr *ctx)
+{
+	return show_dialled(ctx, false);
+}
+
+SEC("cgroup/getpeername6")
+int fl_getpeername6(struct bpf_sock_addr *ctx)
+{
+	return show_dialled(ctx, true);
+}
+
+SEC("tc")
+int fl_ingress(struct __sk_buff *skb)
+{
+	return serve(skb, HOOK_INGRESS, ETH_HLEN);
+}
+
+SEC("tc")
+int fl_egress(struct __sk_buff *skb)
+{
+	return serve(skb, HOOK_EGRESS, ETH_HLEN);
+}
+
+/* For devices with no Ethernet header: tun, WireGuard, IPIP. */
+
+SEC("tc")
+int fl_ingress_l3(struct __sk_buff *skb)
+{
+	return serve(skb, HOOK_INGRESS, 0);
+}
+
+SEC("tc")
+int fl_egress_l3(struct __sk_buff *skb)
+{
+	return serve(skb, HOOK_EGRESS, 0);
+}

@@ -1,0 +1,324 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * The flow table. A flow is two entries, one for each direction, and each names the other. Each has
+ * a timer, so flows expire with no agent, and an entry that lost its partner does not stay behind.
+ */
+#pragma once
+
+#include "parse.h"
+
+#define PORT_ATTEMPTS 64
+#define EVICTION_ATTEMPTS 16
+
+enum state {
+	STATE_OPENING,  /* a TCP handshake, or UDP with no answer */
+	STATE_ANSWERED, /* one UDP datagram and its answer */
+	STATE_ESTABLISHED,
+	STATE_HALF_CLOSED,
+	STATE_CLOSED,
+};
+
+INLINE bool same_endpoints(const struct tuple *a, const struct tuple *b)
+{
+	return a->sport == b->sport && a->dport == b->dport && same_addr(&a->src, &b->src) &&
+	       same_addr(&a->dst, &b->dst);
+}
+
+/* Whether `entry` leads back to the entry at `key`. */
+INLINE bool answers(const struct flow *entry, const struct tuple *key)
+{
+	const struct tuple *to = &entry->translation.to;
+
+	return to->hook == key->hook && to->sport == key->dport && to->dport == key->sport &&
+	       same_addr(&to->src, &key->dst) && same_addr(&to->dst, &key->src);
+}
+
+INLINE struct flow *find_partner(const struct tuple *key, const struct tuple *to, struct tuple *at)
+{
+	reverse(at, to, to->hook);
+
+	struct flow *partner = bpf_map_lookup_elem(&fl_flows, at);
+
+	return partner && answers(partner, key) ? partner : NULL;
+}
+
+INLINE enum state state_of(const struct flow *flow, const struct flow *partner)
+{
+	if (!partner)
+		return STATE_CLOSED;
+
+	enum phase a = flow->phase, b = partner->phase;
+	enum phase least = a < b ? a : b, most = a < b ? b : a;
+
+	if (most == PHASE_RESET || least == PHASE_FINISHED)
+		return STATE_CLOSED;
+	if (least == PHASE_OPENING && flow->translation.to.protocol == PROTOCOL_UDP)
+		return STATE_ANSWERED;
+	if (least < PHASE_OPEN)
+		return STATE_OPENING;
+	return most == PHASE_FINISHED ? STATE_HALF_CLOSED : STATE_ESTABLISHED;
+}
+
+/* A flow that is not there counts as closed. */
+STEP flow_state(const struct tuple *key)
+{
+	const struct flow *flow = key ? bpf_map_lookup_elem(&fl_flows, key) : NULL;
+	struct tuple at;
+
+	return flow ? state_of(flow, find_partner(key, &flow->translation.to, &at)) : STATE_CLOSED;
+}
+
+/* Windows are not checked, so a reset is not final: the sender's next segment takes it back. */
+INLINE enum phase next_phase(enum phase phase, const struct packet *pkt)
+{
+	if (pkt->fragment_offset)
+		return phase;
+	if (!is_tcp(pkt))
+		return PHASE_OPEN;
+	if (pkt->tcp_flags & TCP_RST)
+		return PHASE_RESET;
+	if (phase == PHASE_FINISHED || (pkt->tcp_flags & TCP_FIN))
+		return PHASE_FINISHED;
+	return opens(pkt) ? phase : PHASE_OPEN;
+}
+
+INLINE void touch(struct flow *flow, const struct packet *pkt)
+{
+	flow->phase = next_phase(flow->phase, pkt);
+	flow->seen = bpf_ktime_get_coarse_ns();
+}
+
+/* With `to`, only if the flow still leads there: another CPU may have replaced it already. */
+STEP remove_flow(const struct tuple *key, const struct tuple *to)
+{
+	const struct flow *flow = key ? bpf_map_lookup_elem(&fl_flows, key) : NULL;
+	struct tuple at;
+
+	if (!flow || (to && !same_endpoints(&flow->translation.to, to)))
+		return false;
+	if (find_partner(key, &flow->translation.to, &at))
+		bpf_map_delete_elem(&fl_flows, &at);
+	return bpf_map_delete_elem(&fl_flows, key) == 0;
+}
+
+INLINE __u32 timeout_of(const struct timeouts *seconds, enum protocol protocol, enum state state)
+{
+	if (protocol == PROTOCOL_UDP)
+		return state == STATE_ESTABLISHED ? seconds->udp_stream : seconds->udp;
+	if (state == STATE_ESTABLISHED)
+		return seconds->tcp_established;
+	if (state == STATE_HALF_CLOSED)
+		return seconds->tcp_half_closed;
+	return state == STATE_CLOSED ? seconds->tcp_closed : seconds->tcp_opening;
+}
+
+INLINE __u64 last_seen(const struct tuple *key, const struct flow *flow, const struct flow *partner)
+{
+	const struct translation *t = &flow->translation;
+
+	/*
+	 * A direct UDP flow that left this node shields its replies from a frontend on the same
+	 * port. Only the sender keeps that up, or a peer that never stops would be tied to a dead
+	 * pod.
+	 */
+	if (!t->service && t->origin == ORIGIN_NODE && key->protocol == PROTOCOL_UDP &&
+	    same_endpoints(key, &t->to))
+		return t->side == SIDE_CLIENT ? flow->seen : partner->seen;
+	return flow->seen > partner->seen ? flow->seen : partner->seen;
+}
+
+/* Packets never move a timer, so it sleeps no longer than the shortest timeout. */
+INLINE __u64 longest_sleep(const struct timeouts *seconds)
+{
+	return (seconds->udp < seconds->tcp_closed ? seconds->udp : seconds->tcp_closed) * SECOND;
+}
+
+static int expire(void *map, const struct tuple *key, struct flow *flow)
+{
+	const struct settings *settings = get_settings();
+	__u64 now = bpf_ktime_get_coarse_ns(), deadline = 0;
+	struct tuple at;
+	const struct flow *partner = find_partner(key, &flow->translation.to, &at);
+
+	if (!settings)
+		return 0;
+	if (partner)
+		deadline = last_seen(key, flow, partner) +
+		           timeout_of(&settings->seconds, key->protocol, state_of(flow, partner)) *
+		                   SECOND;
+	if (deadline > now) {
+		/* The coarse clock lags by up to a tick. Waking before it has caught up is no use.
+		 */
+		__u64 left = deadline - now + SECOND / 50,
+		      longest = longest_sleep(&settings->seconds);
+
+		bpf_timer_start(&flow->timer, left < longest ? left : longest, 0);
+		return 0;
+	}
+	if (partner)
+		bpf_map_delete_elem(map, &at);
+	bpf_map_delete_elem(map, key);
+	return 0;
+}
+
+INLINE bool start_timer(struct flow *flow)
+{
+	const struct settings *settings = get_settings();
+
+	/* This fails if the timer exists, which is fine. The next call fails if it does not. */
+	bpf_timer_init(&flow->timer, &fl_flows, CLOCK_MONOTONIC);
+	return settings && !bpf_timer_set_callback(&flow->timer, expire) &&
+	       !bpf_timer_start(&flow->timer, longest_sleep(&settings->seconds), 0);
+}
+
+INLINE enum exit reply_exit(const struct translation *t)
+{
+	if (!t->service)
+		return EXIT_STACK;
+	if (t->exit == EXIT_TURN)
+		return EXIT_TURN;
+	return t->origin == ORIGIN_NODE ? EXIT_NODE : EXIT_CLIENT;
+}
+
+/*
+ * Adds an entry for the client's packets or, given the client's key, one for the replies to them.
+ * Returns 0, -EEXIST, or another error if there is no room.
+ */
+STEP insert_entry(const struct tuple *key, const struct translation *t, const struct tuple *client)
+{
+	if (!key || !t)
+		return -EINVAL;
+
+	__u64 now = bpf_ktime_get_coarse_ns();
+	struct flow entry = {
+	        .translation = *t, .phase = PHASE_OPENING, .started = now, .seen = now};
+
+	if (client) {
+		reverse(&entry.translation.to, client, client->hook);
+		entry.translation.side = SIDE_BACKEND;
+		entry.translation.exit = reply_exit(t);
+		entry.phase = PHASE_SILENT;
+	}
+
+	int error = bpf_map_update_elem(&fl_flows, key, &entry, BPF_NOEXIST);
+
+	if (error)
+		return error;
+
+	struct flow *flow = bpf_map_lookup_elem(&fl_flows, key);
+
+	if (flow && start_timer(flow))
+		return 0;
+	bpf_map_delete_elem(&fl_flows, key);
+	return -ENOMEM;
+}
+
+/* Gives up one unanswered or closed flow. An answered one is never pushed out. */
+STEP evict_flow(void)
+{
+	struct tuple key = {};
+
+	for (int attempt = 0; attempt < EVICTION_ATTEMPTS; attempt++) {
+		if (bpf_map_pop_elem(&fl_recent_flows, &key))
+			return false;
+
+		enum state state = flow_state(&key);
+
+		if ((state != STATE_OPENING && state != STATE_CLOSED) || !remove_flow(&key, NULL))
+			continue;
+		if (state == STATE_OPENING)
+			count_drop(DROP_FLOW_EVICTED);
+		return true;
+	}
+	return false;
+}
+
+INLINE int add_entry(const struct tuple *key, const struct translation *t,
+                     const struct tuple *client)
+{
+	int error = insert_entry(key, t, client);
+
+	return error == -E2BIG && evict_flow() ? insert_entry(key, t, client) : error;
+}
+
+/* Whether the entry at `at` leads back to `key`. Then another CPU is opening the same flow. */
+STEP is_reserved_for(const struct tuple *at, const struct tuple *key)
+{
+	const struct flow *entry = at ? bpf_map_lookup_elem(&fl_flows, at) : NULL;
+
+	return entry && key && answers(entry, key);
+}
+
+/* An entry with no partner is not reusable: another CPU may be halfway through opening its flow. */
+STEP is_reusable(const struct tuple *key)
+{
+	const struct flow *flow = key ? bpf_map_lookup_elem(&fl_flows, key) : NULL;
+	struct tuple at;
+	const struct flow *partner = flow ? find_partner(key, &flow->translation.to, &at) : NULL;
+
+	return partner && state_of(flow, partner) == STATE_CLOSED;
+}
+
+INLINE __u16 random_nat_port(void)
+{
+	const struct settings *s = get_settings();
+
+	if (!s)
+		return 0;
+	return s->first_nat_port +
+	       bpf_get_prandom_u32() % (s->last_nat_port - s->first_nat_port + 1U);
+}
+
+/* Adds the entry for replies, unless they belong to another flow. Port 0 asks for a NAT port. */
+STEP reserve_reply(const struct tuple *key, struct translation *t, __u32 attempt)
+{
+	struct tuple at;
+
+	if (!key || !t)
+		return DROP_FLOW_TABLE_FULL;
+	if (attempt || !t->to.sport)
+		t->to.sport = random_nat_port();
+	reverse(&at, &t->to, t->to.hook);
+	/* Its backend may be in TIME_WAIT, so a closed flow's port is the last resort. */
+	if (attempt >= PORT_ATTEMPTS / 4 && is_reusable(&at))
+		remove_flow(&at, NULL);
+
+	int error = add_entry(&at, t, key);
+
+	if (!error || is_reserved_for(&at, key))
+		return DROP_NONE;
+	return error == -EEXIST ? DROP_NO_NAT_PORT : DROP_FLOW_TABLE_FULL;
+}
+
+/* The reply's entry is there already, so no answer can come before we know what to do with it. */
+STEP commit_flow(const struct tuple *key, struct translation *t)
+{
+	if (!key || !t)
+		return DROP_FLOW_TABLE_FULL;
+	if (!add_entry(key, t, NULL)) {
+		bpf_map_push_elem(&fl_recent_flows, key, BPF_EXIST);
+		return DROP_NONE;
+	}
+
+	/* If another CPU was first, both packets take its flow. */
+	const struct flow *winner = bpf_map_lookup_elem(&fl_flows, key);
+	struct tuple at;
+
+	if ((!winner || !same_endpoints(&winner->translation.to, &t->to)) &&
+	    find_partner(key, &t->to, &at))
+		bpf_map_delete_elem(&fl_flows, &at);
+	if (!winner)
+		return DROP_FLOW_TABLE_FULL;
+	*t = winner->translation;
+	return DROP_NONE;
+}
+
+INLINE enum drop_reason open_flow(const struct tuple *key, struct translation *t)
+{
+	enum drop_reason reason = DROP_NO_NAT_PORT;
+
+#pragma nounroll
+	for (__u32 attempt = 0; attempt < PORT_ATTEMPTS && reason == DROP_NO_NAT_PORT; attempt++)
+		reason = reserve_reply(key, t, attempt);
+	return reason ?: commit_flow(key, t);
+}

@@ -1,0 +1,42 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Only the first fragment of a datagram has ports. This remembers them for the others. */
+#pragma once
+
+#include "parse.h"
+
+#define DATAGRAM_LIFETIME (5 * SECOND)
+
+/* Gives a later fragment its ports. False if its first fragment has not come. */
+STEP follow_datagram(struct packet *pkt)
+{
+	if (!pkt)
+		return false;
+
+	struct tuple *tuple = &pkt->tuple;
+	struct datagram_key key = {tuple->src,       tuple->dst,
+	                           pkt->fragment_id, pkt->ipv6 ? PROTOCOL_ANY : tuple->protocol,
+	                           tuple->hook,      {}};
+	struct datagram datagram = {.seen = bpf_ktime_get_coarse_ns()};
+	const struct datagram *known = bpf_map_lookup_elem(&fl_datagrams, &key);
+
+	if (known && datagram.seen > known->seen + DATAGRAM_LIFETIME)
+		known = NULL;
+
+	if (!pkt->fragment_offset) {
+		/* Only now can it be told whether the early ones were ours, and so a loss. */
+		pkt->lost_fragments = known && known->protocol == PROTOCOL_ANY;
+		datagram.sport = tuple->sport;
+		datagram.dport = tuple->dport;
+		datagram.protocol = tuple->protocol;
+		bpf_map_update_elem(&fl_datagrams, &key, &datagram, BPF_ANY);
+		return true;
+	}
+	if (!known) {
+		bpf_map_update_elem(&fl_datagrams, &key, &datagram, BPF_ANY);
+		return false;
+	}
+	tuple->sport = known->sport;
+	tuple->dport = known->dport;
+	tuple->protocol = known->protocol;
+	return tuple->protocol != PROTOCOL_ANY;
+}

@@ -1,0 +1,57 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* An ICMP error belongs to the flow of the packet that it quotes, and travels the other way. */
+#pragma once
+
+#include "nat.h"
+
+INLINE bool parse_quoted(struct __sk_buff *skb, const struct packet *error, struct packet *quoted)
+{
+	*quoted = (struct packet){
+	        .l3 = error->l4 + SHORT_HEADER, .ipv6 = error->ipv6, .quoted = true};
+	return parse(skb, quoted) && same_addr(&quoted->tuple.src, &error->tuple.dst);
+}
+
+STEP key_of_error(struct __sk_buff *skb, const struct packet *error, struct tuple *key)
+{
+	struct packet quoted;
+
+	if (!error || !key || !parse_quoted(skb, error, &quoted))
+		return false;
+	reverse(key, &quoted.tuple, error->tuple.hook);
+	return true;
+}
+
+/* Makes the quoted packet what it was when the error's receiver sent it. */
+STEP rewrite_quoted(struct __sk_buff *skb, const struct packet *error, const struct tuple *to)
+{
+	struct packet quoted;
+	struct tuple sent;
+
+	if (!error || !to || !parse_quoted(skb, error, &quoted))
+		return false;
+	reverse(&sent, to, to->hook);
+
+	__u32 change = address_change(&quoted.tuple, &sent), outer = checksum_offset(error);
+	__be32 old_ports = ports_of(&quoted.tuple), ports = ports_of(&sent);
+	__u16 old_sum = 0;
+
+	/* In IPv4, the quoted header's own checksum makes up for the new addresses. */
+	if (!store_addresses(skb, &quoted, &sent, change) ||
+	    (quoted.ipv6 && bpf_l4_csum_replace(skb, outer, 0, change, 0)) ||
+	    !store(skb, quoted.l4, &ports, sizeof(ports)) ||
+	    bpf_l4_csum_replace(skb, outer, old_ports, ports, sizeof(ports)))
+		return false;
+
+	/* The quote may end before the checksum, and UDP may have none. */
+	if (!load(skb, checksum_offset(&quoted), &old_sum, sizeof(old_sum)) ||
+	    (is_udp(&quoted) && !old_sum))
+		return true;
+	change = bpf_csum_diff(&old_ports, sizeof(ports), &ports, sizeof(ports), change);
+
+	__u16 sum = ~fold(fold(change) + (__u16)~old_sum);
+
+	if (is_udp(&quoted) && !sum)
+		sum = 0xffff;
+	return store(skb, checksum_offset(&quoted), &sum, sizeof(sum)) &&
+	       !bpf_l4_csum_replace(skb, outer, old_sum, sum, sizeof(sum));
+}

@@ -1,0 +1,284 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * The keys and values of every map. This is their one definition: the agent reads it from BTF.
+ * Ports are in host order, so that bpftool prints them as people write them.
+ */
+#pragma once
+
+#include "base.h"
+
+enum BYTE protocol {
+	PROTOCOL_ANY = 0,
+	PROTOCOL_ICMP = 1,
+	PROTOCOL_TCP = 6,
+	PROTOCOL_UDP = 17,
+	PROTOCOL_ICMPV6 = 58,
+};
+
+/* What the agent writes. */
+
+/* The three ways in which an address can select a frontend. */
+enum BYTE match {
+	MATCH_ADDRESS,
+	MATCH_NODE_PORT, /* the address is unspecified, and stands for any of this node's */
+	MATCH_HOST_PORT, /* the address is the hostIP, or unspecified */
+};
+
+struct frontend_key {
+	struct ip_addr addr;
+	__u16 port;
+	enum protocol protocol;
+	enum match match;
+};
+
+enum BYTE frontend_kind {
+	KIND_CLUSTER_IP,
+	KIND_NODE_PORT,
+	KIND_LOAD_BALANCER,
+	KIND_EXTERNAL_IP,
+	KIND_HOST_PORT,
+};
+
+enum BYTE backend_set {
+	SET_CLUSTER,
+	SET_LOCAL,
+};
+
+struct frontend {
+	__u32 service;
+	enum frontend_kind kind;
+	enum backend_set inside;  /* the set for pods and the node */
+	enum backend_set outside; /* the set for everyone else */
+	bool guarded;             /* the client must be in fl_ranges */
+};
+
+/* One port of one Service in one family, or one hostPort. */
+struct service {
+	__u32 cluster_count;
+	__u32 local_count;
+	__u32 affinity_seconds;
+	bool has_ranges;
+	__u8 pad[3];
+};
+
+enum BYTE owner_kind {
+	OWNER_SERVICE,
+	OWNER_POD,
+};
+
+struct service_name {
+	char namespace[64];
+	char name[254];
+	char port[64];
+	enum owner_kind owner;
+	enum protocol protocol;
+	__u8 ip_version;
+	__u8 pad[3];
+};
+
+struct slot_key {
+	__u32 service;
+	__u32 slot;
+	enum backend_set set;
+	__u8 pad[3];
+};
+
+struct endpoint {
+	struct ip_addr addr;
+	__u16 port;
+	__u8 pad[2];
+};
+
+struct backend_key {
+	__u32 service;
+	struct endpoint endpoint;
+};
+
+/* A backend has an entry for as long as it serves, also when it is in neither set. */
+struct backend {
+	bool on_this_node;
+	bool in_cluster_set;
+	bool in_local_set;
+	__u8 pad;
+};
+
+struct range_key {
+	__u32 prefix_length; /* counts the 32 bits of the service too */
+	__u32 service;
+	struct ip_addr addr;
+};
+
+struct cidr_key {
+	__u32 prefix_length;
+	struct ip_addr addr;
+};
+
+/* Lets most traffic that is not ours pass without a hash lookup. */
+struct port_use {
+	bool tcp_frontend;
+	bool udp_frontend;
+	bool udp_backend;
+	__u8 pad;
+};
+
+struct node_address {
+	bool node_ports;
+	bool host_ports;
+};
+
+enum BYTE role {
+	ROLE_UPLINK,
+	ROLE_POD,
+	ROLE_POD_BRIDGE,
+	ROLE_LOOPBACK,
+};
+
+struct device {
+	struct ip_addr source_ipv4; /* for source NAT; unspecified if there is none */
+	struct ip_addr source_ipv6;
+	enum role role;
+	bool bridge_port;
+	bool clients_are_pods; /* otherwise fl_pod_cidrs decides */
+	__u8 pad;
+};
+
+struct timeouts {
+	__u32 tcp_opening;
+	__u32 tcp_established;
+	__u32 tcp_half_closed;
+	__u32 tcp_closed;
+	__u32 udp;
+	__u32 udp_stream;
+};
+
+struct settings {
+	__u64 node_netns;
+	struct timeouts seconds;
+	__u16 first_nat_port;
+	__u16 last_nat_port;
+	bool pod_sockets;
+	bool masquerade_all;
+	__u8 pad[2];
+};
+
+/* What the programs write. */
+
+enum BYTE hook {
+	HOOK_INGRESS,
+	HOOK_EGRESS,
+};
+
+struct tuple {
+	struct ip_addr src;
+	struct ip_addr dst;
+	__u16 sport;
+	__u16 dport;
+	enum protocol protocol;
+	enum hook hook;
+	__u8 pad[2];
+};
+
+enum BYTE side {
+	SIDE_CLIENT,
+	SIDE_BACKEND,
+};
+
+enum BYTE origin {
+	ORIGIN_POD,
+	ORIGIN_NODE,
+	ORIGIN_OUTSIDE,
+};
+
+enum BYTE exit {
+	EXIT_STACK,  /* on through the kernel, so that routing, conntrack and policy apply */
+	EXIT_ROUTE,  /* straight to the device that leads to the backend */
+	EXIT_CLIENT, /* out of the device that the client came in by */
+	EXIT_NODE,   /* into the node's stack, by the device that its request left by */
+	EXIT_TURN,   /* back out of the same device: the client is its own backend */
+};
+
+/* "This tuple becomes that tuple, then leaves this way." */
+struct translation {
+	struct tuple to; /* reversed, it is the key of the flow's other entry */
+	__u32 service;   /* 0 for a direct flow, which only holds on to its tuple */
+	__u32 ifindex;   /* where the client's packets are first seen */
+	__u8 reply_macs[2 * ETH_ALEN];
+	enum exit exit;
+	enum side side; /* who sends the packets that this entry matches */
+	enum origin origin;
+	bool pod_device;
+	bool backend_on_this_node;
+	bool masquerade; /* the source is translated as well, once the stack has routed it */
+	__u8 pad[2];
+};
+
+/* What one side has sent so far. Each side writes only its own, so there is nothing to lock. */
+enum BYTE phase {
+	PHASE_SILENT,
+	PHASE_OPENING,
+	PHASE_OPEN,
+	PHASE_FINISHED,
+	PHASE_RESET,
+};
+
+/* One direction of a flow. */
+struct flow {
+	struct translation translation;
+	enum phase phase;
+	__u8 pad[3];
+	__u64 started; /* nanoseconds on the monotonic clock */
+	__u64 seen;
+	struct bpf_timer timer;
+};
+
+struct affinity_key {
+	__u32 service;
+	struct ip_addr client; /* zero for the node and for a pod's socket */
+	__u32 pad;
+	__u64 netns; /* of a pod's socket, which has no address yet */
+};
+
+struct affinity {
+	struct endpoint endpoint;
+	__u32 pad;
+	__u64 used;
+};
+
+struct datagram_key {
+	struct ip_addr src;
+	struct ip_addr dst;
+	__u32 id;
+	enum protocol protocol; /* any, in IPv6 */
+	enum hook hook;
+	__u8 pad[2];
+};
+
+/* What the later fragments of a datagram lack. */
+struct datagram {
+	__u64 seen;
+	__u16 sport;
+	__u16 dport;
+	enum protocol protocol; /* any, until the first fragment has come */
+	__u8 pad[3];
+};
+
+/* Never renumber these: the counts outlive an upgrade. */
+enum drop_reason {
+	DROP_NONE,
+	DROP_NO_BACKEND,
+	DROP_NO_LOCAL_BACKEND,
+	DROP_SOURCE_RANGE,
+	DROP_BACKENDS_CHANGING,
+	DROP_UNHOOKED_DEVICE,
+	DROP_FLOW_TABLE_FULL,
+	DROP_NO_NAT_PORT,
+	DROP_NO_NAT_ADDRESS,
+	DROP_NO_ROUTE,
+	DROP_FORWARDING_OFF,
+	DROP_TTL_EXCEEDED,
+	DROP_TOO_BIG,
+	DROP_EARLY_FRAGMENT,
+	DROP_ANSWER_RATE_LIMIT,
+	DROP_REWRITE_FAILED,
+	DROP_FLOW_EVICTED,
+};

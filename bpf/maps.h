@@ -1,0 +1,102 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Every map. The agent sets the sizes of those that flags govern before it loads the object. */
+#pragma once
+
+#include "layout.h"
+
+#define MAP(name, kind, flags, key_type, value_type, entries)                                      \
+	struct {                                                                                   \
+		__uint(type, BPF_MAP_TYPE_##kind);                                                 \
+		__uint(map_flags, flags);                                                          \
+		__type(key, key_type);                                                             \
+		__type(value, value_type);                                                         \
+		__uint(max_entries, entries);                                                      \
+	} name SEC(".maps")
+
+/* Entries take memory only once they exist. */
+#define ON_DEMAND BPF_F_NO_PREALLOC
+#define SIZED_BY_AGENT 1
+
+MAP(fl_frontends, HASH, ON_DEMAND, struct frontend_key, struct frontend, SIZED_BY_AGENT);
+MAP(fl_services, HASH, ON_DEMAND, __u32, struct service, SIZED_BY_AGENT);
+MAP(fl_names, HASH, ON_DEMAND, __u32, struct service_name, SIZED_BY_AGENT);
+MAP(fl_slots, HASH, ON_DEMAND, struct slot_key, struct endpoint, SIZED_BY_AGENT);
+MAP(fl_backends, HASH, ON_DEMAND, struct backend_key, struct backend, SIZED_BY_AGENT);
+MAP(fl_ranges, LPM_TRIE, ON_DEMAND, struct range_key, bool, SIZED_BY_AGENT);
+MAP(fl_ports, ARRAY, 0, __u32, struct port_use, 65536);
+
+MAP(fl_settings, ARRAY, 0, __u32, struct settings, 1);
+MAP(fl_addresses, HASH, ON_DEMAND, struct ip_addr, struct node_address, 65536);
+MAP(fl_devices, HASH, ON_DEMAND, __u32, struct device, 16384);
+MAP(fl_pod_cidrs, LPM_TRIE, ON_DEMAND, struct cidr_key, bool, 64);
+
+MAP(fl_flows, HASH, ON_DEMAND, struct tuple, struct flow, SIZED_BY_AGENT);
+MAP(fl_affinity, LRU_HASH, 0, struct affinity_key, struct affinity, SIZED_BY_AGENT);
+MAP(fl_datagrams, LRU_HASH, 0, struct datagram_key, struct datagram, 8192);
+MAP(fl_drops, PERCPU_HASH, 0, enum drop_reason, __u64, 64);
+
+/* What each socket dialled. It goes with the socket, so nothing leaks and nothing is evicted. */
+MAP(fl_sockets, SK_STORAGE, ON_DEMAND, int, struct endpoint, 0);
+
+/* The newest flows, oldest first: where a full table looks for one to give up. */
+struct {
+	__uint(type, BPF_MAP_TYPE_QUEUE);
+	__type(value, struct tuple);
+	__uint(max_entries, SIZED_BY_AGENT);
+} fl_recent_flows SEC(".maps");
+
+/* When the next refusal, and the next ICMP error, is due. */
+MAP(fl_answer_times, ARRAY, 0, __u32, __u64, 2);
+
+#define MAX_HEADERS 256 /* an IP header with its options or extension headers */
+#define MAX_PIECE 4000  /* bpf_skb_adjust_room moves at most 4095 bytes */
+#define MAX_ANSWER 512  /* bpf_csum_diff takes at most 512 bytes on Linux 6.1 */
+
+struct scratch {
+	__u8 answer[MAX_ANSWER];
+	__u8 headers[MAX_HEADERS + 8];
+	__u8 payload[65536 + 4096];
+};
+
+/* One entry for each CPU. A per-CPU map cannot hold a value this large. */
+MAP(fl_scratch, ARRAY, 0, __u32, struct scratch, SIZED_BY_AGENT);
+
+INLINE struct scratch *get_scratch(void)
+{
+	__u32 cpu = bpf_get_smp_processor_id();
+
+	return bpf_map_lookup_elem(&fl_scratch, &cpu);
+}
+
+INLINE const struct settings *get_settings(void)
+{
+	__u32 only = 0;
+
+	return bpf_map_lookup_elem(&fl_settings, &only);
+}
+
+INLINE const struct device *get_device(__u32 ifindex)
+{
+	return bpf_map_lookup_elem(&fl_devices, &ifindex);
+}
+
+INLINE const struct port_use *get_port_use(__u32 port)
+{
+	return bpf_map_lookup_elem(&fl_ports, &port);
+}
+
+INLINE bool is_node_address(const struct ip_addr *addr)
+{
+	return bpf_map_lookup_elem(&fl_addresses, addr);
+}
+
+STEP count_drop(enum drop_reason reason)
+{
+	__u64 first = 1, *count = bpf_map_lookup_elem(&fl_drops, &reason);
+
+	if (count)
+		__sync_fetch_and_add(count, 1);
+	else
+		bpf_map_update_elem(&fl_drops, &reason, &first, BPF_ANY);
+	return 0;
+}

@@ -1,0 +1,90 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* The packet path from end to end: parse, find the flow, find the way out, rewrite, leave. */
+#pragma once
+
+#include "answer.h"
+#include "cut.h"
+#include "fragments.h"
+#include "track.h"
+
+#define VLAN_ID 0x0fff
+
+INLINE bool may_cut(struct __sk_buff *skb, const struct packet *pkt, const struct translation *t)
+{
+	if (skb->gso_size || pkt->icmp_error)
+		return false;
+	/* For its own datagrams this node is the source, not a router, and may always fragment. */
+	return !pkt->dont_fragment || (t->origin == ORIGIN_NODE && is_udp(pkt));
+}
+
+/* All checks come before the rewrite, so that an ICMP error quotes what its receiver sent. */
+STEP forward(struct __sk_buff *skb, const struct packet *pkt, const struct translation *t)
+{
+	struct hop hop = {};
+
+	if (!pkt || !t)
+		return TC_ACT_SHOT;
+
+	enum drop_reason reason = find_hop(skb, pkt, t, &hop);
+
+	if (reason)
+		return drop(reason);
+
+	/* Where the packet skips the stack on its way through the node, we are its router. */
+	bool routing = pkt->tuple.hook == HOOK_INGRESS && t->origin != ORIGIN_NODE &&
+	               (hop.way == WAY_NEIGHBOUR || hop.way == WAY_LINK);
+
+	if (routing && pkt->ttl <= 1)
+		return answer(skb, pkt, DROP_TTL_EXCEEDED, 0, true);
+	if (hop.mtu && !may_cut(skb, pkt, t))
+		return answer(skb, pkt, DROP_TOO_BIG, hop.mtu, t->origin == ORIGIN_OUTSIDE);
+	if (hop.mtu)
+		return cut(skb, pkt, hop.mtu);
+
+	if ((pkt->icmp_error && !rewrite_quoted(skb, pkt, &t->to)) || !rewrite(skb, pkt, &t->to) ||
+	    (routing && !lower_ttl(skb, pkt)))
+		return drop(DROP_REWRITE_FAILED);
+	return leave(skb, pkt, t, &hop);
+}
+
+INLINE bool was_handled(struct __sk_buff *skb, enum hook hook)
+{
+	__u32 mark = skb->tc_index;
+
+	if (mark == HANDLED(HOOK_INGRESS) || mark == HANDLED(HOOK_EGRESS))
+		skb->tc_index = 0;
+	return mark == HANDLED((__u32)hook);
+}
+
+INLINE int serve(struct __sk_buff *skb, enum hook hook, __u16 l3)
+{
+	struct packet pkt = {
+	        .tuple.hook = hook, .l3 = l3, .ipv6 = skb->protocol == bpf_htons(ETH_P_IPV6)};
+	struct translation t = {};
+
+	/* A tagged frame is served at its VLAN's own device. */
+	if (was_handled(skb, hook) || (skb->vlan_present && (skb->vlan_tci & VLAN_ID)))
+		return NEXT;
+	if ((!pkt.ipv6 && skb->protocol != bpf_htons(ETH_P_IP)) || !parse(skb, &pkt))
+		return NEXT;
+	if (pkt.fragment && !follow_datagram(&pkt))
+		return NEXT;
+
+	int result = pkt.icmp_error ? track_error(skb, &pkt, &t) : track(skb, &pkt, &t);
+
+	if (result < 0)
+		return NEXT;
+	if (result == DROP_NO_BACKEND)
+		return answer(skb, &pkt, result, 0, t.origin == ORIGIN_OUTSIDE);
+	if (result)
+		return drop(result);
+
+	/* From a port it goes on to the bridge's own hook. */
+	if (t.pod_device && hook == HOOK_INGRESS)
+		skb->tc_index = HANDLED(HOOK_INGRESS);
+	if (t.exit == EXIT_STACK && !pkt.icmp_error && same_endpoints(&pkt.tuple, &t.to))
+		return NEXT;
+	if (pkt.lost_fragments)
+		count_drop(DROP_EARLY_FRAGMENT);
+	return forward(skb, &pkt, &t);
+}

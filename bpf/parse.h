@@ -1,0 +1,241 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Reads a packet's headers. The helpers check the bounds, and work on non-linear packets too. */
+#pragma once
+
+#include "maps.h"
+
+#define TCP_FIN 0x01
+#define TCP_SYN 0x02
+#define TCP_RST 0x04
+#define TCP_ACK 0x10
+
+#define IPV4_DONT_FRAGMENT 0x4000
+#define IPV4_MORE_FRAGMENTS 0x2000
+#define IPV4_OFFSET 0x1fff
+#define IPV6_MORE_FRAGMENTS 0x0001
+#define IPV6_OFFSET 0xfff8
+#define MAX_EXTENSION_HEADERS 6
+
+/* The length of a UDP header, of an ICMP header, and of what every ICMP error quotes. */
+#define SHORT_HEADER 8
+#define TCP_CHECKSUM 16
+#define UDP_CHECKSUM 6
+#define ICMP_CHECKSUM 2
+
+struct tcp_header {
+	__be16 sport;
+	__be16 dport;
+	__be32 seq;
+	__be32 ack;
+	__u8 words; /* in the upper four bits */
+	__u8 flags;
+	__be16 window;
+	__sum16 checksum;
+	__be16 urgent;
+};
+
+struct fragment_header {
+	__u8 next;
+	__u8 reserved;
+	__be16 offset;
+	__be32 id;
+};
+
+struct packet {
+	struct tuple tuple;
+	__u32 length; /* from the IP header on, as that header states it */
+	__u32 fragment_id;
+	__u16 fragment_offset;
+	/* Offsets into the packet. */
+	__u16 l3;
+	__u16 l4;
+	__u16 divisible;   /* what fragments share out, and do not repeat */
+	__u16 next_header; /* the byte of an IPv6 packet that names its protocol */
+	__u8 l4_length;
+	__u8 ttl;
+	__u8 tcp_flags;
+	bool ipv6;
+	bool quoted; /* inside an ICMP error, and so cut short */
+	bool icmp_error;
+	bool fragment;
+	bool more_fragments;
+	bool dont_fragment;
+	bool lost_fragments; /* some came before this first one */
+};
+
+INLINE bool load(struct __sk_buff *skb, __u32 offset, void *to, __u32 length)
+{
+	return bpf_skb_load_bytes(skb, offset, to, length) == 0;
+}
+
+INLINE bool store(struct __sk_buff *skb, __u32 offset, const void *from, __u32 length)
+{
+	return bpf_skb_store_bytes(skb, offset, from, length, 0) == 0;
+}
+
+/*
+ * For a length that is not a constant. The barriers keep clang from testing one register and
+ * passing another. Linux 6.1 learns nothing from "is not zero", hence the subtraction.
+ */
+INLINE __u64 bounded(__u64 length, __u64 most)
+{
+	length--;
+	barrier_var(length);
+	if (length >= most)
+		length = most - 1;
+	barrier_var(length);
+	return length + 1;
+}
+
+INLINE bool load_some(struct __sk_buff *skb, __u32 offset, void *to, __u32 length, __u32 most)
+{
+	return length && length <= most && load(skb, offset, to, bounded(length, most));
+}
+
+INLINE bool store_some(struct __sk_buff *skb, __u32 offset, const void *from, __u32 length,
+                       __u32 most)
+{
+	return length && length <= most && store(skb, offset, from, bounded(length, most));
+}
+
+INLINE bool is_tcp(const struct packet *pkt)
+{
+	return pkt->tuple.protocol == PROTOCOL_TCP;
+}
+
+INLINE bool is_udp(const struct packet *pkt)
+{
+	return pkt->tuple.protocol == PROTOCOL_UDP;
+}
+
+/* Whether the packet could be the first of a flow. */
+INLINE bool opens(const struct packet *pkt)
+{
+	if (is_tcp(pkt))
+		return (pkt->tcp_flags & (TCP_SYN | TCP_ACK | TCP_RST | TCP_FIN)) == TCP_SYN;
+	return is_udp(pkt) && !pkt->fragment_offset;
+}
+
+INLINE void reverse(struct tuple *to, const struct tuple *from, enum hook hook)
+{
+	*to = (struct tuple){from->dst,      from->src, from->dport, from->sport,
+	                     from->protocol, hook,      {}};
+}
+
+INLINE bool parse_ipv4(struct __sk_buff *skb, struct packet *pkt)
+{
+	struct iphdr ip;
+
+	if (!load(skb, pkt->l3, &ip, sizeof(ip)) || ip.version != 4 || ip.ihl < 5)
+		return false;
+
+	__u16 fragment = bpf_ntohs(ip.frag_off);
+
+	set_ipv4(&pkt->tuple.src, ip.saddr);
+	set_ipv4(&pkt->tuple.dst, ip.daddr);
+	pkt->tuple.protocol = ip.protocol;
+	pkt->length = bpf_ntohs(ip.tot_len);
+	pkt->ttl = ip.ttl;
+	pkt->l4 = pkt->divisible = pkt->l3 + ip.ihl * 4;
+	pkt->fragment_id = ip.id;
+	pkt->fragment_offset = (fragment & IPV4_OFFSET) * 8;
+	pkt->more_fragments = fragment & IPV4_MORE_FRAGMENTS;
+	pkt->fragment = fragment & (IPV4_OFFSET | IPV4_MORE_FRAGMENTS);
+	pkt->dont_fragment = (fragment & IPV4_DONT_FRAGMENT) && !pkt->fragment;
+	return true;
+}
+
+INLINE bool is_extension_header(__u8 type)
+{
+	return type == IPPROTO_HOPOPTS || type == IPPROTO_ROUTING || type == IPPROTO_FRAGMENT ||
+	       type == IPPROTO_DSTOPTS;
+}
+
+STEP skip_extension_header(struct __sk_buff *skb, struct packet *pkt)
+{
+	struct fragment_header header;
+
+	if (!pkt || !load(skb, pkt->l4, &header, sizeof(header)))
+		return false;
+
+	__u8 type = pkt->tuple.protocol, *bytes = (__u8 *)&header;
+
+	/* With segments left, the destination that we see is not the packet's last. */
+	if (type == IPPROTO_ROUTING && bytes[3])
+		return false;
+	pkt->tuple.protocol = header.next;
+	pkt->next_header = pkt->l4;
+	pkt->l4 += type == IPPROTO_FRAGMENT ? 8 : (bytes[1] + 1) * 8;
+	if (!pkt->fragment)
+		pkt->divisible = pkt->l4;
+	if (type == IPPROTO_FRAGMENT) {
+		pkt->fragment = true;
+		pkt->fragment_id = header.id;
+		pkt->fragment_offset = bpf_ntohs(header.offset) & IPV6_OFFSET;
+		pkt->more_fragments = bpf_ntohs(header.offset) & IPV6_MORE_FRAGMENTS;
+	}
+	return true;
+}
+
+INLINE bool parse_ipv6(struct __sk_buff *skb, struct packet *pkt)
+{
+	struct ipv6hdr ip;
+
+	if (!load(skb, pkt->l3, &ip, sizeof(ip)) || ip.version != 6)
+		return false;
+	__builtin_memcpy(&pkt->tuple.src, &ip.saddr, sizeof(struct ip_addr));
+	__builtin_memcpy(&pkt->tuple.dst, &ip.daddr, sizeof(struct ip_addr));
+	/* On the wire these are not IPv4 addresses, and must not find IPv4's entries. */
+	if (is_ipv4(&pkt->tuple.src) || is_ipv4(&pkt->tuple.dst))
+		return false;
+	pkt->tuple.protocol = ip.nexthdr;
+	pkt->length = sizeof(ip) + bpf_ntohs(ip.payload_len);
+	pkt->ttl = ip.hop_limit;
+	pkt->l4 = pkt->divisible = pkt->l3 + sizeof(ip);
+	pkt->next_header = pkt->l3 + offsetof(struct ipv6hdr, nexthdr);
+	pkt->dont_fragment = true;
+
+	for (int i = 0; i < MAX_EXTENSION_HEADERS; i++) {
+		if (!is_extension_header(pkt->tuple.protocol) || pkt->fragment_offset)
+			break;
+		if (!skip_extension_header(skb, pkt))
+			return false;
+	}
+	return pkt->l4 - pkt->l3 <= MAX_HEADERS;
+}
+
+INLINE bool is_icmp_error(const struct packet *pkt, __u8 type)
+{
+	/* Unreachable, too big, time exceeded and parameter problem. A redirect is not passed on.
+	 */
+	if (pkt->ipv6)
+		return pkt->tuple.protocol == PROTOCOL_ICMPV6 && type >= 1 && type <= 4;
+	return pkt->tuple.protocol == PROTOCOL_ICMP && (type == 3 || type == 11 || type == 12);
+}
+
+/* Needs `l3` and `ipv6`. True for TCP, UDP and ICMP errors: no other packet can be ours. */
+STEP parse(struct __sk_buff *skb, struct packet *pkt)
+{
+	struct tcp_header l4 = {};
+
+	if (!pkt || !(pkt->ipv6 ? parse_ipv6(skb, pkt) : parse_ipv4(skb, pkt)))
+		return false;
+	if (pkt->fragment_offset)
+		return !pkt->quoted && (is_tcp(pkt) || is_udp(pkt) ||
+		                        (pkt->ipv6 && is_extension_header(pkt->tuple.protocol)));
+
+	bool whole_tcp = is_tcp(pkt) && !pkt->quoted;
+
+	if (!load(skb, pkt->l4, &l4, whole_tcp ? sizeof(l4) : SHORT_HEADER))
+		return false;
+	if (!is_tcp(pkt) && !is_udp(pkt)) {
+		pkt->icmp_error =
+		        !pkt->quoted && !pkt->fragment && is_icmp_error(pkt, *(__u8 *)&l4);
+		return pkt->icmp_error;
+	}
+	pkt->tuple.sport = bpf_ntohs(l4.sport);
+	pkt->tuple.dport = bpf_ntohs(l4.dport);
+	pkt->tcp_flags = l4.flags;
+	pkt->l4_length = whole_tcp ? (l4.words >> 4) * 4 : SHORT_HEADER;
+	return true;
+}

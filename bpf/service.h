@@ -1,0 +1,166 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* From what a client dialled to a frontend, and from there to a backend. Both paths use this. */
+#pragma once
+
+#include "maps.h"
+
+/* Copies at once: the kernel may reuse an entry's memory as soon as the agent replaces it. */
+INLINE bool read_frontend(const struct frontend_key *key, struct frontend *frontend)
+{
+	const struct frontend *found = bpf_map_lookup_elem(&fl_frontends, key);
+
+	if (found)
+		*frontend = *found;
+	return found;
+}
+
+INLINE bool is_frontend_port(__u16 port, enum protocol protocol)
+{
+	const struct port_use *use = get_port_use(port);
+
+	return use && (protocol == PROTOCOL_TCP ? use->tcp_frontend : use->udp_frontend);
+}
+
+/* An exact address comes first, so a hostPort never takes a load balancer's traffic. */
+STEP find_frontend(const struct tuple *dialled, struct frontend *frontend)
+{
+	if (!dialled || !frontend)
+		return false;
+
+	struct frontend_key key = {dialled->dst, dialled->dport, dialled->protocol, MATCH_ADDRESS};
+	struct ip_addr owned = dialled->dst;
+
+	if (!is_loopback(&owned)) {
+		if (read_frontend(&key, frontend))
+			return true;
+	} else if (is_ipv4(&owned)) {
+		set_ipv4(&owned, bpf_htonl(INADDR_LOOPBACK));
+	}
+
+	const struct node_address *address = bpf_map_lookup_elem(&fl_addresses, &owned);
+
+	if (!address)
+		return false;
+	key.match = MATCH_HOST_PORT;
+	if (address->host_ports && read_frontend(&key, frontend))
+		return true;
+	make_unspecified(&key.addr);
+	key.match = MATCH_NODE_PORT;
+	if (address->node_ports && read_frontend(&key, frontend))
+		return true;
+	key.match = MATCH_HOST_PORT;
+	return address->host_ports && read_frontend(&key, frontend);
+}
+
+/* The frontends that yield to a host process: a local resolver, or NodeLocal DNSCache. */
+INLINE bool yields_to_listener(const struct tuple *dialled, const struct frontend *frontend)
+{
+	return is_loopback(&dialled->dst) ||
+	       (frontend->kind == KIND_CLUSTER_IP && is_node_address(&dialled->dst));
+}
+
+/* Whether a socket in the caller's network namespace is bound to exactly the dialled address. */
+INLINE bool has_listener(void *ctx, const struct tuple *dialled)
+{
+	/* With no source port, TCP finds the listener and not a connection that it accepted. */
+	__be16 sport = dialled->protocol == PROTOCOL_TCP ? 0 : bpf_htons(dialled->sport);
+	bool ipv4 = is_ipv4(&dialled->dst);
+	struct bpf_sock_tuple key = {};
+	__u32 size = sizeof(key.ipv6);
+	struct ip_addr bound;
+	struct bpf_sock *sk;
+
+	if (ipv4) {
+		key.ipv4.saddr = WORDS(&dialled->src)[3];
+		key.ipv4.daddr = WORDS(&dialled->dst)[3];
+		key.ipv4.sport = sport;
+		key.ipv4.dport = bpf_htons(dialled->dport);
+		size = sizeof(key.ipv4);
+	} else {
+		__builtin_memcpy(key.ipv6.saddr, &dialled->src, 2 * sizeof(struct ip_addr));
+		key.ipv6.sport = sport;
+		key.ipv6.dport = bpf_htons(dialled->dport);
+	}
+	if (dialled->protocol == PROTOCOL_TCP)
+		sk = bpf_sk_lookup_tcp(ctx, &key, size, BPF_F_CURRENT_NETNS, 0);
+	else
+		sk = bpf_sk_lookup_udp(ctx, &key, size, BPF_F_CURRENT_NETNS, 0);
+	if (!sk)
+		return false;
+	read_bound_address(sk, ipv4, &bound);
+	bpf_sk_release(sk);
+	return same_addr(&bound, &dialled->dst);
+}
+
+INLINE bool admits(const struct frontend *frontend, const struct ip_addr *client)
+{
+	struct range_key key = {32 + 128, frontend->service, *client};
+
+	return !frontend->guarded || bpf_map_lookup_elem(&fl_ranges, &key);
+}
+
+INLINE enum backend_set set_for(const struct frontend *frontend, enum origin origin)
+{
+	return origin == ORIGIN_OUTSIDE ? frontend->outside : frontend->inside;
+}
+
+INLINE const struct backend *find_backend(__u32 service, const struct ip_addr *addr, __u16 port)
+{
+	struct backend_key key = {service, {.addr = *addr, .port = port}};
+
+	return bpf_map_lookup_elem(&fl_backends, &key);
+}
+
+INLINE bool is_in_set(const struct backend *backend, enum backend_set set)
+{
+	return backend && (set == SET_LOCAL ? backend->in_local_set : backend->in_cluster_set);
+}
+
+INLINE bool recall_backend(const struct affinity_key *client, enum backend_set set, __u32 seconds,
+                           struct endpoint *picked)
+{
+	struct affinity *affinity = bpf_map_lookup_elem(&fl_affinity, client);
+	__u64 now = bpf_ktime_get_coarse_ns();
+
+	if (!affinity || now > affinity->used + seconds * SECOND)
+		return false;
+	*picked = affinity->endpoint;
+	if (!is_in_set(find_backend(client->service, &picked->addr, picked->port), set))
+		return false;
+	affinity->used = now;
+	return true;
+}
+
+/* How a backend is picked. Returns DROP_NONE, or why there is none. */
+STEP pick_backend(const struct affinity_key *client, enum backend_set set, struct endpoint *picked)
+{
+	if (!client || !picked)
+		return DROP_NO_BACKEND;
+
+	/* The agent may shrink the set between our two lookups. Then we read the count again. */
+	for (int attempt = 0; attempt < 4; attempt++) {
+		const struct service *found = bpf_map_lookup_elem(&fl_services, &client->service);
+		struct service service = found ? *found : (struct service){};
+		__u32 count = set == SET_LOCAL ? service.local_count : service.cluster_count;
+
+		if (!count)
+			return service.cluster_count ? DROP_NO_LOCAL_BACKEND : DROP_NO_BACKEND;
+		if (service.affinity_seconds &&
+		    recall_backend(client, set, service.affinity_seconds, picked))
+			return DROP_NONE;
+
+		struct slot_key key = {client->service, bpf_get_prandom_u32() % count, set, {}};
+		const struct endpoint *slot = bpf_map_lookup_elem(&fl_slots, &key);
+
+		if (!slot)
+			continue;
+		*picked = *slot;
+		if (service.affinity_seconds) {
+			struct affinity affinity = {*picked, 0, bpf_ktime_get_coarse_ns()};
+
+			bpf_map_update_elem(&fl_affinity, client, &affinity, BPF_ANY);
+		}
+		return DROP_NONE;
+	}
+	return DROP_BACKENDS_CHANGING;
+}

@@ -1,0 +1,117 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * The socket path: TCP is resolved in connect(), so none of its packets is ever translated.
+ * UDP is left to the packet path. No hook runs when a connected socket sends, so a socket that was
+ * resolved once would talk to a dead pod for ever.
+ */
+#pragma once
+
+#include "service.h"
+
+#define PROCEED 1
+#define FAIL 0
+
+INLINE void read_address(const volatile struct bpf_sock_addr *ctx, bool ipv6, struct ip_addr *addr)
+{
+	if (!ipv6) {
+		set_ipv4(addr, ctx->user_ip4);
+		return;
+	}
+	WORDS(addr)[0] = ctx->user_ip6[0];
+	WORDS(addr)[1] = ctx->user_ip6[1];
+	WORDS(addr)[2] = ctx->user_ip6[2];
+	WORDS(addr)[3] = ctx->user_ip6[3];
+}
+
+INLINE void write_endpoint(volatile struct bpf_sock_addr *ctx, bool ipv6, const struct endpoint *to)
+{
+	ctx->user_port = bpf_htons(to->port);
+	if (!ipv6) {
+		ctx->user_ip4 = WORDS(&to->addr)[3];
+		return;
+	}
+	ctx->user_ip6[0] = WORDS(&to->addr)[0];
+	ctx->user_ip6[1] = WORDS(&to->addr)[1];
+	ctx->user_ip6[2] = WORDS(&to->addr)[2];
+	ctx->user_ip6[3] = WORDS(&to->addr)[3];
+}
+
+/* Whether this hook cannot know or do the right thing, and the packet path should decide. */
+INLINE bool steps_aside(struct bpf_sock_addr *ctx, const struct tuple *dialled,
+                        const struct frontend *frontend, bool on_node)
+{
+	const struct service *service = bpf_map_lookup_elem(&fl_services, &frontend->service);
+	struct ip_addr bound;
+
+	/*
+	 * Source ranges need the source address, which is not chosen yet. With affinity, the other
+	 * frontends go the same way, so that a client has one identity at all of them.
+	 */
+	if (frontend->guarded || !service || (service->has_ranges && service->affinity_seconds))
+		return true;
+
+	/* Such a socket could not be routed to the backend. */
+	read_bound_address(ctx->sk, is_ipv4(&dialled->dst), &bound);
+	if (is_loopback(&bound) || ctx->sk->bound_dev_if)
+		return true;
+
+	if (!yields_to_listener(dialled, frontend))
+		return false;
+	/*
+	 * A pod's own localhost is its own, and from a pod we cannot see the node's listeners. Nor
+	 * can we see one that is bound to a device, as systemd-resolved is on 127.0.0.53.
+	 */
+	if (!on_node ||
+	    (is_ipv4(&dialled->dst) && WORDS(&dialled->dst)[3] != bpf_htonl(INADDR_LOOPBACK)))
+		return true;
+	return has_listener(ctx, dialled);
+}
+
+INLINE int resolve(struct bpf_sock_addr *ctx, bool ipv6)
+{
+	struct tuple dialled = {.dport = bpf_ntohs(ctx->user_port), .protocol = PROTOCOL_TCP};
+	const struct settings *settings = get_settings();
+	struct frontend frontend = {};
+	struct endpoint backend = {};
+
+	if (ctx->protocol != IPPROTO_TCP || !settings)
+		return PROCEED;
+	/* The socket may have dialled something else before. */
+	bpf_sk_storage_delete(&fl_sockets, ctx->sk);
+
+	__u64 netns = bpf_get_netns_cookie(ctx);
+	bool on_node = netns == settings->node_netns;
+
+	read_address(ctx, ipv6, &dialled.dst);
+	if ((!on_node && !settings->pod_sockets) ||
+	    !is_frontend_port(dialled.dport, PROTOCOL_TCP) || !find_frontend(&dialled, &frontend) ||
+	    steps_aside(ctx, &dialled, &frontend, on_node))
+		return PROCEED;
+
+	struct affinity_key client = {.service = frontend.service, .netns = on_node ? 0 : netns};
+	enum drop_reason reason = pick_backend(&client, frontend.inside, &backend);
+
+	if (reason) {
+		count_drop(reason);
+		bpf_set_retval(reason == DROP_NO_BACKEND ? -ECONNREFUSED : -EHOSTUNREACH);
+		return FAIL;
+	}
+
+	struct endpoint *kept =
+	        bpf_sk_storage_get(&fl_sockets, ctx->sk, NULL, BPF_SK_STORAGE_GET_F_CREATE);
+
+	if (kept) {
+		*kept = (struct endpoint){.addr = dialled.dst, .port = dialled.dport};
+		write_endpoint(ctx, ipv6, &backend);
+	}
+	return PROCEED;
+}
+
+INLINE int show_dialled(struct bpf_sock_addr *ctx, bool ipv6)
+{
+	const struct endpoint *dialled = bpf_sk_storage_get(&fl_sockets, ctx->sk, NULL, 0);
+
+	if (dialled)
+		write_endpoint(ctx, ipv6, dialled);
+	return PROCEED;
+}

@@ -1,0 +1,163 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Finds a packet's flow, and checks that it is still the right one. */
+#pragma once
+
+#include "decide.h"
+#include "icmp.h"
+
+/* Beside DROP_NONE and NOT_OURS. */
+#define NO_FLOW (-2)
+#define STALE (-3)
+#define TUPLE_TAKEN (-4)
+
+/*
+ * Asked of every UDP datagram and every SYN. This is why no flow outlives its backend, with no
+ * event, no scan and no agent.
+ */
+STEP still_holds(struct __sk_buff *skb, const struct packet *pkt, const struct translation *t)
+{
+	struct frontend frontend = {};
+
+	if (!pkt || !t || (is_tcp(pkt) && flow_state(&pkt->tuple) >= STATE_HALF_CLOSED))
+		return false;
+	if (t->exit != EXIT_TURN && !same_addr(&t->to.src, &pkt->tuple.src) &&
+	    !is_node_address(&t->to.src))
+		return false;
+	if (is_forwarded(skb, pkt) || !frontend_for(skb, &pkt->tuple, &frontend))
+		return !t->service;
+
+	const struct backend *backend = find_backend(frontend.service, &t->to.dst, t->to.dport);
+
+	if (!t->service || !backend || backend->on_this_node != t->backend_on_this_node)
+		return false;
+	/* UDP stays while its backend serves. A SYN is a new connection, and needs an eligible one.
+	 */
+	return is_udp(pkt) || (is_in_set(backend, set_for(&frontend, t->origin)) &&
+	                       admits(&frontend, &pkt->tuple.src));
+}
+
+/* The client's packet is at another device than the flow's first. */
+STEP follow_client(struct __sk_buff *skb, const struct packet *pkt, const struct tuple *key)
+{
+	const struct device *device = get_device(skb->ifindex);
+	struct flow *flow = key ? bpf_map_lookup_elem(&fl_flows, key) : NULL;
+	struct tuple at;
+
+	if (!pkt || !flow || !device || (key->hook == HOOK_EGRESS && device->bridge_port))
+		return NOT_OURS;
+	/* Routes move between uplinks. A pod does not, and must not take over another's flow. */
+	if (key->hook == HOOK_INGRESS &&
+	    (flow->translation.pod_device || device->role != ROLE_UPLINK))
+		return opens(pkt) ? STALE : NOT_OURS;
+
+	struct flow *partner = find_partner(key, &flow->translation.to, &at);
+
+	if (partner && !pkt->icmp_error) {
+		read_reply_macs(skb, pkt, partner->translation.reply_macs);
+		partner->translation.ifindex = flow->translation.ifindex = skb->ifindex;
+	}
+	return DROP_NONE;
+}
+
+INLINE int check_device(struct __sk_buff *skb, const struct packet *pkt, const struct tuple *key,
+                        const struct translation *t)
+{
+	if (t->ifindex == skb->ifindex)
+		return DROP_NONE;
+	if (t->side == SIDE_CLIENT)
+		return follow_client(skb, pkt, key);
+	/* A reply to a pod is undone last, at its own device, so that policy sees the backend. */
+	return t->pod_device && key->hook == HOOK_EGRESS ? NOT_OURS : DROP_NONE;
+}
+
+/*
+ * The backend answered our SYN with a bare ACK, so the client is already connected to it directly
+ * from this port. Passed on, the ACK would make the client reset that connection.
+ */
+INLINE bool hit_direct_connection(const struct packet *pkt, const struct flow *flow)
+{
+	const struct translation *t = &flow->translation;
+
+	return flow->phase == PHASE_SILENT && t->service && t->exit == EXIT_CLIENT &&
+	       pkt->tuple.hook == HOOK_EGRESS &&
+	       (pkt->tcp_flags & (TCP_SYN | TCP_RST | TCP_ACK)) == TCP_ACK;
+}
+
+/*
+ * Plans a direct flow in place of ours, as if that connection's client had sent the packet. The
+ * next SYN to the frontend then finds the tuple taken, and gets another port.
+ */
+STEP yield_tuple(struct packet *pkt, struct translation *t)
+{
+	if (!pkt || !t)
+		return false;
+	remove_flow(&pkt->tuple, NULL);
+	reverse(&t->to, &pkt->tuple, HOOK_EGRESS);
+	t->service = 0;
+	t->side = SIDE_CLIENT;
+	t->exit = EXIT_STACK;
+	t->masquerade = false;
+	pkt->tuple = t->to;
+	pkt->tuple.hook = HOOK_INGRESS;
+	return true;
+}
+
+STEP track_error(struct __sk_buff *skb, const struct packet *pkt, struct translation *t)
+{
+	struct tuple key = {};
+
+	if (!pkt || !t || !key_of_error(skb, pkt, &key))
+		return NOT_OURS;
+
+	const struct flow *flow = bpf_map_lookup_elem(&fl_flows, &key);
+
+	if (!flow || same_endpoints(&key, &flow->translation.to))
+		return NOT_OURS;
+	*t = flow->translation;
+	return check_device(skb, pkt, &key, t);
+}
+
+INLINE int track_known(struct __sk_buff *skb, const struct packet *pkt, struct translation *t)
+{
+	struct flow *flow = bpf_map_lookup_elem(&fl_flows, &pkt->tuple);
+
+	if (!flow)
+		return NO_FLOW;
+	*t = flow->translation;
+
+	int result = check_device(skb, pkt, &pkt->tuple, t);
+
+	if (result)
+		return result;
+	if (t->side == SIDE_CLIENT && opens(pkt) && !still_holds(skb, pkt, t))
+		return STALE;
+	if (hit_direct_connection(pkt, flow))
+		return TUPLE_TAKEN;
+	touch(flow, pkt);
+	return DROP_NONE;
+}
+
+/* Gives the translation for a TCP or UDP packet. Returns DROP_NONE, NOT_OURS or a drop reason. */
+INLINE int track(struct __sk_buff *skb, struct packet *pkt, struct translation *t)
+{
+	int result = track_known(skb, pkt, t);
+
+	if (result == TUPLE_TAKEN) {
+		if (yield_tuple(pkt, t))
+			open_flow(&pkt->tuple, t);
+		return NOT_OURS;
+	}
+	if (result == STALE)
+		remove_flow(&pkt->tuple, &t->to);
+	else if (result != NO_FLOW)
+		return result;
+	if (!may_need_flow(pkt))
+		return NOT_OURS;
+
+	result = plan_flow(skb, pkt, t);
+	if (result)
+		return result;
+	result = open_flow(&pkt->tuple, t);
+	/* A full table must not stop traffic that would have passed unchanged. */
+	return result && !t->service && same_endpoints(&pkt->tuple, &t->to) ? NOT_OURS : result;
+}
