@@ -20,6 +20,9 @@ export class BadText extends Error {
 export const MAX_DEPTH: number = 100;
 export const TOO_DEEP: string = `nested more than ${MAX_DEPTH} levels deep, which is the limit`;
 
+export const MAX_DOCUMENTS: number = 100_000;
+export const TOO_MANY: string = `more than ${MAX_DOCUMENTS} documents, which is the limit. Split the file`;
+
 export function lineAt(text: string, offset: number): number {
   let line = 1;
   for (let at = text.indexOf("\n"); at !== -1 && at < offset; at = text.indexOf("\n", at + 1)) line++;

@@ -1,6 +1,14 @@
 /** JSON is YAML too, but JSON.parse is many times quicker. It tells no positions, so this finds them. */
 import type { FieldPath } from "../model/problem.ts";
-import { BadText, lineAt, MAX_DEPTH, type ManifestDocument, TOO_DEEP } from "./document.ts";
+import {
+  BadText,
+  lineAt,
+  MAX_DEPTH,
+  MAX_DOCUMENTS,
+  type ManifestDocument,
+  TOO_DEEP,
+  TOO_MANY,
+} from "./document.ts";
 
 /** A string or a mark. The closing quote is optional so that an open string is scanned only once. */
 const TOKEN = /"[^"\\]*(?:\\.[^"\\]*)*"?|[[\]{},]/g;
@@ -11,6 +19,7 @@ export function jsonDocuments(text: string): ManifestDocument[] | undefined {
   const documents: ManifestDocument[] = [];
   let read = 0;
   for (const end of valueEnds(text)) {
+    if (documents.length === MAX_DOCUMENTS) throw new BadText(lineAt(text, end), TOO_MANY);
     const start = read;
     try {
       const value: unknown = JSON.parse(text.slice(start, end));

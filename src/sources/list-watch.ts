@@ -173,9 +173,7 @@ export class ListWatch {
     const { name } = this.#resource;
     const { log } = this.#context;
     const fields = { verb, resource: name, retryMs: Math.round(pause) };
-    // Node gives no message when every address of a name has failed.
-    const cause = oneLine(messageOf(error) || (codeOf(error) ?? "unknown error"));
-    const failure = `Cannot ${verb} ${name} at ${this.#client.server}: ${cause}`;
+    const failure = `Cannot ${verb} ${name} at ${this.#client.server}: ${causeOf(error)}`;
     const status = error instanceof ApiError ? error.status : 0;
     if (status === 410) log.info(fields, `The ${verb} of ${name} has expired and is listed again`);
     else if (status === 401) log.error(fields, `${failure}. Check the agent's credentials.`);
@@ -188,4 +186,11 @@ export class ListWatch {
 /** The version is too old for the server or, after a restore of etcd, too new. */
 function isStale({ status, message }: ApiError): boolean {
   return status === 410 || (status === 504 && message.includes("Too large resource version"));
+}
+
+/** Node says only "aborted" for a broken connection, and nothing when every address of a name has failed. */
+function causeOf(error: unknown): string {
+  const code = codeOf(error);
+  if (code === "ECONNRESET") return "the connection was cut";
+  return oneLine(messageOf(error) || (code ?? "unknown error"));
 }

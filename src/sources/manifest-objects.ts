@@ -37,11 +37,12 @@ function* objectOrItems(
 ): Generator<Found | Problem> {
   const { apiVersion, items } = object;
   const written = object.kind ?? implied;
-  if (typeof written !== "string" || written === "") {
-    yield { path, cause: "this object has no kind" };
+  if (typeof written !== "string" || !/^[a-z][a-z\d-]*$/i.test(written)) {
+    const cause = written ? `${shown(written)} is not a kind` : "this object has no kind";
+    yield { path: [...path, "kind"], cause };
     return;
   }
-  const bare = written.replace(/List$/, "");
+  const bare = written.replace(/List$/i, "");
   const kind = KINDS.find((each) => each.toLowerCase() === bare.toLowerCase());
   if (bare !== "" && (kind === undefined || !inGroup(kind, apiVersion))) return;
   if (kind !== undefined && kind !== bare) {
@@ -58,6 +59,6 @@ function* objectOrItems(
 
 /** Other groups have kinds of the same name, such as Knative's Service. Their names all hold a dot. */
 function inGroup(kind: Kind, apiVersion: unknown): boolean {
-  const group = typeof apiVersion === "string" && /^(.*\..*)\//.exec(apiVersion)?.[1];
-  return !group || group === GROUPS[kind];
+  const group = (typeof apiVersion === "string" && /^([^/]*)\//.exec(apiVersion)?.[1]) || "";
+  return !group.includes(".") || group === GROUPS[kind];
 }

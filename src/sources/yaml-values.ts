@@ -83,6 +83,10 @@ export class YamlValues {
 
   #key(node: ParsedNode): string {
     const key = this.#value(node);
+    // YAML would take such a comment as part of the next key, and that field would be lost in silence.
+    if (isScalar(node) && node.type === "PLAIN" && /^\/(\/|\*\s)/.test(String(key))) {
+      throw this.#bad(node, 'a comment must begin with "#"');
+    }
     if (typeof key !== "object" || key === null) return isScalar(node) ? String(node.value) : String(key);
     throw this.#bad(node, "a key must be plain text. Is this a template that was not rendered?");
   }
