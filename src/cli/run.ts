@@ -1,0 +1,114 @@
+import type { Server } from "node:http";
+import { isDeepStrictEqual } from "node:util";
+import { type Logger, pino } from "pino";
+import type { Config } from "../config/config.ts";
+import { DeviceHooks } from "../datapath/device-hooks.ts";
+import { BPFFS, CGROUP2, locate, requirePrivileges } from "../datapath/host.ts";
+import type { Settings } from "../datapath/layout.ts";
+import { Links } from "../datapath/links.ts";
+import { loadDatapath, lockState } from "../datapath/load.ts";
+import { Pins } from "../datapath/pins.ts";
+import { attachSocketHooks } from "../datapath/socket-hooks.ts";
+import type { Tables } from "../datapath/tables.ts";
+import { codeOf, Fault, messageOf } from "../fault.ts";
+import { Health } from "../health/health.ts";
+import { type BindAddress, close, type Handler, serve } from "../health/http.ts";
+import { Metrics } from "../health/metrics.ts";
+import { healthRoutes, metricsRoutes } from "../health/routes.ts";
+import { withPort } from "../model/address.ts";
+import { loadNative, type Native } from "../native.ts";
+import type { Source } from "../sources/source.ts";
+import { Agent } from "../sync/agent.ts";
+import { Reporter } from "../sync/reporter.ts";
+
+/** Each source's libraries are loaded only when it is used. */
+async function chooseSource(config: Config): Promise<Source> {
+  if (config.manifests !== undefined)
+    return (await import("../sources/manifests.ts")).manifestSource(config.manifests);
+  const { apiSource, connect } = await import("../sources/api.ts");
+  return apiSource(connect({ kubeconfig: config.kubeconfig }));
+}
+
+function createLog(): Logger {
+  const formatters = { level: (level: string): object => ({ level }) };
+  return pino(
+    { base: null, timestamp: pino.stdTimeFunctions.isoTime, formatters },
+    pino.destination({ sync: true }),
+  );
+}
+
+async function listen(address: BindAddress, handler: Handler): Promise<Server> {
+  return serve(address, handler).catch((error) => {
+    const remedy =
+      codeOf(error) === "EADDRINUSE"
+        ? "Stop kube-proxy, or whatever else has that port."
+        : "Check the address.";
+    throw new Fault(
+      `Cannot listen on ${withPort(address.host, address.port)}: ${messageOf(error)}. ${remedy}`,
+    );
+  });
+}
+
+function writeSettings(tables: Tables, config: Config, native: Native): void {
+  const settings: Settings = {
+    nodeNetns: native.netnsCookie(),
+    seconds: config.timeouts,
+    firstNatPort: config.natPorts[0],
+    lastNatPort: config.natPorts[1],
+    podSockets: config.podSockets,
+    masqueradeAll: config.masqueradeAll,
+  };
+  if (!isDeepStrictEqual(tables.settings.get(0), settings)) tables.settings.set(0, settings);
+}
+
+/** Runs the agent until the signal aborts. Whatever can be refused is checked before anything is attached. */
+export async function run(config: Config, signal: AbortSignal): Promise<void> {
+  const log = createLog();
+  const source = await chooseSource(config);
+  requirePrivileges();
+  const cgroup = locate(CGROUP2, config.cgroupRoot);
+  const pins = new Pins(locate(BPFFS, config.bpfRoot));
+  const native = loadNative();
+  const lock = lockState(native, pins);
+
+  const health = new Health(2 * config.syncPeriodMs);
+  const metrics = new Metrics();
+  const servers = [
+    await listen(config.healthzAddress, healthRoutes(health)),
+    await listen(config.metricsAddress, metricsRoutes(metrics)),
+  ];
+
+  const loaded = loadDatapath(native, pins, config);
+  const links = new Links(native, pins);
+  const agent = new Agent({
+    config,
+    loaded,
+    hooks: new DeviceHooks(native, links),
+    readNetwork: () => ({ links: native.links(), addresses: native.addresses() }),
+    listener: new Reporter(log, loaded.tables),
+    health,
+    metrics,
+    log,
+  });
+  metrics.watch(loaded.tables, () => agent.pending);
+  writeSettings(loaded.tables, config, native);
+  attachSocketHooks(native, links, loaded, cgroup);
+  const watch = native.watchLinks(() => agent.networkChanged());
+  log.info({ node: config.nodeName, cgroup, pins: pins.root }, "started");
+
+  const feed = async (): Promise<void> => {
+    const view = await source({ store: agent.store, nodeName: config.nodeName, log, signal });
+    agent.viewArrived();
+    void view.complete.then(() => agent.viewComplete());
+  };
+  try {
+    await Promise.all([agent.run(signal), feed()]);
+  } catch (error) {
+    if (!signal.aborted) throw error;
+  } finally {
+    watch.close();
+    servers.forEach(close);
+    lock.close();
+  }
+  log.info("stopped; the kernel goes on serving");
+}

@@ -1,0 +1,67 @@
+import { codeOf } from "../fault.ts";
+import type { BpfProgram, Hook, Native, TcFilter } from "../native.ts";
+import type { Attached, Links } from "./links.ts";
+
+/** The first place on a clsact hook, with a handle that tells our filter from others there. */
+const PLACE = { priority: 1, handle: 0xfa1 } as const;
+
+export const HOOKS: readonly Hook[] = ["egress", "ingress"];
+
+/** Attaches to devices: by TCX links where the kernel has them, and by clsact filters where not. */
+export class DeviceHooks {
+  readonly #native: Native;
+  readonly #links: Links;
+  #hasTcx: boolean | undefined;
+
+  constructor(native: Native, links: Links) {
+    this.#native = native;
+    this.#links = links;
+  }
+
+  attach(index: number, hook: Hook, program: BpfProgram): Attached {
+    if (this.#hasTcx !== false) {
+      try {
+        const create = (): ReturnType<Native["linkTcx"]> => this.#native.linkTcx(program, index, hook);
+        const result = this.#links.ensure(`${hook}-${index}`, program, index, create);
+        this.#hasTcx = true;
+        return result;
+      } catch (error) {
+        if (this.#hasTcx || codeOf(error) !== "EINVAL") throw error;
+        this.#hasTcx = false;
+      }
+    }
+    return this.#attachFilter(index, hook, program);
+  }
+
+  /** The device may be gone. */
+  detach(index: number, hook: Hook): void {
+    this.#links.remove(`${hook}-${index}`);
+    if (!this.#hasTcx && this.#ourFilter(index, hook)) this.#native.deleteFilter(index, hook, PLACE);
+  }
+
+  /** The devices that have a pinned link, also those that no longer exist. */
+  linkedDevices(): number[] {
+    return this.#links
+      .names()
+      .flatMap((name) => /^(?:in|e)gress-(\d+)$/.exec(name)?.slice(1).map(Number) ?? []);
+  }
+
+  #attachFilter(index: number, hook: Hook, program: BpfProgram): Attached {
+    const qdisc = this.#native.ingressQdisc(index);
+    // An egress filter would land on ingress, with no error.
+    if (qdisc === "ingress")
+      throw new Error("it has an ingress qdisc, which excludes clsact. Linux 6.6 lifts this limit");
+    if (qdisc === undefined) this.#native.addClsact(index);
+    const filter = this.#ourFilter(index, hook);
+    if (filter?.programId === program.info().id) return "kept";
+    this.#native.setFilter(program, index, hook, PLACE);
+    return filter ? "swapped" : "attached";
+  }
+
+  #ourFilter(index: number, hook: Hook): TcFilter | undefined {
+    if (this.#native.ingressQdisc(index) !== "clsact") return undefined;
+    return this.#native
+      .filters(index, hook)
+      .find((f) => f.priority === PLACE.priority && f.handle === PLACE.handle);
+  }
+}

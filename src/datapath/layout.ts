@@ -1,0 +1,116 @@
+import type {
+  BackendSet,
+  DeviceEntry,
+  FrontendKey,
+  FrontendKind,
+  NodeAddress,
+  PortName,
+} from "../plan/plan.ts";
+
+/** The structs of bpf/layout.h, as the codecs show them. A test holds these against the object's BTF. */
+
+export interface Endpoint {
+  addr: string;
+  port: number;
+}
+
+export interface FrontendEntry {
+  service: number;
+  kind: FrontendKind;
+  inside: BackendSet;
+  outside: BackendSet;
+  guarded: boolean;
+}
+
+export interface ServiceEntry {
+  clusterCount: number;
+  localCount: number;
+  affinitySeconds: number;
+  hasRanges: boolean;
+}
+
+export interface BackendEntry {
+  onThisNode: boolean;
+  inClusterSet: boolean;
+  inLocalSet: boolean;
+}
+
+export interface CidrKey {
+  prefixLength: number;
+  addr: string;
+}
+
+export interface PortUse {
+  tcpFrontend: boolean;
+  udpFrontend: boolean;
+  udpBackend: boolean;
+}
+
+export interface Timeouts {
+  tcpOpening: number;
+  tcpEstablished: number;
+  tcpHalfClosed: number;
+  tcpClosed: number;
+  udp: number;
+  udpStream: number;
+}
+
+export interface Settings {
+  nodeNetns: bigint;
+  seconds: Timeouts;
+  firstNatPort: number;
+  lastNatPort: number;
+  podSockets: boolean;
+  masqueradeAll: boolean;
+}
+
+export interface Tuple {
+  src: string;
+  dst: string;
+  sport: number;
+  dport: number;
+  protocol: "tcp" | "udp";
+  hook: "ingress" | "egress";
+}
+
+export interface FlowEntry {
+  translation: {
+    to: Tuple;
+    service: number;
+    ifindex: number;
+    replyMacs: number[];
+    exit: "stack" | "route" | "client" | "node" | "turn";
+    side: "client" | "backend";
+    origin: "pod" | "node" | "outside";
+    podDevice: boolean;
+    backendOnThisNode: boolean;
+    masquerade: boolean;
+  };
+  phase: "silent" | "opening" | "open" | "finished" | "reset";
+  started: bigint;
+  seen: bigint;
+}
+
+/** The key and value of each map that the agent reads or writes. */
+export interface Layout {
+  frontends: [FrontendKey, FrontendEntry];
+  services: [number, ServiceEntry];
+  names: [number, PortName];
+  slots: [{ service: number; slot: number; set: BackendSet }, Endpoint];
+  backends: [{ service: number; endpoint: Endpoint }, BackendEntry];
+  ranges: [CidrKey & { service: number }, boolean];
+  ports: [number, PortUse];
+  settings: [number, Settings];
+  addresses: [string, NodeAddress];
+  devices: [number, DeviceEntry];
+  pod_cidrs: [CidrKey, boolean];
+  flows: [Tuple, FlowEntry];
+  /** The value is the sum over all CPUs. */
+  drops: [string, bigint];
+}
+
+/** An IPv4 prefix comes after the 96 bits that map it into IPv6. */
+export function cidrKey(cidr: string): CidrKey {
+  const [addr = "", length] = cidr.split("/");
+  return { prefixLength: Number(length) + (addr.includes(":") ? 0 : 96), addr };
+}

@@ -1,0 +1,56 @@
+import type { PortUse } from "./layout.ts";
+import type { Table } from "./table.ts";
+
+export type Use = keyof PortUse;
+
+const UNUSED: PortUse = { tcpFrontend: false, udpFrontend: false, udpBackend: false };
+
+/** Keeps fl_ports. A flag is set before the entry that needs it, and cleared after the last has gone. */
+export class PortUses {
+  readonly #table: Table<number, PortUse>;
+  readonly #stored = new Map<number, PortUse>();
+  readonly #counts: Record<Use, Uint32Array> = {
+    tcpFrontend: new Uint32Array(65536),
+    udpFrontend: new Uint32Array(65536),
+    udpBackend: new Uint32Array(65536),
+  };
+  readonly #unsettled = new Set<number>();
+
+  constructor(table: Table<number, PortUse>) {
+    this.#table = table;
+    for (const [port, use] of table.entries()) {
+      if (!use.tcpFrontend && !use.udpFrontend && !use.udpBackend) continue;
+      this.#stored.set(port, use);
+      this.#unsettled.add(port);
+    }
+  }
+
+  raise(port: number, use: Use): void {
+    const stored = this.#stored.get(port) ?? UNUSED;
+    if (stored[use]) return;
+    this.#unsettled.add(port);
+    this.#write(port, { ...stored, [use]: true });
+  }
+
+  count(port: number, use: Use, change: 1 | -1): void {
+    this.#counts[use][port] = (this.#counts[use][port] ?? 0) + change;
+    this.#unsettled.add(port);
+  }
+
+  /** Makes the flags equal to the counts. */
+  settle(): void {
+    for (const port of this.#unsettled) {
+      const stored = this.#stored.get(port) ?? UNUSED;
+      const wanted = { ...UNUSED };
+      const uses = Object.keys(UNUSED) as Use[];
+      for (const use of uses) wanted[use] = this.#counts[use][port] !== 0;
+      if (uses.some((use) => wanted[use] !== stored[use])) this.#write(port, wanted);
+      this.#unsettled.delete(port);
+    }
+  }
+
+  #write(port: number, use: PortUse): void {
+    this.#table.set(port, use);
+    this.#stored.set(port, use);
+  }
+}

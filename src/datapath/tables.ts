@@ -1,0 +1,47 @@
+import type { BpfMap, BpfObject } from "../native.ts";
+import { type Codec, codecFor } from "./codec.ts";
+import type { Layout } from "./layout.ts";
+import { Table } from "./table.ts";
+
+export type Tables = { readonly [N in keyof Layout]: Table<Layout[N][0], Layout[N][1]> };
+
+const NAMES: readonly (keyof Layout)[] = [
+  "frontends",
+  "services",
+  "names",
+  "slots",
+  "backends",
+  "ranges",
+  "ports",
+  "settings",
+  "addresses",
+  "devices",
+  "pod_cidrs",
+  "flows",
+  "drops",
+];
+
+function sumOverCpus(cpus: number): Codec<bigint> {
+  return {
+    size: 8 * cpus,
+    read(buffer, at) {
+      let sum = 0n;
+      for (let cpu = 0; cpu < cpus; cpu++) sum += buffer.readBigUInt64LE(at + 8 * cpu);
+      return sum;
+    },
+    write: (buffer, at, value) => buffer.writeBigUInt64LE(value, at),
+  };
+}
+
+/** The object gives the layouts, and need not be loaded. */
+export function openTables(object: BpfObject, cpus: number, open: (name: string) => BpfMap): Tables {
+  const shapes = new Map(object.maps().map((shape) => [shape.name, shape]));
+  const tables = NAMES.map((short): [string, Table<unknown, unknown>] => {
+    const name = `fl_${short}`;
+    const shape = shapes.get(name);
+    if (!shape?.key || !shape.value) throw new Error(`the BPF object has no BTF for ${name}`);
+    const value = shape.type === "percpu_hash" ? sumOverCpus(cpus) : codecFor(shape.value);
+    return [short, new Table<unknown, unknown>(name, open(name), codecFor(shape.key), value)];
+  });
+  return Object.fromEntries(tables) as unknown as Tables;
+}

@@ -1,0 +1,65 @@
+import { createServer, type Server } from "node:http";
+import { codeOf } from "../fault.ts";
+
+export interface Answer {
+  readonly status: number;
+  readonly body: string;
+  readonly headers: Readonly<Record<string, string>>;
+}
+
+export type Handler = (path: string) => Answer | Promise<Answer>;
+
+export interface BindAddress {
+  readonly host: string;
+  readonly port: number;
+}
+
+export function text(status: number, body: string): Answer {
+  return { status, body, headers: { "Content-Type": "text/plain; charset=utf-8" } };
+}
+
+export function json(status: number, body: object, headers: Record<string, string> = {}): Answer {
+  return { status, body: JSON.stringify(body), headers: { "Content-Type": "application/json", ...headers } };
+}
+
+export const NOT_FOUND: Answer = text(404, "404 page not found\n");
+
+function bind(server: Server, address: BindAddress): Promise<Server> {
+  return new Promise((resolve, reject) => {
+    server.once("error", reject);
+    server.listen(address, () => resolve(server));
+  });
+}
+
+/** Anyone may reach these ports, so a request gets little time and little room. */
+export async function serve(address: BindAddress, handler: Handler): Promise<Server> {
+  const limits = {
+    headersTimeout: 5000,
+    requestTimeout: 5000,
+    connectionsCheckingInterval: 1000,
+    maxHeaderSize: 8192,
+  };
+  const server = createServer(limits, async (request, response) => {
+    const path = (request.url ?? "").split("?")[0] ?? "";
+    const answer = await Promise.resolve(path)
+      .then(handler)
+      .catch(() => text(500, "internal error\n"));
+    response
+      .writeHead(answer.status, { ...answer.headers, "X-Content-Type-Options": "nosniff" })
+      .end(answer.body);
+  });
+  server.timeout = 10_000;
+  // A failed accept() must not end the agent.
+  server.on("error", () => {});
+  if (address.host !== "0.0.0.0" && address.host !== "::") return bind(server, address);
+  // As in Go, either unspecified address means both families, where the node has both.
+  return bind(server, { ...address, host: "::" }).catch((error) => {
+    if (codeOf(error) !== "EAFNOSUPPORT" && codeOf(error) !== "EADDRNOTAVAIL") throw error;
+    return bind(server, { ...address, host: "0.0.0.0" });
+  });
+}
+
+export function close(server: Server): void {
+  server.close();
+  server.closeAllConnections();
+}

@@ -1,0 +1,65 @@
+import { withPort } from "../model/address.ts";
+import { objectKey } from "../model/records.ts";
+import { type Frontend, type FrontendKind, frontendId, type Notice, type Owner } from "./plan.ts";
+
+/** An owner's wish that a frontend lead to one of its ports. */
+export interface Claim {
+  readonly frontend: Frontend;
+  readonly owner: Owner;
+  /** A `portId`. */
+  readonly port: string;
+}
+
+/** What the cluster allocates beats what a controller reports, and that beats what any user may write. */
+const TRUST: Readonly<Record<FrontendKind, number>> = {
+  cluster_ip: 0,
+  node_port: 0,
+  host_port: 0,
+  load_balancer: 1,
+  external_ip: 2,
+};
+
+/**
+ * It reads nothing but the objects, so every node agrees, also after a restart. The older Service
+ * keeps its address. Of two pods the newer one is alive: the kubelet admitted it to a free port.
+ */
+function byPrecedence(a: Claim, b: Claim): number {
+  return (
+    TRUST[a.frontend.kind] - TRUST[b.frontend.kind] ||
+    Number(a.owner.deleting) - Number(b.owner.deleting) ||
+    (a.owner.created - b.owner.created) * (a.owner.kind === "Pod" ? -1 : 1) ||
+    Number(a.port > b.port) - Number(a.port < b.port)
+  );
+}
+
+/** Who claims each frontend, the winner first. */
+export class Claims {
+  readonly #byFrontend = new Map<string, Claim[]>();
+
+  add(claim: Claim): void {
+    const id = frontendId(claim.frontend);
+    this.#byFrontend.set(id, [...this.on(id), claim].sort(byPrecedence));
+  }
+
+  remove(claim: Claim): void {
+    const id = frontendId(claim.frontend);
+    const rest = this.on(id).filter((other) => other !== claim);
+    if (rest.length > 0) this.#byFrontend.set(id, rest);
+    else this.#byFrontend.delete(id);
+  }
+
+  on(frontend: string): readonly Claim[] {
+    return this.#byFrontend.get(frontend) ?? [];
+  }
+}
+
+/** Nothing is amiss when an owner loses to itself, or a pod to its replacement. */
+export function conflictNotice(winner: Claim, loser: Claim): Notice | undefined {
+  if (loser.owner === winner.owner || loser.owner.deleting) return undefined;
+  const { addr, port, protocol } = loser.frontend;
+  const holder = `${winner.owner.kind} ${objectKey(winner.owner.namespace, winner.owner.name)}`;
+  return {
+    reason: "FrontendConflict",
+    message: `${withPort(addr, port)}/${protocol} is not served: ${holder} holds it. Use another address or port.`,
+  };
+}

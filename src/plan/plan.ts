@@ -1,0 +1,99 @@
+import { withPort } from "../model/address.ts";
+import type { ObjectRecord } from "../model/records.ts";
+
+/** What the planner makes of the records, and the datapath writes into the maps. */
+
+export type Transport = "tcp" | "udp";
+export type BackendSet = "cluster" | "local";
+export type FrontendKind = "cluster_ip" | "node_port" | "load_balancer" | "external_ip" | "host_port";
+
+export interface FrontendKey {
+  /** Unspecified stands for every address of the node. */
+  readonly addr: string;
+  readonly port: number;
+  readonly protocol: Transport;
+  readonly match: "address" | "node_port" | "host_port";
+}
+
+export interface Frontend extends FrontendKey {
+  readonly kind: FrontendKind;
+  /** The set for pods and the node. */
+  readonly inside: BackendSet;
+  readonly outside: BackendSet;
+  /** Whether the port's source ranges apply. */
+  readonly guarded: boolean;
+}
+
+/** One that is in neither set only keeps its UDP flows. */
+export interface Backend {
+  readonly addr: string;
+  readonly port: number;
+  readonly onThisNode: boolean;
+  readonly inClusterSet: boolean;
+  readonly inLocalSet: boolean;
+}
+
+export interface PortName {
+  readonly owner: "service" | "pod";
+  readonly namespace: string;
+  readonly name: string;
+  readonly port: string;
+  readonly protocol: Transport;
+  readonly ipVersion: number;
+}
+
+/** One port of a Service in one family, or one hostPort. */
+export interface PortPlan {
+  readonly name: PortName;
+  readonly frontends: readonly Frontend[];
+  /** By `backendId`. */
+  readonly backends: ReadonlyMap<string, Backend>;
+  readonly ranges: readonly string[];
+  readonly affinitySeconds: number;
+}
+
+export interface Owner extends ObjectRecord {
+  readonly kind: "Service" | "Pod";
+  readonly deleting: boolean;
+}
+
+/** Something that the owner's author should know. It becomes a log line and an Event. */
+export interface Notice {
+  readonly reason: string;
+  readonly message: string;
+}
+
+export interface Plan {
+  readonly owner: Owner;
+  readonly ports: readonly PortPlan[];
+  readonly notices: readonly Notice[];
+}
+
+export interface NodeAddress {
+  readonly nodePorts: boolean;
+  readonly hostPorts: boolean;
+}
+
+export interface DeviceEntry {
+  readonly sourceIpv4: string;
+  readonly sourceIpv6: string;
+  readonly role: "uplink" | "pod" | "pod_bridge" | "loopback";
+  readonly bridgePort: boolean;
+  readonly clientsArePods: boolean;
+}
+
+export function portId(name: PortName): string {
+  return `${name.owner} ${name.namespace}/${name.name}:${name.port} ${name.protocol}${name.ipVersion}`;
+}
+
+export function frontendId(key: FrontendKey): string {
+  return `${withPort(key.addr, key.port)}/${key.protocol} ${key.match}`;
+}
+
+export function backendId(endpoint: { readonly addr: string; readonly port: number }): string {
+  return withPort(endpoint.addr, endpoint.port);
+}
+
+export function sctpNotice(port: number): Notice {
+  return { reason: "UnsupportedProtocol", message: `port ${port}/SCTP is not served: only TCP and UDP are.` };
+}

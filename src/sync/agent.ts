@@ -1,0 +1,130 @@
+import type { Logger } from "pino";
+import type { Config } from "../config/config.ts";
+import type { DeviceHooks } from "../datapath/device-hooks.ts";
+import type { Loaded } from "../datapath/load.ts";
+import { ServiceMaps } from "../datapath/service-maps.ts";
+import { messageOf } from "../fault.ts";
+import type { Health } from "../health/health.ts";
+import type { Metrics } from "../health/metrics.ts";
+import { type Change, Store } from "../model/store.ts";
+import { type Network, planNode } from "../plan/node.ts";
+import { Bell, paced } from "./loop.ts";
+import { NodeSync } from "./node-sync.ts";
+import { affectedBy, nodeOf, planOwner } from "./planner.ts";
+import { ServiceSync, type SyncListener } from "./service-sync.ts";
+
+export interface AgentParts {
+  readonly config: Config;
+  readonly loaded: Loaded;
+  readonly hooks: DeviceHooks;
+  readonly readNetwork: () => Network;
+  readonly listener: SyncListener;
+  readonly health: Health;
+  readonly metrics: Metrics;
+  readonly log: Logger;
+}
+
+const RETRY_MS = 1000;
+
+/** The one task that writes to the kernel. Everything else only tells it that something has changed. */
+export class Agent {
+  readonly store: Store = new Store((change) => this.#onChange(change));
+  readonly #parts: AgentParts;
+  readonly #maps: ServiceMaps;
+  readonly #services: ServiceSync;
+  readonly #node: NodeSync;
+  readonly #bell = new Bell();
+  #networkDirty = true;
+  #viewArrived = false;
+  #inRound = false;
+
+  constructor(parts: AgentParts) {
+    this.#parts = parts;
+    this.#maps = new ServiceMaps(parts.loaded.tables);
+    this.#services = new ServiceSync(
+      this.#maps,
+      (owner) => planOwner(owner, this.store, parts.config),
+      parts.listener,
+    );
+    this.#node = new NodeSync(parts.loaded, parts.hooks, parts.log);
+  }
+
+  /** How many updates have been seen and are not in the kernel yet. */
+  get pending(): number {
+    return this.#services.pending + Number(this.#networkDirty || this.#inRound || !this.#viewArrived);
+  }
+
+  networkChanged(): void {
+    this.#networkDirty = true;
+    this.#bell.ring();
+  }
+
+  /** Until now, a Service whose slices have not been listed would look as if it had no backends. */
+  viewArrived(): void {
+    this.#viewArrived = true;
+    this.networkChanged();
+  }
+
+  viewComplete(): void {
+    this.#services.prune();
+    this.#bell.ring();
+  }
+
+  /** Stopping changes nothing in the kernel. */
+  async run(signal: AbortSignal): Promise<void> {
+    signal.addEventListener("abort", () => this.#bell.ring());
+    this.#syncNode();
+    await paced(this.#maps.adopt());
+    while (!signal.aborted) {
+      if (this.#networkDirty) this.#syncNode();
+      if (this.#viewArrived) await this.#syncServices();
+      await this.#bell.wait(this.pending > 0 ? RETRY_MS : this.#parts.config.syncPeriodMs);
+    }
+  }
+
+  #onChange(change: Change): void {
+    this.#services.mark(affectedBy(change, this.store));
+    if (change.kind === "Node") {
+      this.#networkDirty = true;
+      this.#parts.health.nodeEligible = change.after?.eligible ?? true;
+    }
+    this.#parts.health.queued();
+    this.#bell.ring();
+  }
+
+  #syncNode(): void {
+    const { config, readNetwork, log } = this.#parts;
+    try {
+      this.#node.apply(
+        planNode(readNetwork(), nodeOf(this.store, config.nodeName), config),
+        this.#viewArrived,
+      );
+      this.#networkDirty = false;
+    } catch (error) {
+      log.error(
+        `The node's devices and addresses were not updated: ${messageOf(error)}. It will be tried again.`,
+      );
+    }
+  }
+
+  async #syncServices(): Promise<void> {
+    const { health, metrics, log } = this.#parts;
+    if (health.programmed && this.#services.pending === 0) {
+      health.updated();
+      return;
+    }
+    const started = performance.now();
+    this.#inRound = true;
+    await paced(this.#services.round());
+    this.#inRound = false;
+    metrics.synced((performance.now() - started) / 1000);
+    if (!health.programmed) {
+      log.info(
+        { services: this.store.all("Service").size, hostPortPods: this.store.all("Pod").size },
+        "programmed",
+      );
+    }
+    health.updated();
+    if (this.#services.dirty) health.queued();
+  }
+}

@@ -1,0 +1,40 @@
+import { setImmediate as breathe } from "node:timers/promises";
+
+const SLICE_MS = 10;
+
+/** Runs a long job in slices, so that health checks and watches are served in between. */
+export async function paced(steps: Iterable<void>): Promise<void> {
+  let sliceEnd = performance.now() + SLICE_MS;
+  for (const _ of steps) {
+    if (performance.now() < sliceEnd) continue;
+    await breathe();
+    sliceEnd = performance.now() + SLICE_MS;
+  }
+}
+
+/** Lets one task sleep until another has work for it. Calls while it is awake count as one. */
+export class Bell {
+  #rung = false;
+  #wake: (() => void) | undefined;
+
+  ring(): void {
+    this.#rung = true;
+    this.#wake?.();
+  }
+
+  async wait(longestMs: number): Promise<void> {
+    if (!this.#rung) {
+      await new Promise<void>((resolve) => {
+        const timer = setTimeout(resolve, longestMs);
+        this.#wake = () => {
+          clearTimeout(timer);
+          resolve();
+        };
+      });
+    }
+    // Events that arrived together are taken together.
+    await breathe();
+    this.#wake = undefined;
+    this.#rung = false;
+  }
+}

@@ -1,0 +1,64 @@
+import type { Logger } from "pino";
+import { type DeviceHooks, HOOKS } from "../datapath/device-hooks.ts";
+import type { Loaded } from "../datapath/load.ts";
+import { addMissingDevices, writeNodeMaps } from "../datapath/node-maps.ts";
+import { codeOf, messageOf } from "../fault.ts";
+import type { DevicePlan, NodePlan } from "../plan/node.ts";
+
+function signature(device: DevicePlan): string {
+  return `${device.hooks.join()} ${device.ethernet}`;
+}
+
+/** Keeps the node's addresses and devices in the maps, and the programs on the devices. */
+export class NodeSync {
+  readonly #loaded: Loaded;
+  readonly #hooks: DeviceHooks;
+  readonly #log: Logger;
+  /** Each device that may have our programs, with the `signature` that it is known to be attached for. */
+  readonly #attached = new Map<number, string>();
+  readonly #failures = new Map<number, string>();
+
+  constructor(loaded: Loaded, hooks: DeviceHooks, log: Logger) {
+    this.#loaded = loaded;
+    this.#hooks = hooks;
+    this.#log = log;
+    for (const index of hooks.linkedDevices()) this.#attached.set(index, "");
+    for (const [index] of loaded.tables.devices.entries()) this.#attached.set(index, "");
+  }
+
+  /** A device's entry is there before its programs are, and until they have gone. */
+  apply(plan: NodePlan, nodeKnown: boolean): void {
+    const planned = new Set(plan.devices.map((device) => device.link.index));
+    for (const index of this.#attached.keys()) {
+      if (planned.has(index)) continue;
+      for (const hook of HOOKS) this.#hooks.detach(index, hook);
+      this.#attached.delete(index);
+      this.#failures.delete(index);
+    }
+    (nodeKnown ? writeNodeMaps : addMissingDevices)(this.#loaded.tables, plan);
+    for (const device of plan.devices) {
+      if (this.#attached.get(device.link.index) !== signature(device)) this.#attach(device);
+    }
+  }
+
+  /** One device that cannot be hooked must not keep the others from it. It is tried again each time. */
+  #attach(device: DevicePlan): void {
+    const { index, name } = device.link;
+    this.#attached.set(index, "");
+    try {
+      for (const hook of HOOKS) {
+        const program = this.#loaded.program(`fl_${hook}${device.ethernet ? "" : "_l3"}`);
+        if (device.hooks.includes(hook)) this.#hooks.attach(index, hook, program);
+        else this.#hooks.detach(index, hook);
+      }
+      this.#attached.set(index, signature(device));
+      this.#failures.delete(index);
+      this.#log.debug({ device: name, role: device.entry.role }, "attached");
+    } catch (error) {
+      const cause = messageOf(error);
+      if (codeOf(error) === "ENODEV" || this.#failures.get(index) === cause) return;
+      this.#failures.set(index, cause);
+      this.#log.error({ device: name }, `Packets on ${name} are not served: ${cause}.`);
+    }
+  }
+}

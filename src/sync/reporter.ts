@@ -1,0 +1,52 @@
+import type { Logger } from "pino";
+import { flagFor } from "../datapath/sizes.ts";
+import type { WriteError } from "../datapath/table.ts";
+import type { Tables } from "../datapath/tables.ts";
+import { objectKey } from "../model/records.ts";
+import type { Notice, Owner } from "../plan/plan.ts";
+import type { SyncListener } from "./service-sync.ts";
+
+const REPEAT_MS = 30 * 60 * 1000;
+
+/** Tells the operator what could not be served. Rounds find the same thing again, so it is said sparingly. */
+export class Reporter implements SyncListener {
+  readonly #log: Logger;
+  readonly #tables: Tables;
+  /** When each thing was last said, oldest first. */
+  readonly #said = new Map<string, number>();
+
+  constructor(log: Logger, tables: Tables) {
+    this.#log = log;
+    this.#tables = tables;
+  }
+
+  notice(owner: Owner, notice: Notice): void {
+    const name = objectKey(owner.namespace, owner.name);
+    if (!this.#isNews(`${owner.kind} ${name} ${owner.uid} ${notice.message}`)) return;
+    this.#log.warn({ kind: owner.kind, object: name, reason: notice.reason }, `${name}: ${notice.message}`);
+  }
+
+  failed(owner: Owner | undefined, error: WriteError): void {
+    const message = `was not updated: ${this.#describe(error)}`;
+    if (owner) this.notice(owner, { reason: error.full ? "MapFull" : "MapWriteFailed", message });
+    else if (this.#isNews(message)) this.#log.error({ map: error.map }, `A leftover entry ${message}`);
+  }
+
+  #describe(error: WriteError): string {
+    const flag = flagFor(error.map);
+    const table = Object.values(this.#tables).find(({ name }) => name === error.map);
+    if (!error.full || !flag || !table) return `${error.message}. It will be tried again.`;
+    return `the map ${error.map} is full (${table.map.info().maxEntries} entries). Raise ${flag}.`;
+  }
+
+  #isNews(what: string): boolean {
+    const now = performance.now();
+    for (const [old, when] of this.#said) {
+      if (now - when < REPEAT_MS) break;
+      this.#said.delete(old);
+    }
+    if (this.#said.has(what)) return false;
+    this.#said.set(what, now);
+    return true;
+  }
+}
