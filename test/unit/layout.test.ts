@@ -1,0 +1,122 @@
+import fc from "fast-check";
+import { describe, expect, it } from "vitest";
+import { codecFor } from "../../src/datapath/codec.ts";
+import type { Layout } from "../../src/datapath/layout.ts";
+import { canonical } from "../../src/model/address.ts";
+import { type CType, loadNative, OBJECT_PATH } from "../../src/native.ts";
+
+const shapes = loadNative().openObject(OBJECT_PATH).maps();
+const typesOf = (name: string) => {
+  const shape = shapes.find((each) => each.name === `fl_${name}`);
+  return [shape?.key, shape?.value] as [CType, CType];
+};
+
+function roundTrip(type: CType, value: unknown) {
+  const buffer = Buffer.alloc(type.size);
+  codecFor(type).write(buffer, 0, value);
+  return codecFor(type).read(buffer, 0);
+}
+
+const tuple = {
+  src: "10.0.0.1",
+  dst: "fd00::2",
+  sport: 1,
+  dport: 65535,
+  protocol: "udp",
+  hook: "egress",
+} as const;
+
+// The compiler holds these against the TypeScript types, and the test holds them against the C ones.
+const samples: Layout = {
+  frontends: [
+    { addr: "0.0.0.0", port: 30080, protocol: "tcp", match: "node_port" },
+    { service: 7, kind: "load_balancer", inside: "cluster", outside: "local", guarded: true },
+  ],
+  services: [7, { clusterCount: 5000, localCount: 1, affinitySeconds: 10800, hasRanges: true }],
+  names: [
+    7,
+    {
+      owner: "pod",
+      namespace: "n".repeat(63),
+      name: "w".repeat(253),
+      port: "",
+      protocol: "udp",
+      ipVersion: 6,
+    },
+  ],
+  slots: [
+    { service: 7, slot: 3, set: "local" },
+    { addr: "10.244.1.2", port: 8080 },
+  ],
+  backends: [
+    { service: 7, endpoint: { addr: "::", port: 1 } },
+    { onThisNode: true, inClusterSet: false, inLocalSet: true },
+  ],
+  ranges: [{ prefixLength: 152, service: 7, addr: "198.51.100.0" }, true],
+  ports: [53, { tcpFrontend: false, udpFrontend: true, udpBackend: true }],
+  settings: [
+    0,
+    {
+      nodeNetns: 2n ** 63n,
+      seconds: { tcpOpening: 1, tcpEstablished: 2, tcpHalfClosed: 3, tcpClosed: 4, udp: 5, udpStream: 6 },
+      firstNatPort: 1,
+      lastNatPort: 2,
+      podSockets: true,
+      masqueradeAll: false,
+    },
+  ],
+  addresses: ["::1", { nodePorts: true, hostPorts: false }],
+  devices: [
+    2,
+    { sourceIpv4: "10.0.0.1", sourceIpv6: "::", role: "pod_bridge", bridgePort: false, clientsArePods: true },
+  ],
+  pod_cidrs: [{ prefixLength: 48, addr: "fd00:10:244::" }, true],
+  flows: [
+    tuple,
+    {
+      translation: {
+        to: tuple,
+        service: 7,
+        ifindex: 2,
+        replyMacs: [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12],
+        exit: "turn",
+        side: "backend",
+        origin: "outside",
+        podDevice: true,
+        backendOnThisNode: false,
+        masquerade: true,
+      },
+      phase: "finished",
+      started: 1n,
+      seen: 2n,
+    },
+  ],
+  drops: ["no_local_backend", 3n],
+};
+
+describe("the map layouts", () => {
+  it.each(Object.entries(samples))("%s has the same fields in C and TypeScript", (name, entry) => {
+    expect(typesOf(name).map((type, i) => roundTrip(type, entry[i]))).toEqual(entry);
+  });
+
+  it("have no hidden padding in a key", () => {
+    const holes = (type?: CType): number =>
+      type?.kind === "struct"
+        ? type.fields.reduce((left, f) => left - f.type.size + holes(f.type), type.size)
+        : 0;
+    expect(shapes.filter((shape) => holes(shape.key) > 0).map((shape) => shape.name)).toEqual([]);
+  });
+
+  it("give every address back as the model spells it", () => {
+    const [type] = typesOf("addresses");
+    const address = fc.oneof(fc.ipV4(), fc.ipV6()).map(canonical).filter(Boolean);
+    fc.assert(
+      fc.property(address, (text) => roundTrip(type, text) === text),
+      { seed: 1, numRuns: 500 },
+    );
+  });
+
+  it("refuse a value with a missing field", () => {
+    expect(() => roundTrip(typesOf("slots")[1], { addr: "::1" })).toThrow("struct endpoint needs port");
+  });
+});
