@@ -26,7 +26,8 @@
 
 /*
  * A function that the verifier checks once, by itself, and not at every call. That keeps the
- * programs far below its limit. In return the function must test each pointer argument for NULL.
+ * programs far below its limit. In return the function must test each pointer argument for NULL,
+ * and for Linux 6.1 must copy what one points at to its own stack before using it as a map's key.
  */
 #define STEP __noinline int
 

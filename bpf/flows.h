@@ -24,6 +24,15 @@ INLINE bool same_endpoints(const struct tuple *a, const struct tuple *b)
 	       same_addr(&a->dst, &b->dst);
 }
 
+/* `at` is room on the caller's stack, which is too scarce for a copy of our own. */
+INLINE struct flow *find_flow(const struct tuple *key, struct tuple *at)
+{
+	if (!key)
+		return NULL;
+	*at = *key;
+	return bpf_map_lookup_elem(&fl_flows, at);
+}
+
 /* Whether `entry` leads back to the entry at `key`. */
 INLINE bool answers(const struct flow *entry, const struct tuple *key)
 {
@@ -62,8 +71,8 @@ INLINE enum state state_of(const struct flow *flow, const struct flow *partner)
 /* A flow that is not there counts as closed. */
 STEP flow_state(const struct tuple *key)
 {
-	const struct flow *flow = key ? bpf_map_lookup_elem(&fl_flows, key) : NULL;
 	struct tuple at;
+	const struct flow *flow = find_flow(key, &at);
 
 	return flow ? state_of(flow, find_partner(key, &flow->translation.to, &at)) : STATE_CLOSED;
 }
@@ -91,14 +100,15 @@ INLINE void touch(struct flow *flow, const struct packet *pkt)
 /* With `to`, only if the flow still leads there: another CPU may have replaced it already. */
 STEP remove_flow(const struct tuple *key, const struct tuple *to)
 {
-	const struct flow *flow = key ? bpf_map_lookup_elem(&fl_flows, key) : NULL;
 	struct tuple at;
+	const struct flow *flow = find_flow(key, &at);
 
 	if (!flow || (to && !same_endpoints(&flow->translation.to, to)))
 		return false;
 	if (find_partner(key, &flow->translation.to, &at))
 		bpf_map_delete_elem(&fl_flows, &at);
-	return bpf_map_delete_elem(&fl_flows, key) == 0;
+	at = *key;
+	return bpf_map_delete_elem(&fl_flows, &at) == 0;
 }
 
 INLINE __u32 timeout_of(const struct timeouts *seconds, enum protocol protocol, enum state state)
@@ -200,16 +210,17 @@ STEP insert_entry(const struct tuple *key, const struct translation *t, const st
 		entry.phase = PHASE_SILENT;
 	}
 
-	int error = bpf_map_update_elem(&fl_flows, key, &entry, BPF_NOEXIST);
+	struct tuple at = *key;
+	int error = bpf_map_update_elem(&fl_flows, &at, &entry, BPF_NOEXIST);
 
 	if (error)
 		return error;
 
-	struct flow *flow = bpf_map_lookup_elem(&fl_flows, key);
+	struct flow *flow = bpf_map_lookup_elem(&fl_flows, &at);
 
 	if (flow && start_timer(flow))
 		return 0;
-	bpf_map_delete_elem(&fl_flows, key);
+	bpf_map_delete_elem(&fl_flows, &at);
 	return -ENOMEM;
 }
 
@@ -244,7 +255,8 @@ INLINE int add_entry(const struct tuple *key, const struct translation *t,
 /* Whether the entry at `at` leads back to `key`. Then another CPU is opening the same flow. */
 STEP is_reserved_for(const struct tuple *at, const struct tuple *key)
 {
-	const struct flow *entry = at ? bpf_map_lookup_elem(&fl_flows, at) : NULL;
+	struct tuple copy;
+	const struct flow *entry = find_flow(at, &copy);
 
 	return entry && key && answers(entry, key);
 }
@@ -252,8 +264,8 @@ STEP is_reserved_for(const struct tuple *at, const struct tuple *key)
 /* An entry with no partner is not reusable: another CPU may be halfway through opening its flow. */
 STEP is_reusable(const struct tuple *key)
 {
-	const struct flow *flow = key ? bpf_map_lookup_elem(&fl_flows, key) : NULL;
 	struct tuple at;
+	const struct flow *flow = find_flow(key, &at);
 	const struct flow *partner = flow ? find_partner(key, &flow->translation.to, &at) : NULL;
 
 	return partner && state_of(flow, partner) == STATE_CLOSED;
@@ -295,14 +307,16 @@ STEP commit_flow(const struct tuple *key, struct translation *t)
 {
 	if (!key || !t)
 		return DROP_FLOW_TABLE_FULL;
+
+	struct tuple at = *key;
+
 	if (!add_entry(key, t, NULL)) {
-		bpf_map_push_elem(&fl_recent_flows, key, BPF_EXIST);
+		bpf_map_push_elem(&fl_recent_flows, &at, BPF_EXIST);
 		return DROP_NONE;
 	}
 
 	/* If another CPU was first, both packets take its flow. */
-	const struct flow *winner = bpf_map_lookup_elem(&fl_flows, key);
-	struct tuple at;
+	const struct flow *winner = bpf_map_lookup_elem(&fl_flows, &at);
 
 	if ((!winner || !same_endpoints(&winner->translation.to, &t->to)) &&
 	    find_partner(key, &t->to, &at))

@@ -21,37 +21,44 @@ STEP key_of_error(struct __sk_buff *skb, const struct packet *error, struct tupl
 	return true;
 }
 
-/* Makes the quoted packet what it was when the error's receiver sent it. */
-STEP rewrite_quoted(struct __sk_buff *skb, const struct packet *error, const struct tuple *to)
+STEP store_quoted(struct __sk_buff *skb, const struct packet *error, const struct packet *quoted,
+                  const struct tuple *to)
 {
-	struct packet quoted;
 	struct tuple sent;
 
-	if (!error || !to || !parse_quoted(skb, error, &quoted))
+	if (!error || !quoted || !to)
 		return false;
 	reverse(&sent, to, to->hook);
 
-	__u32 change = address_change(&quoted.tuple, &sent), outer = checksum_offset(error);
-	__be32 old_ports = ports_of(&quoted.tuple), ports = ports_of(&sent);
+	__u32 change = address_change(&quoted->tuple, &sent), outer = checksum_offset(error);
+	__be32 old_ports = ports_of(&quoted->tuple), ports = ports_of(&sent);
 	__u16 old_sum = 0;
 
 	/* In IPv4, the quoted header's own checksum makes up for the new addresses. */
-	if (!store_addresses(skb, &quoted, &sent, change) ||
-	    (quoted.ipv6 && bpf_l4_csum_replace(skb, outer, 0, change, 0)) ||
-	    !store(skb, quoted.l4, &ports, sizeof(ports)) ||
+	if (!store_addresses(skb, quoted, &sent, change) ||
+	    (quoted->ipv6 && bpf_l4_csum_replace(skb, outer, 0, change, 0)) ||
+	    !store(skb, quoted->l4, &ports, sizeof(ports)) ||
 	    bpf_l4_csum_replace(skb, outer, old_ports, ports, sizeof(ports)))
 		return false;
 
 	/* The quote may end before the checksum, and UDP may have none. */
-	if (!load(skb, checksum_offset(&quoted), &old_sum, sizeof(old_sum)) ||
-	    (is_udp(&quoted) && !old_sum))
+	if (!load(skb, checksum_offset(quoted), &old_sum, sizeof(old_sum)) ||
+	    (is_udp(quoted) && !old_sum))
 		return true;
 	change = bpf_csum_diff(&old_ports, sizeof(ports), &ports, sizeof(ports), change);
 
 	__u16 sum = ~fold(fold(change) + (__u16)~old_sum);
 
-	if (is_udp(&quoted) && !sum)
+	if (is_udp(quoted) && !sum)
 		sum = 0xffff;
-	return store(skb, checksum_offset(&quoted), &sum, sizeof(sum)) &&
+	return store(skb, checksum_offset(quoted), &sum, sizeof(sum)) &&
 	       !bpf_l4_csum_replace(skb, outer, old_sum, sum, sizeof(sum));
+}
+
+/* Makes the quoted packet what it was when the error's receiver sent it. */
+STEP rewrite_quoted(struct __sk_buff *skb, const struct packet *error, const struct tuple *to)
+{
+	struct packet quoted;
+
+	return error && parse_quoted(skb, error, &quoted) && store_quoted(skb, error, &quoted, to);
 }

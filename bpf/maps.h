@@ -80,6 +80,11 @@ INLINE const struct device *get_device(__u32 ifindex)
 	return bpf_map_lookup_elem(&fl_devices, &ifindex);
 }
 
+INLINE const struct service *get_service(__u32 id)
+{
+	return bpf_map_lookup_elem(&fl_services, &id);
+}
+
 INLINE const struct port_use *get_port_use(__u32 port)
 {
 	return bpf_map_lookup_elem(&fl_ports, &port);
@@ -87,7 +92,9 @@ INLINE const struct port_use *get_port_use(__u32 port)
 
 INLINE bool is_node_address(const struct ip_addr *addr)
 {
-	return bpf_map_lookup_elem(&fl_addresses, addr);
+	struct ip_addr key = *addr;
+
+	return bpf_map_lookup_elem(&fl_addresses, &key);
 }
 
 STEP count_drop(enum drop_reason reason)

@@ -132,14 +132,16 @@ INLINE bool recall_backend(const struct affinity_key *client, enum backend_set s
 }
 
 /* How a backend is picked. Returns DROP_NONE, or why there is none. */
-STEP pick_backend(const struct affinity_key *client, enum backend_set set, struct endpoint *picked)
+STEP pick_backend(const struct affinity_key *asker, enum backend_set set, struct endpoint *picked)
 {
-	if (!client || !picked)
+	if (!asker || !picked)
 		return DROP_NO_BACKEND;
+
+	const struct affinity_key copy = *asker, *client = &copy;
 
 	/* The agent may shrink the set between our two lookups. Then we read the count again. */
 	for (int attempt = 0; attempt < 4; attempt++) {
-		const struct service *found = bpf_map_lookup_elem(&fl_services, &client->service);
+		const struct service *found = get_service(client->service);
 		struct service service = found ? *found : (struct service){};
 		__u32 count = set == SET_LOCAL ? service.local_count : service.cluster_count;
 

@@ -40,7 +40,7 @@ INLINE void write_endpoint(volatile struct bpf_sock_addr *ctx, bool ipv6, const 
 INLINE bool steps_aside(struct bpf_sock_addr *ctx, const struct tuple *dialled,
                         const struct frontend *frontend, bool on_node)
 {
-	const struct service *service = bpf_map_lookup_elem(&fl_services, &frontend->service);
+	const struct service *service = get_service(frontend->service);
 	struct ip_addr bound;
 
 	/*

@@ -40,8 +40,8 @@ STEP still_holds(struct __sk_buff *skb, const struct packet *pkt, const struct t
 STEP follow_client(struct __sk_buff *skb, const struct packet *pkt, const struct tuple *key)
 {
 	const struct device *device = get_device(skb->ifindex);
-	struct flow *flow = key ? bpf_map_lookup_elem(&fl_flows, key) : NULL;
 	struct tuple at;
+	struct flow *flow = find_flow(key, &at);
 
 	if (!pkt || !flow || !device || (key->hook == HOOK_EGRESS && device->bridge_port))
 		return NOT_OURS;
