@@ -37,7 +37,10 @@ program
   .action(async () => {
     const config = configFrom(program.opts());
     const signal = untilSignal();
-    await (await import("./run.ts")).run(config, signal);
+    const { run } = await import("./run.ts");
+    await run(config, signal).catch((error) => {
+      if (!signal.aborted) throw error;
+    });
   });
 
 try {

@@ -3,7 +3,7 @@ import { isDeepStrictEqual } from "node:util";
 import { type Logger, pino } from "pino";
 import type { Config } from "../config/config.ts";
 import { DeviceHooks } from "../datapath/device-hooks.ts";
-import { BPFFS, CGROUP2, locate, requirePrivileges } from "../datapath/host.ts";
+import { BPFFS, CGROUP2, forwardingProblems, locate, requirePrivileges } from "../datapath/host.ts";
 import type { Settings } from "../datapath/layout.ts";
 import { Links } from "../datapath/links.ts";
 import { loadDatapath, lockState } from "../datapath/load.ts";
@@ -16,6 +16,7 @@ import { type BindAddress, close, type Handler, serve } from "../health/http.ts"
 import { Metrics } from "../health/metrics.ts";
 import { healthRoutes, metricsRoutes } from "../health/routes.ts";
 import { withPort } from "../model/address.ts";
+import { Store } from "../model/store.ts";
 import { loadNative, type Native } from "../native.ts";
 import type { Source } from "../sources/source.ts";
 import { Agent } from "../sync/agent.ts";
@@ -78,10 +79,16 @@ export async function run(config: Config, signal: AbortSignal): Promise<void> {
     await listen(config.metricsAddress, metricsRoutes(metrics)),
   ];
 
+  const store = new Store();
+  const firstView = source({ store, nodeName: config.nodeName, log, signal });
+  // Files are read at once, and may be refused. An API server may be away for long, and the hooks must not wait.
+  if (config.manifests !== undefined) await firstView;
+
   const loaded = loadDatapath(native, pins, config);
   const links = new Links(native, pins);
   const agent = new Agent({
     config,
+    store,
     loaded,
     hooks: new DeviceHooks(native, links),
     readNetwork: () => ({ links: native.links(), addresses: native.addresses() }),
@@ -95,20 +102,19 @@ export async function run(config: Config, signal: AbortSignal): Promise<void> {
   attachSocketHooks(native, links, loaded, cgroup);
   const watch = native.watchLinks(() => agent.networkChanged());
   log.info({ node: config.nodeName, cgroup, pins: pins.root }, "started");
+  for (const problem of forwardingProblems(native.addresses())) log.warn(problem);
 
   const feed = async (): Promise<void> => {
-    const view = await source({ store: agent.store, nodeName: config.nodeName, log, signal });
+    const view = await firstView;
     agent.viewArrived();
     void view.complete.then(() => agent.viewComplete());
   };
   try {
     await Promise.all([agent.run(signal), feed()]);
-  } catch (error) {
-    if (!signal.aborted) throw error;
   } finally {
     watch.close();
     servers.forEach(close);
     lock.close();
+    log.info("stopped; the kernel goes on serving");
   }
-  log.info("stopped; the kernel goes on serving");
 }

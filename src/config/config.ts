@@ -44,6 +44,7 @@ function clusterCidrs(flag: string): string[] {
 }
 
 export function configFrom(flags: Flags): Config {
+  if (flags.manifests === "") throw new Fault("--manifests is empty. Name a file or a folder.");
   if (flags.manifests && flags.kubeconfig) {
     throw new Fault("--manifests and --kubeconfig are two sources of Services. Give only one.");
   }

@@ -1,5 +1,7 @@
 import { readFileSync, statfsSync } from "node:fs";
 import { codeOf, Fault } from "../fault.ts";
+import { familyOf } from "../model/address.ts";
+import type { LinkAddress } from "../native.ts";
 
 /** What the agent needs of the machine, checked before anything is changed. */
 
@@ -48,7 +50,7 @@ export function locate(filesystem: Filesystem, given: string | undefined): strin
   throw new Fault(
     given === undefined
       ? `No ${type} filesystem is mounted. Mount one (mount -t ${type} ${type} DIR) and, if it is not found, name it with ${flag}.`
-      : `${flag} ${given} is not a folder in a ${type} filesystem. Mount one there (mount -t ${type} ${type} ${given}), or leave the flag out.`,
+      : `${flag} ${given} is not a folder in a ${type} filesystem. Name one (findmnt -t ${type} lists them), or leave the flag out.`,
   );
 }
 
@@ -69,4 +71,21 @@ export function requirePrivileges(): void {
   throw new Fault(
     `This process lacks ${missing.join(", ")}. Run it as root, or add these capabilities to its container.`,
   );
+}
+
+const FORWARDING = { IPv4: "net.ipv4.ip_forward", IPv6: "net.ipv6.conf.all.forwarding" } as const;
+
+/** The kernel routes no packet for us in a family that it does not forward, not even the node's own. */
+export function forwardingProblems(addresses: readonly LinkAddress[]): string[] {
+  const families = new Set(
+    addresses.filter(({ scope }) => scope === 0).map(({ address }) => familyOf(address)),
+  );
+  return [...families]
+    .filter(
+      (family) => readFileSync(`/proc/sys/${FORWARDING[family].replaceAll(".", "/")}`, "utf8").trim() === "0",
+    )
+    .map(
+      (family) =>
+        `${family} forwarding is off, so ${family} Services reach other hosts only by TCP from this node. If you have any, run: sysctl -w ${FORWARDING[family]}=1`,
+    );
 }

@@ -29,7 +29,9 @@ export function lockState(native: Native, pins: Pins): { close(): void } {
 function verdictOf(log: string): string | undefined {
   const lines = log.split("\n").filter((line) => line.trim() !== "");
   const end = lines.findLastIndex((line) => line.startsWith("processed "));
-  return end > 0 ? lines[end - 1] : lines.find((line) => /fail|error/i.test(line));
+  return end > 0
+    ? lines[end - 1]
+    : lines.find((line) => /fail|error/i.test(line) && !line.includes("RLIMIT"));
 }
 
 function loadIntoKernel(object: BpfObject): void {

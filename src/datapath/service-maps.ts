@@ -70,6 +70,10 @@ export class ServiceMaps {
     return this.#frontends.keys();
   }
 
+  hasBackends(port: string): boolean {
+    return (this.#ports.get(port)?.backends.size ?? 0) > 0;
+  }
+
   /** Tells whether one of these frontends leads to a port. */
   reachedBy(frontends: Iterable<string>): (port: string) => boolean {
     const ids = new Set(Array.from(frontends, (frontend) => this.#frontends.get(frontend)?.service));

@@ -14,10 +14,10 @@ export class Store {
     Node: new Map(),
   };
   readonly #slicesByService = new Map<string, SliceRecord[]>();
-  readonly #onChange: (change: Change) => void;
+  onChange: (change: Change) => void;
 
-  constructor(onChange: (change: Change) => void) {
-    this.#onChange = onChange;
+  constructor(onChange: (change: Change) => void = () => {}) {
+    this.onChange = onChange;
   }
 
   all<K extends Kind>(kind: K): ReadonlyMap<string, Records[K]> {
@@ -37,7 +37,7 @@ export class Store {
     else records.set(key, after);
     const change = { kind, key, before, after } as Change;
     if (change.kind === "EndpointSlice") this.#index(change.before, change.after);
-    this.#onChange(change);
+    this.onChange(change);
   }
 
   /** Removes the records of a kind that a complete list did not name. */

@@ -64,16 +64,11 @@ function bestSource(
   return own.filter((a) => familyOf(a.address) === family).sort((a, b) => rank(a) - rank(b))[0]?.address;
 }
 
-function clientsArePods(
-  link: Link,
-  master: Link | undefined,
-  role: DeviceEntry["role"],
-  how: PodDetection,
-): boolean {
+function clientsArePods(link: Link, master: Link | undefined, onlyPods: boolean, how: PodDetection): boolean {
   if (how.by === "bridge") return (master ?? link).name === how.name;
   if (how.by === "prefix")
     return (master ?? link).name.startsWith(how.name) || link.name.startsWith(how.name);
-  return how.by === "device" && role === "pod";
+  return how.by === "device" && onlyPods;
 }
 
 function planDevices(network: Network, node: NodeRecord | undefined, policy: NodePolicy): DevicePlan[] {
@@ -83,12 +78,13 @@ function planDevices(network: Network, node: NodeRecord | undefined, policy: Nod
   const pods = new Set(network.links.filter((link) => leadsToPod(link, own(link), node)));
   const nodeSource = { IPv4: bestSource(global, "IPv4", node), IPv6: bestSource(global, "IPv6", node) };
 
+  const holdsNodeIP = (link: Link): boolean => own(link).some((a) => node?.addresses.includes(a.address));
   const roleOf = (link: Link): DeviceEntry["role"] => {
     if (link.hardware === LOOPBACK) return "loopback";
     if (pods.has(link)) return "pod";
     const onlyPods =
       link.kind === "bridge" && network.links.every((p) => p.master !== link.index || pods.has(p));
-    return onlyPods ? "pod_bridge" : "uplink";
+    return onlyPods && !holdsNodeIP(link) ? "pod_bridge" : "uplink";
   };
 
   return network.links.flatMap((link): DevicePlan[] => {
@@ -102,12 +98,18 @@ function planDevices(network: Network, node: NodeRecord | undefined, policy: Nod
 
     const source = (family: Family): string =>
       bestSource(own(link), family, node) ?? nodeSource[family] ?? UNSPECIFIED[family];
+    // On a bridge that holds the Node's address, any port may be the way out.
     const entry: DeviceEntry = {
       sourceIpv4: source("IPv4"),
       sourceIpv6: source("IPv6"),
       role,
       bridgePort,
-      clientsArePods: clientsArePods(link, master, role, policy.podDetection),
+      clientsArePods: clientsArePods(
+        link,
+        master,
+        role === "pod" && !(master && holdsNodeIP(master)),
+        policy.podDetection,
+      ),
     };
     // What comes in by lo has just left by it, and what comes in by a pod bridge came in by a port.
     const hooks: Hook[] = role === "loopback" || role === "pod_bridge" ? ["egress"] : ["egress", "ingress"];

@@ -6,15 +6,16 @@ import { ServiceMaps } from "../datapath/service-maps.ts";
 import { messageOf } from "../fault.ts";
 import type { Health } from "../health/health.ts";
 import type { Metrics } from "../health/metrics.ts";
-import { type Change, Store } from "../model/store.ts";
+import type { Change, Store } from "../model/store.ts";
 import { type Network, planNode } from "../plan/node.ts";
 import { Bell, paced } from "./loop.ts";
 import { NodeSync } from "./node-sync.ts";
-import { affectedBy, nodeOf, planOwner } from "./planner.ts";
+import { affectedBy, allOwners, nodeOf, planOwner } from "./planner.ts";
 import { ServiceSync, type SyncListener } from "./service-sync.ts";
 
 export interface AgentParts {
   readonly config: Config;
+  readonly store: Store;
   readonly loaded: Loaded;
   readonly hooks: DeviceHooks;
   readonly readNetwork: () => Network;
@@ -28,22 +29,25 @@ const RETRY_MS = 1000;
 
 /** The one task that writes to the kernel. Everything else only tells it that something has changed. */
 export class Agent {
-  readonly store: Store = new Store((change) => this.#onChange(change));
+  readonly #store: Store;
   readonly #parts: AgentParts;
   readonly #maps: ServiceMaps;
   readonly #services: ServiceSync;
   readonly #node: NodeSync;
   readonly #bell = new Bell();
   #networkDirty = true;
+  #nodeFailed = false;
   #viewArrived = false;
   #inRound = false;
 
   constructor(parts: AgentParts) {
     this.#parts = parts;
+    this.#store = parts.store;
+    parts.store.onChange = (change) => this.#onChange(change);
     this.#maps = new ServiceMaps(parts.loaded.tables);
     this.#services = new ServiceSync(
       this.#maps,
-      (owner) => planOwner(owner, this.store, parts.config),
+      (owner) => planOwner(owner, this.#store, parts.config),
       parts.listener,
     );
     this.#node = new NodeSync(parts.loaded, parts.hooks, parts.log);
@@ -62,6 +66,7 @@ export class Agent {
   /** Until now, a Service whose slices have not been listed would look as if it had no backends. */
   viewArrived(): void {
     this.#viewArrived = true;
+    this.#services.mark(allOwners(this.#store));
     this.networkChanged();
   }
 
@@ -76,31 +81,28 @@ export class Agent {
     this.#syncNode();
     await paced(this.#maps.adopt());
     while (!signal.aborted) {
-      if (this.#networkDirty) this.#syncNode();
+      if (this.#networkDirty || this.#node.failing) this.#syncNode();
       if (this.#viewArrived) await this.#syncServices();
       await this.#bell.wait(this.pending > 0 ? RETRY_MS : this.#parts.config.syncPeriodMs);
     }
   }
 
   #onChange(change: Change): void {
-    this.#services.mark(affectedBy(change, this.store));
-    if (change.kind === "Node") {
-      this.#networkDirty = true;
-      this.#parts.health.nodeEligible = change.after?.eligible ?? true;
-    }
+    this.#services.mark(affectedBy(change, this.#store));
+    if (change.kind === "Node") this.#networkDirty = true;
     this.#parts.health.queued();
     this.#bell.ring();
   }
 
   #syncNode(): void {
-    const { config, readNetwork, log } = this.#parts;
+    const { config, readNetwork, health, log } = this.#parts;
+    const node = nodeOf(this.#store, config.nodeName);
+    health.nodeEligible = node?.eligible ?? true;
     try {
-      this.#node.apply(
-        planNode(readNetwork(), nodeOf(this.store, config.nodeName), config),
-        this.#viewArrived,
-      );
-      this.#networkDirty = false;
+      this.#node.apply(planNode(readNetwork(), node, config), this.#viewArrived);
+      this.#networkDirty = this.#nodeFailed = false;
     } catch (error) {
+      this.#nodeFailed = true;
       log.error(
         `The node's devices and addresses were not updated: ${messageOf(error)}. It will be tried again.`,
       );
@@ -110,7 +112,7 @@ export class Agent {
   async #syncServices(): Promise<void> {
     const { health, metrics, log } = this.#parts;
     if (health.programmed && this.#services.pending === 0) {
-      health.updated();
+      if (!this.#nodeFailed) health.updated();
       return;
     }
     const started = performance.now();
@@ -118,9 +120,10 @@ export class Agent {
     await paced(this.#services.round());
     this.#inRound = false;
     metrics.synced((performance.now() - started) / 1000);
+    if (this.#nodeFailed) return;
     if (!health.programmed) {
       log.info(
-        { services: this.store.all("Service").size, hostPortPods: this.store.all("Pod").size },
+        { services: this.#store.all("Service").size, hostPortPods: this.#store.all("Pod").size },
         "programmed",
       );
     }

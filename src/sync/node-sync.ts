@@ -26,6 +26,11 @@ export class NodeSync {
     for (const [index] of loaded.tables.devices.entries()) this.#attached.set(index, "");
   }
 
+  /** Whether a device could not be hooked, and should be tried again. */
+  get failing(): boolean {
+    return this.#failures.size > 0;
+  }
+
   /** A device's entry is there before its programs are, and until they have gone. */
   apply(plan: NodePlan, nodeKnown: boolean): void {
     const planned = new Set(plan.devices.map((device) => device.link.index));
@@ -41,7 +46,7 @@ export class NodeSync {
     }
   }
 
-  /** One device that cannot be hooked must not keep the others from it. It is tried again each time. */
+  /** One device that cannot be hooked must not keep the others from it. */
   #attach(device: DevicePlan): void {
     const { index, name } = device.link;
     this.#attached.set(index, "");

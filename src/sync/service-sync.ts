@@ -31,6 +31,7 @@ export class ServiceSync {
   readonly #pendingPorts = new Map<string, Wanted | undefined>();
   readonly #pendingFrontends = new Set<string>();
   #prune = false;
+  #complete = false;
   #unsettled = false;
 
   constructor(maps: ServiceMaps, plan: (owner: OwnerId) => Plan | undefined, listener: SyncListener) {
@@ -43,8 +44,9 @@ export class ServiceSync {
     for (const owner of owners) this.#dirty.add(owner);
   }
 
-  /** The next round also removes whatever the maps hold that no plan has. */
+  /** Says that the records are complete. The next round removes whatever the maps hold that no plan has. */
   prune(): void {
+    this.#complete = true;
     this.#prune = true;
   }
 
@@ -126,6 +128,11 @@ export class ServiceSync {
   *#preparePorts(unusable: Set<string>, incomplete: Set<string>): Generator<void> {
     for (const [port, wanted] of this.#pendingPorts) {
       if (!wanted) continue;
+      // Its slices may be in a manifest that cannot be read yet.
+      if (!this.#complete && wanted.plan.backends.size === 0 && this.#maps.hasBackends(port)) {
+        unusable.add(port);
+        continue;
+      }
       const prepared = this.#attempt(wanted.owner, () => {
         const shortfall = this.#maps.prepare(port, wanted.plan);
         if (!shortfall) return;

@@ -1,4 +1,4 @@
-import { readFileSync, writeFileSync } from "node:fs";
+import { appendFileSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, it } from "vitest";
 import { loadDatapath } from "../../src/datapath/load.ts";
@@ -45,7 +45,7 @@ describe("a start-up fault gives one line with its cause and remedy", () => {
       () => [...all(), "--cgroup-root", lab.folder],
       /--cgroup-root .* not a folder in a cgroup2/,
     ],
-    ["a wrong bpffs", () => [...all(), "--bpf-root", "/no/where"], /--bpf-root \/no\/where .*Mount one/],
+    ["a wrong bpffs", () => [...all(), "--bpf-root", "/no/where"], /--bpf-root \/no\/where .*findmnt -t bpf/],
     ["no kubeconfig", () => [...cgroup(), ...bpffs()], /--kubeconfig/],
     ["a missing kubeconfig", () => [...cgroup(), ...bpffs(), "--kubeconfig", "/no/file"], /\/no\/file/],
     ["a bad kubeconfig", () => [...cgroup(), ...bpffs(), "--kubeconfig", file("kc", "a: [\n")], /\/kc/],
@@ -58,6 +58,7 @@ describe("a start-up fault gives one line with its cause and remedy", () => {
     expect(stderr).toMatch(/^fairlead: \P{Cc}+\n$/u);
     expect(stderr).toMatch(message);
     expect(code).toBe(1);
+    expect(new Pins(lab.nodeA.bpffs).list("links")).toEqual([]);
   });
 
   it("a kernel that lacks a helper", () => {
@@ -82,5 +83,24 @@ it("finds cgroup2 and bpffs by itself, and takes flags before the subcommand", a
   await until("the agent", () => agent.assertRunning("The agent") ?? agent.stdout.includes("programmed"));
   expect(agent.stdout).toContain(`"cgroup":"${lab.folder}/c","pins":"${lab.folder}/b/fairlead"`);
   expect(await lab.client.dial(web.clusterIP(ipv4), web.port)).toMatchObject({ backend: "pod-b" });
+  await agent.stop();
+});
+
+it("keeps a Service's backends across a restart while the file of its slices is bad", async () => {
+  const web = await lab.service({ backends: [lab.podOnB] });
+  mkdirSync(join(lab.folder, "split"));
+  const files = web.objects().map((object, i) => file(`split/${i}.yaml`, JSON.stringify(object)));
+  const source = ["--manifests", join(lab.folder, "split")];
+  await (await lab.startAgent(lab.nodeB, { source })).stop();
+  appendFileSync(files[1] ?? "", "\nx: [");
+  const agent = await lab.startAgent(lab.nodeB, { source });
+  expect(await lab.nodeB.dial(web.clusterIP(ipv4), web.port)).toMatchObject({ backend: "pod-b" });
+  await agent.stop();
+});
+
+it("says so when forwarding is off", async () => {
+  await lab.nodeB.sysctl({ "ipv4/ip_forward": 0 });
+  const agent = await lab.startAgent(lab.nodeB);
+  expect(agent.complaints.map(({ msg }) => msg)).toEqual([expect.stringContaining("net.ipv4.ip_forward=1")]);
   await agent.stop();
 });
