@@ -1,6 +1,6 @@
 #!/usr/bin/env node
 import { createRequire } from "node:module";
-import { Command } from "commander";
+import { Command, Option } from "commander";
 import { configFrom } from "../config/config.ts";
 import { Fault } from "../fault.ts";
 
@@ -28,6 +28,13 @@ const program: Command = new Command("fairlead")
   .option("--manifests <path>", "read objects from a file or folder, not from an API server")
   .option("--hostname-override <name>", "this Node's name (default: the hostname)")
   .option("--cluster-cidr <cidrs>", "the pods' CIDR, or an IPv4 and an IPv6 one")
+  .addOption(
+    new Option("--socket-lb <scope>", "whose TCP is resolved in connect()")
+      .choices(["all", "host"])
+      .default("all"),
+  )
+  .option("--max-flows <count>", "the size of the flow table (default: 262144)")
+  .option("--nat-port-range <first-last>", "source ports for translated flows (default: 12000-29999)")
   .option("--cgroup-root <dir>", "the cgroup2 folder above every process of the node (default: found)")
   .option("--bpf-root <dir>", "a mounted bpffs (default: found)");
 

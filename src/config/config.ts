@@ -28,6 +28,9 @@ export interface Flags {
   readonly cgroupRoot?: string;
   readonly bpfRoot?: string;
   readonly manifests?: string;
+  readonly socketLb?: string;
+  readonly maxFlows?: string;
+  readonly natPortRange?: string;
 }
 
 function clusterCidrs(flag: string): string[] {
@@ -43,6 +46,18 @@ function clusterCidrs(flag: string): string[] {
   return cidrs;
 }
 
+function maxFlows(flag: string): number {
+  if (!/^[1-9]\d{1,6}$/.test(flag)) throw new Fault("--max-flows must be a number from 10 to 9999999.");
+  return Number(flag);
+}
+
+function natPorts(flag: string): [number, number] {
+  const [first = 0, last = 0] = /^(\d+)-(\d+)$/.exec(flag)?.slice(1).map(Number) ?? [];
+  if (first < 1 || last < first || last > 65535)
+    throw new Fault("--nat-port-range must be two ports, as in 12000-29999.");
+  return [first, last];
+}
+
 export function configFrom(flags: Flags): Config {
   if (flags.manifests === "") throw new Fault("--manifests is empty. Name a file or a folder.");
   if (flags.manifests && flags.kubeconfig) {
@@ -50,6 +65,7 @@ export function configFrom(flags: Flags): Config {
   }
   return {
     ...DEFAULT_LIMITS,
+    maxFlows: maxFlows(flags.maxFlows ?? String(DEFAULT_LIMITS.maxFlows)),
     nodeName: (flags.hostnameOverride?.trim() || hostname()).toLowerCase(),
     kubeconfig: flags.kubeconfig,
     manifests: flags.manifests,
@@ -65,9 +81,9 @@ export function configFrom(flags: Flags): Config {
     healthzAddress: { host: "0.0.0.0", port: 10256 },
     metricsAddress: { host: "127.0.0.1", port: 10249 },
     syncPeriodMs: 30_000,
-    podSockets: true,
+    podSockets: flags.socketLb !== "host",
     masqueradeAll: false,
-    natPorts: [12000, 29999],
+    natPorts: natPorts(flags.natPortRange ?? "12000-29999"),
     timeouts: {
       tcpOpening: 120,
       tcpEstablished: 86400,

@@ -1,0 +1,22 @@
+/** A node's pinned maps, read and written as the agent does. */
+import { Pins } from "../../src/datapath/pins.ts";
+import { openTables, type Tables } from "../../src/datapath/tables.ts";
+import { loadNative, OBJECT_PATH } from "../../src/native.ts";
+import type { Node } from "./network/node.ts";
+
+export function tablesOf(node: Node): Tables {
+  const native = loadNative();
+  const pins = new Pins(node.bpffs);
+  const open = (name: string) => native.openMap(pins.path("maps", name));
+  return openTables(native.openObject(OBJECT_PATH), native.possibleCpus(), open);
+}
+
+/** Gives a function that tells how many drops of each reason there have been since this call. */
+export function watchDrops(node: Node): () => Record<string, number> {
+  const { drops } = tablesOf(node);
+  const before = new Map(drops.entries());
+  return () => {
+    const since = [...drops.entries()].map(([reason, n]) => [reason, Number(n - (before.get(reason) ?? 0n))]);
+    return Object.fromEntries(since.filter(([, count]) => count !== 0));
+  };
+}
