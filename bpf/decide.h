@@ -216,7 +216,13 @@ STEP plan_direct(struct __sk_buff *skb, const struct packet *pkt, struct transla
 		return bpf_map_lookup_elem(&fl_flows, &reply) ? NOT_OURS : DROP_NONE;
 	if (is_nat_port(pkt->tuple.sport) && is_node_address(&pkt->tuple.src))
 		return DROP_NONE;
-	return is_udp(pkt) && frontend_for(skb, &reply, &frontend) ? DROP_NONE : NOT_OURS;
+	if (is_udp(pkt))
+		return frontend_for(skb, &reply, &frontend) ? DROP_NONE : NOT_OURS;
+
+	/* A SYN-ACK opens nothing, but it would match a flow that the peer had to that frontend. */
+	return is_frontend_port(reply.dport, PROTOCOL_TCP) && bpf_map_lookup_elem(&fl_flows, &reply)
+	               ? DROP_NONE
+	               : NOT_OURS;
 }
 
 /* Fills in the translation of a new flow. Returns DROP_NONE, NOT_OURS or a drop reason. */

@@ -59,18 +59,13 @@ INLINE bool yields_to_listener(const struct tuple *dialled, const struct fronten
 	       (frontend->kind == KIND_CLUSTER_IP && is_node_address(&dialled->dst));
 }
 
-/* Whether a socket in the caller's network namespace is bound to exactly the dialled address. */
-INLINE bool has_listener(void *ctx, const struct tuple *dialled)
+/* The socket in the caller's network namespace that would get this packet. Release it. */
+INLINE struct bpf_sock *find_socket(void *ctx, const struct tuple *dialled, __be16 sport)
 {
-	/* With no source port, TCP finds the listener and not a connection that it accepted. */
-	__be16 sport = dialled->protocol == PROTOCOL_TCP ? 0 : bpf_htons(dialled->sport);
-	bool ipv4 = is_ipv4(&dialled->dst);
 	struct bpf_sock_tuple key = {};
 	__u32 size = sizeof(key.ipv6);
-	struct ip_addr bound;
-	struct bpf_sock *sk;
 
-	if (ipv4) {
+	if (is_ipv4(&dialled->dst)) {
 		key.ipv4.saddr = WORDS(&dialled->src)[3];
 		key.ipv4.daddr = WORDS(&dialled->dst)[3];
 		key.ipv4.sport = sport;
@@ -82,12 +77,21 @@ INLINE bool has_listener(void *ctx, const struct tuple *dialled)
 		key.ipv6.dport = bpf_htons(dialled->dport);
 	}
 	if (dialled->protocol == PROTOCOL_TCP)
-		sk = bpf_sk_lookup_tcp(ctx, &key, size, BPF_F_CURRENT_NETNS, 0);
-	else
-		sk = bpf_sk_lookup_udp(ctx, &key, size, BPF_F_CURRENT_NETNS, 0);
+		return bpf_sk_lookup_tcp(ctx, &key, size, BPF_F_CURRENT_NETNS, 0);
+	return bpf_sk_lookup_udp(ctx, &key, size, BPF_F_CURRENT_NETNS, 0);
+}
+
+/* Whether a socket in the caller's network namespace is bound to exactly the dialled address. */
+INLINE bool has_listener(void *ctx, const struct tuple *dialled)
+{
+	/* With no source port, TCP finds the listener and not a connection that it accepted. */
+	__be16 sport = dialled->protocol == PROTOCOL_TCP ? 0 : bpf_htons(dialled->sport);
+	struct bpf_sock *sk = find_socket(ctx, dialled, sport);
+	struct ip_addr bound;
+
 	if (!sk)
 		return false;
-	read_bound_address(sk, ipv4, &bound);
+	read_bound_address(sk, is_ipv4(&dialled->dst), &bound);
 	bpf_sk_release(sk);
 	return same_addr(&bound, &dialled->dst);
 }

@@ -55,6 +55,10 @@ INLINE bool steps_aside(struct bpf_sock_addr *ctx, const struct tuple *dialled,
 	if (is_loopback(&bound) || ctx->sk->bound_dev_if)
 		return true;
 
+	/* Its port may talk to the same backend already, and only the packet path can change it. */
+	if (((const volatile struct bpf_sock *)ctx->sk)->src_port)
+		return true;
+
 	if (!yields_to_listener(dialled, frontend))
 		return false;
 	/*

@@ -70,35 +70,65 @@ INLINE int check_device(struct __sk_buff *skb, const struct packet *pkt, const s
 	return t->pod_device && key->hook == HOOK_EGRESS ? NOT_OURS : DROP_NONE;
 }
 
-/*
- * The backend answered our SYN with a bare ACK, so the client is already connected to it directly
- * from this port. Passed on, the ACK would make the client reset that connection.
- */
-INLINE bool hit_direct_connection(const struct packet *pkt, const struct flow *flow)
+/* Whether a connection of this node would get the packet. */
+STEP is_for_node_connection(struct __sk_buff *skb, const struct packet *pkt)
 {
-	const struct translation *t = &flow->translation;
+	struct bpf_sock *sk =
+	        pkt ? find_socket(skb, &pkt->tuple, bpf_htons(pkt->tuple.sport)) : NULL;
 
-	return flow->phase == PHASE_SILENT && t->service && t->exit == EXIT_CLIENT &&
-	       pkt->tuple.hook == HOOK_EGRESS &&
-	       (pkt->tcp_flags & (TCP_SYN | TCP_RST | TCP_ACK)) == TCP_ACK;
+	if (!sk)
+		return false;
+
+	__u32 state = sk->state;
+
+	bpf_sk_release(sk);
+	return state != BPF_TCP_LISTEN && state != BPF_TCP_TIME_WAIT;
+}
+
+/* Whether a reply is on its way to a client whose address and port the flow has kept. */
+INLINE bool is_for_client(const struct packet *pkt, const struct translation *t)
+{
+	return t->exit == EXIT_CLIENT && same_addr(&pkt->tuple.dst, &t->to.dst) &&
+	       pkt->tuple.hook == HOOK_EGRESS;
+}
+
+/*
+ * The backend answered our SYN with a bare ACK, so it has a connection from this port already.
+ * Passed on, the ACK would make the client reset that connection. On a NAT port it is more likely
+ * a closed one of our own, which should be reset, so there we ask whether the node has it open.
+ */
+INLINE bool hit_direct_connection(struct __sk_buff *skb, const struct packet *pkt,
+                                  const struct flow *flow)
+{
+	return flow->phase == PHASE_SILENT && flow->translation.service &&
+	       (pkt->tcp_flags & (TCP_SYN | TCP_RST | TCP_ACK)) == TCP_ACK &&
+	       (is_for_client(pkt, &flow->translation) || is_for_node_connection(skb, pkt));
 }
 
 /*
  * Plans a direct flow in place of ours, as if that connection's client had sent the packet. The
  * next SYN to the frontend then finds the tuple taken, and gets another port.
  */
-STEP yield_tuple(struct packet *pkt, struct translation *t)
+STEP yield_tuple(struct __sk_buff *skb, struct packet *pkt, struct translation *t)
 {
 	if (!pkt || !t)
 		return false;
+
+	bool of_node = !is_for_client(pkt, t);
+
+	if (of_node) {
+		t->origin = ORIGIN_NODE;
+		t->ifindex = skb->ifindex;
+		t->pod_device = false;
+	}
 	remove_flow(&pkt->tuple, NULL);
-	reverse(&t->to, &pkt->tuple, HOOK_EGRESS);
+	reverse(&t->to, &pkt->tuple, pkt->tuple.hook);
 	t->service = 0;
 	t->side = SIDE_CLIENT;
 	t->exit = EXIT_STACK;
 	t->masquerade = false;
 	pkt->tuple = t->to;
-	pkt->tuple.hook = HOOK_INGRESS;
+	pkt->tuple.hook = of_node ? HOOK_EGRESS : HOOK_INGRESS;
 	return true;
 }
 
@@ -131,7 +161,7 @@ INLINE int track_known(struct __sk_buff *skb, const struct packet *pkt, struct t
 		return result;
 	if (t->side == SIDE_CLIENT && opens(pkt) && !still_holds(skb, pkt, t))
 		return STALE;
-	if (hit_direct_connection(pkt, flow))
+	if (hit_direct_connection(skb, pkt, flow))
 		return TUPLE_TAKEN;
 	touch(flow, pkt);
 	return DROP_NONE;
@@ -143,7 +173,7 @@ INLINE int track(struct __sk_buff *skb, struct packet *pkt, struct translation *
 	int result = track_known(skb, pkt, t);
 
 	if (result == TUPLE_TAKEN) {
-		if (yield_tuple(pkt, t))
+		if (yield_tuple(skb, pkt, t))
 			open_flow(&pkt->tuple, t);
 		return NOT_OURS;
 	}

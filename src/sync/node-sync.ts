@@ -5,25 +5,21 @@ import { addMissingDevices, writeNodeMaps } from "../datapath/node-maps.ts";
 import { codeOf, messageOf } from "../fault.ts";
 import type { DevicePlan, NodePlan } from "../plan/node.ts";
 
-function signature(device: DevicePlan): string {
-  return `${device.hooks.join()} ${device.ethernet}`;
-}
-
 /** Keeps the node's addresses and devices in the maps, and the programs on the devices. */
 export class NodeSync {
   readonly #loaded: Loaded;
   readonly #hooks: DeviceHooks;
   readonly #log: Logger;
-  /** Each device that may have our programs, with the `signature` that it is known to be attached for. */
-  readonly #attached = new Map<number, string>();
+  /** Each device that may have our programs. */
+  readonly #attached = new Set<number>();
   readonly #failures = new Map<number, string>();
 
   constructor(loaded: Loaded, hooks: DeviceHooks, log: Logger) {
     this.#loaded = loaded;
     this.#hooks = hooks;
     this.#log = log;
-    for (const index of hooks.linkedDevices()) this.#attached.set(index, "");
-    for (const [index] of loaded.tables.devices.entries()) this.#attached.set(index, "");
+    for (const index of hooks.linkedDevices()) this.#attached.add(index);
+    for (const [index] of loaded.tables.devices.entries()) this.#attached.add(index);
   }
 
   /** Whether a device could not be hooked, and should be tried again. */
@@ -34,31 +30,29 @@ export class NodeSync {
   /** A device's entry is there before its programs are, and until they have gone. */
   apply(plan: NodePlan, nodeKnown: boolean): void {
     const planned = new Set(plan.devices.map((device) => device.link.index));
-    for (const index of this.#attached.keys()) {
+    for (const index of this.#attached) {
       if (planned.has(index)) continue;
       for (const hook of HOOKS) this.#hooks.detach(index, hook);
       this.#attached.delete(index);
       this.#failures.delete(index);
     }
     (nodeKnown ? writeNodeMaps : addMissingDevices)(this.#loaded.tables, plan);
-    for (const device of plan.devices) {
-      if (this.#attached.get(device.link.index) !== signature(device)) this.#attach(device);
-    }
+    // Each time: a device may have been replaced under the same index, or have lost its qdisc.
+    for (const device of plan.devices) this.#attach(device);
   }
 
   /** One device that cannot be hooked must not keep the others from it. */
   #attach(device: DevicePlan): void {
     const { index, name } = device.link;
-    this.#attached.set(index, "");
+    this.#attached.add(index);
     try {
       for (const hook of HOOKS) {
         const program = this.#loaded.program(`fl_${hook}${device.ethernet ? "" : "_l3"}`);
-        if (device.hooks.includes(hook)) this.#hooks.attach(index, hook, program);
-        else this.#hooks.detach(index, hook);
+        if (!device.hooks.includes(hook)) this.#hooks.detach(index, hook);
+        else if (this.#hooks.attach(index, hook, program) !== "kept")
+          this.#log.debug({ device: name, hook, role: device.entry.role }, "attached");
       }
-      this.#attached.set(index, signature(device));
       this.#failures.delete(index);
-      this.#log.debug({ device: name, role: device.entry.role }, "attached");
     } catch (error) {
       const cause = messageOf(error);
       if (codeOf(error) === "ENODEV" || this.#failures.get(index) === cause) return;

@@ -1,8 +1,9 @@
 import { join } from "node:path";
 import { Agent, type AgentOptions } from "./agent.ts";
-import { type Family, families, familyOf, ipv4 } from "./family.ts";
-import type { Host } from "./host.ts";
-import { buildNetwork, type CniName, type Network } from "./network/network.ts";
+import { type Family, families, familyOf, ipv4, type Pair } from "./family.ts";
+import { Host } from "./host.ts";
+import { baseSettings } from "./network/links.ts";
+import { buildNetwork, type CniName, hostSpec, type Network } from "./network/network.ts";
 import type { Node, Pod } from "./network/node.ts";
 import { nodeObject } from "./objects/build.ts";
 import { HostPort, type HostPortOptions } from "./objects/host-port.ts";
@@ -119,6 +120,13 @@ export class Lab implements Network {
     const pod = await node.addPod(name);
     await this.#writer.sync({ pods: false });
     return pod;
+  }
+
+  /** Makes a host that no socket hook sees. The caller wires it and gives it these addresses. */
+  async addHost(name: string, addresses: Pair): Promise<Host> {
+    const host = new Host(await hostSpec(this.sandbox, name, addresses));
+    await Promise.all([host.sysctl(baseSettings(host)), host.ip("link set lo up")]);
+    return host;
   }
 
   /** Writes objects as they are, and waits for the agents to program Services, slices and Pods. */

@@ -100,9 +100,9 @@ function matchDatagram(payload, bytes, from) {
   return { ...decodeHeader(bytes), peer: from.address, peerPort: from.port };
 }
 
-async function openUdp({ address, port, bind, bindPort, connected = true }) {
+async function openUdp({ address, port, bind, bindPort, sharePort = false, connected = true }) {
   const waiter = new Waiter();
-  const socket = createSocket(isIPv6(address) ? "udp6" : "udp4");
+  const socket = createSocket({ type: isIPv6(address) ? "udp6" : "udp4", reuseAddr: sharePort });
   try {
     socket.bind(bindPort ?? 0, bind);
     await once(socket, "listening");

@@ -25,6 +25,8 @@ export interface OpenOptions {
   readonly protocol?: Protocol;
   readonly bind?: string;
   readonly bindPort?: number;
+  /** Lets other UDP sockets bind the same port. TCP sockets always may. */
+  readonly sharePort?: boolean;
   /** Whether a UDP socket calls `connect()`. True by default: only then does it hear of refusals. */
   readonly connected?: boolean;
   /** In milliseconds. The default ends before TCP would send a lost SYN again. */
