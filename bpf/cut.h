@@ -40,10 +40,10 @@ STEP finish_checksum(const struct packet *pkt, __u32 length)
 	if (!pkt || !scratch)
 		return false;
 
-	__u16 *checksum = (__u16 *)&scratch->payload[UDP_CHECKSUM];
+	__u16 *checksum = (__u16 *)&scratch->payload[is_tcp(pkt) ? TCP_CHECKSUM : UDP_CHECKSUM];
 	__u32 sum = 0;
 
-	if (*checksum != fold(pseudo_sum(&pkt->tuple, PROTOCOL_UDP, length)))
+	if (*checksum != fold(pseudo_sum(&pkt->tuple, pkt->tuple.protocol, length)))
 		return false;
 	__builtin_memset(&scratch->payload[bounded(length, MAX_PAYLOAD)], 0, 3);
 	for (__u32 offset = 0; offset <= MAX_PAYLOAD; offset += SUM_CHUNK)
@@ -132,8 +132,7 @@ STEP cut(struct __sk_buff *skb, const struct packet *pkt, __u32 mtu)
 	    !load_some(skb, pkt->divisible, scratch->payload, c.payload, MAX_PAYLOAD))
 		return drop(DROP_REWRITE_FAILED);
 	if (!pkt->fragment) {
-		if (is_udp(pkt))
-			finish_checksum(pkt, c.payload);
+		finish_checksum(pkt, c.payload);
 		if (pkt->dont_fragment)
 			c.id = bpf_get_prandom_u32();
 		if (pkt->ipv6)

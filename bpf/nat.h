@@ -89,6 +89,19 @@ INLINE bool lower_ttl(struct __sk_buff *skb, const struct packet *pkt)
 	                            0, 2);
 }
 
+/* Clears an IPv4 packet's DF. It gets an id too, since with DF it need not have had one. */
+STEP allow_fragments(struct __sk_buff *skb, __u32 l3)
+{
+	__be16 now[] = {bpf_get_prandom_u32(), 0};
+	__be32 before, after;
+
+	__builtin_memcpy(&after, now, sizeof(after));
+	return load(skb, l3 + offsetof(struct iphdr, id), &before, sizeof(before)) &&
+	       store(skb, l3 + offsetof(struct iphdr, id), &after, sizeof(after)) &&
+	       !bpf_l3_csum_replace(skb, l3 + offsetof(struct iphdr, check), before, after,
+	                            sizeof(after));
+}
+
 /*
  * Makes room for a new packet of `length` bytes in place of this one. The old one may be waiting
  * for a device to fill in its checksum, which would now damage it. No helper cancels that, but the

@@ -17,6 +17,16 @@ INLINE bool may_cut(struct __sk_buff *skb, const struct packet *pkt, const struc
 	return !pkt->dont_fragment || (t->origin == ORIGIN_NODE && is_udp(pkt));
 }
 
+/*
+ * Linux keeps no IPv4 path MTU for an address of its own devices, and one for 127.0.0.1 would slow
+ * all of localhost. So routers must be free to fragment what was sent to those.
+ */
+INLINE bool cannot_learn_mtu(struct __sk_buff *skb, const struct packet *pkt, const struct hop *hop)
+{
+	return skb->ifindex == LOOPBACK_IFINDEX && hop->way == WAY_NEIGHBOUR && !pkt->ipv6 &&
+	       is_udp(pkt) && pkt->dont_fragment;
+}
+
 /* All checks come before the rewrite, so that an ICMP error quotes what its receiver sent. */
 STEP forward(struct __sk_buff *skb, const struct packet *pkt, const struct translation *t)
 {
@@ -43,6 +53,9 @@ STEP forward(struct __sk_buff *skb, const struct packet *pkt, const struct trans
 
 	if ((pkt->icmp_error && !rewrite_quoted(skb, pkt, &t->to)) || !rewrite(skb, pkt, &t->to) ||
 	    (routing && !lower_ttl(skb, pkt)))
+		return drop(DROP_REWRITE_FAILED);
+	if (t->origin == ORIGIN_NODE && cannot_learn_mtu(skb, pkt, &hop) &&
+	    !allow_fragments(skb, pkt->l3))
 		return drop(DROP_REWRITE_FAILED);
 	return leave(skb, pkt, t, &hop);
 }

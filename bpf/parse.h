@@ -163,6 +163,8 @@ STEP skip_extension_header(struct __sk_buff *skb, struct packet *pkt)
 	/* With segments left, the destination that we see is not the packet's last. */
 	if (type == IPPROTO_ROUTING && bytes[3])
 		return false;
+	if (type == IPPROTO_FRAGMENT && pkt->fragment)
+		return false;
 	pkt->tuple.protocol = header.next;
 	pkt->next_header = pkt->l4;
 	pkt->l4 += type == IPPROTO_FRAGMENT ? 8 : (bytes[1] + 1) * 8;
@@ -213,6 +215,17 @@ INLINE bool is_icmp_error(const struct packet *pkt, __u8 type)
 	return pkt->tuple.protocol == PROTOCOL_ICMP && (type == 3 || type == 11 || type == 12);
 }
 
+/*
+ * Whether the packet is as long as its IP header says, and that covers the headers read so far. The
+ * stack drops and counts the others. A quote is cut short, and a GSO packet may state no length.
+ */
+INLINE bool is_whole(struct __sk_buff *skb, const struct packet *pkt, __u32 l4_header)
+{
+	__u32 end = pkt->l3 + pkt->length;
+
+	return pkt->quoted || skb->gso_size || (end <= skb->len && pkt->l4 + l4_header <= end);
+}
+
 /* Needs `l3` and `ipv6`. True for TCP, UDP and ICMP errors: no other packet can be ours. */
 STEP parse(struct __sk_buff *skb, struct packet *pkt)
 {
@@ -221,12 +234,14 @@ STEP parse(struct __sk_buff *skb, struct packet *pkt)
 	if (!pkt || !(pkt->ipv6 ? parse_ipv6(skb, pkt) : parse_ipv4(skb, pkt)))
 		return false;
 	if (pkt->fragment_offset)
-		return !pkt->quoted && (is_tcp(pkt) || is_udp(pkt) ||
-		                        (pkt->ipv6 && is_extension_header(pkt->tuple.protocol)));
+		return !pkt->quoted && is_whole(skb, pkt, 0) &&
+		       (is_tcp(pkt) || is_udp(pkt) ||
+		        (pkt->ipv6 && is_extension_header(pkt->tuple.protocol)));
 
 	bool whole_tcp = is_tcp(pkt) && !pkt->quoted;
+	__u32 header = whole_tcp ? sizeof(l4) : SHORT_HEADER;
 
-	if (!load(skb, pkt->l4, &l4, whole_tcp ? sizeof(l4) : SHORT_HEADER))
+	if (!is_whole(skb, pkt, header) || !load(skb, pkt->l4, &l4, header))
 		return false;
 	if (!is_tcp(pkt) && !is_udp(pkt)) {
 		pkt->icmp_error =
