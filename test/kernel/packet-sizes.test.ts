@@ -165,6 +165,7 @@ describe.each(cnis)("%s", (cni) => {
 
     it("leaves every checksum right", async () => {
       await forgetMtus(lab);
+      if (cni === "bridge") await keepIPv6Fragments(lab);
       const ends = [lab.outside, lab.client, lab.podOnA, lab.podOnB];
       const captures = await Promise.all(ends.map(watchArrivals));
       const cases = families.flatMap((family) =>

@@ -3,7 +3,7 @@ import type { Lab } from "../../lab/lab.ts";
 
 export async function forgetMtus(lab: Lab): Promise<void> {
   const hosts = [lab.outside, ...lab.nodes, lab.client, lab.podOnA, lab.podOnB];
-  await Promise.all(hosts.map((host) => host.sysctl({ "ipv4/route/flush": 1, "ipv6/route/flush": 1 })));
+  await Promise.all(hosts.map((host) => host.sh("ip -4 route flush cache; ip -6 route flush cache")));
 }
 
 /**
