@@ -20,3 +20,9 @@ export function watchDrops(node: Node): () => Record<string, number> {
     return Object.fromEntries(since.filter(([, count]) => count !== 0));
   };
 }
+
+/** The client's entry of each flow to a port. */
+export function flowsTo(node: Node, port: number) {
+  const entries = [...tablesOf(node).flows.entries()];
+  return entries.filter(([key, { translation }]) => translation.side === "client" && key.dport === port);
+}
