@@ -271,14 +271,29 @@ STEP is_reusable(const struct tuple *key)
 	return partner && state_of(flow, partner) == STATE_CLOSED;
 }
 
-INLINE __u16 random_nat_port(void)
+INLINE __u64 mix(__u64 hash, __u64 value)
+{
+	hash = (hash ^ value) * 0x9e3779b97f4a7c15ULL;
+	return hash ^ hash >> 29;
+}
+
+/*
+ * A client's tuple tries the same ports each time. A backend in TIME_WAIT takes a new SYN only from
+ * the socket that it last saw there, and a SYN that is sent again must find the port that its reset
+ * has just freed. The secret keeps the ports from being guessed.
+ */
+STEP nat_port(const struct tuple *key, __u32 attempt)
 {
 	const struct settings *s = get_settings();
 
-	if (!s)
+	if (!s || !key)
 		return 0;
-	return s->first_nat_port +
-	       bpf_get_prandom_u32() % (s->last_nat_port - s->first_nat_port + 1U);
+
+	__u64 hash = mix(s->nat_secret, (__u64)attempt << 32 | (__u32)key->sport << 16 | key->dport);
+
+	for (int i = 0; i < 4; i++)
+		hash = mix(hash, (__u64)WORDS(&key->src)[i] << 32 | WORDS(&key->dst)[i]);
+	return s->first_nat_port + (__u32)(hash >> 32) % (s->last_nat_port - s->first_nat_port + 1U);
 }
 
 /* Adds the entry for replies, unless they belong to another flow. Port 0 asks for a NAT port. */
@@ -289,7 +304,7 @@ STEP reserve_reply(const struct tuple *key, struct translation *t, __u32 attempt
 	if (!key || !t)
 		return DROP_FLOW_TABLE_FULL;
 	if (attempt || !t->to.sport)
-		t->to.sport = random_nat_port();
+		t->to.sport = nat_port(key, attempt);
 	reverse(&at, &t->to, t->to.hook);
 	/* Its backend may be in TIME_WAIT, so a closed flow's port is the last resort. */
 	if (attempt >= PORT_ATTEMPTS / 4 && is_reusable(&at))

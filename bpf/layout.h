@@ -153,6 +153,7 @@ struct timeouts {
 
 struct settings {
 	__u64 node_netns;
+	__u64 nat_secret;
 	struct timeouts seconds;
 	__u16 first_nat_port;
 	__u16 last_nat_port;

@@ -1,3 +1,4 @@
+import { randomBytes } from "node:crypto";
 import type { Server } from "node:http";
 import { isDeepStrictEqual } from "node:util";
 import { type Logger, pino } from "pino";
@@ -51,7 +52,9 @@ async function listen(address: BindAddress, handler: Handler): Promise<Server> {
 }
 
 function writeSettings(tables: Tables, config: Config, native: Native): void {
+  const stored = tables.settings.get(0);
   const settings: Settings = {
+    natSecret: stored?.natSecret || randomBytes(8).readBigUInt64LE(),
     nodeNetns: native.netnsCookie(),
     seconds: config.timeouts,
     firstNatPort: config.natPorts[0],
@@ -59,7 +62,7 @@ function writeSettings(tables: Tables, config: Config, native: Native): void {
     podSockets: config.podSockets,
     masqueradeAll: config.masqueradeAll,
   };
-  if (!isDeepStrictEqual(tables.settings.get(0), settings)) tables.settings.set(0, settings);
+  if (!isDeepStrictEqual(stored, settings)) tables.settings.set(0, settings);
 }
 
 /** Runs the agent until the signal aborts. Whatever can be refused is checked before anything is attached. */

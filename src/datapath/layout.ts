@@ -57,6 +57,7 @@ export interface Timeouts {
 
 export interface Settings {
   nodeNetns: bigint;
+  natSecret: bigint;
   seconds: Timeouts;
   firstNatPort: number;
   lastNatPort: number;

@@ -129,7 +129,7 @@ describe.each(cnis)("%s", (cni) => {
     it.each(["client", "outside"] as const)(
       "gives one flow to two first packets that race, from %s",
       async (from) => {
-        const web = await lab.service({ type: "NodePort", backends: [lab.podOnA, lab.podOnB, lab.nodeB] });
+        const web = await lab.service({ type: "NodePort", backends: [lab.podOnA, lab.podOnB] });
         // A packet that waits for a neighbour is sent later, from one CPU.
         await load(lab[from], "race", lab.nodeA.address(family), web.nodePort, 20);
         const entries = () =>

@@ -58,6 +58,7 @@ const samples: Layout = {
     0,
     {
       nodeNetns: 2n ** 63n,
+      natSecret: 5n,
       seconds: { tcpOpening: 1, tcpEstablished: 2, tcpHalfClosed: 3, tcpClosed: 4, udp: 5, udpStream: 6 },
       firstNatPort: 1,
       lastNatPort: 2,
