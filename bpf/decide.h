@@ -225,6 +225,14 @@ STEP plan_direct(struct __sk_buff *skb, const struct packet *pkt, struct transla
 	               : NOT_OURS;
 }
 
+INLINE bool came_in_hooked(struct __sk_buff *skb, const struct packet *pkt)
+{
+	const struct device *device = get_device(skb->ingress_ifindex);
+
+	/* A bridge does not tell which port it was. */
+	return pkt->marked || (device && device->role != ROLE_POD_BRIDGE);
+}
+
 /* Fills in the translation of a new flow. Returns DROP_NONE, NOT_OURS or a drop reason. */
 STEP plan_flow(struct __sk_buff *skb, const struct packet *pkt, struct translation *t)
 {
@@ -236,10 +244,10 @@ STEP plan_flow(struct __sk_buff *skb, const struct packet *pkt, struct translati
 		return plan_direct(skb, pkt, t);
 	if (!is_forwarded(skb, pkt))
 		return choose_backend(&frontend, t) ?: choose_exit(skb, pkt, &frontend, t);
-	/*
-	 * It came in by a device that is not hooked yet. Served here, it would get round
-	 * NetworkPolicy. Other frontends are real addresses, and may even be the backend that we
-	 * chose at ingress.
-	 */
-	return frontend.kind == KIND_CLUSTER_IP ? DROP_UNHOOKED_DEVICE : plan_direct(skb, pkt, t);
+	/* A frontend other than a ClusterIP is a real address, and may be the backend that we
+	 * chose. */
+	if (frontend.kind != KIND_CLUSTER_IP && came_in_hooked(skb, pkt))
+		return plan_direct(skb, pkt, t);
+	/* Served here or sent on, it would get round the NetworkPolicy for the backend. */
+	return DROP_UNHOOKED_DEVICE;
 }

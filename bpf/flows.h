@@ -289,11 +289,13 @@ STEP nat_port(const struct tuple *key, __u32 attempt)
 	if (!s || !key)
 		return 0;
 
-	__u64 hash = mix(s->nat_secret, (__u64)attempt << 32 | (__u32)key->sport << 16 | key->dport);
+	__u64 hash =
+	        mix(s->nat_secret, (__u64)attempt << 32 | (__u32)key->sport << 16 | key->dport);
 
 	for (int i = 0; i < 4; i++)
 		hash = mix(hash, (__u64)WORDS(&key->src)[i] << 32 | WORDS(&key->dst)[i]);
-	return s->first_nat_port + (__u32)(hash >> 32) % (s->last_nat_port - s->first_nat_port + 1U);
+	return s->first_nat_port +
+	       (__u32)(hash >> 32) % (s->last_nat_port - s->first_nat_port + 1U);
 }
 
 /* Adds the entry for replies, unless they belong to another flow. Port 0 asks for a NAT port. */

@@ -60,13 +60,14 @@ STEP forward(struct __sk_buff *skb, const struct packet *pkt, const struct trans
 	return leave(skb, pkt, t, &hop);
 }
 
-INLINE bool was_handled(struct __sk_buff *skb, enum hook hook)
+INLINE bool was_handled(struct __sk_buff *skb, struct packet *pkt)
 {
 	__u32 mark = skb->tc_index;
 
-	if (mark == HANDLED(HOOK_INGRESS) || mark == HANDLED(HOOK_EGRESS))
+	pkt->marked = mark == HANDLED(HOOK_INGRESS) || mark == HANDLED(HOOK_EGRESS);
+	if (pkt->marked)
 		skb->tc_index = 0;
-	return mark == HANDLED((__u32)hook);
+	return mark == HANDLED((__u32)pkt->tuple.hook);
 }
 
 INLINE int serve(struct __sk_buff *skb, enum hook hook, __u16 l3)
@@ -76,7 +77,7 @@ INLINE int serve(struct __sk_buff *skb, enum hook hook, __u16 l3)
 	struct translation t = {};
 
 	/* A tagged frame is served at its VLAN's own device. */
-	if (was_handled(skb, hook) || (skb->vlan_present && (skb->vlan_tci & VLAN_ID)))
+	if (was_handled(skb, &pkt) || (skb->vlan_present && (skb->vlan_tci & VLAN_ID)))
 		return NEXT;
 	if ((!pkt.ipv6 && skb->protocol != bpf_htons(ETH_P_IP)) || !parse(skb, &pkt))
 		return NEXT;

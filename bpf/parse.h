@@ -60,6 +60,7 @@ struct packet {
 	bool fragment;
 	bool more_fragments;
 	bool dont_fragment;
+	bool marked;         /* one of our hooks has handled it */
 	bool lost_fragments; /* some came before this first one */
 };
 

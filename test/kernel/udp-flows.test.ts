@@ -118,6 +118,24 @@ describe.each(cnis)("%s", (cni) => {
       await expectAnswers(sockets, lab.podOnA);
     });
 
+    it("serves a Service whose backend is another Service's frontend", async () => {
+      const address = lab.nodeB.address(family);
+      await lab.service({
+        families: [family],
+        externalIPs: [address],
+        ports: [{ port: 8090 }],
+        backends: [lab.podOnB],
+      });
+      const web = await lab.service({
+        ports: [{ port: 80, targetPort: 8090 }],
+        backends: [lab.nodeB],
+        serve: false,
+      });
+      expect(await lab.client.dial(web.clusterIP(family), 80, { protocol: "UDP" })).toMatchObject({
+        backend: "pod-b",
+      });
+    });
+
     it("lets go of a flow when its Service is deleted", async () => {
       const web = await lab.service({ type: "NodePort", backends: [lab.podOnB] });
       const socket = await lab.outside.open(lab.nodeA.address(family), web.nodePort, { protocol: "UDP" });

@@ -119,6 +119,7 @@ describe.each(cnis.flatMap((cni) => ["all", "host"].map((mode) => ({ cni, mode }
     });
 
     it("gives a veth that is not hooked yet no way round its filter", async () => {
+      const balanced = await lab.service({ type: "LoadBalancer", backends: [lab.podOnB] });
       await lab.agent(lab.nodeA).stop();
       const pod = await lab.nodeA.addPod();
       const block = `th dport ${TARGET_PORT} drop`;
@@ -129,7 +130,10 @@ describe.each(cnis.flatMap((cni) => ["all", "host"].map((mode) => ({ cni, mode }
         const viaNodePort = await outcomes(pod, (f) => [lab.nodeA.address(f), web.nodePort], SILENCE);
         expect(viaNodePort.filter((outcome) => outcome !== "timeout")).toEqual(["ECONNREFUSED"]);
       }
-      expect(drops()).toEqual({ unhooked_device: mode === "all" ? 4 : 8 });
+      expect(await outcomes(pod, (f) => [balanced.loadBalancerIP(f), balanced.port], SILENCE)).toEqual([
+        "timeout",
+      ]);
+      expect(drops()).toEqual({ unhooked_device: mode === "all" ? 6 : 12 });
       await lab.startAgent(lab.nodeA);
       await lab.nodeA.nft(`flush table ${cni === "bridge" ? "bridge" : "inet"} policy${pod.slot}`);
       expect(await outcomes(pod, clusterIP(remote))).toEqual(["pod-b"]);
