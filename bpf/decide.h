@@ -182,9 +182,8 @@ INLINE bool may_need_flow(const struct packet *pkt)
 		       is_nat_port(tuple->sport) && is_node_address(&tuple->src);
 	}
 	return is_tcp(pkt) || is_frontend_port(tuple->dport, PROTOCOL_UDP) ||
-	       is_udp_backend_port(tuple->dport) ||
-	       (leaving &&
-	        (is_nat_port(tuple->sport) || is_frontend_port(tuple->sport, PROTOCOL_UDP)));
+	       is_udp_backend_port(tuple->dport) || is_frontend_port(tuple->sport, PROTOCOL_UDP) ||
+	       (leaving && is_nat_port(tuple->sport));
 }
 
 /*
@@ -205,7 +204,8 @@ STEP plan_direct(struct __sk_buff *skb, const struct packet *pkt, struct transla
 	if (translated && translated->translation.side != SIDE_BACKEND)
 		translated = NULL;
 	if (pkt->tuple.hook == HOOK_INGRESS)
-		return translated || (is_udp(pkt) && is_udp_backend_port(pkt->tuple.dport))
+		return translated || (is_udp(pkt) && (is_udp_backend_port(pkt->tuple.dport) ||
+		                                      frontend_for(skb, &reply, &frontend)))
 		               ? DROP_NONE
 		               : NOT_OURS;
 	if (translated && translated->translation.masquerade && is_forwarded(skb, pkt))
@@ -225,6 +225,36 @@ STEP plan_direct(struct __sk_buff *skb, const struct packet *pkt, struct transla
 	               : NOT_OURS;
 }
 
+/* Whether a connection of this node would get the packet. */
+STEP is_for_node_connection(struct __sk_buff *skb, const struct packet *pkt)
+{
+	struct bpf_sock *sk =
+	        pkt ? find_socket(skb, &pkt->tuple, bpf_htons(pkt->tuple.sport)) : NULL;
+
+	if (!sk)
+		return false;
+
+	__u32 state = sk->state;
+
+	bpf_sk_release(sk);
+	return state != BPF_TCP_LISTEN && state != BPF_TCP_TIME_WAIT && state != BPF_TCP_CLOSE;
+}
+
+/* A datagram for a frontend may be a reply, to a peer that sends from that address and port. */
+STEP is_reply(struct __sk_buff *skb, const struct packet *pkt)
+{
+	if (!pkt || !is_udp(pkt) || pkt->tuple.hook == HOOK_EGRESS)
+		return false;
+
+	struct tuple leaving = pkt->tuple;
+
+	leaving.hook = HOOK_EGRESS;
+
+	const struct flow *flow = bpf_map_lookup_elem(&fl_flows, &leaving);
+
+	return (flow && flow->translation.side == SIDE_BACKEND) || is_for_node_connection(skb, pkt);
+}
+
 INLINE bool came_in_hooked(struct __sk_buff *skb, const struct packet *pkt)
 {
 	const struct device *device = get_device(skb->ingress_ifindex);
@@ -242,6 +272,8 @@ STEP plan_flow(struct __sk_buff *skb, const struct packet *pkt, struct translati
 		return NOT_OURS;
 	if (!opens(pkt) || !frontend_for(skb, &pkt->tuple, &frontend))
 		return plan_direct(skb, pkt, t);
+	if (is_reply(skb, pkt))
+		return NOT_OURS;
 	if (!is_forwarded(skb, pkt))
 		return choose_backend(&frontend, t) ?: choose_exit(skb, pkt, &frontend, t);
 	/* A frontend other than a ClusterIP is a real address, and may be the backend that we

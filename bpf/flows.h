@@ -86,9 +86,9 @@ INLINE enum phase next_phase(enum phase phase, const struct packet *pkt)
 		return PHASE_OPEN;
 	if (pkt->tcp_flags & TCP_RST)
 		return PHASE_RESET;
-	if (phase == PHASE_FINISHED || (pkt->tcp_flags & TCP_FIN))
-		return PHASE_FINISHED;
-	return opens(pkt) ? phase : PHASE_OPEN;
+	if (phase == PHASE_FINISHED || !(pkt->tcp_flags & TCP_ACK))
+		return phase;
+	return pkt->tcp_flags & TCP_FIN ? PHASE_FINISHED : PHASE_OPEN;
 }
 
 INLINE void touch(struct flow *flow, const struct packet *pkt)
@@ -224,22 +224,48 @@ STEP insert_entry(const struct tuple *key, const struct translation *t, const st
 	return -ENOMEM;
 }
 
-/* Gives up one unanswered or closed flow. An answered one is never pushed out. */
-STEP evict_flow(void)
+/*
+ * Removes a flow that can be spared: a closed one, one that has gone unanswered for `grace`, or a
+ * direct one that only holds a tuple, which its next packet claims again. An entry with no partner
+ * stays, since another CPU may be halfway through opening its flow.
+ */
+STEP give_up(const struct tuple *key, __u64 grace, bool direct_too)
+{
+	struct tuple at;
+	const struct flow *flow = find_flow(key, &at);
+	const struct flow *partner = flow ? find_partner(key, &flow->translation.to, &at) : NULL;
+
+	if (!partner)
+		return false;
+
+	const struct translation *t = &flow->translation;
+	enum state state = state_of(flow, partner);
+	bool unanswered =
+	        state == STATE_OPENING && bpf_ktime_get_coarse_ns() >= flow->started + grace;
+	bool only_holds = direct_too && !t->service && same_endpoints(key, &t->to) &&
+	                  !is_frontend_port(key->sport, key->protocol);
+
+	if (state != STATE_CLOSED && !unanswered && !only_holds)
+		return false;
+	bpf_map_delete_elem(&fl_flows, &at);
+	at = *key;
+	if (bpf_map_delete_elem(&fl_flows, &at))
+		return false;
+	if (unanswered)
+		count_drop(DROP_FLOW_EVICTED);
+	return true;
+}
+
+/* Makes room for one flow. An answered flow to a backend is never pushed out. */
+INLINE bool evict_flow(void)
 {
 	struct tuple key = {};
 
 	for (int attempt = 0; attempt < EVICTION_ATTEMPTS; attempt++) {
 		if (bpf_map_pop_elem(&fl_recent_flows, &key))
 			return false;
-
-		enum state state = flow_state(&key);
-
-		if ((state != STATE_OPENING && state != STATE_CLOSED) || !remove_flow(&key, NULL))
-			continue;
-		if (state == STATE_OPENING)
-			count_drop(DROP_FLOW_EVICTED);
-		return true;
+		if (give_up(&key, 0, true))
+			return true;
 	}
 	return false;
 }
@@ -259,16 +285,6 @@ STEP is_reserved_for(const struct tuple *at, const struct tuple *key)
 	const struct flow *entry = find_flow(at, &copy);
 
 	return entry && key && answers(entry, key);
-}
-
-/* An entry with no partner is not reusable: another CPU may be halfway through opening its flow. */
-STEP is_reusable(const struct tuple *key)
-{
-	struct tuple at;
-	const struct flow *flow = find_flow(key, &at);
-	const struct flow *partner = flow ? find_partner(key, &flow->translation.to, &at) : NULL;
-
-	return partner && state_of(flow, partner) == STATE_CLOSED;
 }
 
 INLINE __u64 mix(__u64 hash, __u64 value)
@@ -308,9 +324,10 @@ STEP reserve_reply(const struct tuple *key, struct translation *t, __u32 attempt
 	if (attempt || !t->to.sport)
 		t->to.sport = nat_port(key, attempt);
 	reverse(&at, &t->to, t->to.hook);
-	/* Its backend may be in TIME_WAIT, so a closed flow's port is the last resort. */
-	if (attempt >= PORT_ATTEMPTS / 4 && is_reusable(&at))
-		remove_flow(&at, NULL);
+	/* A free port is best, since a backend may be in TIME_WAIT. A young handshake's is worst.
+	 */
+	if (attempt >= PORT_ATTEMPTS / 4)
+		give_up(&at, attempt < PORT_ATTEMPTS * 3 / 4 ? SECOND : 0, false);
 
 	int error = add_entry(&at, t, key);
 

@@ -38,7 +38,7 @@ MAP(fl_drops, PERCPU_HASH, 0, enum drop_reason, __u64, 64);
 /* What each socket dialled. It goes with the socket, so nothing leaks and nothing is evicted. */
 MAP(fl_sockets, SK_STORAGE, ON_DEMAND, int, struct endpoint, 0);
 
-/* The newest flows, oldest first: where a full table looks for one to give up. */
+/* Flows in the order of their start: where a full table looks for one to give up. */
 struct {
 	__uint(type, BPF_MAP_TYPE_QUEUE);
 	__type(value, struct tuple);
@@ -88,6 +88,13 @@ INLINE const struct service *get_service(__u32 id)
 INLINE const struct port_use *get_port_use(__u32 port)
 {
 	return bpf_map_lookup_elem(&fl_ports, &port);
+}
+
+INLINE bool is_frontend_port(__u16 port, enum protocol protocol)
+{
+	const struct port_use *use = get_port_use(port);
+
+	return use && (protocol == PROTOCOL_TCP ? use->tcp_frontend : use->udp_frontend);
 }
 
 INLINE bool is_node_address(const struct ip_addr *addr)

@@ -14,13 +14,6 @@ INLINE bool read_frontend(const struct frontend_key *key, struct frontend *front
 	return found;
 }
 
-INLINE bool is_frontend_port(__u16 port, enum protocol protocol)
-{
-	const struct port_use *use = get_port_use(port);
-
-	return use && (protocol == PROTOCOL_TCP ? use->tcp_frontend : use->udp_frontend);
-}
-
 /* An exact address comes first, so a hostPort never takes a load balancer's traffic. */
 STEP find_frontend(const struct tuple *dialled, struct frontend *frontend)
 {

@@ -70,21 +70,6 @@ INLINE int check_device(struct __sk_buff *skb, const struct packet *pkt, const s
 	return t->pod_device && key->hook == HOOK_EGRESS ? NOT_OURS : DROP_NONE;
 }
 
-/* Whether a connection of this node would get the packet. */
-STEP is_for_node_connection(struct __sk_buff *skb, const struct packet *pkt)
-{
-	struct bpf_sock *sk =
-	        pkt ? find_socket(skb, &pkt->tuple, bpf_htons(pkt->tuple.sport)) : NULL;
-
-	if (!sk)
-		return false;
-
-	__u32 state = sk->state;
-
-	bpf_sk_release(sk);
-	return state != BPF_TCP_LISTEN && state != BPF_TCP_TIME_WAIT;
-}
-
 /* Whether a reply is on its way to a client whose address and port the flow has kept. */
 INLINE bool is_for_client(const struct packet *pkt, const struct translation *t)
 {

@@ -21,7 +21,7 @@ const SIZES: Readonly<Record<string, readonly [keyof Limits, number]>> = {
   fl_backends: ["maxBackends", 1],
   fl_slots: ["maxBackends", 1],
   fl_flows: ["maxFlows", 2],
-  fl_recent_flows: ["maxFlows", 1 / 4],
+  fl_recent_flows: ["maxFlows", 1],
   fl_affinity: ["maxAffinities", 1],
 };
 

@@ -106,13 +106,45 @@ describe.each(families)("$name", (family) => {
         await load(lab.outside, mode, lab.nodeA.address(family), deaf.nodePort, 2000);
         expect(drops().flow_evicted).toBeGreaterThan(1500);
         expect(await askAll()).toEqual(before);
-        for (const protocol of ["TCP", "UDP"] as const) {
-          expect(
-            await lab.outside.dial(lab.nodeA.address(family), web.nodePort, { protocol }),
-          ).toHaveProperty("backend");
+        for (let i = 0; i < 60; i++) {
+          const socket = await open(web.nodePort, i % 6 ? "TCP" : "UDP");
+          expect(await socket.ask()).toHaveProperty("backend");
         }
       },
     );
+  });
+
+  describe("with a table of 100 flows and 40 NAT ports", () => {
+    const lab = useLab({ agents: { flags: ["--max-flows=100", "--nat-port-range=12000-12039"] } });
+
+    it("serves a backend again straight after a flood has taken all its ports", async () => {
+      // Conntrack on the backend's node remembers each SYN, and may call the next on that port invalid.
+      await lab.nodeB.nft("flush ruleset");
+      const web = await lab.service({ type: "NodePort", backends: [lab.podOnB] });
+      await lab.podOnB.nft(
+        "table inet deaf { chain in { type filter hook input priority 0; th dport 8080 drop; }; }",
+      );
+      await load(lab.outside, "flood-tcp", lab.nodeA.address(family), web.nodePort, 400);
+      await lab.podOnB.nft("delete table inet deaf");
+      for (let i = 0; i < 10; i++) {
+        expect(await lab.outside.dial(lab.nodeA.address(family), web.nodePort)).toMatchObject({
+          backend: "pod-b",
+        });
+      }
+    });
+
+    it("is not filled by answered traffic that is not a Service's", async () => {
+      const web = await lab.service({ backends: [lab.podOnB] });
+      await lab.outside.serve(8080);
+      for (let i = 0; i < 150; i++) {
+        expect(await lab.client.dial(lab.outside.address(family), 8080, { protocol: "UDP" })).toHaveProperty(
+          "backend",
+        );
+      }
+      expect(await lab.client.dial(web.clusterIP(family), 80, { protocol: "UDP" })).toMatchObject({
+        backend: "pod-b",
+      });
+    });
   });
 
   describe("with a table of 20 flows and 4 NAT ports", () => {

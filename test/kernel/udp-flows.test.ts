@@ -136,6 +136,41 @@ describe.each(cnis)("%s", (cni) => {
       });
     });
 
+    it("lets the node and its pods answer a peer that sends from a frontend's address and port", async () => {
+      const peer = { protocol: "UDP", bind: lab.outside.address(family), bindPort: 5182 } as const;
+      await lab.service({
+        families: [family],
+        externalIPs: [peer.bind],
+        ports: [{ port: 5182 }],
+        backends: [lab.podOnB],
+      });
+      const web = await lab.service({ type: "NodePort", backends: [lab.podOnA] });
+      const server = await lab.nodeA.serve(5183);
+      expect(await lab.outside.dial(lab.nodeA.address(family), 5183, peer)).toMatchObject({
+        backend: "node-a",
+      });
+      expect(await lab.outside.dial(lab.nodeA.address(family), web.nodePort, peer)).toMatchObject({
+        backend: "pod-a",
+      });
+      await server.close();
+    });
+
+    it("leaves a peer's datagrams to the node's socket that is connected to it from a NodePort", async () => {
+      const web = await lab.service({ type: "NodePort", backends: [lab.podOnB] });
+      const socket = await lab.nodeA.open(lab.outside.address(family), 5184, {
+        protocol: "UDP",
+        bindPort: web.nodePort,
+      });
+      const peer = { protocol: "UDP", bindPort: 5184, timeout: 200 } as const;
+      expect(await lab.outside.dial(lab.nodeA.address(family), web.nodePort, peer)).toEqual({
+        error: "timeout",
+      });
+      await socket.close();
+      expect(await lab.outside.dial(lab.nodeA.address(family), web.nodePort, peer)).toMatchObject({
+        backend: "pod-b",
+      });
+    });
+
     it("lets go of a flow when its Service is deleted", async () => {
       const web = await lab.service({ type: "NodePort", backends: [lab.podOnB] });
       const socket = await lab.outside.open(lab.nodeA.address(family), web.nodePort, { protocol: "UDP" });
