@@ -75,6 +75,16 @@ Napi::Value addClsact(const Call& call) {
   return {};
 }
 
+// The kind is part of the request, so the kernel refuses to delete an "ingress" qdisc.
+Napi::Value deleteClsact(const Call& call) {
+  const int index = toDeviceIndex(call[0]);
+  Request request(RTM_DELQDISC, 0);
+  putTcHeader(request, index, TC_H_CLSACT).tcm_handle = TC_H_MAKE(TC_H_CLSACT, 0);
+  mnl_attr_put_strz(request.message(), TCA_KIND, "clsact");
+  request.send(onDevice("delete the clsact qdisc", index));
+  return {};
+}
+
 Napi::Value describeFilter(Napi::Env env, const Reply& reply) {
   const auto& header = reply.header<tcmsg>();
   const Attributes attributes = reply.attributes<tcmsg>();
@@ -135,6 +145,7 @@ Napi::Value deleteFilter(const Call& call) {
 void exportTc(Napi::Object exports) {
   defineMethods(exports, {{"ingressQdisc", ingressQdisc},
                           {"addClsact", addClsact},
+                          {"deleteClsact", deleteClsact},
                           {"filters", listFilters},
                           {"setFilter", setFilter},
                           {"deleteFilter", deleteFilter}});

@@ -118,6 +118,8 @@ export interface Native {
   ingressQdisc(index: number): string | undefined;
   /** Throws EEXIST if the device has an ingress qdisc of either kind. */
   addClsact(index: number): void;
+  /** Takes every filter on it along. */
+  deleteClsact(index: number): void;
   /** Empty if the device or its qdisc is missing. */
   filters(index: number, hook: Hook): TcFilter[];
   /** Adds a direct-action filter, or replaces the program of the one at that place. */

@@ -93,7 +93,7 @@ export async function run(config: Config, signal: AbortSignal): Promise<void> {
     config,
     store,
     loaded,
-    hooks: new DeviceHooks(native, links),
+    hooks: new DeviceHooks(native, pins),
     readNetwork: () => ({ links: native.links(), addresses: native.addresses() }),
     listener: new Reporter(log, loaded.tables),
     health,

@@ -1,6 +1,7 @@
 import { codeOf } from "../fault.ts";
 import type { BpfProgram, Hook, Native, TcFilter } from "../native.ts";
-import type { Attached, Links } from "./links.ts";
+import { type Attached, Links } from "./links.ts";
+import type { Pins } from "./pins.ts";
 
 /** The first place on a clsact hook, with a handle that tells our filter from others there. */
 const PLACE = { priority: 1, handle: 0xfa1 } as const;
@@ -10,12 +11,14 @@ export const HOOKS: readonly Hook[] = ["egress", "ingress"];
 /** Attaches to devices: by TCX links where the kernel has them, and by clsact filters where not. */
 export class DeviceHooks {
   readonly #native: Native;
+  readonly #pins: Pins;
   readonly #links: Links;
   #hasTcx: boolean | undefined;
 
-  constructor(native: Native, links: Links) {
+  constructor(native: Native, pins: Pins) {
     this.#native = native;
-    this.#links = links;
+    this.#pins = pins;
+    this.#links = new Links(native, pins);
   }
 
   attach(index: number, hook: Hook, program: BpfProgram): Attached {
@@ -39,6 +42,19 @@ export class DeviceHooks {
     if (!this.#hasTcx && this.#ourFilter(index, hook)) this.#native.deleteFilter(index, hook, PLACE);
   }
 
+  /** Detaches from both hooks, and removes the qdisc if we added it and nobody else uses it. */
+  release(index: number): void {
+    for (const hook of HOOKS) this.detach(index, hook);
+    if (!this.#pins.has("qdiscs", String(index))) return;
+    try {
+      const unused = HOOKS.every((hook) => this.#native.filters(index, hook).length === 0);
+      if (unused && this.#native.ingressQdisc(index) === "clsact") this.#native.deleteClsact(index);
+    } catch (error) {
+      if (codeOf(error) !== "ENODEV") throw error;
+    }
+    this.#pins.remove("qdiscs", String(index));
+  }
+
   /** The devices that have a pinned link, also those that no longer exist. */
   linkedDevices(): number[] {
     return this.#links
@@ -51,7 +67,10 @@ export class DeviceHooks {
     // An egress filter would land on ingress, with no error.
     if (qdisc === "ingress")
       throw new Error("it has an ingress qdisc, which excludes clsact. Linux 6.6 lifts this limit");
-    if (qdisc === undefined) this.#native.addClsact(index);
+    if (qdisc === undefined) {
+      this.#native.addClsact(index);
+      this.#pins.note("qdiscs", String(index));
+    }
     const filter = this.#ourFilter(index, hook);
     if (filter?.programId === program.info().id) return "kept";
     this.#native.setFilter(program, index, hook, PLACE);
@@ -59,9 +78,8 @@ export class DeviceHooks {
   }
 
   #ourFilter(index: number, hook: Hook): TcFilter | undefined {
-    if (this.#native.ingressQdisc(index) !== "clsact") return undefined;
     return this.#native
       .filters(index, hook)
-      .find((f) => f.priority === PLACE.priority && f.handle === PLACE.handle);
+      .find((f) => f.priority === PLACE.priority && f.handle === PLACE.handle && f.name?.startsWith("fl_"));
   }
 }

@@ -6,7 +6,7 @@ import type { Handle } from "../native.ts";
 /** Raise this with every change to bpf/layout.h that an older agent could misread. */
 export const LAYOUT_VERSION = 1;
 
-export type Folder = "maps" | "programs" | "links";
+export type Folder = "maps" | "programs" | "links" | "qdiscs" | "";
 
 /** The folder in bpffs that holds everything of ours. What is pinned there outlives the agent. */
 export class Pins {
@@ -24,7 +24,7 @@ export class Pins {
     return existsSync(this.path(folder, name));
   }
 
-  list(folder: Folder | ""): string[] {
+  list(folder: Folder): string[] {
     const path = join(this.root, folder);
     return existsSync(path) ? readdirSync(path) : [];
   }
@@ -39,10 +39,14 @@ export class Pins {
   }
 
   remove(folder: Folder, name: string): void {
-    rmSync(this.path(folder, name), { force: true });
+    rmSync(this.path(folder, name), { force: true, recursive: true });
   }
 
-  /** bpffs holds no plain files, so the version is the name of an empty folder. */
+  /** bpffs holds no plain files, so a fact is kept as the name of an empty folder. */
+  note(folder: Folder, name: string): void {
+    mkdirSync(this.path(folder, name), { recursive: true, mode: 0o700 });
+  }
+
   version(): number | undefined {
     const versions = this.list("").flatMap((name) => /^layout-(\d+)$/.exec(name)?.[1] ?? []);
     return versions.length > 0 ? Math.max(...versions.map(Number)) : undefined;
@@ -58,6 +62,6 @@ export class Pins {
   }
 
   markVersion(): void {
-    mkdirSync(join(this.root, `layout-${LAYOUT_VERSION}`), { recursive: true, mode: 0o700 });
+    this.note("", `layout-${LAYOUT_VERSION}`);
   }
 }

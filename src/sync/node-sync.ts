@@ -32,7 +32,7 @@ export class NodeSync {
     const planned = new Set(plan.devices.map((device) => device.link.index));
     for (const index of this.#attached) {
       if (planned.has(index)) continue;
-      for (const hook of HOOKS) this.#hooks.detach(index, hook);
+      this.#hooks.release(index);
       this.#attached.delete(index);
       this.#failures.delete(index);
     }
