@@ -1,7 +1,9 @@
 import { randomBytes } from "node:crypto";
+import { EventEmitter } from "node:events";
 import type { Server } from "node:http";
 import { isDeepStrictEqual } from "node:util";
 import { type Logger, pino } from "pino";
+import { Registry } from "prom-client";
 import type { Config } from "../config/config.ts";
 import { DeviceHooks } from "../datapath/device-hooks.ts";
 import { BPFFS, CGROUP2, forwardingProblems, locate, requirePrivileges } from "../datapath/host.ts";
@@ -14,21 +16,30 @@ import type { Tables } from "../datapath/tables.ts";
 import { codeOf, Fault, messageOf } from "../fault.ts";
 import { Health } from "../health/health.ts";
 import { type BindAddress, close, type Handler, serve } from "../health/http.ts";
-import { Metrics } from "../health/metrics.ts";
+import { EventWriter } from "../health/kube-events.ts";
+import { addKubeProxyMetrics } from "../health/kube-proxy-metrics.ts";
+import { addFairleadMetrics } from "../health/metrics.ts";
+import { HealthCheckNodePorts } from "../health/node-ports.ts";
+import { addClientMetrics, addProcessMetrics } from "../health/process-metrics.ts";
 import { healthRoutes, metricsRoutes } from "../health/routes.ts";
 import { withPort } from "../model/address.ts";
 import { Store } from "../model/store.ts";
 import { loadNative, type Native } from "../native.ts";
+import { servesNodePorts } from "../plan/node.ts";
+import type { ApiClient } from "../sources/api-client.ts";
 import type { Source } from "../sources/source.ts";
 import { Agent } from "../sync/agent.ts";
+import type { SyncEvents } from "../sync/events.ts";
+import { nodeOf } from "../sync/planner.ts";
 import { Reporter } from "../sync/reporter.ts";
 
 /** Each source's libraries are loaded only when it is used. */
-async function chooseSource(config: Config): Promise<Source> {
+async function chooseSource(config: Config): Promise<{ source: Source; client?: ApiClient }> {
   if (config.manifests !== undefined)
-    return (await import("../sources/manifests.ts")).manifestSource(config.manifests);
+    return { source: (await import("../sources/manifests.ts")).manifestSource(config.manifests) };
   const { apiSource, connect } = await import("../sources/api.ts");
-  return apiSource(connect({ kubeconfig: config.kubeconfig }));
+  const client = connect({ kubeconfig: config.kubeconfig });
+  return { source: apiSource(client), client };
 }
 
 function createLog(): Logger {
@@ -68,7 +79,7 @@ function writeSettings(tables: Tables, config: Config, native: Native): void {
 /** Runs the agent until the signal aborts. Whatever can be refused is checked before anything is attached. */
 export async function run(config: Config, signal: AbortSignal): Promise<void> {
   const log = createLog();
-  const source = await chooseSource(config);
+  const { source, client } = await chooseSource(config);
   requirePrivileges();
   const cgroup = locate(CGROUP2, config.cgroupRoot);
   const pins = new Pins(locate(BPFFS, config.bpfRoot));
@@ -76,10 +87,14 @@ export async function run(config: Config, signal: AbortSignal): Promise<void> {
   const lock = lockState(native, pins);
 
   const health = new Health(2 * config.syncPeriodMs);
-  const metrics = new Metrics();
+  const events: SyncEvents = new EventEmitter();
+  const registry = new Registry();
+  addKubeProxyMetrics(registry, events, health);
+  addProcessMetrics(registry);
+  if (client) addClientMetrics(registry, client);
   const servers = [
-    await listen(config.healthzAddress, healthRoutes(health)),
-    await listen(config.metricsAddress, metricsRoutes(metrics)),
+    await listen(config.healthzAddress, healthRoutes(health, registry)),
+    await listen(config.metricsAddress, metricsRoutes(registry)),
   ];
 
   const store = new Store();
@@ -95,12 +110,22 @@ export async function run(config: Config, signal: AbortSignal): Promise<void> {
     loaded,
     hooks: new DeviceHooks(native, pins),
     readNetwork: () => ({ links: native.links(), addresses: native.addresses() }),
-    listener: new Reporter(log, loaded.tables),
+    events,
     health,
-    metrics,
     log,
   });
-  metrics.watch(loaded.tables, () => agent.pending);
+  addFairleadMetrics(registry, loaded.tables, () => agent.pending);
+  const eventWriter = client && new EventWriter(client, config.nodeName, log);
+  const reporter = new Reporter(log, loaded.tables, (owner, notice) => eventWriter?.write(owner, notice));
+  events.on("notice", (owner, notice) => reporter.notice(owner, notice));
+  events.on("failed", (owner, error) => reporter.failed(owner, error));
+  const nodePorts = new HealthCheckNodePorts({
+    store,
+    nodeName: config.nodeName,
+    health,
+    events,
+    serves: (address) => servesNodePorts(address, nodeOf(store, config.nodeName), config.nodePortAddresses),
+  });
   writeSettings(loaded.tables, config, native);
   attachSocketHooks(native, links, loaded, cgroup);
   const watch = native.watchLinks(() => agent.networkChanged());
@@ -116,6 +141,7 @@ export async function run(config: Config, signal: AbortSignal): Promise<void> {
     await Promise.all([agent.run(signal), feed()]);
   } finally {
     watch.close();
+    nodePorts.close();
     servers.forEach(close);
     lock.close();
     log.info("stopped; the kernel goes on serving");

@@ -3,6 +3,7 @@ export class Health {
   nodeEligible = true;
   readonly #patienceMs: number;
   #lastUpdated: Date | undefined;
+  #lastQueued: Date | undefined;
   #waitingSince: number | undefined;
 
   constructor(patienceMs: number) {
@@ -17,11 +18,17 @@ export class Health {
     return this.#lastUpdated;
   }
 
-  get keepingUp(): boolean {
+  get lastQueued(): Date | undefined {
+    return this.#lastQueued;
+  }
+
+  get healthy(): boolean {
+    if (!this.programmed) return false;
     return this.#waitingSince === undefined || performance.now() - this.#waitingSince < this.#patienceMs;
   }
 
   queued(): void {
+    this.#lastQueued = new Date();
     this.#waitingSince ??= performance.now();
   }
 

@@ -7,7 +7,7 @@ export interface Answer {
   readonly headers: Readonly<Record<string, string>>;
 }
 
-export type Handler = (path: string) => Answer | Promise<Answer>;
+export type Handler = (request: { path: string; localAddress: string }) => Answer | Promise<Answer>;
 
 export interface BindAddress {
   readonly host: string;
@@ -41,7 +41,7 @@ export async function serve(address: BindAddress, handler: Handler): Promise<Ser
   };
   const server = createServer(limits, async (request, response) => {
     const path = (request.url ?? "").split("?")[0] ?? "";
-    const answer = await Promise.resolve(path)
+    const answer = await Promise.resolve({ path, localAddress: request.socket.localAddress ?? "" })
       .then(handler)
       .catch(() => text(500, "internal error\n"));
     response
@@ -49,6 +49,7 @@ export async function serve(address: BindAddress, handler: Handler): Promise<Ser
       .end(answer.body);
   });
   server.timeout = 10_000;
+  server.maxConnections = 1024;
   // A failed accept() must not end the agent.
   server.on("error", () => {});
   if (address.host !== "0.0.0.0" && address.host !== "::") return bind(server, address);

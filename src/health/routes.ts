@@ -1,25 +1,51 @@
+import { Counter, type Registry } from "prom-client";
+import { FAMILIES } from "../model/address.ts";
 import type { Health } from "./health.ts";
-import { type Handler, json, NOT_FOUND } from "./http.ts";
-import type { Metrics } from "./metrics.ts";
+import { type Answer, type Handler, json, NOT_FOUND, text } from "./http.ts";
 
-/** An agent that waits for its first lists is alive, but must not be sent traffic. */
-export function healthRoutes(health: Health): Handler {
-  return (path) => {
-    const currentTime = new Date();
-    const times = { lastUpdated: health.lastUpdated ?? currentTime, currentTime };
-    if (path === "/livez") {
-      const healthy = !health.programmed || health.keepingUp;
-      return json(healthy ? 200 : 503, { ...times, healthy });
-    }
-    if (path !== "/healthz") return NOT_FOUND;
-    const { nodeEligible } = health;
-    const healthy = health.programmed && health.keepingUp && nodeEligible;
-    return json(healthy ? 200 : 503, { ...times, healthy, nodeEligible });
-  };
+/** As in kube-proxy, `healthy` is about the proxy alone, and the Node's state shows only in the status code. */
+function report(health: Health, healthy: boolean, nodeEligible?: boolean): Answer {
+  const currentTime = new Date();
+  const lastUpdated = health.lastUpdated ?? currentTime;
+  const status = Object.fromEntries(FAMILIES.map((family) => [family, { lastUpdated, healthy }]));
+  return json(healthy && nodeEligible !== false ? 200 : 503, {
+    lastUpdated,
+    currentTime,
+    nodeEligible,
+    healthy,
+    status,
+  });
 }
 
-export function metricsRoutes({ registry }: Metrics): Handler {
-  return async (path) => {
+export function healthRoutes(health: Health, registry: Registry): Handler {
+  const counted = (name: string, answer: () => Answer): [string, () => Answer] => {
+    const options = {
+      name: `kubeproxy_proxy_${name}_total`,
+      help: `Answers to /${name}`,
+      labelNames: ["code"],
+    };
+    const counter = new Counter({ ...options, registers: [registry] });
+    return [
+      `/${name}`,
+      (): Answer => {
+        const given = answer();
+        counter.inc({ code: given.status });
+        return given;
+      },
+    ];
+  };
+  // An agent that waits for its first lists is alive, but must not be sent traffic.
+  const routes = new Map([
+    counted("healthz", () => report(health, health.healthy, health.nodeEligible)),
+    counted("livez", () => report(health, health.healthy || !health.programmed)),
+  ]);
+  return ({ path }) => routes.get(path)?.() ?? NOT_FOUND;
+}
+
+export function metricsRoutes(registry: Registry): Handler {
+  return async ({ path }) => {
+    if (path === "/proxyMode") return text(200, "fairlead");
+    if (path === "/healthz") return text(200, "ok");
     if (path !== "/metrics") return NOT_FOUND;
     return { status: 200, body: await registry.metrics(), headers: { "Content-Type": registry.contentType } };
   };

@@ -61,6 +61,8 @@ export interface Owner extends ObjectRecord {
 export interface Notice {
   readonly reason: string;
   readonly message: string;
+  /** Otherwise every node says the same. */
+  readonly thisNodeOnly?: boolean;
 }
 
 export interface Plan {

@@ -53,6 +53,8 @@ const KEEP_ALIVE_MS = 15_000;
 export class ApiClient {
   /** For messages. */
   readonly server: string;
+  /** There is no status when no answer came. */
+  onAnswer: (method: string, status: number | undefined, seconds: number) => void = () => {};
   readonly #access: Access;
 
   constructor(access: Access) {
@@ -88,7 +90,7 @@ export class ApiClient {
     let accepted = false;
     const timer = setTimeout(() => ending.abort(new Silence(silenceMs, accepted)), silenceMs);
     try {
-      const response = await this.#send(request, ending.signal);
+      const response = await this.#timed(request, ending.signal);
       const status = response.statusCode ?? 0;
       if (status < 200 || status > 299) throw await refusal(status, response);
       accepted = true;
@@ -102,6 +104,17 @@ export class ApiClient {
       clearTimeout(timer);
       signal?.removeEventListener("abort", end);
       ending.abort();
+    }
+  }
+
+  async #timed(request: ApiRequest, signal: AbortSignal): Promise<IncomingMessage> {
+    const started = performance.now();
+    let response: IncomingMessage | undefined;
+    try {
+      response = await this.#send(request, signal);
+      return response;
+    } finally {
+      this.onAnswer(request.method ?? "GET", response?.statusCode, (performance.now() - started) / 1000);
     }
   }
 

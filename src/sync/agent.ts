@@ -5,13 +5,13 @@ import type { Loaded } from "../datapath/load.ts";
 import { ServiceMaps } from "../datapath/service-maps.ts";
 import { messageOf } from "../fault.ts";
 import type { Health } from "../health/health.ts";
-import type { Metrics } from "../health/metrics.ts";
 import type { Change, Store } from "../model/store.ts";
 import { type Network, planNode } from "../plan/node.ts";
+import type { SyncEvents } from "./events.ts";
 import { Bell, paced } from "./loop.ts";
 import { NodeSync } from "./node-sync.ts";
 import { affectedBy, allOwners, nodeOf, planOwner } from "./planner.ts";
-import { ServiceSync, type SyncListener } from "./service-sync.ts";
+import { ServiceSync } from "./service-sync.ts";
 
 export interface AgentParts {
   readonly config: Config;
@@ -19,9 +19,8 @@ export interface AgentParts {
   readonly loaded: Loaded;
   readonly hooks: DeviceHooks;
   readonly readNetwork: () => Network;
-  readonly listener: SyncListener;
+  readonly events: SyncEvents;
   readonly health: Health;
-  readonly metrics: Metrics;
   readonly log: Logger;
 }
 
@@ -48,7 +47,7 @@ export class Agent {
     this.#services = new ServiceSync(
       this.#maps,
       (owner) => planOwner(owner, this.#store, parts.config),
-      parts.listener,
+      parts.events,
     );
     this.#node = new NodeSync(parts.loaded, parts.hooks, parts.log);
   }
@@ -82,7 +81,10 @@ export class Agent {
     await paced(this.#maps.adopt());
     while (!signal.aborted) {
       if (this.#networkDirty || this.#node.failing) this.#syncNode();
-      if (this.#viewArrived) await this.#syncServices();
+      if (this.#viewArrived) {
+        await this.#syncServices();
+        this.#parts.events.emit("idle");
+      }
       await this.#bell.wait(this.pending > 0 ? RETRY_MS : this.#parts.config.syncPeriodMs);
     }
   }
@@ -91,6 +93,7 @@ export class Agent {
     this.#services.mark(affectedBy(change, this.#store));
     if (change.kind === "Node") this.#networkDirty = true;
     this.#parts.health.queued();
+    this.#parts.events.emit("change", change);
     this.#bell.ring();
   }
 
@@ -110,16 +113,17 @@ export class Agent {
   }
 
   async #syncServices(): Promise<void> {
-    const { health, metrics, log } = this.#parts;
+    const { health, events, log } = this.#parts;
     if (health.programmed && this.#services.pending === 0) {
       if (!this.#nodeFailed) health.updated();
       return;
     }
     const started = performance.now();
     this.#inRound = true;
+    events.emit("roundStart");
     await paced(this.#services.round());
     this.#inRound = false;
-    metrics.synced((performance.now() - started) / 1000);
+    events.emit("roundEnd", { seconds: (performance.now() - started) / 1000, full: !health.programmed });
     if (this.#nodeFailed) return;
     if (!health.programmed) {
       log.info(

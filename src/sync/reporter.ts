@@ -4,18 +4,19 @@ import type { WriteError } from "../datapath/table.ts";
 import type { Tables } from "../datapath/tables.ts";
 import { objectKey } from "../model/records.ts";
 import type { Notice, Owner } from "../plan/plan.ts";
-import type { SyncListener } from "./service-sync.ts";
 
 const REPEAT_MS = 30 * 60 * 1000;
 
 /** Tells the operator what could not be served. Rounds find the same thing again, so it is said sparingly. */
-export class Reporter implements SyncListener {
+export class Reporter {
   readonly #log: Logger;
   readonly #tables: Tables;
+  readonly #writeEvent: (owner: Owner, notice: Notice) => void;
   /** When each thing was last said, oldest first. */
   readonly #said = new Map<string, number>();
 
-  constructor(log: Logger, tables: Tables) {
+  constructor(log: Logger, tables: Tables, writeEvent: (owner: Owner, notice: Notice) => void) {
+    this.#writeEvent = writeEvent;
     this.#log = log;
     this.#tables = tables;
   }
@@ -24,12 +25,14 @@ export class Reporter implements SyncListener {
     const name = objectKey(owner.namespace, owner.name);
     if (!this.#isNews(`${owner.kind} ${name} ${owner.uid} ${notice.message}`)) return;
     this.#log.warn({ kind: owner.kind, object: name, reason: notice.reason }, `${name}: ${notice.message}`);
+    this.#writeEvent(owner, notice);
   }
 
   failed(owner: Owner | undefined, error: WriteError): void {
-    const message = `was not updated: ${this.#describe(error)}`;
-    if (owner) this.notice(owner, { reason: error.full ? "MapFull" : "MapWriteFailed", message });
-    else if (this.#isNews(message)) this.#log.error({ map: error.map }, `A leftover entry ${message}`);
+    const message = `not updated: ${this.#describe(error)}`;
+    if (owner)
+      this.notice(owner, { reason: error.full ? "MapFull" : "MapWriteFailed", message, thisNodeOnly: true });
+    else if (this.#isNews(message)) this.#log.error({ map: error.map }, `A leftover entry was ${message}`);
   }
 
   #describe(error: WriteError): string {

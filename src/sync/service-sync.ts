@@ -1,14 +1,9 @@
 import type { ServiceMaps } from "../datapath/service-maps.ts";
 import { WriteError } from "../datapath/table.ts";
 import { type Claim, Claims, conflictNotice } from "../plan/claims.ts";
-import { frontendId, type Notice, type Owner, type Plan, type PortPlan, portId } from "../plan/plan.ts";
+import { frontendId, type Owner, type Plan, type PortPlan, portId } from "../plan/plan.ts";
+import type { SyncEvents } from "./events.ts";
 import type { OwnerId } from "./planner.ts";
-
-export interface SyncListener {
-  notice(owner: Owner, notice: Notice): void;
-  /** There is no owner when what could not be removed belongs to nothing any more. */
-  failed(owner: Owner | undefined, error: WriteError): void;
-}
 
 interface Wanted {
   readonly owner: Owner;
@@ -22,7 +17,7 @@ interface Wanted {
 export class ServiceSync {
   readonly #maps: ServiceMaps;
   readonly #plan: (owner: OwnerId) => Plan | undefined;
-  readonly #listener: SyncListener;
+  readonly #events: SyncEvents;
   readonly #claims = new Claims();
   readonly #planned = new Map<OwnerId, { ports: string[]; claims: Claim[] }>();
 
@@ -34,10 +29,10 @@ export class ServiceSync {
   #complete = false;
   #unsettled = false;
 
-  constructor(maps: ServiceMaps, plan: (owner: OwnerId) => Plan | undefined, listener: SyncListener) {
+  constructor(maps: ServiceMaps, plan: (owner: OwnerId) => Plan | undefined, events: SyncEvents) {
     this.#maps = maps;
     this.#plan = plan;
-    this.#listener = listener;
+    this.#events = events;
   }
 
   mark(owners: Iterable<OwnerId>): void {
@@ -100,6 +95,7 @@ export class ServiceSync {
     this.#planned.delete(id);
 
     const after = this.#plan(id);
+    this.#events.emit("planned", id, after);
     if (!after) return;
     const { owner, ports, notices } = after;
     const planned = { ports: [] as string[], claims: [] as Claim[] };
@@ -114,7 +110,7 @@ export class ServiceSync {
       this.#pendingFrontends.add(frontendId(claim.frontend));
     }
     this.#planned.set(id, planned);
-    for (const notice of notices) this.#listener.notice(owner, notice);
+    for (const notice of notices) this.#events.emit("notice", owner, notice);
   }
 
   #markUnplanned(): void {
@@ -137,7 +133,7 @@ export class ServiceSync {
         const shortfall = this.#maps.prepare(port, wanted.plan);
         if (!shortfall) return;
         incomplete.add(port);
-        this.#listener.failed(wanted.owner, shortfall);
+        this.#events.emit("failed", wanted.owner, shortfall);
       });
       if (!prepared) unusable.add(port);
       yield;
@@ -160,7 +156,7 @@ export class ServiceSync {
   #tellLosers(winner: Claim, losers: readonly Claim[]): void {
     for (const loser of losers) {
       const notice = conflictNotice(winner, loser);
-      if (notice) this.#listener.notice(loser.owner, notice);
+      if (notice) this.#events.emit("notice", loser.owner, notice);
     }
   }
 
@@ -170,7 +166,7 @@ export class ServiceSync {
       return true;
     } catch (error) {
       if (!(error instanceof WriteError)) throw error;
-      this.#listener.failed(owner, error);
+      this.#events.emit("failed", owner, error);
       return false;
     }
   }
