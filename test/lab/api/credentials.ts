@@ -7,8 +7,11 @@ import { run } from "../process.ts";
 
 export const API_PORT = 6443;
 
-/** "admin" may do anything, "fairlead" what an agent needs, and "nobody" nothing. */
-export type User = "admin" | "fairlead" | "nobody";
+/**
+ * "admin" may do anything, "fairlead" what an agent needs, and "nobody" nothing. The API server
+ * itself gives "system:kube-proxy" its role.
+ */
+export type User = "admin" | "fairlead" | "nobody" | "system:kube-proxy";
 
 const rbac = "rbac.authorization.k8s.io";
 
@@ -39,6 +42,7 @@ export class Credentials {
     admin: randomUUID(),
     fairlead: randomUUID(),
     nobody: randomUUID(),
+    "system:kube-proxy": randomUUID(),
   };
   readonly keyFile: string;
   readonly certificateFile: string;
