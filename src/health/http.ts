@@ -45,7 +45,11 @@ export async function serve(address: BindAddress, handler: Handler): Promise<Ser
       .then(handler)
       .catch(() => text(500, "internal error\n"));
     response
-      .writeHead(answer.status, { ...answer.headers, "X-Content-Type-Options": "nosniff" })
+      .writeHead(answer.status, {
+        ...answer.headers,
+        "X-Content-Type-Options": "nosniff",
+        "Content-Length": Buffer.byteLength(answer.body),
+      })
       .end(answer.body);
   });
   server.timeout = 10_000;

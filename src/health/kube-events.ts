@@ -9,6 +9,10 @@ const MAX_QUEUED = 200;
 const PAUSE_MS = 100;
 const RETRY_MS: readonly number[] = [1000, 5000, 30_000];
 
+function isFinal(status: number): boolean {
+  return status >= 400 && status < 500 && status !== 429;
+}
+
 /** Writes Kubernetes Events, one at a time. The log has each of them too, so one that is lost is no loss. */
 export class EventWriter {
   readonly #client: ApiClient;
@@ -43,17 +47,18 @@ export class EventWriter {
       } catch (error) {
         const status = error instanceof ApiError ? error.status : 0;
         if (status === 409) return;
-        if (pause === undefined || (status >= 400 && status < 500 && status !== 429)) {
-          const remedy = status === 403 ? ` Grant "create" on "events" in the agent's ClusterRole.` : "";
-          this.#log.warn(
-            { verb: "create", resource: "events" },
-            `Cannot create an Event: ${messageOf(error)}.${remedy}`,
-          );
-          return;
-        }
+        if (pause === undefined || isFinal(status)) return this.#giveUp(error, status);
         await sleep(pause);
       }
     }
+  }
+
+  #giveUp(error: unknown, status: number): void {
+    const remedy = status === 403 ? ` Grant "create" on "events" in the agent's ClusterRole.` : "";
+    this.#log.warn(
+      { verb: "create", resource: "events" },
+      `Cannot create an Event: ${messageOf(error)}.${remedy}`,
+    );
   }
 
   /** Every node finds the same conflict. They give its Event the same name, so there is only one. */
