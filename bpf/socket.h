@@ -11,6 +11,8 @@
 #define PROCEED 1
 #define FAIL 0
 
+#define DNS_PORT 53
+
 INLINE void read_address(const volatile struct bpf_sock_addr *ctx, bool ipv6, struct ip_addr *addr)
 {
 	if (!ipv6) {
@@ -44,10 +46,10 @@ INLINE bool steps_aside(struct bpf_sock_addr *ctx, const struct tuple *dialled,
 	struct ip_addr bound;
 
 	/*
-	 * Source ranges need the source address, which is not chosen yet. With affinity, the other
-	 * frontends go the same way, so that a client has one identity at all of them.
+	 * Source ranges need the source address, which is not chosen yet. So does a pod's affinity,
+	 * which must hold for those of its sockets too that take the packet path.
 	 */
-	if (frontend->guarded || !service || (service->has_ranges && service->affinity_seconds))
+	if (frontend->guarded || !service || (!on_node && service->affinity_seconds))
 		return true;
 
 	/* Such a socket could not be routed to the backend. */
@@ -63,9 +65,10 @@ INLINE bool steps_aside(struct bpf_sock_addr *ctx, const struct tuple *dialled,
 		return false;
 	/*
 	 * A pod's own localhost is its own, and from a pod we cannot see the node's listeners. Nor
-	 * can we see one that is bound to a device, as systemd-resolved is on 127.0.0.53.
+	 * can we see one that is bound to a device, as systemd-resolved is on 127.0.0.53, and other
+	 * resolvers may be on any address.
 	 */
-	if (!on_node ||
+	if (!on_node || dialled->dport == DNS_PORT ||
 	    (is_ipv4(&dialled->dst) && WORDS(&dialled->dst)[3] != bpf_htonl(INADDR_LOOPBACK)))
 		return true;
 	return has_listener(ctx, dialled);
@@ -83,8 +86,7 @@ INLINE int resolve(struct bpf_sock_addr *ctx, bool ipv6)
 	/* The socket may have dialled something else before. */
 	bpf_sk_storage_delete(&fl_sockets, ctx->sk);
 
-	__u64 netns = bpf_get_netns_cookie(ctx);
-	bool on_node = netns == settings->node_netns;
+	bool on_node = bpf_get_netns_cookie(ctx) == settings->node_netns;
 
 	read_address(ctx, ipv6, &dialled.dst);
 	if ((!on_node && !settings->pod_sockets) ||
@@ -92,7 +94,7 @@ INLINE int resolve(struct bpf_sock_addr *ctx, bool ipv6)
 	    steps_aside(ctx, &dialled, &frontend, on_node))
 		return PROCEED;
 
-	struct affinity_key client = {.service = frontend.service, .netns = on_node ? 0 : netns};
+	struct affinity_key client = {.service = frontend.service};
 	enum drop_reason reason = pick_backend(&client, frontend.inside, &backend);
 
 	if (reason) {
