@@ -1,61 +1,64 @@
 #!/usr/bin/env node
+// Each command imports its code when it runs, so that none pays for another's libraries.
 import { createRequire } from "node:module";
-import { Command, Option } from "commander";
-import { configFrom } from "../config/config.ts";
+import { Command } from "commander";
+import { addFlags, flagsOf, fromPflag } from "../config/flags.ts";
+import { InvalidConfig } from "../config/invalid.ts";
+import { closest } from "../config/suggest.ts";
 import { Fault } from "../fault.ts";
+import { shown } from "../model/text.ts";
 
 function oneLine(text: string): string {
   return text.replace(/[\p{Cc}\s]+/gu, " ").trim();
 }
 
-function untilSignal(): AbortSignal {
-  const controller = new AbortController();
-  for (const name of ["SIGTERM", "SIGINT"]) process.once(name, () => controller.abort());
-  return controller.signal;
+/** `run` is the default command, so it gets every word that is neither a command nor a flag's value. */
+function strayWord(word: string): Fault {
+  if (/^(true|false)$/i.test(word))
+    return new Fault(`${shown(word)} stands alone. Join it to its flag, as in --masquerade-all=${word}.`);
+  const meant = closest(
+    word,
+    program.commands.map((command) => command.name()),
+  );
+  return new Fault(
+    `${shown(word)} is not a command. ${meant ? `Did you mean ${meant}?` : "See fairlead --help."}`,
+  );
 }
 
 const { version } = createRequire(import.meta.url)("../../package.json") as { version: string };
 
-const program: Command = new Command("fairlead")
+const program: Command = addFlags(new Command("fairlead"))
   .description("An eBPF service load balancer for Kubernetes")
-  .version(version)
-  .configureHelp({ showGlobalOptions: true })
+  .version(version, "--version", "print the version")
+  .helpCommand(true)
+  .addHelpText("after", "\nEvery other flag of kube-proxy 1.34 is accepted too. See docs/configuration.md.")
   .configureOutput({
     outputError: (text, write) =>
       write(`fairlead: ${oneLine(text.replace(/^error: /, ""))}. See fairlead --help.\n`),
-  })
-  .option("--kubeconfig <file>", "how to reach the API server (default: the pod's service account)")
-  .option("--manifests <path>", "read objects from a file or folder, not from an API server")
-  .option("--hostname-override <name>", "this Node's name (default: the hostname)")
-  .option("--cluster-cidr <cidrs>", "the pods' CIDR, or an IPv4 and an IPv6 one")
-  .addOption(
-    new Option("--socket-lb <scope>", "whose TCP is resolved in connect()")
-      .choices(["all", "host"])
-      .default("all"),
-  )
-  .option("--max-flows <count>", "the size of the flow table (default: 262144)")
-  .option("--nat-port-range <first-last>", "source ports for translated flows (default: 12000-29999)")
-  .option("--cgroup-root <dir>", "the cgroup2 folder above every process of the node (default: found)")
-  .option("--bpf-root <dir>", "a mounted bpffs (default: found)");
-
-program
-  .command("run")
-  .description("serve this node's Services and hostPorts")
-  .action(async () => {
-    const config = configFrom(program.opts());
-    const signal = untilSignal();
-    const { run } = await import("./run.ts");
-    await run(config, signal).catch((error) => {
-      if (!signal.aborted) throw error;
-    });
   });
 
+program
+  .command("run", { isDefault: true })
+  .description("serve this node's Services and hostPorts (the default)")
+  .configureHelp({ showGlobalOptions: true })
+  .allowExcessArguments()
+  .action(async (_, { args: [word] }: Command) => {
+    if (word !== undefined) throw strayWord(word);
+    await (await import("./start.ts")).start(flagsOf(program));
+  });
+
+program
+  .command("cleanup")
+  .description("remove Fairlead's programs and maps from this node (takes --bpf-root)")
+  .action(async () => (await import("./cleanup.ts")).cleanup(flagsOf(program).get("bpf-root")));
+
 try {
-  await program.parseAsync();
+  await program.parseAsync(fromPflag(process.argv.slice(2)), { from: "user" });
   process.exit(0);
 } catch (error) {
   // Anything but a Fault is a bug of ours, and its stack is what a report needs.
   if (!(error instanceof Fault)) throw error;
-  process.stderr.write(`fairlead: ${oneLine(error.message)}\n`);
+  const problems = error instanceof InvalidConfig ? error.problems : [error.message];
+  process.stderr.write(problems.map((problem) => `fairlead: ${oneLine(problem)}\n`).join(""));
   process.exit(1);
 }

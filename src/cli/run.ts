@@ -5,6 +5,7 @@ import { isDeepStrictEqual } from "node:util";
 import { type Logger, pino } from "pino";
 import { Registry } from "prom-client";
 import type { Config } from "../config/config.ts";
+import { applySysctls } from "../config/conntrack.ts";
 import { DeviceHooks } from "../datapath/device-hooks.ts";
 import { BPFFS, CGROUP2, forwardingProblems, locate, requirePrivileges } from "../datapath/host.ts";
 import type { Settings } from "../datapath/layout.ts";
@@ -38,14 +39,14 @@ async function chooseSource(config: Config): Promise<{ source: Source; client?: 
   if (config.manifests !== undefined)
     return { source: (await import("../sources/manifests.ts")).manifestSource(config.manifests) };
   const { apiSource, connect } = await import("../sources/api.ts");
-  const client = connect({ kubeconfig: config.kubeconfig });
+  const client = connect({ kubeconfig: config.kubeconfig, master: config.master });
   return { source: apiSource(client), client };
 }
 
-function createLog(): Logger {
+function createLog(level: Config["logLevel"]): Logger {
   const formatters = { level: (level: string): object => ({ level }) };
   return pino(
-    { base: null, timestamp: pino.stdTimeFunctions.isoTime, formatters },
+    { level, base: null, timestamp: pino.stdTimeFunctions.isoTime, formatters },
     pino.destination({ sync: true }),
   );
 }
@@ -78,7 +79,8 @@ function writeSettings(tables: Tables, config: Config, native: Native): void {
 
 /** Runs the agent until the signal aborts. Whatever can be refused is checked before anything is attached. */
 export async function run(config: Config, signal: AbortSignal): Promise<void> {
-  const log = createLog();
+  const log = createLog(config.logLevel);
+  for (const warning of config.warnings) log.warn(warning);
   const { source, client } = await chooseSource(config);
   requirePrivileges();
   const cgroup = locate(CGROUP2, config.cgroupRoot);
@@ -93,9 +95,9 @@ export async function run(config: Config, signal: AbortSignal): Promise<void> {
   addProcessMetrics(registry);
   if (client) addClientMetrics(registry, client);
   const servers = [
-    await listen(config.healthzAddress, healthRoutes(health, registry)),
-    await listen(config.metricsAddress, metricsRoutes(registry)),
-  ];
+    config.healthzAddress && (await listen(config.healthzAddress, healthRoutes(health, registry))),
+    config.metricsAddress && (await listen(config.metricsAddress, metricsRoutes(registry))),
+  ].filter((server) => server !== undefined);
 
   const store = new Store();
   const firstView = source({ store, nodeName: config.nodeName, log, signal });
@@ -130,6 +132,7 @@ export async function run(config: Config, signal: AbortSignal): Promise<void> {
   attachSocketHooks(native, links, loaded, cgroup);
   const watch = native.watchLinks(() => agent.networkChanged());
   log.info({ node: config.nodeName, cgroup, pins: pins.root }, "started");
+  for (const warning of applySysctls(config.sysctls)) log.warn(warning);
   for (const problem of forwardingProblems(native.addresses())) log.warn(problem);
 
   const feed = async (): Promise<void> => {

@@ -1,96 +1,169 @@
-import { hostname } from "node:os";
+import { cpus, hostname } from "node:os";
 import type { Timeouts } from "../datapath/layout.ts";
 import { DEFAULT_LIMITS, type Limits } from "../datapath/sizes.ts";
-import { Fault } from "../fault.ts";
 import type { BindAddress } from "../health/http.ts";
-import { canonicalCidr, familyOf } from "../model/address.ts";
-import type { NodePolicy } from "../plan/node.ts";
+import { familyOf, UNSPECIFIED } from "../model/address.ts";
+import type { NodePolicy, PodDetection } from "../plan/node.ts";
 import type { PlanOptions } from "../sync/planner.ts";
+import { conntrackSysctls, flowTimeouts, type Sysctls } from "./conntrack.ts";
+import type { Flags } from "./flags.ts";
+import { Given, type Values } from "./given.ts";
+import { InvalidConfig } from "./invalid.ts";
 
 export interface Config extends NodePolicy, PlanOptions, Limits {
   readonly kubeconfig: string | undefined;
+  readonly master: string | undefined;
   readonly manifests: string | undefined;
   readonly cgroupRoot: string | undefined;
   readonly bpfRoot: string | undefined;
-  readonly healthzAddress: BindAddress;
-  readonly metricsAddress: BindAddress;
+  /** Undefined turns the server off. */
+  readonly healthzAddress: BindAddress | undefined;
+  readonly metricsAddress: BindAddress | undefined;
   readonly syncPeriodMs: number;
   readonly podSockets: boolean;
   readonly masqueradeAll: boolean;
   readonly natPorts: readonly [number, number];
   readonly timeouts: Timeouts;
+  readonly sysctls: Sysctls;
+  readonly logLevel: "info" | "debug";
+  readonly warnings: readonly string[];
+  /** Each of these three asks for one job in place of the agent. */
+  readonly cleanup: boolean;
+  readonly initOnly: boolean;
+  readonly writeConfig: { readonly path: string; readonly fields: ReadonlyMap<string, unknown> } | undefined;
 }
 
-export interface Flags {
-  readonly kubeconfig?: string;
-  readonly hostnameOverride?: string;
-  readonly clusterCidr?: string;
-  readonly cgroupRoot?: string;
-  readonly bpfRoot?: string;
-  readonly manifests?: string;
-  readonly socketLb?: string;
-  readonly maxFlows?: string;
-  readonly natPortRange?: string;
+const SYNC_PERIOD_MS = 30_000;
+/** A longer delay overflows a timer, which then fires at once. */
+const MAX_TIMER_MS = 2 ** 31 - 1;
+/** Kubernetes' own convention. Clusters commonly run at 2. */
+const DEBUG_VERBOSITY = 4;
+
+function nodeName(given: Given): string {
+  const name = (given.values.hostname || hostname()).trim().toLowerCase();
+  if (name === "") given.refuse("hostname", "the name is blank. Give this Node's name.");
+  return name;
 }
 
-function clusterCidrs(flag: string): string[] {
-  const cidrs = flag.split(",").map((text) => {
-    const cidr = canonicalCidr(text);
-    if (cidr === undefined)
-      throw new Fault(`--cluster-cidr: ${JSON.stringify(text)} is not a CIDR. Write it as 10.244.0.0/16.`);
-    return cidr;
-  });
-  if (new Set(cidrs.map(familyOf)).size < cidrs.length) {
-    throw new Fault("--cluster-cidr has two CIDRs of one family. Give one CIDR, or one IPv4 and one IPv6.");
-  }
-  return cidrs;
+function source(given: Given): Pick<Config, "kubeconfig" | "master" | "manifests"> {
+  const { kubeconfig, master, manifests } = given.values;
+  if (manifests === undefined)
+    return { kubeconfig: kubeconfig || undefined, master: master || undefined, manifests };
+  // kubeadm's file always names a kubeconfig, and must be usable with --manifests too.
+  const rival = (master && "--master") || (kubeconfig && !given.fromFile && "--kubeconfig");
+  if (rival) given.refuse("manifests", `this and ${rival} are two sources of Services. Give only one.`);
+  return { kubeconfig: undefined, master: undefined, manifests };
 }
 
-function maxFlows(flag: string): number {
-  if (!/^[1-9]\d{1,6}$/.test(flag)) throw new Fault("--max-flows must be a number from 10 to 9999999.");
-  return Number(flag);
+function podDetection(given: Given): PodDetection {
+  const { localMode = "ClusterCIDR", clusterCidr } = given.values;
+  if (localMode === "NodeCIDR") return { by: "node-cidrs" };
+  if (localMode === "ClusterCIDR")
+    return clusterCidr?.length ? { by: "cidrs", cidrs: clusterCidr } : { by: "device" };
+  const by = localMode === "BridgeInterface" ? "bridge" : "prefix";
+  const name = given.values[by] ?? "";
+  if (name === "") given.refuse("localMode", `${localMode} needs a name. Set ${given.nameOf(by)}.`);
+  return { by, name };
 }
 
-function natPorts(flag: string): [number, number] {
-  const [first = 0, last = 0] = /^(\d+)-(\d+)$/.exec(flag)?.slice(1).map(Number) ?? [];
-  if (first < 1 || last < first || last > 65535)
-    throw new Fault("--nat-port-range must be two ports, as in 12000-29999.");
-  return [first, last];
+/** `port` is from a deprecated flag: it serves an address that has none, and 0 turns the server off. */
+function listenOn(
+  value: Values["healthzAddress"],
+  usual: BindAddress,
+  port?: number,
+): BindAddress | undefined {
+  if (value?.host === null || port === 0) return undefined;
+  return { host: value?.host ?? usual.host, port: value?.port ?? port ?? usual.port };
 }
 
-export function configFrom(flags: Flags): Config {
-  if (flags.manifests === "") throw new Fault("--manifests is empty. Name a file or a folder.");
-  if (flags.manifests && flags.kubeconfig) {
-    throw new Fault("--manifests and --kubeconfig are two sources of Services. Give only one.");
+function servers(given: Given): Pick<Config, "healthzAddress" | "metricsAddress"> {
+  const { bindAddress = UNSPECIFIED.IPv4, healthzAddress, metricsAddress } = given.values;
+  // kube-proxy takes its defaults from a file's bindAddress, and not from the flag's.
+  const ipv6 = given.fromFile && familyOf(bindAddress) === "IPv6";
+  if (!ipv6 && bindAddress !== UNSPECIFIED[familyOf(bindAddress)]) given.ignore("bindAddress");
+  const ports: Values = given.fromFile ? {} : given.values;
+  for (const name of ["healthzPort", "metricsPort"] as const) {
+    if (given.values[name] !== ports[name]) given.ignore(name);
   }
   return {
-    ...DEFAULT_LIMITS,
-    maxFlows: maxFlows(flags.maxFlows ?? String(DEFAULT_LIMITS.maxFlows)),
-    nodeName: (flags.hostnameOverride?.trim() || hostname()).toLowerCase(),
-    kubeconfig: flags.kubeconfig,
-    manifests: flags.manifests,
-    cgroupRoot: flags.cgroupRoot,
-    bpfRoot: flags.bpfRoot,
-    podDetection: flags.clusterCidr
-      ? { by: "cidrs", cidrs: clusterCidrs(flags.clusterCidr) }
-      : { by: "device" },
-    nodePortAddresses: [],
-    localhostNodePorts: true,
-    localhostHostPorts: true,
-    externalIpCidrs: undefined,
-    healthzAddress: { host: "0.0.0.0", port: 10256 },
-    metricsAddress: { host: "127.0.0.1", port: 10249 },
-    syncPeriodMs: 30_000,
-    podSockets: flags.socketLb !== "host",
-    masqueradeAll: false,
-    natPorts: natPorts(flags.natPortRange ?? "12000-29999"),
-    timeouts: {
-      tcpOpening: 120,
-      tcpEstablished: 86400,
-      tcpHalfClosed: 3600,
-      tcpClosed: 30,
-      udp: 30,
-      udpStream: 120,
-    },
+    healthzAddress: listenOn(
+      healthzAddress,
+      { host: ipv6 ? "::" : "0.0.0.0", port: 10256 },
+      ports.healthzPort,
+    ),
+    metricsAddress: listenOn(
+      metricsAddress,
+      { host: ipv6 ? "::1" : "127.0.0.1", port: 10249 },
+      ports.metricsPort,
+    ),
   };
+}
+
+/** There is one datapath, but kube-proxy's mode still says which of the operator's settings were in force. */
+function modeSection({ values: { mode = "iptables" }, fromFile }: Given): "iptables" | "ipvs" | "nftables" {
+  return mode === "nftables" && !fromFile ? "iptables" : mode;
+}
+
+function syncPeriodMs(given: Given): number {
+  const names = { iptables: "syncPeriod", ipvs: "ipvsSyncPeriod", nftables: "nftablesSyncPeriod" } as const;
+  const chosen = names[modeSection(given)];
+  for (const name of Object.values(names)) {
+    if (name !== chosen && (given.values[name] || SYNC_PERIOD_MS) !== SYNC_PERIOD_MS) given.ignore(name);
+  }
+  const period = given.values[chosen];
+  if (period === 0 && !given.fromFile) given.refuse(chosen, "the period is 0. Give one such as 30s.");
+  return Math.min(period || SYNC_PERIOD_MS, MAX_TIMER_MS);
+}
+
+function masqueradeAll(given: Given): boolean {
+  const nftables = modeSection(given) === "nftables";
+  const other = nftables ? "masqueradeAll" : "nftablesMasqueradeAll";
+  if (given.values[other]) given.ignore(other);
+  return given.values[nftables ? "nftablesMasqueradeAll" : "masqueradeAll"] ?? false;
+}
+
+/** A swap must not open NodePorts on addresses where nftables mode kept them shut. */
+function nodePortAddresses({ nodePortAddresses, mode }: Values): readonly string[] {
+  if (nodePortAddresses?.length) return nodePortAddresses;
+  return mode === "nftables" ? ["primary"] : [];
+}
+
+function limits(values: Values): Limits {
+  return {
+    maxFrontends: values.maxFrontends ?? DEFAULT_LIMITS.maxFrontends,
+    maxBackends: values.maxBackends ?? DEFAULT_LIMITS.maxBackends,
+    maxFlows: values.maxFlows ?? DEFAULT_LIMITS.maxFlows,
+    maxAffinities: values.maxAffinities ?? DEFAULT_LIMITS.maxAffinities,
+  };
+}
+
+/** Throws InvalidConfig with every problem that the flags and the file have. */
+export function configFrom(flags: Flags): Config {
+  const given = new Given(flags);
+  const { values } = given;
+  const config: Omit<Config, "warnings"> = {
+    nodeName: nodeName(given),
+    ...source(given),
+    ...servers(given),
+    ...limits(values),
+    syncPeriodMs: syncPeriodMs(given),
+    masqueradeAll: masqueradeAll(given),
+    nodePortAddresses: nodePortAddresses(values),
+    podDetection: podDetection(given),
+    localhostNodePorts: values.localhostNodePorts ?? true,
+    localhostHostPorts: values.localhostHostPorts ?? true,
+    externalIpCidrs: values.externalIpCidrs?.filter((cidr) => cidr !== "none"),
+    cgroupRoot: values.cgroupRoot,
+    bpfRoot: values.bpfRoot,
+    podSockets: values.socketLb !== "host",
+    natPorts: values.natPorts ?? [12000, 29999],
+    timeouts: flowTimeouts(values),
+    sysctls: conntrackSysctls(values, cpus().length),
+    logLevel: (values.verbosity ?? 0) >= DEBUG_VERBOSITY ? "debug" : "info",
+    cleanup: values.cleanup ?? false,
+    initOnly: values.initOnly ?? false,
+    writeConfig: values.writeConfigTo ? { path: values.writeConfigTo, fields: given.fields } : undefined,
+  };
+  if (given.problems.length > 0) throw new InvalidConfig(given.problems);
+  return { ...config, warnings: given.warnings };
 }

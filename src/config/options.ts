@@ -1,0 +1,143 @@
+/** How a value is written. Each is checked by the schema of the same name in values.ts. */
+export type Syntax =
+  | "bool"
+  | "text"
+  | "path"
+  | "list"
+  | "integer"
+  | "number"
+  | "count"
+  | "size"
+  | "port"
+  | "duration"
+  | "interval"
+  | "anything"
+  | "ip"
+  | "address"
+  | "cidrPair"
+  | "nodePortCidrs"
+  | "externalCidrs"
+  | "portRange"
+  | "localMode"
+  | "proxyMode"
+  | "scope";
+
+export interface OptionSpec {
+  readonly syntax: Syntax;
+  readonly flag?: string;
+  /** Its path in a KubeProxyConfiguration. With --config, the file alone counts, unless `flagWins`. */
+  readonly field?: string;
+  readonly flagWins?: true;
+  /** The value's placeholder, and what the flag does. A flag without this stays out of --help. */
+  readonly help?: readonly [string, string];
+}
+
+export interface IgnoredSpec extends OptionSpec {
+  /** kube-proxy's default. A file that only spells it out asks for nothing. */
+  readonly usual?: string | number;
+}
+
+// biome-ignore format: one option to a row
+/** The options that have a meaning here, in the order of --help. */
+export const OPTIONS = {
+  config: { syntax: "text", flag: "config", help: ["file", "a KubeProxyConfiguration, which replaces the flags that it has fields for"] },
+  kubeconfig: { syntax: "text", flag: "kubeconfig", field: "clientConnection.kubeconfig", help: ["file", "how to reach the API server (default: the pod's service account)"] },
+  master: { syntax: "text", flag: "master", help: ["url", "the API server's address, in place of the kubeconfig's"] },
+  manifests: { syntax: "path", flag: "manifests", help: ["path", "read objects from a file or folder, not from an API server"] },
+  hostname: { syntax: "text", flag: "hostname-override", field: "hostnameOverride", flagWins: true, help: ["name", "this Node's name (default: the hostname)"] },
+
+  localMode: { syntax: "localMode", flag: "detect-local-mode", field: "detectLocalMode", help: ["mode", "how pods are told from outside clients: ClusterCIDR (default), NodeCIDR, BridgeInterface or InterfaceNamePrefix"] },
+  clusterCidr: { syntax: "cidrPair", flag: "cluster-cidr", field: "clusterCIDR", help: ["cidrs", "the pods' CIDR, or an IPv4 and an IPv6 one (default: go by the device)"] },
+  bridge: { syntax: "text", flag: "pod-bridge-interface", field: "detectLocal.bridgeInterface", help: ["name", "the pods' bridge, for BridgeInterface"] },
+  prefix: { syntax: "text", flag: "pod-interface-name-prefix", field: "detectLocal.interfaceNamePrefix", help: ["prefix", "how pods' devices are named, for InterfaceNamePrefix"] },
+
+  nodePortAddresses: { syntax: "nodePortCidrs", flag: "nodeport-addresses", field: "nodePortAddresses", help: ["cidrs", 'which addresses serve NodePorts, or "primary" (default: all)'] },
+  localhostNodePorts: { syntax: "bool", flag: "iptables-localhost-nodeports", field: "iptables.localhostNodePorts", help: ["", "serve NodePorts on loopback (default: true)"] },
+  localhostHostPorts: { syntax: "bool", flag: "localhost-hostports", help: ["", "serve hostPorts on loopback (default: true)"] },
+  externalIpCidrs: { syntax: "externalCidrs", flag: "external-ip-cidrs", help: ["cidrs", 'which externalIPs are honoured, or "none" (default: all)'] },
+  masqueradeAll: { syntax: "bool", flag: "masquerade-all", field: "iptables.masqueradeAll", help: ["", "hide the client's address on all traffic to ClusterIPs"] },
+  nftablesMasqueradeAll: { syntax: "bool", field: "nftables.masqueradeAll" },
+  socketLb: { syntax: "scope", flag: "socket-lb", help: ["scope", "whose TCP is resolved in connect(): all (default) or host"] },
+  natPorts: { syntax: "portRange", flag: "nat-port-range", help: ["first-last", "source ports for translated flows (default: 12000-29999)"] },
+
+  healthzAddress: { syntax: "address", flag: "healthz-bind-address", field: "healthzBindAddress", help: ["ip:port", "/healthz and /livez; empty is off (default: 0.0.0.0:10256)"] },
+  metricsAddress: { syntax: "address", flag: "metrics-bind-address", field: "metricsBindAddress", help: ["ip:port", "/metrics and /proxyMode; empty is off (default: 127.0.0.1:10249)"] },
+  healthzPort: { syntax: "port", flag: "healthz-port" },
+  metricsPort: { syntax: "port", flag: "metrics-port" },
+  bindAddress: { syntax: "ip", flag: "bind-address", field: "bindAddress" },
+  verbosity: { syntax: "count", flag: "v", field: "logging.verbosity", flagWins: true, help: ["level", "4 or more adds debug lines to the log"] },
+  mode: { syntax: "proxyMode", flag: "proxy-mode", field: "mode" },
+  syncPeriod: { syntax: "duration", flag: "iptables-sync-period", field: "iptables.syncPeriod", help: ["time", "health fails once an update has waited twice this (default: 30s)"] },
+  ipvsSyncPeriod: { syntax: "duration", flag: "ipvs-sync-period", field: "ipvs.syncPeriod" },
+  nftablesSyncPeriod: { syntax: "duration", field: "nftables.syncPeriod" },
+
+  tcpEstablished: { syntax: "duration", flag: "conntrack-tcp-timeout-established", field: "conntrack.tcpEstablishedTimeout", help: ["time", "idle limit of open TCP flows (default: 24h)"] },
+  tcpCloseWait: { syntax: "duration", flag: "conntrack-tcp-timeout-close-wait", field: "conntrack.tcpCloseWaitTimeout", help: ["time", "of half-closed TCP flows (default: 1h)"] },
+  udp: { syntax: "duration", flag: "conntrack-udp-timeout", field: "conntrack.udpTimeout", help: ["time", "of short UDP flows (default: 30s)"] },
+  udpStream: { syntax: "duration", flag: "conntrack-udp-timeout-stream", field: "conntrack.udpStreamTimeout", help: ["time", "of UDP streams (default: 2m)"] },
+  tcpBeLiberal: { syntax: "bool", flag: "conntrack-tcp-be-liberal", field: "conntrack.tcpBeLiberal", help: ["", "turn on the kernel's nf_conntrack_tcp_be_liberal"] },
+  conntrackPerCore: { syntax: "count", flag: "conntrack-max-per-core", field: "conntrack.maxPerCore", help: ["count", "the kernel's conntrack entries per CPU (default: left alone)"] },
+  conntrackMin: { syntax: "count", flag: "conntrack-min", field: "conntrack.min", help: ["count", "the least of those in all"] },
+
+  maxFrontends: { syntax: "size", flag: "max-frontends", help: ["count", "room for frontends (default: 262144)"] },
+  maxBackends: { syntax: "size", flag: "max-backends", help: ["count", "room for backends (default: 524288)"] },
+  maxFlows: { syntax: "size", flag: "max-flows", help: ["count", "room for flows (default: 262144)"] },
+  maxAffinities: { syntax: "size", flag: "max-affinities", help: ["count", "room for clients with session affinity (default: 32768)"] },
+  cgroupRoot: { syntax: "text", flag: "cgroup-root", help: ["dir", "the cgroup2 folder above every process of the node (default: found)"] },
+  bpfRoot: { syntax: "text", flag: "bpf-root", help: ["dir", "a mounted bpffs (default: found)"] },
+
+  cleanup: { syntax: "bool", flag: "cleanup", help: ["", "the same as the cleanup command"] },
+  initOnly: { syntax: "bool", flag: "init-only", help: ["", "write the kernel's conntrack settings, and exit"] },
+  writeConfigTo: { syntax: "text", flag: "write-config-to", help: ["file", "write the options given as a KubeProxyConfiguration, and exit"] },
+} as const satisfies Record<string, OptionSpec>;
+
+export type OptionName = keyof typeof OPTIONS;
+
+// biome-ignore format: one option to a row
+/** The rest of kube-proxy 1.34's options. They are accepted so that its command line and its file still work. */
+export const IGNORED: readonly IgnoredSpec[] = [
+  { syntax: "bool", flag: "bind-address-hard-fail", field: "bindAddressHardFail" },
+  { syntax: "text", flag: "boot-id-file" },
+  { syntax: "text", flag: "machine-id-file" },
+  { syntax: "duration", flag: "config-sync-period", field: "configSyncPeriod", usual: 900_000 },
+  { syntax: "anything", flag: "feature-gates", field: "featureGates" },
+  { syntax: "integer", flag: "iptables-masquerade-bit", field: "iptables.masqueradeBit", usual: 14 },
+  { syntax: "integer", field: "nftables.masqueradeBit", usual: 14 },
+  { syntax: "duration", flag: "iptables-min-sync-period", field: "iptables.minSyncPeriod", usual: 1000 },
+  { syntax: "duration", flag: "ipvs-min-sync-period", field: "ipvs.minSyncPeriod", usual: 1000 },
+  { syntax: "duration", field: "nftables.minSyncPeriod", usual: 1000 },
+  { syntax: "list", flag: "ipvs-exclude-cidrs", field: "ipvs.excludeCIDRs" },
+  { syntax: "text", flag: "ipvs-scheduler", field: "ipvs.scheduler" },
+  { syntax: "bool", flag: "ipvs-strict-arp", field: "ipvs.strictARP" },
+  { syntax: "duration", flag: "ipvs-tcp-timeout", field: "ipvs.tcpTimeout" },
+  { syntax: "duration", flag: "ipvs-tcpfin-timeout", field: "ipvs.tcpFinTimeout" },
+  { syntax: "duration", flag: "ipvs-udp-timeout", field: "ipvs.udpTimeout" },
+  { syntax: "integer", flag: "kube-api-burst", field: "clientConnection.burst", usual: 10 },
+  { syntax: "number", flag: "kube-api-qps", field: "clientConnection.qps", usual: 5 },
+  { syntax: "text", flag: "kube-api-content-type", field: "clientConnection.contentType", usual: "application/vnd.kubernetes.protobuf" },
+  { syntax: "text", field: "clientConnection.acceptContentTypes" },
+  { syntax: "interval", flag: "log-flush-frequency", field: "logging.flushFrequency", usual: 5000 },
+  { syntax: "anything", flag: "log-json-info-buffer-size", field: "logging.options.json.infoBufferSize", usual: "0" },
+  { syntax: "bool", flag: "log-json-split-stream", field: "logging.options.json.splitStream" },
+  { syntax: "anything", flag: "log-text-info-buffer-size", field: "logging.options.text.infoBufferSize", usual: "0" },
+  { syntax: "bool", flag: "log-text-split-stream", field: "logging.options.text.splitStream" },
+  { syntax: "text", flag: "logging-format", field: "logging.format", usual: "text" },
+  { syntax: "anything", flag: "vmodule", field: "logging.vmodule" },
+  { syntax: "integer", flag: "oom-score-adj", field: "oomScoreAdj", usual: -999 },
+  { syntax: "bool", flag: "profiling", field: "enableProfiling" },
+  { syntax: "text", flag: "show-hidden-metrics-for-version", field: "showHiddenMetricsForVersion" },
+  { syntax: "text", field: "portRange" },
+  { syntax: "bool", field: "windowsRunAsService" },
+  { syntax: "bool", field: "winkernel.enableDSR" },
+  { syntax: "bool", field: "winkernel.forwardHealthCheckVip" },
+  { syntax: "text", field: "winkernel.networkName" },
+  { syntax: "text", field: "winkernel.rootHnsEndpointName" },
+  { syntax: "text", field: "winkernel.sourceVip" },
+];
+
+export const ALL_OPTIONS: readonly OptionSpec[] = [...Object.values(OPTIONS), ...IGNORED];
+
+/** Repeating such a flag adds to it. Of any other, the last one counts. */
+export function isList(syntax: Syntax): boolean {
+  return syntax === "list" || syntax === "nodePortCidrs" || syntax === "externalCidrs";
+}

@@ -1,0 +1,150 @@
+import { z } from "zod";
+import { canonical, canonicalCidr, familyOf } from "../model/address.ts";
+import { shown } from "../model/text.ts";
+import { isList, type Syntax } from "./options.ts";
+import { closest } from "./suggest.ts";
+
+const INT32_MAX = 2 ** 31 - 1;
+const UNIT_MS: Readonly<Record<string, number>> = {
+  ns: 1e-6,
+  us: 1e-3,
+  µs: 1e-3,
+  μs: 1e-3,
+  ms: 1,
+  s: 1000,
+  m: 60_000,
+  h: 3_600_000,
+};
+
+/** A schema that reads a value with `read`, and says what it should have been where that gives undefined. */
+function value<T>(wanted: string, read: (input: unknown) => T | undefined): z.ZodType<T> {
+  return z.unknown().transform((input, context) => {
+    const result = read(input);
+    if (result === undefined) context.addIssue(`${shown(input)} is not ${wanted}`);
+    return result ?? z.NEVER;
+  });
+}
+
+function fromText<T>(wanted: string, read: (text: string) => T | undefined): z.ZodType<T> {
+  return value(wanted, (input) => (typeof input === "string" ? read(input) : undefined));
+}
+
+function between(min: number, max: number): z.ZodType<number> {
+  const range = z.int().min(min).max(max);
+  return value(`a whole number from ${min} to ${max}.`, (input) => range.safeParse(input).data);
+}
+
+function oneOf<const T extends string>(...names: [T, ...T[]]): z.ZodType<T> {
+  return z.enum(names, {
+    error: ({ input }) => {
+      const meant = closest(shown(input).replaceAll('"', ""), names);
+      return `${shown(input)} is not one of ${names.join(", ")}.${meant ? ` Did you mean ${meant}?` : ""}`;
+    },
+  });
+}
+
+function listOf<T>(item: z.ZodType<T>): z.ZodType<T[]> {
+  return z.array(item, { error: ({ input }) => `${shown(input)} is not a list. Put it in square brackets.` });
+}
+
+/** Go's time.ParseDuration, without negative times. The longest is what an int32 of seconds holds. */
+function milliseconds(text: string): number | undefined {
+  let total = 0;
+  const rest = text.replace(/^\+/, "").replace(/(\d+\.?\d*|\.\d+)(ns|[uµμm]s|[smh])/gy, (_, count, unit) => {
+    total += Number(count) * (UNIT_MS[unit] ?? 0);
+    return "";
+  });
+  return text === "0" || (rest === "" && /\d/.test(text) && total <= INT32_MAX * 1000) ? total : undefined;
+}
+
+function isPort(port: number): boolean {
+  return port >= 1 && port <= 65535;
+}
+
+/** A null host is the empty address, which turns a server off. */
+function bindAddress(text: string): { host: string | null; port?: number } | undefined {
+  if (text === "") return { host: null };
+  const alone = canonical(text);
+  if (alone) return { host: alone };
+  const [, v6, v4, port] = /^(?:\[(.+)\]|([^:]+)):(\d+)$/.exec(text) ?? [];
+  const host = canonical(v6 ?? v4 ?? "");
+  return host && isPort(Number(port)) ? { host, port: Number(port) } : undefined;
+}
+
+function portRange(text: string): [number, number] | undefined {
+  const [first = 0, last = 0] = /^(\d+)-(\d+)$/.exec(text)?.slice(1).map(Number) ?? [];
+  return isPort(first) && isPort(last) && first <= last ? [first, last] : undefined;
+}
+
+function cidrsOr(word: string): z.ZodType<string[]> {
+  const item = fromText(`a CIDR. Write it as 192.168.0.0/16, or give only "${word}".`, (text) =>
+    text.trim() === word ? word : canonicalCidr(text),
+  );
+  return listOf(item).refine(
+    (items) => !items.includes(word) || items.every((one) => one === word),
+    `"${word}" cannot be mixed with CIDRs. Give one or the other.`,
+  );
+}
+
+const text = fromText("text. Put it in quotes.", (input) => input);
+const duration = fromText("a duration. Write it as 30s, 5m or 1h30m.", milliseconds);
+
+export const SCHEMAS = {
+  bool: value("true or false.", (input) => z.boolean().safeParse(input).data),
+  text,
+  path: fromText("a path. Name a file or a folder.", (input) => input || undefined),
+  list: listOf(text),
+  integer: between(-INT32_MAX - 1, INT32_MAX),
+  number: value("a number.", (input) => z.number().safeParse(input).data),
+  count: between(0, INT32_MAX),
+  size: between(10, 9_999_999),
+  port: between(0, 65535),
+  duration,
+  // logging.flushFrequency alone may also be a number of nanoseconds.
+  interval: z.preprocess((input) => (typeof input === "number" ? `${input}ns` : input), duration),
+  anything: z.unknown(),
+  ip: fromText("an IP address. Write it as 192.168.0.10.", (input) => canonical(input || "0.0.0.0")),
+  address: fromText("an address to listen on. Write it as 0.0.0.0:10256 or [::1]:10249.", bindAddress),
+  cidrPair: z
+    .preprocess(
+      (input) => (typeof input === "string" ? commaSeparated(input) : input),
+      z.array(fromText("a CIDR. Write it as 10.244.0.0/16.", canonicalCidr), {
+        error: ({ input }) => `${shown(input)} is not a CIDR. Write it as 10.244.0.0/16.`,
+      }),
+    )
+    .refine(
+      (cidrs) => new Set(cidrs.map(familyOf)).size === cidrs.length,
+      "two CIDRs are of one family. Give one CIDR, or one IPv4 and one IPv6.",
+    ),
+  nodePortCidrs: cidrsOr("primary"),
+  externalCidrs: cidrsOr("none"),
+  portRange: fromText("a range of ports. Write it as 12000-29999.", portRange),
+  localMode: oneOf("ClusterCIDR", "NodeCIDR", "BridgeInterface", "InterfaceNamePrefix"),
+  proxyMode: oneOf("iptables", "ipvs", "nftables"),
+  scope: oneOf("all", "host"),
+} satisfies Record<Syntax, z.ZodType>;
+
+function commaSeparated(list: string): string[] {
+  return list === "" ? [] : list.split(",");
+}
+
+/** A flag's text as a file would hold it. Text that does not convert is left for the schema to refuse. */
+export function fromFlag(syntax: Syntax, flag: string): unknown {
+  if (isList(syntax)) return commaSeparated(flag).map((item) => item.replace(/^"(.*)"$/, "$1"));
+  switch (syntax) {
+    case "bool":
+      if (/^(1|t|T|true|True|TRUE)$/.test(flag)) return true;
+      return /^(0|f|F|false|False|FALSE)$/.test(flag) ? false : flag;
+    case "integer":
+    case "number":
+    case "count":
+    case "size":
+    case "port":
+      return flag.trim() === "" || !Number.isFinite(Number(flag)) ? flag : Number(flag);
+    case "localMode":
+    case "proxyMode":
+      return flag || undefined;
+    default:
+      return flag;
+  }
+}
