@@ -102,7 +102,6 @@ STEP route_flow(struct __sk_buff *skb, struct translation *t)
 INLINE enum drop_reason choose_exit(struct __sk_buff *skb, const struct packet *pkt,
                                     const struct frontend *frontend, struct translation *t)
 {
-	const struct settings *settings = get_settings();
 	bool local = t->backend_on_this_node || is_node_address(&t->to.dst);
 
 	/* Whatever a pod may have sent goes through the stack, where NetworkPolicy is enforced. */
@@ -121,8 +120,7 @@ INLINE enum drop_reason choose_exit(struct __sk_buff *skb, const struct packet *
 
 	bool reply_returns = local || (t->pod_device && t->origin == ORIGIN_POD);
 
-	t->masquerade = !reply_returns ||
-	                (settings && settings->masquerade_all && frontend->kind == KIND_CLUSTER_IP);
+	t->masquerade = !reply_returns || is_masqueraded(frontend);
 	return DROP_NONE;
 }
 

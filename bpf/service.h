@@ -96,6 +96,14 @@ INLINE bool admits(const struct frontend *frontend, const struct ip_addr *client
 	return !frontend->guarded || bpf_map_lookup_elem(&fl_ranges, &key);
 }
 
+/* Whether --masquerade-all hides the clients of this frontend. */
+INLINE bool is_masqueraded(const struct frontend *frontend)
+{
+	const struct settings *settings = get_settings();
+
+	return settings && settings->masquerade_all && frontend->kind == KIND_CLUSTER_IP;
+}
+
 INLINE enum backend_set set_for(const struct frontend *frontend, enum origin origin)
 {
 	return origin == ORIGIN_OUTSIDE ? frontend->outside : frontend->inside;

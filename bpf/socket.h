@@ -52,6 +52,10 @@ INLINE bool steps_aside(struct bpf_sock_addr *ctx, const struct tuple *dialled,
 	if (frontend->guarded || !service || (!on_node && service->affinity_seconds))
 		return true;
 
+	/* Only the packet path can change a pod's source address. */
+	if (!on_node && is_masqueraded(frontend))
+		return true;
+
 	/* Such a socket could not be routed to the backend. */
 	read_bound_address(ctx->sk, is_ipv4(&dialled->dst), &bound);
 	if (is_loopback(&bound) || ctx->sk->bound_dev_if)
