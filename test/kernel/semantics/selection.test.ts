@@ -231,7 +231,9 @@ it.each([ipv4, ipv6])(
       }),
     );
     for (const [i, { port, protocol }] of ports.entries()) {
-      expect(await outcome(lab.client, clusterIP(web, port)(family), { protocol })).toBe(three[i]?.name);
+      expect(Object.keys(await tally(lab.client, clusterIP(web, port)(family), protocol, 10))).toEqual([
+        three[i]?.name,
+      ]);
     }
   },
 );
