@@ -12,16 +12,29 @@ function oneLine(text: string): string {
   return text.replace(/[\p{Cc}\s]+/gu, " ").trim();
 }
 
-/** `run` is the default command, so it gets every word that is neither a command nor a flag's value. */
+function unknown(kind: string, word: string, names: readonly string[]): Fault {
+  const meant = closest(word, names);
+  return new Fault(
+    `${shown(word)} is not a ${kind}. ${meant ? `Did you mean ${meant}?` : "See fairlead --help."}`,
+  );
+}
+
+/** `run` is the default command, so it gets every word that is not a command, a known flag or its value. */
 function strayWord(word: string): Fault {
+  if (word.startsWith("-")) {
+    const [flag = ""] = word.split("=");
+    return unknown(
+      "flag",
+      flag,
+      program.options.flatMap(({ long }) => long ?? []),
+    );
+  }
   if (/^(true|false)$/i.test(word))
     return new Fault(`${shown(word)} stands alone. Join it to its flag, as in --masquerade-all=${word}.`);
-  const meant = closest(
+  return unknown(
+    "command",
     word,
     program.commands.map((command) => command.name()),
-  );
-  return new Fault(
-    `${shown(word)} is not a command. ${meant ? `Did you mean ${meant}?` : "See fairlead --help."}`,
   );
 }
 
@@ -42,6 +55,7 @@ program
   .description("serve this node's Services and hostPorts (the default)")
   .configureHelp({ showGlobalOptions: true })
   .allowExcessArguments()
+  .allowUnknownOption()
   .action(async (_, { args: [word] }: Command) => {
     if (word !== undefined) throw strayWord(word);
     await (await import("./start.ts")).start(flagsOf(program));

@@ -42,7 +42,14 @@ function readText(path: string): string {
 
 /** Kubernetes reads YAML 1.1. kube-proxy starts in spite of a repeated key, and takes the last. */
 function parse(path: string, warnings: string[]): unknown[] {
-  return parseAllDocuments(readText(path), { version: "1.1", logLevel: "error" }).map((document) => {
+  // A lone CR is a line break in YAML, but not to this parser.
+  const text = readText(path).replace(/\r\n?/g, "\n");
+  const pasted = text.split("\n").findIndex((line) => /^[^#"']*\u00a0/.test(line));
+  if (pasted >= 0)
+    throw new Fault(
+      `${oneLine(path)}:${pasted + 1}: there is a no-break space. Type a plain one in its place.`,
+    );
+  return parseAllDocuments(text, { version: "1.1", logLevel: "error" }).map((document) => {
     for (const { code, message, linePos } of document.errors) {
       const place = `${oneLine(path)}:${linePos?.[0].line ?? 1}`;
       if (code !== "DUPLICATE_KEY")

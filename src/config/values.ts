@@ -16,11 +16,18 @@ const UNIT_MS: Readonly<Record<string, number>> = {
   h: 3_600_000,
 };
 
+function unquoted(text: string): unknown {
+  return fromFlag(/^(true|false)$/.test(text) ? "bool" : "number", text);
+}
+
 /** A schema that reads a value with `read`, and says what it should have been where that gives undefined. */
 function value<T>(wanted: string, read: (input: unknown) => T | undefined): z.ZodType<T> {
   return z.unknown().transform((input, context) => {
     const result = read(input);
-    if (result === undefined) context.addIssue(`${shown(input)} is not ${wanted}`);
+    if (result === undefined) {
+      const quoted = typeof input === "string" && read(unquoted(input)) !== undefined;
+      context.addIssue(`${shown(input)} is not ${wanted}${quoted ? " Remove the quotes." : ""}`);
+    }
     return result ?? z.NEVER;
   });
 }

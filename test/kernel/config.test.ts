@@ -1,0 +1,84 @@
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { expect, it, onTestFinished } from "vitest";
+import { type AgentOptions, fairlead } from "../lab/agent.ts";
+import { families, protocols } from "../lab/family.ts";
+import { useLab } from "../lab/fixtures.ts";
+import { tablesOf } from "../lab/maps.ts";
+import { until } from "../lab/wait.ts";
+
+const lab = useLab({ agents: false });
+
+async function start(options: AgentOptions) {
+  const agent = await lab.startAgent(lab.nodeA, options);
+  onTestFinished(async () => void (await agent.stop()));
+  return agent;
+}
+
+// Only settings that belong to the node's network namespace are used here.
+const conntrack = async (name: string) =>
+  Number(await lab.nodeA.run("cat", `/proc/sys/net/netfilter/nf_conntrack_${name}`));
+
+it("runs from a file with no subcommand, and sets only the timeouts that the file sets", async () => {
+  const path = join(lab.folder, "config.conf");
+  const config = {
+    apiVersion: "kubeproxy.config.k8s.io/v1alpha1",
+    kind: "KubeProxyConfiguration",
+    conntrack: { udpTimeout: "47s", tcpEstablishedTimeout: null, udpStreamTimeout: "0s" },
+    healthzBindAddress: "127.0.0.1:9001",
+    ipvs: { scheduler: "lc" },
+  };
+  writeFileSync(path, JSON.stringify(config));
+  const established = await conntrack("tcp_timeout_established");
+  const roots = ["--cgroup-root", lab.nodeA.cgroup, "--bpf-root", lab.nodeA.bpffs, ...lab.store.agentFlags];
+  const agent = lab.nodeA.spawn([
+    ...fairlead,
+    `--config=${path}`,
+    "--hostname-override=node-a",
+    "-v=4",
+    ...roots,
+  ]);
+  onTestFinished(async () => void (await agent.stop()));
+  await until("the agent", () => agent.assertRunning("The agent") ?? agent.stdout.includes("programmed"));
+
+  expect(await lab.nodeA.fetch("http://127.0.0.1:9001/livez")).toMatchObject({ status: 200 });
+  expect(agent.stdout.match(/"level":"warn".*/g)).toEqual([expect.stringContaining("ipvs.scheduler")]);
+  expect(agent.stdout).toContain('"level":"debug"');
+  expect(tablesOf(lab.nodeA).settings.get(0)?.seconds).toMatchObject({ udp: 47, udpStream: 120 });
+  expect(await conntrack("udp_timeout")).toBe(47);
+  expect(await conntrack("tcp_timeout_established")).toBe(established);
+});
+
+it("warns of a read-only sysctl and runs on, here with no metrics server", async () => {
+  const wrapper = [
+    "unshare",
+    "--mount",
+    "sh",
+    "-ec",
+    'mount --bind -o ro /proc/sys /proc/sys; exec "$@"',
+    "-",
+  ];
+  const agent = await start({ wrapper, flags: ["--conntrack-udp-timeout=48s", "--metrics-bind-address="] });
+  expect(agent.complaints.map(({ msg }) => msg)).toEqual([expect.stringMatching(/udp_timeout .*read-only/)]);
+  expect(await lab.nodeA.dial("127.0.0.1", 10249)).toEqual({ error: "ECONNREFUSED" });
+});
+
+it("hides a pod's address with --masquerade-all, on TCP too", async () => {
+  await start({ flags: ["--masquerade-all"] });
+  const web = await lab.service({ backends: [lab.podOnB] });
+  for (const family of families) {
+    for (const protocol of protocols) {
+      const answer = await lab.client.dial(web.clusterIP(family), web.port, { protocol });
+      expect(answer).toMatchObject({ backend: "pod-b", client: expect.any(String) });
+      expect(answer).not.toMatchObject({ client: lab.client.address(family) });
+    }
+  }
+});
+
+it("exits after --init-only, and after --cleanup", async () => {
+  await (await lab.startAgent(lab.nodeA)).stop();
+  await lab.nodeA.run(...fairlead, "--init-only", "--conntrack-udp-timeout=49s");
+  expect(await conntrack("udp_timeout")).toBe(49);
+  await lab.nodeA.run(...fairlead, "--cleanup", "--bpf-root", lab.nodeA.bpffs);
+  expect(await lab.nodeA.run("ls", lab.nodeA.bpffs)).not.toContain("fairlead");
+});
