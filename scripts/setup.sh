@@ -161,7 +161,7 @@ for job; do
       ;;
     lab) packages+=(iproute2:ip nftables:nft iptables:iptables tcpdump:tcpdump ethtool:ethtool util-linux:setpriv mount:mount curl:curl) ;;
     lint) packages+=(clang-format:clang-format shellcheck:shellcheck) ;;
-    cluster) packages+=(openssl:openssl) ;;
+    cluster) packages+=(openssl:openssl conntrack:conntrack) ;;
     *) fail "there is no job named $job. Usage: scripts/setup.sh build|lab|lint|cluster..." ;;
   esac
 done

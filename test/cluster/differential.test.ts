@@ -1,0 +1,76 @@
+/** Fairlead against the real kube-proxy. docs/kube-proxy.md says how to run it for longer. */
+import { expect, it, onTestFinished } from "vitest";
+import { useApiServer } from "../lab/fixtures.ts";
+import { slowdown } from "../lab/wait.ts";
+import { differences, LOCALHOST } from "./differential/compare.ts";
+import { type Case, pathsOf } from "./differential/paths.ts";
+import { probeRound, Tally } from "./differential/round.ts";
+import { nextState, Random, type State } from "./differential/states.ts";
+import { Subject } from "./differential/subject.ts";
+import { Twins } from "./differential/twins.ts";
+
+const SERVICES = 30;
+
+function wholeNumber(variable: string, text: string): number {
+  if (/^[1-9]\d{0,8}$/.test(text)) return Number(text);
+  throw new Error(`${variable}: ${JSON.stringify(text)} is not a whole number above 0.`);
+}
+
+const seeds = (process.env.LAB_SEEDS || "1,2").split(",").map((text) => wholeNumber("LAB_SEEDS", text));
+const cases = wholeNumber("LAB_CASES", process.env.LAB_CASES || "60");
+const chosen = Boolean(process.env.LAB_SEEDS || process.env.LAB_CASES);
+const runs = seeds.map((seed) => ({ seed, cni: seed % 2 ? ("bridge" as const) : ("routed" as const) }));
+
+const api = useApiServer();
+
+/** A Service that goes from state to state. */
+class Slot {
+  readonly #subject = new Subject(api);
+  readonly #plain = new Subject(api);
+  #state: State | undefined;
+
+  async advance(random: Random): Promise<Case> {
+    const previous = this.#state;
+    const state = nextState(random, previous);
+    this.#state = state;
+    await Promise.all([
+      this.#subject.become(state),
+      this.#plain.become(state.affinity ? { ...state, affinity: false } : undefined),
+    ]);
+    return { state, previous, subject: this.#subject, plain: state.affinity ? this.#plain : this.#subject };
+  }
+
+  async clear(): Promise<void> {
+    await Promise.all([this.#subject.become(undefined), this.#plain.become(undefined)]);
+  }
+}
+
+it.each(runs)(
+  "answers as kube-proxy does, with seed $seed on the $cni network",
+  async ({ seed, cni }) => {
+    const twins = await Twins.start(api, cni);
+    const slots = Array.from({ length: SERVICES }, () => new Slot());
+    onTestFinished(async () => {
+      await twins.close();
+      await Promise.all(slots.map((slot) => slot.clear()));
+    });
+
+    const random = new Random(seed);
+    const tally = new Tally();
+    while (tally.cases < cases && tally.mismatches.length === 0) {
+      const round = await Promise.all(
+        slots.slice(0, cases - tally.cases).map((slot) => slot.advance(random)),
+      );
+      await twins.sync();
+      await probeRound(twins, round.flatMap(pathsOf), tally);
+      tally.cases += round.length;
+    }
+    console.log(`Seed ${seed}, ${tally.cases} cases:`, Object.fromEntries(tally.counts));
+
+    expect(tally.mismatches.length, tally.mismatches.slice(0, 10).join("\n")).toBe(0);
+    // Twins that both answered nothing would agree too, and an unused allowance could hide a fault.
+    const expected = ["answered", "refused", "dropped", "passed on", LOCALHOST, ...Object.keys(differences)];
+    expect([...tally.counts.keys()]).toEqual(expect.arrayContaining(chosen ? ["paths"] : expected));
+  },
+  (60_000 + cases * 1000) * slowdown,
+);
