@@ -109,13 +109,10 @@ INLINE enum drop_reason choose_exit(struct __sk_buff *skb, const struct packet *
 		return route_flow(skb, t);
 
 	if (same_addr(&t->to.dst, &pkt->tuple.src)) {
-		/* A backend takes no packet from its own address, so it gets the one that it
-		 * dialled. */
-		t->to.src = pkt->tuple.dst;
-		t->to.sport = 0;
+		/* A backend takes no packet from its own address. */
 		t->to.hook = HOOK_INGRESS;
 		t->exit = EXIT_TURN;
-		return DROP_NONE;
+		return translate_source(&t->to, skb->ifindex);
 	}
 
 	bool reply_returns = local || (t->pod_device && t->origin == ORIGIN_POD);

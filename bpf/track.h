@@ -20,8 +20,7 @@ STEP still_holds(struct __sk_buff *skb, const struct packet *pkt, const struct t
 
 	if (!pkt || !t || (is_tcp(pkt) && flow_state(&pkt->tuple) >= STATE_HALF_CLOSED))
 		return false;
-	if (t->exit != EXIT_TURN && !same_addr(&t->to.src, &pkt->tuple.src) &&
-	    !is_node_address(&t->to.src))
+	if (!same_addr(&t->to.src, &pkt->tuple.src) && !is_node_address(&t->to.src))
 		return false;
 	if (is_forwarded(skb, pkt) || !frontend_for(skb, &pkt->tuple, &frontend))
 		return !t->service;

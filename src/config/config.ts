@@ -122,10 +122,10 @@ function masqueradeAll(given: Given): boolean {
   return given.values[nftables ? "nftablesMasqueradeAll" : "masqueradeAll"] ?? false;
 }
 
-/** A swap must not open NodePorts on addresses where nftables mode kept them shut. */
+/** A swap must not open NodePorts on addresses where nftables mode kept them shut. Loopback opens nothing to others. */
 function nodePortAddresses({ nodePortAddresses, mode }: Values): readonly string[] {
   if (nodePortAddresses?.length) return nodePortAddresses;
-  return mode === "nftables" ? ["primary"] : [];
+  return mode === "nftables" ? ["primary", "127.0.0.0/8", "::1/128"] : [];
 }
 
 function limits(values: Values): Limits {

@@ -124,9 +124,11 @@ export function servesNodePorts(
   limits: readonly string[],
 ): boolean {
   const family = familyOf(address);
-  if (limits.includes("primary")) return node?.addresses.find((a) => familyOf(a) === family) === address;
-  const cidrs = limits.filter((cidr) => familyOf(cidr) === family);
-  return cidrs.length === 0 || cidrs.some((cidr) => contains(cidr, address));
+  const primary = node?.addresses.find((a) => familyOf(a) === family);
+  const applying = limits.filter((limit) => limit === "primary" || familyOf(limit) === family);
+  const admits = (limit: string): boolean =>
+    limit === "primary" ? address === primary : contains(limit, address);
+  return applying.length === 0 || applying.some(admits);
 }
 
 function planAddresses(

@@ -276,6 +276,7 @@ describe("the node", () => {
   it.each<[Partial<NodePolicy>, string[], string[]]>([
     [{}, [], []],
     [{ nodePortAddresses: ["primary"] }, ["127.0.0.1", "10.244.1.1"], []],
+    [{ nodePortAddresses: ["primary", "127.0.0.0/8"] }, ["10.244.1.1"], []],
     [{ nodePortAddresses: ["127.0.0.0/8", "10.0.0.0/8"] }, ["192.168.0.1"], []],
     [{ localhostNodePorts: false }, ["127.0.0.1"], []],
     [{ localhostHostPorts: false }, [], ["127.0.0.1"]],

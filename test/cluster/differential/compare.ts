@@ -57,16 +57,6 @@ export const differences: Record<string, (path: Path, ours: Outcome, theirs: Out
     ours.text === "EHOSTUNREACH" &&
     theirs.text === "dropped",
 
-  "a pod that reaches itself by packets sees the address that it dialled": (path, ours, theirs) => {
-    const { origin, address, protocol } = path.dial;
-    const itself = ours.host === origin && !isNode(origin) && ours.backend === theirs.backend;
-    // TCP takes the packet path only for the sake of source ranges or affinity.
-    const { type, sourceRanges, affinity } = path.state;
-    const guarded = type === "LoadBalancer" && sourceRanges.length > 0;
-    const byPackets = protocol === "UDP" || affinity || (guarded && path.kind === "load balancer IP");
-    return itself && byPackets && ours.client === address && theirs.client === path.via;
-  },
-
   "a Service address that is no frontend is passed on": ({ kind, lacks }, ours, theirs) =>
     kind === "ClusterIP" &&
     lacks !== undefined &&
