@@ -10,6 +10,11 @@ export default defineConfig({
     cache: false,
     // A lab mostly waits for the processes in it, so use both cores of a small machine.
     maxWorkers: 2,
-    projects: [project("unit", 20_000), project("kernel", 60_000), project("cluster", 60_000)],
+    projects: [
+      project("unit", 20_000),
+      project("kernel", 60_000),
+      project("cluster", 60_000),
+      project("slow", 300_000),
+    ],
   },
 });

@@ -54,3 +54,10 @@ int fl_egress_l3(struct __sk_buff *skb)
 {
 	return serve(skb, HOOK_EGRESS, 0);
 }
+
+/* Attached nowhere. The agent runs it once after it has copied the flow table. */
+SEC("tc")
+int fl_adopt_flows(struct __sk_buff *skb __attribute__((unused)))
+{
+	return bpf_for_each_map_elem(&fl_flows, adopt_entry, NULL, 0);
+}

@@ -171,14 +171,24 @@ static int expire(void *map, const struct tuple *key, struct flow *flow)
 	return 0;
 }
 
-INLINE bool start_timer(struct flow *flow)
+INLINE bool start_timer(struct flow *flow, __u64 delay)
 {
 	const struct settings *settings = get_settings();
 
 	/* This fails if the timer exists, which is fine. The next call fails if it does not. */
 	bpf_timer_init(&flow->timer, &fl_flows, CLOCK_MONOTONIC);
 	return settings && !bpf_timer_set_callback(&flow->timer, expire) &&
-	       !bpf_timer_start(&flow->timer, longest_sleep(&settings->seconds), 0);
+	       !bpf_timer_start(&flow->timer, longest_sleep(&settings->seconds) + delay, 0);
+}
+
+/* For an entry that was copied from another map. The delay keeps them from all waking at once. */
+static int adopt_entry(void *map, const struct tuple *key, struct flow *flow, void *unused)
+{
+	(void)map, (void)unused;
+	start_timer(flow, bpf_get_prandom_u32());
+	if (flow->translation.side == SIDE_CLIENT)
+		bpf_map_push_elem(&fl_recent_flows, key, BPF_EXIST);
+	return 0;
 }
 
 INLINE enum exit reply_exit(const struct translation *t)
@@ -218,7 +228,7 @@ STEP insert_entry(const struct tuple *key, const struct translation *t, const st
 
 	struct flow *flow = bpf_map_lookup_elem(&fl_flows, &at);
 
-	if (flow && start_timer(flow))
+	if (flow && start_timer(flow, 0))
 		return 0;
 	bpf_map_delete_elem(&fl_flows, &at);
 	return -ENOMEM;

@@ -57,8 +57,6 @@ struct service {
 	__u32 cluster_count;
 	__u32 local_count;
 	__u32 affinity_seconds;
-	bool has_ranges;
-	__u8 pad[3];
 };
 
 enum BYTE owner_kind {
@@ -234,9 +232,7 @@ struct flow {
 
 struct affinity_key {
 	__u32 service;
-	struct ip_addr client; /* zero for the node and for a pod's socket */
-	__u32 pad;
-	__u64 netns; /* of a pod's socket, which has no address yet */
+	struct ip_addr client; /* zero for the node */
 };
 
 struct affinity {

@@ -1,19 +1,13 @@
-import { randomBytes } from "node:crypto";
 import { EventEmitter } from "node:events";
 import type { Server } from "node:http";
-import { isDeepStrictEqual } from "node:util";
 import { type Logger, pino } from "pino";
 import { Registry } from "prom-client";
 import type { Config } from "../config/config.ts";
 import { applySysctls } from "../config/conntrack.ts";
-import { DeviceHooks } from "../datapath/device-hooks.ts";
+import { Datapath } from "../datapath/datapath.ts";
 import { BPFFS, CGROUP2, forwardingProblems, locate, requirePrivileges } from "../datapath/host.ts";
-import type { Settings } from "../datapath/layout.ts";
-import { Links } from "../datapath/links.ts";
-import { loadDatapath, lockState } from "../datapath/load.ts";
+import { loadDatapath, lockState, refuseNewerLayout } from "../datapath/load.ts";
 import { Pins } from "../datapath/pins.ts";
-import { attachSocketHooks } from "../datapath/socket-hooks.ts";
-import type { Tables } from "../datapath/tables.ts";
 import { codeOf, Fault, messageOf } from "../fault.ts";
 import { Health } from "../health/health.ts";
 import { type BindAddress, close, type Handler, serve } from "../health/http.ts";
@@ -25,7 +19,7 @@ import { addClientMetrics, addProcessMetrics } from "../health/process-metrics.t
 import { healthRoutes, metricsRoutes } from "../health/routes.ts";
 import { withPort } from "../model/address.ts";
 import { Store } from "../model/store.ts";
-import { loadNative, type Native } from "../native.ts";
+import { loadNative } from "../native.ts";
 import { servesNodePorts } from "../plan/node.ts";
 import type { ApiClient } from "../sources/api-client.ts";
 import type { Source } from "../sources/source.ts";
@@ -63,20 +57,6 @@ async function listen(address: BindAddress, handler: Handler): Promise<Server> {
   });
 }
 
-function writeSettings(tables: Tables, config: Config, native: Native): void {
-  const stored = tables.settings.get(0);
-  const settings: Settings = {
-    natSecret: stored?.natSecret || randomBytes(8).readBigUInt64LE(),
-    nodeNetns: native.netnsCookie(),
-    seconds: config.timeouts,
-    firstNatPort: config.natPorts[0],
-    lastNatPort: config.natPorts[1],
-    podSockets: config.podSockets,
-    masqueradeAll: config.masqueradeAll,
-  };
-  if (!isDeepStrictEqual(stored, settings)) tables.settings.set(0, settings);
-}
-
 /** Runs the agent until the signal aborts. Whatever can be refused is checked before anything is attached. */
 export async function run(config: Config, signal: AbortSignal): Promise<void> {
   const log = createLog(config.logLevel);
@@ -87,6 +67,7 @@ export async function run(config: Config, signal: AbortSignal): Promise<void> {
   const pins = new Pins(locate(BPFFS, config.bpfRoot));
   const native = loadNative();
   const lock = lockState(native, pins);
+  refuseNewerLayout(pins);
 
   const health = new Health(2 * config.syncPeriodMs);
   const events: SyncEvents = new EventEmitter();
@@ -105,21 +86,24 @@ export async function run(config: Config, signal: AbortSignal): Promise<void> {
   if (config.manifests !== undefined) await firstView;
 
   const loaded = loadDatapath(native, pins, config);
-  const links = new Links(native, pins);
+  const datapath = new Datapath(native, pins, loaded, { ...config, cgroup });
+  datapath.install();
   const agent = new Agent({
     config,
     store,
-    loaded,
-    hooks: new DeviceHooks(native, pins),
+    datapath,
+    apiServer: client?.address,
     readNetwork: () => ({ links: native.links(), addresses: native.addresses() }),
     events,
     health,
     log,
   });
-  addFairleadMetrics(registry, loaded.tables, () => agent.pending);
+  if (client) client.detour = () => agent.lifeline?.detour();
+  addFairleadMetrics(registry, events, datapath, () => agent.pending);
   const eventWriter = client && new EventWriter(client, config.nodeName, log);
   const reporter = new Reporter(log, loaded.tables, (owner, notice) => eventWriter?.write(owner, notice));
   events.on("notice", (owner, notice) => reporter.notice(owner, notice));
+  events.on("repaired", (what, count) => reporter.repaired(what, count));
   events.on("failed", (owner, error) => reporter.failed(owner, error));
   const nodePorts = new HealthCheckNodePorts({
     store,
@@ -128,12 +112,10 @@ export async function run(config: Config, signal: AbortSignal): Promise<void> {
     events,
     serves: (address) => servesNodePorts(address, nodeOf(store, config.nodeName), config.nodePortAddresses),
   });
-  writeSettings(loaded.tables, config, native);
-  attachSocketHooks(native, links, loaded, cgroup);
   const watch = native.watchLinks(() => agent.networkChanged());
-  log.info({ node: config.nodeName, cgroup, pins: pins.root }, "started");
+  log.info({ node: config.nodeName, cgroup, pins: pins.root, copied: loaded.copied }, "started");
   for (const warning of applySysctls(config.sysctls)) log.warn(warning);
-  for (const problem of forwardingProblems(native.addresses())) log.warn(problem);
+  for (const problem of [...loaded.warnings, ...forwardingProblems(native.addresses())]) log.warn(problem);
 
   const feed = async (): Promise<void> => {
     const view = await firstView;

@@ -26,7 +26,6 @@ export interface ServiceEntry {
   clusterCount: number;
   localCount: number;
   affinitySeconds: number;
-  hasRanges: boolean;
 }
 
 export interface BackendEntry {

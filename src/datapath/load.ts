@@ -1,13 +1,19 @@
 import { mkdirSync } from "node:fs";
 import { codeOf, Fault, messageOf } from "../fault.ts";
-import { type BpfObject, type BpfProgram, type Native, OBJECT_PATH } from "../native.ts";
+import { type BpfMap, type BpfObject, type BpfProgram, type Native, OBJECT_PATH } from "../native.ts";
+import { conversionsFor, copyEntries, fateOf, HISTORY, type History } from "./migrate.ts";
 import type { Pins } from "./pins.ts";
-import { type Limits, mapSizes } from "./sizes.ts";
+import { flagFor, type Limits, mapSizes } from "./sizes.ts";
 import { openTables, type Tables } from "./tables.ts";
 
 export interface Loaded {
   readonly tables: Tables;
+  /** What had to be done to an earlier run's maps. */
+  readonly copied: Readonly<Record<string, number>>;
+  readonly warnings: readonly string[];
   program(name: string): BpfProgram;
+  /** Pins again whatever has lost its pin, and returns how many that was. */
+  repin(): number;
 }
 
 /** The lock goes with the process, however that ends. */
@@ -49,37 +55,90 @@ function loadIntoKernel(object: BpfObject): void {
   }
 }
 
-/** Loads the programs on top of the maps that are pinned, and pins whatever is new. Attaches nothing. */
-export function loadDatapath(native: Native, pins: Pins, limits: Limits): Loaded {
-  pins.refuseNewerLayout();
+export function refuseNewerLayout(pins: Pins, known: number = HISTORY.version): void {
+  const version = pins.version() ?? known;
+  if (version <= known) return;
+  throw new Fault(
+    `The state in ${pins.root} has layout ${version}, and this build knows only up to ${known}. Nothing was changed. Run the newer Fairlead again, or remove its state with \`fairlead cleanup\`.`,
+  );
+}
+
+interface Inherited {
+  readonly toCopy: Map<string, BpfMap>;
+  readonly warnings: string[];
+  readonly allReused: boolean;
+}
+
+/** Gives the object each pinned map that it can use as it is. */
+function inherit(
+  native: Native,
+  object: BpfObject,
+  pins: Pins,
+  converts: (map: string) => boolean,
+): Inherited {
+  const toCopy = new Map<string, BpfMap>();
+  const warnings: string[] = [];
+  const shapes = object.maps();
+  const pinned = shapes.filter(({ name }) => pins.has("maps", name));
+  for (const shape of pinned) {
+    const old = native.openMap(pins.path("maps", shape.name));
+    const fate = fateOf(old, shape, converts(shape.name));
+    if (fate === "copy") {
+      toCopy.set(shape.name, old);
+      continue;
+    }
+    if (fate === "too full") {
+      warnings.push(
+        `The map ${shape.name} keeps its size of ${old.info().maxEntries}: it holds more than ${shape.maxEntries} entries. Raise ${flagFor(shape.name)}.`,
+      );
+    }
+    object.reuse(shape.name, old);
+    old.close();
+  }
+  return { toCopy, warnings, allReused: toCopy.size === 0 && pinned.length === shapes.length };
+}
+
+/** Loads the programs on top of an earlier run's maps, and pins what is new. Attaches nothing. */
+export function loadDatapath(native: Native, pins: Pins, limits: Limits, history: History = HISTORY): Loaded {
+  refuseNewerLayout(pins, history.version);
+  pins.recover();
+  const stored = pins.version() ?? history.version;
   const object = native.openObject(OBJECT_PATH);
   const cpus = native.possibleCpus();
   for (const [name, entries] of Object.entries(mapSizes(limits, cpus))) object.resize(name, entries);
-
-  const fresh: string[] = [];
-  for (const { name } of object.maps()) {
-    if (!pins.has("maps", name)) {
-      fresh.push(name);
-      continue;
-    }
-    const pinned = native.openMap(pins.path("maps", name));
-    object.reuse(name, pinned);
-    pinned.close();
-  }
+  const converts = (map: string): boolean => conversionsFor(map, stored, history).length > 0;
+  const { toCopy, warnings, allReused } = inherit(native, object, pins, converts);
   loadIntoKernel(object);
 
-  pins.markVersion();
-  for (const name of fresh) pins.put("maps", name, object.map(name));
+  const maps = new Map(object.maps().map(({ name }) => [name, object.map(name)]));
   const programs = new Map(object.programs().map((name) => [name, object.program(name)]));
-  for (const [name, program] of programs) pins.put("programs", name, program);
-  const tables = openTables(object, cpus, (name) => object.map(name));
+  const tables = openTables(object, cpus, (name) => named(maps, name));
   object.close();
+
+  const copied: Record<string, number> = {};
+  // Flows go last, since those that begin from then until the programs are swapped are lost.
+  for (const [name, old] of [...toCopy].sort(
+    ([a], [b]) => Number(a === "fl_flows") - Number(b === "fl_flows"),
+  )) {
+    copied[name] = copyEntries(old, named(maps, name), conversionsFor(name, stored, history));
+    old.close();
+  }
+  if (toCopy.has("fl_flows") || toCopy.has("fl_recent_flows"))
+    named(programs, "fl_adopt_flows").testRun(Buffer.alloc(64));
+  if (!allReused || pins.version() !== history.version) pins.replaceMaps(maps, history.version);
+  for (const [name, program] of programs) pins.put("programs", name, program);
+
   return {
     tables,
-    program(name: string): BpfProgram {
-      const program = programs.get(name);
-      if (!program) throw new Error(`the BPF object has no program ${name}`);
-      return program;
-    },
+    copied,
+    warnings,
+    program: (name) => named(programs, name),
+    repin: () => pins.restore("maps", maps) + pins.restore("programs", programs),
   };
+}
+
+function named<T>(handles: ReadonlyMap<string, T>, name: string): T {
+  const handle = handles.get(name);
+  if (!handle) throw new Error(`the BPF object has no ${name}`);
+  return handle;
 }

@@ -1,12 +1,9 @@
+import { randomUUID } from "node:crypto";
 import { existsSync, mkdirSync, readdirSync, renameSync, rmSync } from "node:fs";
 import { join } from "node:path";
-import { Fault } from "../fault.ts";
 import type { Handle } from "../native.ts";
 
-/** Raise this with every change to bpf/layout.h that an older agent could misread. */
-export const LAYOUT_VERSION = 1;
-
-export type Folder = "maps" | "programs" | "links" | "qdiscs" | "";
+export type Folder = "maps" | "programs" | "links" | "qdiscs" | `staged-${number}` | "";
 
 /** The folder in bpffs that holds everything of ours. What is pinned there outlives the agent. */
 export class Pins {
@@ -38,6 +35,13 @@ export class Pins {
     renameSync(next, this.path(folder, name));
   }
 
+  /** Returns how many had lost their pin. */
+  restore(folder: Folder, handles: ReadonlyMap<string, Handle>): number {
+    const missing = [...handles].filter(([name]) => !this.has(folder, name));
+    for (const [name, handle] of missing) this.put(folder, name, handle);
+    return missing.length;
+  }
+
   remove(folder: Folder, name: string): void {
     rmSync(this.path(folder, name), { force: true, recursive: true });
   }
@@ -48,20 +52,41 @@ export class Pins {
   }
 
   version(): number | undefined {
-    const versions = this.list("").flatMap((name) => /^layout-(\d+)$/.exec(name)?.[1] ?? []);
+    const versions = this.list("").flatMap((name) => /^(?:layout|staged)-(\d+)$/.exec(name)?.[1] ?? []);
     return versions.length > 0 ? Math.max(...versions.map(Number)) : undefined;
   }
 
-  refuseNewerLayout(): void {
-    const version = this.version() ?? LAYOUT_VERSION;
-    if (version <= LAYOUT_VERSION) return;
-    throw new Fault(
-      `The state in ${this.root} has layout ${version}, and this build knows only up to ${LAYOUT_VERSION}. ` +
-        "Nothing was changed. Run the newer Fairlead again, or remove its state with `fairlead cleanup`.",
-    );
+  /**
+   * Replaces the whole set of maps, so that a crash leaves the old set or the new one and never a mix.
+   * The old maps stay pinned until `dropRetired`: a map that loses its last pin loses its timers.
+   */
+  replaceMaps(maps: ReadonlyMap<string, Handle>, version: number): void {
+    for (const [name, map] of maps) this.put(`staged-${version}`, name, map);
+    if (this.has("", "maps")) renameSync(this.path("", "maps"), this.path("", `retired-${randomUUID()}`));
+    else this.note("", `retired-${randomUUID()}`);
+    this.recover();
   }
 
-  markVersion(): void {
-    this.note("", `layout-${LAYOUT_VERSION}`);
+  /** Finishes a replacement that had retired the old maps, and forgets one that had not. */
+  recover(): void {
+    const staged = this.list("").find((name) => name.startsWith("staged-"));
+    if (staged === undefined) return;
+    if (this.has("", "maps") || this.#retired().length === 0) {
+      this.remove("", staged);
+      return;
+    }
+    const layout = staged.replace("staged", "layout");
+    this.note("", layout);
+    for (const name of this.list(""))
+      if (name.startsWith("layout-") && name !== layout) this.remove("", name);
+    renameSync(this.path("", staged), this.path("", "maps"));
+  }
+
+  dropRetired(): void {
+    for (const name of this.#retired()) this.remove("", name);
+  }
+
+  #retired(): string[] {
+    return this.list("").filter((name) => name.startsWith("retired-"));
   }
 }

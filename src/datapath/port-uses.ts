@@ -18,7 +18,7 @@ export class PortUses {
 
   constructor(table: Table<number, PortUse>) {
     this.#table = table;
-    for (const [port, use] of table.entries()) {
+    for (const [port, use] of table.track()) {
       if (!use.tcpFrontend && !use.udpFrontend && !use.udpBackend) continue;
       this.#stored.set(port, use);
       this.#unsettled.add(port);

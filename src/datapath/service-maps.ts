@@ -1,4 +1,5 @@
 import {
+  type Backend,
   backendId,
   type Frontend,
   type FrontendKey,
@@ -36,20 +37,20 @@ export class ServiceMaps {
       byId.set(id, stored);
       return stored;
     };
-    yield* each(tables.names.entries(), (id, name) => {
+    yield* each(tables.names.track(), (id, name) => {
       port(id).name = name;
     });
-    yield* each(tables.services.entries(), (id, entry) => {
+    yield* each(tables.services.track(), (id, entry) => {
       port(id).entry = entry;
     });
-    yield* each(tables.backends.entries(), (key, entry) =>
+    yield* each(tables.backends.track(), (key, entry) =>
       port(key.service).adoptBackend({ ...key.endpoint, ...entry }),
     );
-    yield* each(tables.slots.entries(), (key, endpoint) => {
+    yield* each(tables.slots.track(), (key, endpoint) => {
       port(key.service).slots[key.set][key.slot] = backendId(endpoint);
     });
-    yield* each(tables.ranges.entries(), ({ service, ...range }) => port(service).ranges.push(range));
-    yield* each(tables.frontends.entries(), (key, entry) => {
+    yield* each(tables.ranges.track(), ({ service, ...range }) => port(service).ranges.push(range));
+    yield* each(tables.frontends.track(), (key, entry) => {
       port(entry.service);
       this.#frontends.set(frontendId(key), { ...key, ...entry });
       uses.count(key.port, useOf(key), 1);
@@ -60,6 +61,23 @@ export class ServiceMaps {
       this.#ports.set(name && !this.#ports.has(name) ? name : `unnamed ${id}`, stored);
       this.#nextId = Math.max(this.#nextId, id + 1);
     }
+  }
+
+  /** Whether the maps hold anything but what we wrote. It yields between maps. */
+  *audit(): Generator<void, boolean> {
+    const { names, services, backends, slots, ranges, frontends, ports } = this.#maps.tables;
+    for (const table of [names, services, backends, slots, ranges, frontends, ports]) {
+      if (table.drifted()) return true;
+      yield;
+    }
+    return false;
+  }
+
+  /** The backends of the port that a frontend leads to. */
+  backendsBehind(frontend: string): Backend[] {
+    const id = this.#frontends.get(frontend)?.service;
+    const port = id === undefined ? undefined : [...this.#ports.values()].find((stored) => stored.id === id);
+    return [...(port?.backends.values() ?? [])];
   }
 
   portIds(): Iterable<string> {

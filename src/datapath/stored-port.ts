@@ -69,7 +69,6 @@ export class StoredPort {
       clusterCount: this.#fillSlots("cluster", plan, shortfalls),
       localCount: this.#fillSlots("local", plan, shortfalls),
       affinitySeconds: plan.affinitySeconds,
-      hasRanges: plan.ranges.length > 0,
     };
     if (!sameFields(this.entry, entry)) tables.services.set(this.id, entry);
     this.entry = entry;

@@ -2,7 +2,17 @@ import { codeOf, messageOf } from "../fault.ts";
 import type { BpfMap } from "../native.ts";
 import type { Codec } from "./codec.ts";
 
+type Batch = ReturnType<BpfMap["read"]>;
+
 const BATCH = 1024;
+const SEED = 0x811c9dc5;
+
+/** FNV-1a, with a last step so that a sum of hashes notices entries that have swapped values. */
+function hash(bytes: Buffer, at: number, length: number, seed: number): number {
+  let sum = seed;
+  for (let i = at; i < at + length; i++) sum = Math.imul(sum ^ (bytes[i] ?? 0), 0x01000193);
+  return Math.imul(sum ^ (sum >>> 15), 0x85ebca6b);
+}
 
 export class WriteError extends Error {
   override readonly name: string = "WriteError";
@@ -22,6 +32,8 @@ export class Table<K, V> {
   readonly map: BpfMap;
   /** How many entries this process has set or deleted. */
   writes = 0;
+  /** What the entries' hashes should add up to, once `track` has read them. */
+  #digest: number | undefined;
   readonly #key: Codec<K>;
   readonly #value: Codec<V>;
   readonly #keyBytes: Buffer;
@@ -43,16 +55,49 @@ export class Table<K, V> {
 
   set(key: K, value: V): void {
     this.#value.write(this.#valueBytes.fill(0), 0, value);
-    this.#write(key, (bytes) => this.map.update(bytes, this.#valueBytes));
+    this.#write(key, this.#valueBytes);
   }
 
   delete(key: K): void {
-    this.#write(key, (bytes) => this.map.delete(bytes));
+    this.#write(key, undefined);
   }
 
   /** Reads in batches, so memory does not grow with the map. */
-  *entries(): Generator<[K, V]> {
-    for (const { count, keys, values } of batches(this.map)) {
+  entries(): Generator<[K, V]> {
+    return this.#decode(batches(this.map));
+  }
+
+  /** Like `entries`, and from then on `drifted` can tell whether anyone else has written. */
+  track(): Generator<[K, V]> {
+    return this.#decode(this.#summing(batches(this.map)));
+  }
+
+  /** Decodes nothing, and so is cheap enough to ask often. */
+  drifted(): boolean {
+    let digest = 0;
+    for (const batch of batches(this.map)) digest = (digest + this.#sum(batch)) | 0;
+    return digest !== this.#digest;
+  }
+
+  *#summing(source: Iterable<Batch>): Generator<Batch> {
+    this.#digest = 0;
+    for (const batch of source) {
+      this.#digest = (this.#digest + this.#sum(batch)) | 0;
+      yield batch;
+    }
+  }
+
+  #sum({ count, keys, values }: Batch): number {
+    const [keySize, valueSize] = [this.#key.size, this.#value.size];
+    let sum = 0;
+    for (let i = 0; i < count; i++) {
+      sum = (sum + hash(values, i * valueSize, valueSize, hash(keys, i * keySize, keySize, SEED))) | 0;
+    }
+    return sum;
+  }
+
+  *#decode(source: Iterable<Batch>): Generator<[K, V]> {
+    for (const { count, keys, values } of source) {
       for (let i = 0; i < count; i++) {
         yield [this.#key.read(keys, i * this.#key.size), this.#value.read(values, i * this.#value.size)];
       }
@@ -64,10 +109,14 @@ export class Table<K, V> {
     return this.#keyBytes;
   }
 
-  #write(key: K, act: (key: Buffer) => void): void {
-    const bytes = this.#encodeKey(key);
+  #write(key: K, value: Buffer | undefined): void {
+    const keys = this.#encodeKey(key);
+    const sum = (values: Buffer | undefined): number => (values ? this.#sum({ count: 1, keys, values }) : 0);
     try {
-      act(bytes);
+      const old = this.#digest === undefined ? undefined : this.map.lookup(keys);
+      if (value) this.map.update(keys, value);
+      else this.map.delete(keys);
+      if (this.#digest !== undefined) this.#digest = (this.#digest + sum(value) - sum(old)) | 0;
     } catch (error) {
       throw new WriteError(this.name, error);
     }
@@ -75,7 +124,7 @@ export class Table<K, V> {
   }
 }
 
-export function* batches(map: BpfMap): Generator<ReturnType<BpfMap["read"]>> {
+export function* batches(map: BpfMap): Generator<Batch> {
   let cursor: Buffer | undefined;
   do {
     const batch = map.read(BATCH, cursor);

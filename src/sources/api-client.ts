@@ -1,6 +1,8 @@
 import { once } from "node:events";
 import { request as httpRequest, type IncomingMessage } from "node:http";
-import { request as httpsRequest } from "node:https";
+import { request as httpsRequest, type RequestOptions } from "node:https";
+import { checkServerIdentity } from "node:tls";
+import { canonical } from "../model/address.ts";
 import { dig } from "../model/problem.ts";
 import { oneLine } from "../model/text.ts";
 import type { Access } from "./kubeconfig.ts";
@@ -55,6 +57,8 @@ export class ApiClient {
   readonly server: string;
   /** There is no status when no answer came. */
   onAnswer: (method: string, status: number | undefined, seconds: number) => void = () => {};
+  /** May name another address of the same server to dial. Its certificate must still be for `server`. */
+  detour: () => { addr: string; port: number } | undefined = () => undefined;
   readonly #access: Access;
 
   constructor(access: Access) {
@@ -107,6 +111,24 @@ export class ApiClient {
     }
   }
 
+  /** Undefined if the server is given by name. */
+  get address(): { addr: string; port: number } | undefined {
+    const { hostname, port } = this.#access.server;
+    const addr = canonical(hostname.replace(/^\[|\]$/g, ""));
+    return addr === undefined ? undefined : { addr, port: Number(port || 443) };
+  }
+
+  #route(): RequestOptions {
+    const [own, other] = [this.address, this.detour()];
+    if (!own || !other) return {};
+    return {
+      hostname: other.addr,
+      port: other.port,
+      checkServerIdentity: (name, certificate) =>
+        checkServerIdentity(name === other.addr ? own.addr : name, certificate),
+    };
+  }
+
   async #timed(request: ApiRequest, signal: AbortSignal): Promise<IncomingMessage> {
     const started = performance.now();
     let response: IncomingMessage | undefined;
@@ -137,7 +159,9 @@ export class ApiClient {
     };
     const send = url.protocol === "http:" ? httpRequest : httpsRequest;
     return new Promise((resolve, reject) => {
-      send(url, { ...options, method, headers, signal }, (response) => resolve(response.setEncoding("utf8")))
+      send(url, { ...options, ...this.#route(), method, headers, signal }, (response) =>
+        resolve(response.setEncoding("utf8")),
+      )
         .on("socket", (socket) => socket.setKeepAlive(true, KEEP_ALIVE_MS))
         .on("error", reject)
         .end(body === undefined ? undefined : JSON.stringify(body));

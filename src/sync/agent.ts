@@ -1,24 +1,26 @@
 import type { Logger } from "pino";
 import type { Config } from "../config/config.ts";
-import type { DeviceHooks } from "../datapath/device-hooks.ts";
-import type { Loaded } from "../datapath/load.ts";
+import type { Datapath } from "../datapath/datapath.ts";
 import { ServiceMaps } from "../datapath/service-maps.ts";
 import { messageOf } from "../fault.ts";
 import type { Health } from "../health/health.ts";
 import type { Change, Store } from "../model/store.ts";
 import { type Network, planNode } from "../plan/node.ts";
+import type { Plan } from "../plan/plan.ts";
 import type { SyncEvents } from "./events.ts";
+import { Lifeline } from "./lifeline.ts";
 import { Bell, paced } from "./loop.ts";
 import { NodeSync } from "./node-sync.ts";
-import { affectedBy, allOwners, nodeOf, planOwner } from "./planner.ts";
+import { affectedBy, allOwners, nodeOf, type OwnerId, planOwner } from "./planner.ts";
 import { ServiceSync } from "./service-sync.ts";
 
 export interface AgentParts {
   readonly config: Config;
   readonly store: Store;
-  readonly loaded: Loaded;
-  readonly hooks: DeviceHooks;
+  readonly datapath: Datapath;
   readonly readNetwork: () => Network;
+  /** Where the agent dials the API server, if that is an IP address. */
+  readonly apiServer: { addr: string; port: number } | undefined;
   readonly events: SyncEvents;
   readonly health: Health;
   readonly log: Logger;
@@ -28,33 +30,30 @@ const RETRY_MS = 1000;
 
 /** The one task that writes to the kernel. Everything else only tells it that something has changed. */
 export class Agent {
-  readonly #store: Store;
+  readonly lifeline: Lifeline | undefined;
   readonly #parts: AgentParts;
-  readonly #maps: ServiceMaps;
   readonly #services: ServiceSync;
   readonly #node: NodeSync;
   readonly #bell = new Bell();
+  #maps: ServiceMaps;
   #networkDirty = true;
   #nodeFailed = false;
   #viewArrived = false;
-  #inRound = false;
+  #busy = false;
 
   constructor(parts: AgentParts) {
+    const { loaded, deviceHooks } = parts.datapath;
     this.#parts = parts;
-    this.#store = parts.store;
+    this.#maps = new ServiceMaps(loaded.tables);
+    this.#services = new ServiceSync(this.#maps, (owner) => this.#plan(owner), parts.events);
+    this.#node = new NodeSync(loaded, deviceHooks, parts.log);
+    this.lifeline = parts.apiServer && new Lifeline(parts.apiServer, () => this.#maps);
     parts.store.onChange = (change) => this.#onChange(change);
-    this.#maps = new ServiceMaps(parts.loaded.tables);
-    this.#services = new ServiceSync(
-      this.#maps,
-      (owner) => planOwner(owner, this.#store, parts.config),
-      parts.events,
-    );
-    this.#node = new NodeSync(parts.loaded, parts.hooks, parts.log);
   }
 
   /** How many updates have been seen and are not in the kernel yet. */
   get pending(): number {
-    return this.#services.pending + Number(this.#networkDirty || this.#inRound || !this.#viewArrived);
+    return this.#services.pending + Number(this.#networkDirty || this.#busy || !this.#viewArrived);
   }
 
   networkChanged(): void {
@@ -65,7 +64,7 @@ export class Agent {
   /** Until now, a Service whose slices have not been listed would look as if it had no backends. */
   viewArrived(): void {
     this.#viewArrived = true;
-    this.#services.mark(allOwners(this.#store));
+    this.#services.mark(allOwners(this.#parts.store));
     this.networkChanged();
   }
 
@@ -76,62 +75,95 @@ export class Agent {
 
   /** Stopping changes nothing in the kernel. */
   async run(signal: AbortSignal): Promise<void> {
+    const { config, datapath, events } = this.#parts;
     signal.addEventListener("abort", () => this.#bell.ring());
     this.#syncNode();
+    if (!this.#nodeFailed) datapath.pins.dropRetired();
     await paced(this.#maps.adopt());
+
+    let nextAudit = performance.now() + config.syncPeriodMs;
     while (!signal.aborted) {
       if (this.#networkDirty || this.#node.failing) this.#syncNode();
-      if (this.#viewArrived) {
-        await this.#syncServices();
-        this.#parts.events.emit("idle");
+      if (this.#viewArrived) await this.#syncServices();
+      if (performance.now() >= nextAudit) {
+        await this.#audit();
+        nextAudit = performance.now() + config.syncPeriodMs;
       }
-      await this.#bell.wait(this.pending > 0 ? RETRY_MS : this.#parts.config.syncPeriodMs);
+      if (this.#viewArrived) events.emit("idle");
+      await this.#bell.wait(Math.min(this.pending > 0 ? RETRY_MS : Infinity, nextAudit - performance.now()));
     }
   }
 
+  #plan(owner: OwnerId): Plan | undefined {
+    const plan = planOwner(owner, this.#parts.store, this.#parts.config);
+    return plan && (this.lifeline?.keep(plan) ?? plan);
+  }
+
   #onChange(change: Change): void {
-    this.#services.mark(affectedBy(change, this.#store));
+    const { store, health, events } = this.#parts;
+    this.#services.mark(affectedBy(change, store));
     if (change.kind === "Node") this.#networkDirty = true;
-    this.#parts.health.queued();
-    this.#parts.events.emit("change", change);
+    health.queued();
+    events.emit("change", change);
     this.#bell.ring();
   }
 
-  #syncNode(): void {
-    const { config, readNetwork, health, log } = this.#parts;
-    const node = nodeOf(this.#store, config.nodeName);
+  /** Returns how many hooks it had to attach. */
+  #syncNode(): number {
+    const { config, store, readNetwork, health, log } = this.#parts;
+    const node = nodeOf(store, config.nodeName);
     health.nodeEligible = node?.eligible ?? true;
     try {
-      this.#node.apply(planNode(readNetwork(), node, config), this.#viewArrived);
+      const attached = this.#node.apply(planNode(readNetwork(), node, config), this.#viewArrived);
       this.#networkDirty = this.#nodeFailed = false;
+      return attached;
     } catch (error) {
-      this.#nodeFailed = true;
+      this.#networkDirty = this.#nodeFailed = true;
       log.error(
         `The node's devices and addresses were not updated: ${messageOf(error)}. It will be tried again.`,
       );
+      return 0;
     }
   }
 
   async #syncServices(): Promise<void> {
-    const { health, events, log } = this.#parts;
-    if (health.programmed && this.#services.pending === 0) {
-      if (!this.#nodeFailed) health.updated();
-      return;
-    }
-    const started = performance.now();
-    this.#inRound = true;
-    events.emit("roundStart");
-    await paced(this.#services.round());
-    this.#inRound = false;
-    events.emit("roundEnd", { seconds: (performance.now() - started) / 1000, full: !health.programmed });
+    const { store, health, log } = this.#parts;
+    if (!health.programmed || this.#services.pending > 0) await this.#round(!health.programmed);
     if (this.#nodeFailed) return;
     if (!health.programmed) {
-      log.info(
-        { services: this.#store.all("Service").size, hostPortPods: this.#store.all("Pod").size },
-        "programmed",
-      );
+      log.info({ services: store.all("Service").size, hostPortPods: store.all("Pod").size }, "programmed");
     }
     health.updated();
     if (this.#services.dirty) health.queued();
+  }
+
+  async #round(full: boolean): Promise<void> {
+    const started = performance.now();
+    this.#busy = true;
+    this.#parts.events.emit("roundStart");
+    await paced(this.#services.round());
+    this.#busy = false;
+    this.#parts.events.emit("roundEnd", { seconds: (performance.now() - started) / 1000, full });
+  }
+
+  /** Finds and undoes what others have done to our maps, pins and hooks. */
+  async #audit(): Promise<void> {
+    const { datapath, events, store, log } = this.#parts;
+    const writes = datapath.writes;
+    try {
+      events.emit("repaired", "pin", datapath.loaded.repin());
+      events.emit("repaired", "hook", (this.#networkDirty ? 0 : this.#syncNode()) + datapath.install());
+    } catch (error) {
+      log.error(`${messageOf(error)} It will be tried again.`);
+    }
+    if (this.#viewArrived && (await paced(this.#maps.audit()))) {
+      const maps = new ServiceMaps(datapath.loaded.tables);
+      await paced(maps.adopt());
+      this.#maps = maps;
+      this.#services.replaceMaps(maps);
+      this.#services.mark(allOwners(store));
+      await this.#round(true);
+    }
+    events.emit("repaired", "entry", datapath.writes - writes);
   }
 }

@@ -14,6 +14,8 @@ export type SyncEvents = EventEmitter<{
   /** There is no owner when what could not be removed belongs to nothing any more. */
   failed: [owner: Owner | undefined, error: WriteError];
   roundEnd: [round: { seconds: number; full: boolean }];
+  /** Someone else had changed this many map entries, or removed this many hooks or pins. */
+  repaired: [what: "entry" | "hook" | "pin", count: number];
   /** The loop has done what it could, and is about to wait. */
   idle: [];
 }>;

@@ -27,8 +27,8 @@ export class NodeSync {
     return this.#failures.size > 0;
   }
 
-  /** A device's entry is there before its programs are, and until they have gone. */
-  apply(plan: NodePlan, nodeKnown: boolean): void {
+  /** A device's entry is there before its programs are, and until they have gone. Returns how many hooks it had to attach. */
+  apply(plan: NodePlan, nodeKnown: boolean): number {
     const planned = new Set(plan.devices.map((device) => device.link.index));
     for (const index of this.#attached) {
       if (planned.has(index)) continue;
@@ -38,26 +38,32 @@ export class NodeSync {
     }
     (nodeKnown ? writeNodeMaps : addMissingDevices)(this.#loaded.tables, plan);
     // Each time: a device may have been replaced under the same index, or have lost its qdisc.
-    for (const device of plan.devices) this.#attach(device);
+    return plan.devices.reduce((attached, device) => attached + this.#attach(device), 0);
   }
 
   /** One device that cannot be hooked must not keep the others from it. */
-  #attach(device: DevicePlan): void {
+  #attach(device: DevicePlan): number {
+    let attached = 0;
     const { index, name } = device.link;
     this.#attached.add(index);
     try {
       for (const hook of HOOKS) {
         const program = this.#loaded.program(`fl_${hook}${device.ethernet ? "" : "_l3"}`);
         if (!device.hooks.includes(hook)) this.#hooks.detach(index, hook);
-        else if (this.#hooks.attach(index, hook, program) !== "kept")
-          this.#log.debug({ device: name, hook, role: device.entry.role }, "attached");
+        else if (this.#hooks.attach(index, hook, program) !== "kept") attached++;
       }
       this.#failures.delete(index);
+      if (attached > 0) this.#log.debug({ device: name, role: device.entry.role }, "attached");
     } catch (error) {
-      const cause = messageOf(error);
-      if (codeOf(error) === "ENODEV" || this.#failures.get(index) === cause) return;
-      this.#failures.set(index, cause);
-      this.#log.error({ device: name }, `Packets on ${name} are not served: ${cause}.`);
+      this.#failed(device.link, error);
     }
+    return attached;
+  }
+
+  #failed({ index, name }: DevicePlan["link"], error: unknown): void {
+    const cause = messageOf(error);
+    if (codeOf(error) === "ENODEV" || this.#failures.get(index) === cause) return;
+    this.#failures.set(index, cause);
+    this.#log.error({ device: name }, `Packets on ${name} are not served: ${cause}.`);
   }
 }

@@ -35,6 +35,10 @@ export class Reporter {
     else if (this.#isNews(message)) this.#log.error({ map: error.map }, `A leftover entry was ${message}`);
   }
 
+  repaired(what: string, count: number): void {
+    if (count > 0) this.#log.warn({ what, count }, "Repaired what something else had changed in the kernel.");
+  }
+
   #describe(error: WriteError): string {
     const flag = flagFor(error.map);
     const table = Object.values(this.#tables).find(({ name }) => name === error.map);

@@ -15,7 +15,7 @@ interface Wanted {
  * again from the records. What a round could not write stays pending for the next one.
  */
 export class ServiceSync {
-  readonly #maps: ServiceMaps;
+  #maps: ServiceMaps;
   readonly #plan: (owner: OwnerId) => Plan | undefined;
   readonly #events: SyncEvents;
   readonly #claims = new Claims();
@@ -43,6 +43,12 @@ export class ServiceSync {
   prune(): void {
     this.#complete = true;
     this.#prune = true;
+  }
+
+  /** Starts over from a fresh reading of the maps. The caller marks every owner. */
+  replaceMaps(maps: ServiceMaps): void {
+    this.#maps = maps;
+    this.#prune = this.#complete;
   }
 
   /** Whether something has changed since the last round began. */

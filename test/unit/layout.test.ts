@@ -32,7 +32,7 @@ const samples: Layout = {
     { addr: "0.0.0.0", port: 30080, protocol: "tcp", match: "node_port" },
     { service: 7, kind: "load_balancer", inside: "cluster", outside: "local", guarded: true },
   ],
-  services: [7, { clusterCount: 5000, localCount: 1, affinitySeconds: 10800, hasRanges: true }],
+  services: [7, { clusterCount: 5000, localCount: 1, affinitySeconds: 10800 }],
   names: [
     7,
     {

@@ -1,0 +1,57 @@
+import { randomBytes } from "node:crypto";
+import { isDeepStrictEqual } from "node:util";
+import type { Native } from "../native.ts";
+import { DeviceHooks } from "./device-hooks.ts";
+import type { Settings, Timeouts } from "./layout.ts";
+import { Links } from "./links.ts";
+import type { Loaded } from "./load.ts";
+import type { Pins } from "./pins.ts";
+import { attachSocketHooks } from "./socket-hooks.ts";
+
+export interface DatapathOptions {
+  readonly podSockets: boolean;
+  readonly masqueradeAll: boolean;
+  readonly natPorts: readonly [number, number];
+  readonly timeouts: Timeouts;
+}
+
+/** The loaded programs and maps of one node, and the parts of them that depend on no Service or device. */
+export class Datapath {
+  readonly loaded: Loaded;
+  readonly deviceHooks: DeviceHooks;
+  readonly pins: Pins;
+  readonly #native: Native;
+  readonly #cgroup: string;
+  readonly #settings: Settings;
+
+  constructor(native: Native, pins: Pins, loaded: Loaded, options: DatapathOptions & { cgroup: string }) {
+    this.loaded = loaded;
+    this.deviceHooks = new DeviceHooks(native, pins);
+    this.pins = pins;
+    this.#native = native;
+    this.#cgroup = options.cgroup;
+    this.#settings = {
+      nodeNetns: native.netnsCookie(),
+      natSecret: loaded.tables.settings.get(0)?.natSecret || randomBytes(8).readBigUInt64LE(),
+      seconds: options.timeouts,
+      firstNatPort: options.natPorts[0],
+      lastNatPort: options.natPorts[1],
+      podSockets: options.podSockets,
+      masqueradeAll: options.masqueradeAll,
+    };
+  }
+
+  /** How many entries this process has set or deleted. */
+  get writes(): number {
+    return Object.values(this.loaded.tables).reduce((sum, table) => sum + table.writes, 0);
+  }
+
+  /** Writes the settings and attaches the socket hooks. Returns how many hooks it had to attach. */
+  install(): number {
+    const { settings } = this.loaded.tables;
+    if (!isDeepStrictEqual(settings.get(0), this.#settings)) settings.set(0, this.#settings);
+    const links = new Links(this.#native, this.pins);
+    return attachSocketHooks(this.#native, links, this.loaded, this.#cgroup).filter((how) => how !== "kept")
+      .length;
+  }
+}

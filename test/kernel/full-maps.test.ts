@@ -1,0 +1,48 @@
+import { describe, expect, it } from "vitest";
+import { ipv4 } from "../lab/family.ts";
+import { useLab } from "../lab/fixtures.ts";
+import { tablesOf } from "../lab/maps.ts";
+import { bulkService } from "../lab/objects/bulk.ts";
+import { until } from "../lab/wait.ts";
+
+const many = (count: number, endpoints: number) =>
+  Array.from({ length: count }, (_, i) => bulkService(i, endpoints)).flat();
+
+describe.each([
+  { flag: "--max-backends", filler: many(1, 40) },
+  { flag: "--max-frontends", filler: many(40, 1) },
+])("a map that $flag sizes", ({ flag, filler }) => {
+  const lab = useLab({ agents: { flags: [`${flag}=32`] } });
+
+  it("keeps what works when it is full, says who does not fit, and recovers", async () => {
+    const agent = lab.agent(lab.nodeA);
+    const old = await lab.service({ backends: [lab.podOnB] });
+    const late = await lab.service({ name: "late", backends: [lab.podOnA] });
+    await late.delete();
+    const full = async () =>
+      [...(await agent.metrics()).keys()].filter((name) => name.startsWith("fairlead_map_full"));
+    await lab.store.apply(...filler);
+    await until("the map to fill", async () => (await full()).length > 0);
+    await lab.store.apply(...late.objects());
+
+    const { msg } = await agent.logged(/default\/late/);
+    expect(msg).toMatch(
+      new RegExp(
+        `^default/late: not updated: the map fl_\\w+ is full \\(\\d+ entries\\)\\. Raise ${flag}\\.$`,
+      ),
+    );
+    await until("the metric", async () =>
+      (await full()).some((name) => name.includes('"default/late"') && name.includes(flag)),
+    );
+    expect(await lab.client.dial(old.clusterIP(ipv4), 80)).toMatchObject({ backend: "pod-b" });
+    expect((await agent.health()).status).toBe(200);
+
+    await lab.store.delete(...filler);
+    await agent.idle();
+    expect(await lab.client.dial(late.clusterIP(ipv4), 80)).toMatchObject({ backend: "pod-a" });
+    expect(await full()).toEqual([]);
+    expect(
+      [...tablesOf(lab.nodeA).names.entries()].filter(([, { name }]) => name.startsWith("bulk")),
+    ).toEqual([]);
+  });
+});

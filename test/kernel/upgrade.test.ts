@@ -1,0 +1,166 @@
+import { mkdirSync, readdirSync, renameSync, rmdirSync } from "node:fs";
+import { join } from "node:path";
+import { describe, expect, it } from "vitest";
+import type { Settings } from "../../src/datapath/layout.ts";
+import { loadDatapath } from "../../src/datapath/load.ts";
+import type { History } from "../../src/datapath/migrate.ts";
+import { Pins } from "../../src/datapath/pins.ts";
+import { loadNative } from "../../src/native.ts";
+import { fairlead } from "../lab/agent.ts";
+import { ipv4 } from "../lab/family.ts";
+import { useLab } from "../lab/fixtures.ts";
+import { hooksOf, linkedPrograms } from "../lab/hooks.ts";
+import { flowsTo, tablesOf } from "../lab/maps.ts";
+import { bulkService } from "../lab/objects/bulk.ts";
+import { run } from "../lab/process.ts";
+import { startTraffic } from "../lab/traffic.ts";
+import { until } from "../lab/wait.ts";
+
+const tree = (path: string) => readdirSync(path, { recursive: true }).sort();
+
+describe("a running node", () => {
+  const lab = useLab();
+  const root = () => join(lab.nodeA.bpffs, "fairlead");
+  const restart = async (...flags: string[]) => {
+    await lab.agent(lab.nodeA).stop();
+    return lab.startAgent(lab.nodeA, { flags });
+  };
+
+  it("fails no connection while the maps that the agent writes grow and shrink", async () => {
+    const web = await lab.service({
+      type: "NodePort",
+      sessionAffinity: "ClientIP",
+      backends: [lab.podOnA, lab.podOnB],
+    });
+    const stopTraffic = await startTraffic(lab, web);
+    for (const size of [1000, 400_000, 500]) {
+      const agent = await restart(
+        `--max-frontends=${size}`,
+        `--max-backends=${size}`,
+        `--max-affinities=${size}`,
+      );
+      expect(tablesOf(lab.nodeA).slots.map.info().maxEntries).toBe(size);
+      expect((await agent.metrics()).get("fairlead_map_writes_total")).toBe(0);
+    }
+    expect((await stopTraffic()).faults).toEqual([]);
+    expect(readdirSync(root()).filter((name) => /retired|staged/.test(name))).toEqual([]);
+  });
+
+  it("keeps its flows when the flow table is resized, and they still expire", async () => {
+    const web = await lab.service({ type: "NodePort", backends: [lab.podOnA, lab.podOnB] });
+    const stopTraffic = await startTraffic(lab, web, { fresh: false });
+    const brief = ["--conntrack-udp-timeout=2s", "--conntrack-udp-timeout-stream=2s"];
+    await restart("--max-flows=400000", ...brief);
+    const agent = await restart("--max-flows=50000", ...brief);
+    expect((await stopTraffic()).faults).toEqual([]);
+    expect(tablesOf(lab.nodeA).flows.map.info().maxEntries).toBe(100_000);
+    await agent.stop();
+
+    const udp = () => flowsTo(lab.nodeA, web.nodePort).filter(([key]) => key.protocol === "udp");
+    expect(udp().length).toBe(4);
+    await until("the copied flows to expire", () => udp().length === 0);
+    await lab.startAgent(lab.nodeA);
+  });
+
+  it("keeps a map's size, and says so, rather than lose entries to a smaller one", async () => {
+    await lab.apply(...bulkService(0, 200));
+    const agent = await restart("--max-backends=100");
+    expect(agent.complaints[0]?.msg).toMatch(/keeps its size of 524288.*Raise --max-backends/);
+    expect([...tablesOf(lab.nodeA).backends.entries()].length).toBeGreaterThan(200);
+  });
+
+  it("refuses the state of a newer layout, and leaves it as it is", async () => {
+    await lab.agent(lab.nodeA).stop();
+    renameSync(join(root(), "layout-1"), join(root(), "layout-2"));
+    const before = [tree(root()), await hooksOf(lab.nodeA)];
+    const agent = lab.spawnAgent(lab.nodeA);
+    expect(await agent.process.ended).toMatchObject({
+      code: 1,
+      stderr: expect.stringMatching(/has layout 2.*only up to 1/),
+    });
+    await agent.stop();
+    expect([tree(root()), await hooksOf(lab.nodeA)]).toEqual(before);
+    renameSync(join(root(), "layout-2"), join(root(), "layout-1"));
+    await lab.startAgent(lab.nodeA);
+  });
+
+  it("is cleaned of all of ours and nothing else, as often as one likes", async () => {
+    const web = await lab.service({ type: "NodePort", backends: [lab.podOnB] });
+    const cleanup = (...words: string[]) =>
+      lab.nodeA.spawn([...fairlead, ...words, "--bpf-root", lab.nodeA.bpffs]).ended;
+    expect(await cleanup("cleanup")).toMatchObject({
+      code: 1,
+      stderr: expect.stringMatching(/agent is running/),
+    });
+    await lab.agent(lab.nodeA).stop();
+    await lab.nodeA.sh(`bpftool map create ${lab.nodeA.bpffs}/theirs type array key 4 value 4 entries 1 name theirs
+      tc qdisc replace dev eth0 clsact; tc filter add dev eth0 egress prio 5 u32 match u32 0 0`);
+    const ours = await hooksOf(lab.nodeA);
+
+    for (const words of ["cleanup", "cleanup", "--cleanup"])
+      expect(await cleanup(words)).toMatchObject({ code: 0, stderr: "" });
+    expect(await hooksOf(lab.nodeA)).toEqual([]);
+    expect(readdirSync(lab.nodeA.bpffs).filter((name) => !name.endsWith(".debug"))).toEqual(["theirs"]);
+    expect(await lab.nodeA.run("tc", "filter", "show", "dev", "eth0", "egress")).toContain("u32");
+    expect((await lab.nodeA.run("tc", "qdisc", "show")).match(/clsact/g)).toHaveLength(1);
+    expect(await lab.nodeA.dial(ipv4.loopback, web.nodePort)).toEqual({ error: "ECONNREFUSED" });
+    await until(
+      "the links to go",
+      async () => !(await linkedPrograms()).some((id) => ours.some((h) => h.program === id)),
+    );
+  });
+});
+
+describe("a layout migration", () => {
+  const lab = useLab({ agents: false });
+  const limits = { maxFrontends: 16, maxBackends: 16, maxFlows: 16, maxAffinities: 16 };
+  const widen = (key: Buffer, value: Buffer): [Buffer, Buffer] => [key, Buffer.concat([value], 12)];
+  const double = (key: Buffer, value: Buffer): [Buffer, Buffer] => [
+    key,
+    Buffer.from(value.map((byte) => byte * 2)),
+  ];
+  const history: History = { version: 3, steps: { 2: { fl_services: widen }, 3: { fl_services: double } } };
+  const load = (pins: Pins, known?: History) => loadDatapath(loadNative(), pins, limits, known).tables;
+  const migrated = [[7, { clusterCount: 10, localCount: 0, affinitySeconds: 0 }]];
+
+  /** Layout 1, with a services map whose values were shorter. */
+  async function olderState(name: string) {
+    const pins = new Pins(join(lab.nodeA.bpffs, name));
+    const { settings } = load(pins);
+    settings.set(0, { ...(settings.get(0) as Settings), natSecret: 9n });
+    pins.remove("maps", "fl_services");
+    const path = pins.path("maps", "fl_services");
+    await run("sh", [
+      "-ec",
+      `bpftool map create ${path} type hash key 4 value 4 entries 8 name fl_services
+      bpftool map update pinned ${path} key 7 0 0 0 value 5 0 0 0`,
+    ]);
+    return pins;
+  }
+
+  it("takes each entry through every step, once, and leaves the other maps alone", async () => {
+    const pins = await olderState("steps");
+    expect(() => load(pins)).toThrow(/fl_services has entries of another size.*Nothing was changed/);
+    for (let run = 0; run < 2; run++) {
+      const { services, settings } = load(pins, history);
+      expect([...services.entries()]).toEqual(migrated);
+      expect(settings.get(0)?.natSecret).toBe(9n);
+    }
+    expect(pins.version()).toBe(3);
+  });
+
+  it("starts again if it was killed while it pinned the new maps", async () => {
+    const pins = await olderState("early");
+    mkdirSync(pins.path("", "staged-3"));
+    expect([...load(pins, history).services.entries()]).toEqual(migrated);
+  });
+
+  it("is finished, not repeated, if it was killed between retiring the old maps and installing the new", async () => {
+    const pins = await olderState("late");
+    load(pins, history);
+    renameSync(pins.path("", "maps"), pins.path("", "staged-3"));
+    rmdirSync(pins.path("", "layout-3"));
+    mkdirSync(pins.path("", "layout-1"));
+    expect([...load(pins, history).services.entries()]).toEqual(migrated);
+  });
+});

@@ -1,0 +1,222 @@
+import { EventEmitter } from "node:events";
+import fc from "fast-check";
+import { beforeAll, expect, it } from "vitest";
+import { loadDatapath } from "../../src/datapath/load.ts";
+import { Pins } from "../../src/datapath/pins.ts";
+import { ServiceMaps } from "../../src/datapath/service-maps.ts";
+import { openTables, type Tables } from "../../src/datapath/tables.ts";
+import { type BpfMap, loadNative, OBJECT_PATH } from "../../src/native.ts";
+import { Claims } from "../../src/plan/claims.ts";
+import { backendId, type FrontendKey, frontendId, type Plan, portId } from "../../src/plan/plan.ts";
+import { planService } from "../../src/plan/service.ts";
+import type { SyncEvents } from "../../src/sync/events.ts";
+import type { OwnerId } from "../../src/sync/planner.ts";
+import { ServiceSync } from "../../src/sync/service-sync.ts";
+import { useLab } from "../lab/fixtures.ts";
+
+const NAMES = ["a", "b", "c"];
+const RANGES = ["192.0.2.0/24", "198.51.100.0/24"];
+const ORIGINS = ["inside", "outside"] as const;
+
+const endpoint = fc.record({ host: fc.integer({ min: 1, max: 7 }), ready: fc.boolean(), here: fc.boolean() });
+const service = fc.record({
+  endpoints: fc.uniqueArray(endpoint, { selector: ({ host }) => host, maxLength: 7 }),
+  portName: fc.constantFrom("", "web"),
+  protocol: fc.constantFrom("TCP" as const, "UDP" as const),
+  nodePort: fc.constantFrom(0, 30001, 30002),
+  externalIPs: fc.subarray(["203.0.113.1", "203.0.113.2"]),
+  sourceRanges: fc.subarray(RANGES),
+  internalLocal: fc.boolean(),
+  externalLocal: fc.boolean(),
+});
+type Spec = typeof service extends fc.Arbitrary<infer T> ? T : never;
+
+function planOf(name: string, { endpoints, portName, protocol, nodePort, ...spec }: Spec): Plan {
+  const n = NAMES.indexOf(name) + 1;
+  const record = {
+    ...spec,
+    ...{ namespace: "default", name, uid: name, created: n, affinitySeconds: 0, healthCheckNodePort: 0 },
+    families: ["IPv4" as const],
+    clusterIPs: [`10.96.0.${n}`],
+    loadBalancerIPs: [`203.0.113.${n}`],
+    ports: [{ name: portName, protocol, port: 80, nodePort }],
+  };
+  const slice = {
+    service: name,
+    family: "IPv4" as const,
+    triggered: 0,
+    ports: [{ name: portName, protocol, port: 8080 + n }],
+    endpoints: endpoints.map(({ host, ready, here }) => ({
+      address: `10.244.0.${host}`,
+      ...{ ready, serving: true, terminating: !ready, zoneHints: [], nodeHints: [] },
+      nodeName: here ? "here" : "there",
+    })),
+  };
+  return planService(record, [slice], {
+    nodeName: "here",
+    zone: "",
+    nodeAddresses: [],
+    externalIpCidrs: undefined,
+  });
+}
+
+/** For each frontend and origin, the backends that may answer, and for each frontend the ranges that may ask. */
+type Routes = Map<string, string[]>;
+
+function wantedRoutes(plans: Iterable<Plan>): Routes {
+  const claims = new Claims();
+  const routes: Routes = new Map();
+  const all = [...plans].flatMap(({ owner, ports }) =>
+    ports.flatMap((plan) =>
+      plan.frontends.map((frontend) => ({ owner, frontend, plan, port: portId(plan.name) })),
+    ),
+  );
+  for (const claim of all) claims.add(claim);
+  for (const claim of all.filter((each) => claims.on(frontendId(each.frontend))[0] === each)) {
+    const { frontend, plan } = claim;
+    for (const origin of ORIGINS) {
+      const members = [...plan.backends].filter(([, b]) =>
+        frontend[origin] === "local" ? b.inLocalSet : b.inClusterSet,
+      );
+      routes.set(`${frontendId(frontend)} ${origin}`, members.map(([id]) => id).sort());
+    }
+    routes.set(`${frontendId(frontend)} admits`, frontend.guarded ? [...plan.ranges] : RANGES);
+  }
+  return routes;
+}
+
+/** Follows the maps as the programs do. A hole in the way is an answer that no plan has. */
+function actualRoutes(tables: Tables): Routes {
+  const routes: Routes = new Map();
+  const visible = ({ port, protocol }: FrontendKey) => tables.ports.get(port)?.[`${protocol}Frontend`];
+  for (const [key, frontend] of tables.frontends.entries()) {
+    const { service } = frontend;
+    const entry = visible(key) ? tables.services.get(service) : undefined;
+    for (const origin of ORIGINS) {
+      const set = frontend[origin];
+      const slots = Array.from({ length: entry?.[`${set}Count`] ?? 1 }, (_, slot) => {
+        const endpoint = entry && tables.slots.get({ service, set, slot });
+        return endpoint && tables.backends.get({ service, endpoint }) ? backendId(endpoint) : "nothing";
+      });
+      routes.set(`${frontendId(key)} ${origin}`, slots.sort());
+    }
+    const admitted = (cidr: string) =>
+      tables.ranges.get({ prefixLength: 160, service, addr: cidr.replace("0/24", "9") });
+    routes.set(
+      `${frontendId(key)} admits`,
+      RANGES.filter((cidr) => !frontend.guarded || admitted(cidr)),
+    );
+  }
+  return routes;
+}
+
+function expectOneOf(now: Routes, states: Routes[]) {
+  for (const route of new Set([now, ...states].flatMap((routes) => [...routes.keys()]))) {
+    const is = now.get(route);
+    const may = states.map((routes) => routes.get(route));
+    if (is === undefined) expect(may, `${route} has gone`).toContain(undefined);
+    else if (is.length === 0) expect(may, `${route} leads to nothing`).toContainEqual([]);
+    else expect(may.flat(), route).toEqual(expect.arrayContaining(is));
+  }
+}
+
+const lab = useLab({ agents: false });
+let real: Tables;
+let faulty: Tables;
+/** Runs before each write, and may throw. */
+let beforeWrite = () => {};
+let afterWrite = () => {};
+
+beforeAll(() => {
+  const native = loadNative();
+  const pins = new Pins(lab.nodeA.bpffs);
+  const limits = { maxFrontends: 256, maxBackends: 256, maxFlows: 16, maxAffinities: 16 };
+  real = loadDatapath(native, pins, limits).tables;
+  const watched = (map: BpfMap, method: keyof BpfMap) => {
+    const call = (map[method] as (...args: unknown[]) => unknown).bind(map);
+    if (method !== "update" && method !== "delete") return call;
+    return (...args: unknown[]) => {
+      beforeWrite();
+      call(...args);
+      afterWrite();
+    };
+  };
+  faulty = openTables(native.openObject(OBJECT_PATH), native.possibleCpus(), (name) => {
+    return new Proxy(native.openMap(pins.path("maps", name)), { get: watched });
+  });
+});
+
+it("leads every frontend to its old or new backends after each write, as writes fail and the agent dies", () => {
+  const specs = new Map<string, Spec>();
+  const plan = (owner: OwnerId) => {
+    const name = owner.replace("Service ", "");
+    const spec = specs.get(name);
+    return spec && planOf(name, spec);
+  };
+  const start = () => {
+    const maps = new ServiceMaps(faulty);
+    Array.from(maps.adopt());
+    const started = new ServiceSync(maps, plan, new EventEmitter() as SyncEvents);
+    started.mark([...specs.keys()].map((name): OwnerId => `Service ${name}`));
+    started.prune();
+    return started;
+  };
+  let sync = start();
+  let writes = 0;
+  const update = fc.record({
+    changes: fc.array(fc.tuple(fc.constantFrom(...NAMES), fc.option(service, { freq: 6 })), {
+      minLength: 1,
+      maxLength: 3,
+    }),
+    failing: fc.uniqueArray(fc.nat(40), { maxLength: 4 }),
+    fatal: fc.option(fc.nat(30), { freq: 2 }),
+  });
+
+  for (const { changes, failing, fatal } of fc.sample(update, { seed: 5, numRuns: 200 })) {
+    const old = new Map(specs);
+    for (const [name, spec] of changes) {
+      if (spec) specs.set(name, spec);
+      else specs.delete(name);
+      sync.mark([`Service ${name}`]);
+    }
+    // A Service and its slices are separate objects, so the new endpoints may as well have come first.
+    const between = [...old].map(([name, spec]) => {
+      const { endpoints } = specs.get(name) ?? spec;
+      return [name, { ...spec, endpoints }] as const;
+    });
+    const states = [old, between, specs].map((state) =>
+      wantedRoutes([...state].map(([name, spec]) => planOf(name, spec))),
+    );
+    const seen: Routes[] = [];
+    let attempt = 0;
+    let dead = false;
+    beforeWrite = () => {
+      dead ||= attempt === fatal;
+      if (failing.includes(attempt++) || dead) throw new Error("injected");
+    };
+    afterWrite = () => seen.push(actualRoutes(real));
+
+    for (let rounds = 0; sync.pending > 0; rounds++) {
+      expect(rounds).toBeLessThan(10);
+      Array.from(sync.round());
+      if (dead) [sync, dead] = [start(), false];
+    }
+    for (const routes of seen) expectOneOf(routes, states);
+    writes += seen.length;
+
+    expect(actualRoutes(real)).toEqual(states[2]);
+    const ports = [...specs].flatMap((entry) => planOf(...entry).ports);
+    const backends = ports.flatMap((port) => [...port.backends.values()]);
+    const sizes = [real.names, real.services, real.backends, real.slots, real.ranges].map(
+      (t) => [...t.entries()].length,
+    );
+    expect(sizes).toEqual([
+      ports.length,
+      ports.length,
+      backends.length,
+      backends.reduce((sum, b) => sum + Number(b.inClusterSet) + Number(b.inLocalSet), 0),
+      ports.flatMap((port) => port.ranges).length,
+    ]);
+  }
+  expect(writes).toBeGreaterThan(2500);
+});
