@@ -139,6 +139,12 @@ describe("a rolling update", () => {
         pods.push(await lab.addPod(old.node));
         await web.setBackends([...pods, draining]);
         await sleep(500 * slowdown);
+        // A UDP client that draws a port again is the same flow, which stays until the pod stops serving.
+        await web.setBackends([
+          ...pods,
+          { ...draining, conditions: { ...draining.conditions, serving: false } },
+        ]);
+        await sleep(100 * slowdown);
         await old.remove();
         await web.setBackends(pods);
       }
