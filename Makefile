@@ -6,10 +6,14 @@
 #   make demo CNI=routed           routed veths in place of a bridge and an overlay
 #   make test                      lint, then the unit, kernel and cluster tests
 #   make test T=kernel N=hostPort  no lint; only files that match T and test names that match N
+#   make test-full                 make test, then the slow tests; with T or N, what matches of both
+#   make soak                      the churn test, 20 times as long
 #   make lint, make format, make clean
 
-.PHONY: build demo test lint format clean
+.PHONY: build demo test test-full soak lint format clean
 .NOTPARALLEL:
+
+FILTER = $(strip $(T) $(if $(N),--testNamePattern '$(N)'))
 
 build:
 	@scripts/setup.sh build
@@ -19,9 +23,18 @@ demo: build
 	@scripts/setup.sh lab
 	@scripts/demo.sh $(if $(CNI),--cni $(CNI)) $(if $(SHELL_ON),--shell-on $(SHELL_ON))
 
-test: build $(if $(T)$(N),,lint)
+test: build $(if $(FILTER),,lint)
 	@scripts/setup.sh lab cluster
-	@scripts/test.sh $(T) $(if $(N),--testNamePattern '$(N)')
+	@scripts/test.sh --project=unit --project=kernel --project=cluster $(FILTER)
+
+# A filter gets one run over all projects, since it may match nothing in some of them.
+test-full: $(if $(FILTER),build,test)
+	@scripts/setup.sh lab cluster
+	@scripts/test.sh $(or $(FILTER),--project=slow)
+
+soak: build
+	@scripts/setup.sh lab
+	@LAB_SOAK=20 scripts/test.sh test/slow/scale.test.ts --testNamePattern churn
 
 lint:
 	@scripts/setup.sh lint

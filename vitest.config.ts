@@ -1,7 +1,7 @@
 import { defineConfig } from "vitest/config";
 
-const project = (name: string, testTimeout: number) => ({
-  test: { name, include: [`test/${name}/**/*.test.ts`], testTimeout, hookTimeout: 120_000 },
+const project = (name: string, testTimeout: number, options = {}) => ({
+  test: { name, include: [`test/${name}/**/*.test.ts`], testTimeout, hookTimeout: 120_000, ...options },
 });
 
 export default defineConfig({
@@ -14,7 +14,8 @@ export default defineConfig({
       project("unit", 20_000),
       project("kernel", 60_000),
       project("cluster", 60_000),
-      project("slow", 300_000),
+      // Each of these can fill the machine, so they run last and one at a time.
+      project("slow", 300_000, { maxWorkers: 1, sequence: { groupOrder: 1 } }),
     ],
   },
 });
