@@ -56,8 +56,10 @@ program
   .configureHelp({ showGlobalOptions: true })
   .allowExcessArguments()
   .allowUnknownOption()
-  .action(async (_, { args: [word] }: Command) => {
-    if (word !== undefined) throw strayWord(word);
+  .action(async (_, { args }: Command) => {
+    // What follows an unknown flag may be its value.
+    const stray = args.filter((word, i) => i === 0 || word.startsWith("-"));
+    if (stray.length > 0) throw new InvalidConfig(stray.map((word) => strayWord(word).message));
     await (await import("./start.ts")).start(flagsOf(program));
   });
 

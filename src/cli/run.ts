@@ -1,5 +1,4 @@
 import { EventEmitter } from "node:events";
-import type { Server } from "node:http";
 import { type Logger, pino } from "pino";
 import { Registry } from "prom-client";
 import type { Config } from "../config/config.ts";
@@ -8,16 +7,14 @@ import { Datapath } from "../datapath/datapath.ts";
 import { BPFFS, CGROUP2, forwardingProblems, locate, requirePrivileges } from "../datapath/host.ts";
 import { loadDatapath, lockState, refuseNewerLayout } from "../datapath/load.ts";
 import { Pins } from "../datapath/pins.ts";
-import { codeOf, Fault, messageOf } from "../fault.ts";
 import { Health } from "../health/health.ts";
-import { type BindAddress, close, type Handler, serve } from "../health/http.ts";
 import { EventWriter } from "../health/kube-events.ts";
 import { addKubeProxyMetrics } from "../health/kube-proxy-metrics.ts";
+import { keepListening } from "../health/listen.ts";
 import { addFairleadMetrics } from "../health/metrics.ts";
 import { HealthCheckNodePorts } from "../health/node-ports.ts";
 import { addClientMetrics, addProcessMetrics } from "../health/process-metrics.ts";
 import { healthRoutes, metricsRoutes } from "../health/routes.ts";
-import { withPort } from "../model/address.ts";
 import { Store } from "../model/store.ts";
 import { loadNative } from "../native.ts";
 import { servesNodePorts } from "../plan/node.ts";
@@ -45,18 +42,6 @@ function createLog(level: Config["logLevel"]): Logger {
   );
 }
 
-async function listen(address: BindAddress, handler: Handler): Promise<Server> {
-  return serve(address, handler).catch((error) => {
-    const remedy =
-      codeOf(error) === "EADDRINUSE"
-        ? "Stop kube-proxy, or whatever else has that port."
-        : "Check the address.";
-    throw new Fault(
-      `Cannot listen on ${withPort(address.host, address.port)}: ${messageOf(error)}. ${remedy}`,
-    );
-  });
-}
-
 /** Runs the agent until the signal aborts. Whatever can be refused is checked before anything is attached. */
 export async function run(config: Config, signal: AbortSignal): Promise<void> {
   const log = createLog(config.logLevel);
@@ -75,10 +60,9 @@ export async function run(config: Config, signal: AbortSignal): Promise<void> {
   addKubeProxyMetrics(registry, events, health);
   addProcessMetrics(registry);
   if (client) addClientMetrics(registry, client);
-  const servers = [
-    config.healthzAddress && (await listen(config.healthzAddress, healthRoutes(health, registry))),
-    config.metricsAddress && (await listen(config.metricsAddress, metricsRoutes(registry))),
-  ].filter((server) => server !== undefined);
+  const listening = { hardFail: config.bindHardFail, log, signal };
+  await keepListening(config.healthzAddress, healthRoutes(health, registry), listening);
+  await keepListening(config.metricsAddress, metricsRoutes(registry), listening);
 
   const store = new Store();
   const firstView = source({ store, nodeName: config.nodeName, log, signal });
@@ -110,7 +94,7 @@ export async function run(config: Config, signal: AbortSignal): Promise<void> {
     nodeName: config.nodeName,
     health,
     events,
-    serves: (address) => servesNodePorts(address, nodeOf(store, config.nodeName), config.nodePortAddresses),
+    serves: (address) => servesNodePorts(address, nodeOf(store, config), config.nodePortAddresses),
   });
   const watch = native.watchLinks(() => agent.networkChanged());
   log.info({ node: config.nodeName, cgroup, pins: pins.root, copied: loaded.copied }, "started");
@@ -127,7 +111,6 @@ export async function run(config: Config, signal: AbortSignal): Promise<void> {
   } finally {
     watch.close();
     nodePorts.close();
-    servers.forEach(close);
     lock.close();
     log.info("stopped; the kernel goes on serving");
   }

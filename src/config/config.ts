@@ -2,7 +2,7 @@ import { cpus, hostname } from "node:os";
 import type { Timeouts } from "../datapath/layout.ts";
 import { DEFAULT_LIMITS, type Limits } from "../datapath/sizes.ts";
 import type { BindAddress } from "../health/http.ts";
-import { familyOf, UNSPECIFIED } from "../model/address.ts";
+import { familyOf, isLoopback, UNSPECIFIED } from "../model/address.ts";
 import type { NodePolicy, PodDetection } from "../plan/node.ts";
 import type { PlanOptions } from "../sync/planner.ts";
 import { conntrackSysctls, flowTimeouts, type Sysctls } from "./conntrack.ts";
@@ -19,6 +19,8 @@ export interface Config extends NodePolicy, PlanOptions, Limits {
   /** Undefined turns the server off. */
   readonly healthzAddress: BindAddress | undefined;
   readonly metricsAddress: BindAddress | undefined;
+  /** Otherwise a port that is taken is tried again. */
+  readonly bindHardFail: boolean;
   readonly syncPeriodMs: number;
   readonly podSockets: boolean;
   readonly masqueradeAll: boolean;
@@ -47,6 +49,8 @@ function nodeName(given: Given): string {
 
 function source(given: Given): Pick<Config, "kubeconfig" | "master" | "manifests"> {
   const { kubeconfig, master, manifests } = given.values;
+  if (master && !URL.canParse(master.includes("://") ? master : `https://${master}`))
+    given.refuse("master", "this is not a URL. Write it as https://192.168.0.1:6443.");
   if (manifests === undefined)
     return { kubeconfig: kubeconfig || undefined, master: master || undefined, manifests };
   // kubeadm's file always names a kubeconfig, and must be usable with --manifests too.
@@ -76,16 +80,20 @@ function listenOn(
   return { host: value?.host ?? usual.host, port: value?.port ?? port ?? usual.port };
 }
 
-function servers(given: Given): Pick<Config, "healthzAddress" | "metricsAddress"> {
+function servers(
+  given: Given,
+): Pick<Config, "healthzAddress" | "metricsAddress" | "bindHardFail" | "nodeIP"> {
   const { bindAddress = UNSPECIFIED.IPv4, healthzAddress, metricsAddress } = given.values;
   // kube-proxy takes its defaults from a file's bindAddress, and not from the flag's.
   const ipv6 = given.fromFile && familyOf(bindAddress) === "IPv6";
-  if (!ipv6 && bindAddress !== UNSPECIFIED[familyOf(bindAddress)]) given.ignore("bindAddress");
   const ports: Values = given.fromFile ? {} : given.values;
   for (const name of ["healthzPort", "metricsPort"] as const) {
     if (given.values[name] !== ports[name]) given.ignore(name);
   }
   return {
+    bindHardFail: given.values.bindHardFail ?? false,
+    nodeIP:
+      bindAddress === UNSPECIFIED[familyOf(bindAddress)] || isLoopback(bindAddress) ? undefined : bindAddress,
     healthzAddress: listenOn(
       healthzAddress,
       { host: ipv6 ? "::" : "0.0.0.0", port: 10256 },
@@ -124,8 +132,10 @@ function masqueradeAll(given: Given): boolean {
 
 /** A swap must not open NodePorts on addresses where nftables mode kept them shut. Loopback opens nothing to others. */
 function nodePortAddresses({ nodePortAddresses, mode }: Values): readonly string[] {
-  if (nodePortAddresses?.length) return nodePortAddresses;
-  return mode === "nftables" ? ["primary", "127.0.0.0/8", "::1/128"] : [];
+  const given = nodePortAddresses ?? [];
+  return mode === "nftables" && given.every((limit) => limit === "primary")
+    ? ["primary", "127.0.0.0/8", "::1/128"]
+    : given;
 }
 
 function limits(values: Values): Limits {
@@ -135,6 +145,11 @@ function limits(values: Values): Limits {
     maxFlows: values.maxFlows ?? DEFAULT_LIMITS.maxFlows,
     maxAffinities: values.maxAffinities ?? DEFAULT_LIMITS.maxAffinities,
   };
+}
+
+/** A misspelt field is only a warning, but it belongs with the errors when there are any. */
+function isMisspelling(warning: string): boolean {
+  return warning.includes("Did you mean");
 }
 
 /** Throws InvalidConfig with every problem that the flags and the file have. */
@@ -164,6 +179,7 @@ export function configFrom(flags: Flags): Config {
     initOnly: values.initOnly ?? false,
     writeConfig: values.writeConfigTo ? { path: values.writeConfigTo, fields: given.fields } : undefined,
   };
-  if (given.problems.length > 0) throw new InvalidConfig(given.problems);
+  if (given.problems.length > 0)
+    throw new InvalidConfig([...given.problems, ...given.warnings.filter(isMisspelling)]);
   return { ...config, warnings: given.warnings };
 }

@@ -64,6 +64,7 @@ export const OPTIONS = {
   metricsAddress: { syntax: "address", flag: "metrics-bind-address", field: "metricsBindAddress", help: ["ip:port", "/metrics and /proxyMode; empty is off (default: 127.0.0.1:10249)"] },
   healthzPort: { syntax: "port", flag: "healthz-port" },
   metricsPort: { syntax: "port", flag: "metrics-port" },
+  bindHardFail: { syntax: "bool", flag: "bind-address-hard-fail", field: "bindAddressHardFail" },
   bindAddress: { syntax: "ip", flag: "bind-address", field: "bindAddress" },
   verbosity: { syntax: "count", flag: "v", field: "logging.verbosity", flagWins: true, help: ["level", "4 or more adds debug lines to the log"] },
   mode: { syntax: "proxyMode", flag: "proxy-mode", field: "mode" },
@@ -96,7 +97,6 @@ export type OptionName = keyof typeof OPTIONS;
 // biome-ignore format: one option to a row
 /** The rest of kube-proxy 1.34's options. They are accepted so that its command line and its file still work. */
 export const IGNORED: readonly IgnoredSpec[] = [
-  { syntax: "bool", flag: "bind-address-hard-fail", field: "bindAddressHardFail" },
   { syntax: "text", flag: "boot-id-file" },
   { syntax: "text", flag: "machine-id-file" },
   { syntax: "duration", flag: "config-sync-period", field: "configSyncPeriod", usual: 900_000 },

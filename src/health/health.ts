@@ -3,6 +3,7 @@ export class Health {
   nodeEligible = true;
   readonly #patienceMs: number;
   #lastUpdated: Date | undefined;
+  #lastComplete: Date | undefined;
   #lastQueued: Date | undefined;
   #waitingSince: number | undefined;
 
@@ -16,6 +17,11 @@ export class Health {
 
   get lastUpdated(): Date | undefined {
     return this.#lastUpdated;
+  }
+
+  /** When the maps last held everything. */
+  get lastComplete(): Date | undefined {
+    return this.#lastComplete;
   }
 
   get lastQueued(): Date | undefined {
@@ -32,8 +38,10 @@ export class Health {
     this.#waitingSince ??= performance.now();
   }
 
-  updated(): void {
+  /** One Service that does not fit must not take the node out of every load balancer, so that is still healthy. */
+  updated(complete: boolean = true): void {
     this.#lastUpdated = new Date();
+    if (complete) this.#lastComplete = this.#lastUpdated;
     this.#waitingSince = undefined;
   }
 }

@@ -1,4 +1,5 @@
 import { createServer, type Server } from "node:http";
+import type { Socket } from "node:net";
 import { codeOf } from "../fault.ts";
 
 export interface Answer {
@@ -23,6 +24,8 @@ export function json(status: number, body: object, headers: Record<string, strin
 }
 
 export const NOT_FOUND: Answer = text(404, "404 page not found\n");
+
+const MAX_CONNECTIONS = 512;
 
 function bind(server: Server, address: BindAddress): Promise<Server> {
   return new Promise((resolve, reject) => {
@@ -53,7 +56,13 @@ export async function serve(address: BindAddress, handler: Handler): Promise<Ser
       .end(answer.body);
   });
   server.timeout = 10_000;
-  server.maxConnections = 1024;
+  // At the limit the oldest makes way, or idle connections could shut out every probe.
+  const open = new Set<Socket>();
+  server.on("connection", (socket) => {
+    open.add(socket.once("close", () => open.delete(socket)));
+    const [oldest] = open;
+    if (oldest && open.size > MAX_CONNECTIONS && open.delete(oldest)) oldest.destroy();
+  });
   // A failed accept() must not end the agent.
   server.on("error", () => {});
   if (address.host !== "0.0.0.0" && address.host !== "::") return bind(server, address);

@@ -48,7 +48,7 @@ function rounds(registers: Registry[], events: SyncEvents, health: Health): void
         for (const ip_family of FAMILIES) this.set({ ip_family }, (read()?.getTime() ?? 0) / 1000);
       },
     });
-  timestamp("last", "When the maps were last up to date", () => health.lastUpdated);
+  timestamp("last", "When the maps were last up to date", () => health.lastComplete);
   timestamp("last_queued", "When a change last arrived", () => health.lastQueued);
 
   const reconciler = histogram("conntrack_reconciler_sync", "Always empty: flows need no scan");

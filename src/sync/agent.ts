@@ -11,7 +11,7 @@ import type { SyncEvents } from "./events.ts";
 import { Lifeline } from "./lifeline.ts";
 import { Bell, paced } from "./loop.ts";
 import { NodeSync } from "./node-sync.ts";
-import { affectedBy, allOwners, nodeOf, type OwnerId, planOwner } from "./planner.ts";
+import { affectedBy, allOwners, nodeOf, nodeProblems, type OwnerId, planOwner } from "./planner.ts";
 import { ServiceSync } from "./service-sync.ts";
 
 export interface AgentParts {
@@ -37,6 +37,7 @@ export class Agent {
   readonly #bell = new Bell();
   #maps: ServiceMaps;
   #networkDirty = true;
+  #nodeProblems: string[] = [];
   #nodeFailed = false;
   #viewArrived = false;
   #busy = false;
@@ -111,8 +112,11 @@ export class Agent {
   /** Returns how many hooks it had to attach. */
   #syncNode(): number {
     const { config, store, readNetwork, health, log } = this.#parts;
-    const node = nodeOf(store, config.nodeName);
+    const node = nodeOf(store, config);
     health.nodeEligible = node?.eligible ?? true;
+    const problems = this.#viewArrived ? nodeProblems(node, config) : [];
+    for (const problem of problems) if (!this.#nodeProblems.includes(problem)) log.warn(problem);
+    this.#nodeProblems = problems;
     try {
       const attached = this.#node.apply(planNode(readNetwork(), node, config), this.#viewArrived);
       this.#networkDirty = this.#nodeFailed = false;
@@ -133,7 +137,7 @@ export class Agent {
     if (!health.programmed) {
       log.info({ services: store.all("Service").size, hostPortPods: store.all("Pod").size }, "programmed");
     }
-    health.updated();
+    health.updated(!this.#services.failing);
     if (this.#services.dirty) health.queued();
   }
 

@@ -1,3 +1,4 @@
+import type { Config } from "../config/config.ts";
 import { type NodeRecord, objectKey } from "../model/records.ts";
 import type { Change, Store } from "../model/store.ts";
 import { planHostPorts } from "../plan/host-ports.ts";
@@ -6,14 +7,17 @@ import { planService } from "../plan/service.ts";
 
 export interface PlanOptions {
   readonly nodeName: string;
+  /** The operator's choice of the node's primary address. */
+  readonly nodeIP: string | undefined;
   readonly externalIpCidrs: readonly string[] | undefined;
 }
 
 /** A Service or a Pod: what gets planned as one piece. */
 export type OwnerId = `${"Service" | "Pod"} ${string}`;
 
-export function nodeOf(store: Store, nodeName: string): NodeRecord | undefined {
-  return store.all("Node").get(objectKey("", nodeName));
+export function nodeOf(store: Store, { nodeName, nodeIP }: PlanOptions): NodeRecord | undefined {
+  const node = store.all("Node").get(objectKey("", nodeName));
+  return node && nodeIP ? { ...node, addresses: [nodeIP, ...node.addresses] } : node;
 }
 
 export function allOwners(store: Store): OwnerId[] {
@@ -44,7 +48,26 @@ export function planOwner(owner: OwnerId, store: Store, options: PlanOptions): P
     return pod && planHostPorts(pod);
   }
   const service = store.all("Service").get(key);
-  const node = nodeOf(store, options.nodeName);
+  const node = nodeOf(store, options);
   const context = { ...options, zone: node?.zone ?? "", nodeAddresses: node?.addresses ?? [] };
   return service && planService(service, store.slicesOf(key), context);
+}
+
+/** What cannot work for want of the Node or one of its fields. Manifests need no Node unless an option does. */
+export function nodeProblems(node: NodeRecord | undefined, config: Config): string[] {
+  const primary = config.nodePortAddresses.includes("primary");
+  const cidrs = config.podDetection.by === "node-cidrs";
+  if (!node && (primary || cidrs || config.manifests === undefined)) {
+    return [
+      `No Node is named ${config.nodeName}, so nothing counts as this node's. Set --hostname-override to its name.`,
+    ];
+  }
+  return [
+    ...(primary && node?.addresses.length === 0
+      ? ["The Node has no address, so NodePorts have no primary one. Set --nodeport-addresses."]
+      : []),
+    ...(cidrs && node?.podCIDRs.length === 0
+      ? ["The Node has no podCIDR, so no client counts as a pod. Use another --detect-local-mode."]
+      : []),
+  ];
 }

@@ -56,6 +56,11 @@ export class ServiceSync {
     return this.#dirty.size > 0 || this.#prune;
   }
 
+  /** Whether the last round left something unwritten. */
+  get failing(): boolean {
+    return this.#pendingPorts.size + this.#pendingFrontends.size > 0;
+  }
+
   get pending(): number {
     return (
       this.#dirty.size +

@@ -115,7 +115,9 @@ describe("beside the real kube-proxy", () => {
 
 it("goes on answering beside slow and oversized requests", async () => {
   const address = lab.nodeA.address(ipv4);
-  const slow = await Promise.all(Array.from({ length: 200 }, () => lab.outside.open(address, 10256)));
+  const slow = await Promise.all(
+    Array.from({ length: 700 }, () => lab.outside.open(address, 10256, { timeout: 5000 })),
+  );
   await Promise.all(slow.map((socket) => socket.send({ text: "GET /healthz HTTP/1.1\r\nX: " })));
   expect(await lab.outside.fetch(`http://${address}:10256/${"x".repeat(10_000)}`)).toMatchObject({
     status: 431,
@@ -179,5 +181,29 @@ describe("Events", () => {
     ]);
     await squatter.close();
     await until("the port", async () => (await lab.nodeB.fetch("http://127.0.0.1:32700/")).status === 503);
+  });
+});
+
+describe("an agent that is set up wrongly", () => {
+  const restart = async (...flags: string[]) => {
+    await lab.agent(lab.nodeB).stop();
+    return lab.startAgent(lab.nodeB, { flags });
+  };
+
+  it("says that no Node has its name", async () => {
+    const agent = await restart("--hostname-override=node-x");
+    expect((await agent.logged(/No Node is named node-x/)).level).toBe("warn");
+  });
+
+  it("serves while its metrics port is taken, and takes the port once it is free", async () => {
+    const squatter = await lab.nodeB.serve(10250, { protocol: "TCP" });
+    const agent = await restart("--metrics-bind-address=127.0.0.1:10250");
+    await agent.logged(/Cannot listen on 127.0.0.1:10250/);
+    await squatter.close();
+    await until(
+      "the port",
+      async () => (await lab.nodeB.fetch("http://127.0.0.1:10250/proxyMode")).status === 200,
+    );
+    await agent.stop();
   });
 });

@@ -36,6 +36,10 @@ describe.each([
     );
     expect(await lab.client.dial(old.clusterIP(ipv4), 80)).toMatchObject({ backend: "pod-b" });
     expect((await agent.health()).status).toBe(200);
+    const stamp = async (name: string) =>
+      (await agent.metrics()).get(`kubeproxy_sync_proxy_rules_${name}_timestamp_seconds{ip_family="IPv4"}`) ??
+      0;
+    expect(await stamp("last")).toBeLessThan(await stamp("last_queued"));
 
     await lab.store.delete(...filler);
     await agent.idle();
