@@ -1,0 +1,40 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: fairlead
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "fairlead.labels" . | nindent 4 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: fairlead
+  labels:
+    {{- include "fairlead.labels" . | nindent 4 }}
+rules:
+  # Nodes are for this node's addresses and zone, and Pods for its hostPorts.
+  - apiGroups: [""]
+    resources: [services, nodes, pods]
+    verbs: [list, watch]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: fairlead
+  labels:
+    {{- include "fairlead.labels" . | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: fairlead
+subjects:
+  - kind: ServiceAccount
+    name: fairlead
+    namespace: {{ .Release.Namespace | quote }}

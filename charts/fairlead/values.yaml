@@ -1,0 +1,53 @@
+image:
+  # No image is published yet. Build one, and name it here.
+  repository: localhost/fairlead
+  # Empty: the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  # Names of Secrets in the release's namespace.
+  pullSecrets: []
+
+# Where every node reaches the API server without a Service. Empty: asked of the cluster at install time.
+apiServer:
+  host: ""
+  # Empty: the port that was found, or 6443 if host is set.
+  port: null
+
+# The pods' range, or one of each family with a comma between.
+# Empty: a pod is whatever comes in by a pod's veth or tap.
+clusterCIDR: ""
+
+# More flags for the agent, such as --max-flows=1000000.
+extraArgs: []
+
+# Fields of a KubeProxyConfiguration. As in kube-proxy, they replace every flag in extraArgs that has a field.
+# The chart sets the kubeconfig, the node's name and the health and metrics addresses itself.
+config: {}
+
+# The node's port for /healthz and /livez.
+healthzPort: 10256
+
+# The node's port for /metrics. It is on localhost only, unless podMonitor is enabled.
+metricsPort: 10249
+
+podMonitor:
+  # Needs the Prometheus Operator. Opens the metrics port on every address of the node.
+  enabled: false
+  # The labels by which your Prometheus selects PodMonitors.
+  labels: {}
+
+# There is no limit: the kernel charges the maps to the pod, and they grow with Services and flows.
+resources:
+  requests:
+    cpu: 50m
+    memory: 160Mi
+
+# The nodes that get an agent.
+nodeSelector:
+  kubernetes.io/os: linux
+
+# How many nodes change their agent at once: a number or a percentage.
+maxUnavailable: 10%
+
+# Removes Fairlead from the kernel of every node, in place of running it. Services stop answering.
+uninstall: false
