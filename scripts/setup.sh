@@ -8,6 +8,8 @@ set -euo pipefail
 source "$(dirname "$0")/env.sh"
 
 NODE_MAJOR=24
+HELM_VERSION=4.2.0
+ACTIONLINT_VERSION=1.7.12
 KUBERNETES_VERSION=1.34.3
 KUBERNETES_PROGRAMS=(kube-apiserver kube-proxy kubectl)
 
@@ -152,6 +154,33 @@ install_kubernetes() {
   done
 }
 
+# Usage: install_release PROGRAM CONDA_PACKAGE TARBALL_URL CHECKSUMS_URL PATH_IN_TARBALL
+install_release() {
+  local prefix=$tools/$1 line
+  have "$1" && return
+  conda_install "$prefix" "$2" && return
+  apt_install curl:curl ca-certificates
+  line=$(fetch "$4" | grep -F "${3##*/}") || fail "cannot get $4. Put $1 on PATH."
+  download "$3" "${line%% *}" "$prefix/release.tar.gz"
+  mkdir -p "$prefix/bin"
+  tar -xzOf "$prefix/release.tar.gz" "$5" >"$prefix/bin/$1"
+  chmod +x "$prefix/bin/$1"
+  rm "$prefix/release.tar.gz"
+}
+
+install_helm() {
+  local arch url
+  arch=$(architecture amd64)
+  url=https://get.helm.sh/helm-v$HELM_VERSION-linux-$arch.tar.gz
+  install_release helm "kubernetes-helm=$HELM_VERSION" "$url" "$url.sha256sum" "linux-$arch/helm"
+}
+
+install_actionlint() {
+  local base=https://github.com/rhysd/actionlint/releases/download/v$ACTIONLINT_VERSION/actionlint_$ACTIONLINT_VERSION
+  install_release actionlint "actionlint=$ACTIONLINT_VERSION" \
+    "${base}_linux_$(architecture amd64).tar.gz" "${base}_checksums.txt" actionlint
+}
+
 packages=()
 for job; do
   case $job in
@@ -172,4 +201,8 @@ install_modules
 if [[ " $* " == *" cluster "* ]]; then
   install_etcd
   install_kubernetes
+  install_helm
+fi
+if [[ " $* " == *" lint "* ]]; then
+  install_actionlint
 fi
