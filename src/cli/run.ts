@@ -3,6 +3,7 @@ import { type Logger, pino } from "pino";
 import { Registry } from "prom-client";
 import type { Config } from "../config/config.ts";
 import { applySysctls } from "../config/conntrack.ts";
+import { coverageProblems } from "../datapath/coverage.ts";
 import { Datapath } from "../datapath/datapath.ts";
 import { BPFFS, CGROUP2, forwardingProblems, locate, requirePrivileges } from "../datapath/host.ts";
 import { loadDatapath, lockState, refuseNewerLayout } from "../datapath/load.ts";
@@ -100,6 +101,7 @@ export async function run(config: Config, signal: AbortSignal): Promise<void> {
   log.info({ node: config.nodeName, cgroup, pins: pins.root, copied: loaded.copied }, "started");
   for (const warning of applySysctls(config.sysctls)) log.warn(warning);
   for (const problem of [...loaded.warnings, ...forwardingProblems(native.addresses())]) log.warn(problem);
+  for (const problem of coverageProblems(cgroup)) log.warn(problem);
 
   const feed = async (): Promise<void> => {
     const view = await firstView;
