@@ -36,11 +36,12 @@ podMonitor:
   # The labels by which your Prometheus selects PodMonitors.
   labels: {}
 
+# Measured with 1,000 Services.
 # There is no limit: the kernel charges the maps to the pod, and they grow with Services and flows.
 resources:
   requests:
     cpu: 50m
-    memory: 160Mi
+    memory: 224Mi
 
 # The nodes that get an agent.
 nodeSelector:

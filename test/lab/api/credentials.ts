@@ -15,6 +15,7 @@ export type User = "admin" | "fairlead" | "nobody" | "system:kube-proxy";
 
 const rbac = "rbac.authorization.k8s.io";
 
+/** A test holds these rules equal to the chart's. */
 export const agentRole: ApiObject = {
   apiVersion: `${rbac}/v1`,
   kind: "ClusterRole",
@@ -22,7 +23,7 @@ export const agentRole: ApiObject = {
   rules: [
     { apiGroups: [""], resources: ["services", "nodes", "pods"], verbs: ["list", "watch"] },
     { apiGroups: ["discovery.k8s.io"], resources: ["endpointslices"], verbs: ["list", "watch"] },
-    { apiGroups: ["", "events.k8s.io"], resources: ["events"], verbs: ["create", "patch"] },
+    { apiGroups: [""], resources: ["events"], verbs: ["create"] },
   ],
 };
 

@@ -1,0 +1,116 @@
+import { readFileSync } from "node:fs";
+import { describe, expect, it } from "vitest";
+import { parse } from "yaml";
+import { agentRole } from "../lab/api/credentials.ts";
+import { chart, render } from "../lab/chart.ts";
+import { run } from "../lab/process.ts";
+
+const read = (path: string) => readFileSync(`${chart}/${path}`, "utf8");
+
+describe("the chart", () => {
+  it("passes helm lint, and has the package's version", async () => {
+    expect(await run("helm", ["lint", "--strict", chart, "--set=apiServer.host=a"])).toContain(
+      "0 chart(s) failed",
+    );
+    const { version } = JSON.parse(read("../../package.json"));
+    expect(parse(read("Chart.yaml"))).toMatchObject({ version, appVersion: version });
+  });
+
+  it("has each value on the install page", () => {
+    const page = read("../../docs/install.md");
+    const names = Object.entries(parse(read("values.yaml"))).flatMap(([key, value]) =>
+      ["image", "apiServer", "podMonitor"].includes(key)
+        ? Object.keys(value as object).map((inner) => `${key}.${inner}`)
+        : [key],
+    );
+    expect(names.filter((name) => !page.includes(`\`${name}\``))).toEqual([]);
+  });
+
+  it("grants what the lab's agents run under, and no more", async () => {
+    expect((await render()).find("ClusterRole").rules).toEqual(agentRole.rules);
+  });
+
+  it("runs one unprivileged agent at a time on every node", async () => {
+    const rendered = await render();
+    expect(rendered.find("DaemonSet")).toMatchObject({
+      spec: { updateStrategy: { type: "RollingUpdate", rollingUpdate: { maxSurge: 0 } } },
+    });
+    expect(rendered.pod).toMatchObject({
+      hostNetwork: true,
+      priorityClassName: "system-node-critical",
+      tolerations: [{ operator: "Exists" }],
+    });
+    expect(rendered.agent.securityContext).not.toHaveProperty("privileged");
+    expect(rendered.agent.securityContext).toMatchObject({
+      allowPrivilegeEscalation: false,
+      readOnlyRootFilesystem: true,
+      capabilities: { drop: ["ALL"], add: ["BPF", "NET_ADMIN", "PERFMON"] },
+    });
+  });
+
+  it.each<[object, RegExp]>([
+    [{ apiServer: {} }, /Set apiServer.host and apiServer.port/],
+    [{ apiServer: { host: "https://api.example" } }, /apiServer.host/],
+    [{ apiServer: { host: "10.0.0.1:6443" } }, /apiServer.host/],
+    [{ apiServer: { host: "a", port: 70000 } }, /apiServer.port/],
+    [{ clusterCidr: "10.0.0.0/8" }, /clusterCidr.* not allowed/],
+    [{ image: { name: "x" } }, /name.* not allowed/],
+    [{ podMonitor: { enable: true } }, /enable.* not allowed/],
+    [{ clusterCIDR: "10.0.0.0" }, /clusterCIDR/],
+    [{ uninstall: "false" }, /uninstall/],
+    [{ maxUnavailable: 0 }, /maxUnavailable/],
+    [{ extraArgs: ["--healthz-bind-address=:1"] }, /Set healthzPort instead/],
+    [{ extraArgs: ["--config=/a"] }, /under the value config/],
+    [{ extraArgs: ["--bpf-root", "/a"] }, /Leave the flag out/],
+  ])("refuses %j", async (values, message) => {
+    // The error ends with the input, which must not be what matches.
+    const error = await render(values).then(String, ({ message }) => message.replace(/.*$/, ""));
+    expect(error).toMatch(message);
+  });
+
+  it.each([
+    [{ host: "api.example" }, "https://api.example:6443"],
+    [{ host: "fd00::1", port: 443 }, "https://[fd00::1]:443"],
+  ])("dials %j at %s", async (apiServer, url) => {
+    expect((await render({ apiServer })).agent.args).toContain(`--master=${url}`);
+  });
+
+  it("rolls the pods when the config changes, and only then", async () => {
+    const config = { nodePortAddresses: ["primary"] };
+    const changes = [
+      { config },
+      { config: { nodePortAddresses: ["10.0.0.0/8"] } },
+      { config, clusterCIDR: "10.244.0.0/16" },
+      { config: null },
+      { clusterCIDR: "10.244.0.0/16" },
+      { extraArgs: ["--masquerade-all"] },
+    ];
+    const templates = await Promise.all(
+      [...changes, { config, maxUnavailable: 3 }].map(async (each) =>
+        JSON.stringify((await render(each)).template),
+      ),
+    );
+    expect(templates.pop()).toBe(templates[0]);
+    expect(new Set(templates).size).toBe(changes.length);
+  });
+
+  it("opens the metrics port only for a PodMonitor, which finds it", async () => {
+    const plain = await render();
+    expect(() => plain.find("PodMonitor")).toThrow();
+    expect(plain.agent.args).toContain("--metrics-bind-address=127.0.0.1:10249");
+
+    const monitored = await render({
+      metricsPort: 9249,
+      podMonitor: { enabled: true, labels: { team: "a: b" } },
+    });
+    expect(monitored.agent.args).toContain("--metrics-bind-address=0.0.0.0:9249");
+    expect(monitored.agent.ports).toEqual([{ name: "metrics", containerPort: 9249 }]);
+    expect(monitored.find("PodMonitor")).toMatchObject({
+      metadata: { labels: { team: "a: b" } },
+      spec: {
+        selector: { matchLabels: monitored.template.metadata?.labels },
+        podMetricsEndpoints: [{ port: "metrics" }],
+      },
+    });
+  });
+});
