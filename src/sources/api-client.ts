@@ -57,9 +57,14 @@ export class ApiClient {
   readonly server: string;
   /** There is no status when no answer came. */
   onAnswer: (method: string, status: number | undefined, seconds: number) => void = () => {};
-  /** May name another address of the same server to dial. Its certificate must still be for `server`. */
-  detour: () => { addr: string; port: number } | undefined = () => undefined;
+  /**
+   * May name other addresses of the same server to dial, among which undefined stands for its own.
+   * The certificate must still be for `server`.
+   */
+  detour: () => readonly ({ addr: string; port: number } | undefined)[] | undefined = () => undefined;
   readonly #access: Access;
+  /** Picks the detour. It stays with one that answers. */
+  #turn: number = 0;
 
   constructor(access: Access) {
     this.#access = access;
@@ -119,7 +124,8 @@ export class ApiClient {
   }
 
   #route(): RequestOptions {
-    const [own, other] = [this.address, this.detour()];
+    const choices = this.detour() ?? [];
+    const [own, other] = [this.address, choices[this.#turn % choices.length]];
     if (!own || !other) return {};
     return {
       hostname: other.addr,
@@ -131,11 +137,14 @@ export class ApiClient {
 
   async #timed(request: ApiRequest, signal: AbortSignal): Promise<IncomingMessage> {
     const started = performance.now();
+    const turn = this.#turn;
     let response: IncomingMessage | undefined;
     try {
       response = await this.#send(request, signal);
       return response;
     } finally {
+      // Requests that fail together move on by one, or they could skip the address that works.
+      if (!response && turn === this.#turn) this.#turn++;
       this.onAnswer(request.method ?? "GET", response?.statusCode, (performance.now() - started) / 1000);
     }
   }

@@ -9,7 +9,8 @@ import { type Backend, backendId, frontendId, type Plan } from "../plan/plan.ts"
 export class Lifeline {
   readonly #frontend: string;
   readonly #maps: () => ServiceMaps;
-  #turn = 0;
+  /** For when the whole Service has gone, and the maps with it. */
+  #known: Backend[] = [];
 
   constructor(server: { addr: string; port: number }, maps: () => ServiceMaps) {
     this.#frontend = frontendId({ ...server, protocol: "tcp", match: "address" });
@@ -17,23 +18,25 @@ export class Lifeline {
   }
 
   keep(plan: Plan): Plan {
-    const emptied = plan.ports.find(
-      ({ backends, frontends }) =>
-        backends.size === 0 && frontends.some((f) => frontendId(f) === this.#frontend),
-    );
-    if (!emptied) return plan;
-    const last = this.#maps().backendsBehind(this.#frontend);
+    const ours = plan.ports.find(({ frontends }) => frontends.some((f) => frontendId(f) === this.#frontend));
+    if (!ours) return plan;
+    if (ours.backends.size > 0) {
+      this.#known = [...ours.backends.values()];
+      return plan;
+    }
+    const stored = this.#maps().backendsBehind(this.#frontend);
+    if (stored.length > 0) this.#known = stored;
     const backends = new Map(
-      last.map((b) => [backendId(b), { ...b, inClusterSet: false, inLocalSet: false }]),
+      this.#known.map((b) => [backendId(b), { ...b, inClusterSet: false, inLocalSet: false }]),
     );
-    return { ...plan, ports: plan.ports.map((port) => (port === emptied ? { ...port, backends } : port)) };
+    return { ...plan, ports: plan.ports.map((port) => (port === ours ? { ...port, backends } : port)) };
   }
 
-  /** Where to dial in place of the server's own address, while the maps would refuse that. */
-  detour(): Backend | undefined {
-    const backends = this.#maps().backendsBehind(this.#frontend);
-    return backends.some((backend) => backend.inClusterSet)
-      ? undefined
-      : backends[this.#turn++ % backends.length];
+  /** What to try in place of the server's own address, while the maps do not serve that. */
+  detour(): (Backend | undefined)[] {
+    const stored = this.#maps().backendsBehind(this.#frontend);
+    if (stored.some((backend) => backend.inClusterSet)) return [];
+    // With no frontend, the address may also work by itself: a load balancer's does.
+    return stored.length > 0 ? stored : [...this.#known, undefined];
   }
 }

@@ -65,6 +65,11 @@ export class KubeProxy {
     return proxy;
   }
 
+  /** Removes the rules that a stopped kube-proxy has left, in any mode. */
+  static cleanup(node: Node): Promise<Outcome> {
+    return node.spawn(["kube-proxy", "--cleanup", ...LEAVE_THE_MACHINE_ALONE], { env: bareEnv() }).ended;
+  }
+
   get output(): string {
     return this.process.stdout + this.process.stderr;
   }
