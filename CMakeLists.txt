@@ -27,26 +27,17 @@ target_compile_definitions(fairlead PRIVATE
 target_compile_options(fairlead PRIVATE -O1 -Wall -Wextra -Werror)
 target_link_libraries(fairlead PRIVATE ${LIBBPF} ${LIBMNL} Threads::Threads)
 
-# The BPF object. It goes to dist/, because the npm tarball carries it and node-gyp empties build/.
+# The BPF object.
 
 find_program(CLANG clang REQUIRED)
 find_program(LLVM_STRIP llvm-strip REQUIRED)
 
 set(bpf_object ${PROJECT_SOURCE_DIR}/dist/fairlead.bpf.o)
-set(bpf_unstripped ${PROJECT_BINARY_DIR}/fairlead.bpf.debug.o)
 file(GLOB bpf_headers CONFIGURE_DEPENDS bpf/*.h)
 add_custom_command(
   OUTPUT ${bpf_object}
-  BYPRODUCTS ${bpf_unstripped}
-  DEPENDS bpf/fairlead.bpf.c ${bpf_headers}
-  COMMAND ${CLANG} -target bpf -mcpu=v3 -O2 -g -Wall -Wextra -Werror -fno-strict-aliasing
-          # With -target bpf, clang does not look where Debian keeps <asm/types.h>.
-          -idirafter /usr/include/${CMAKE_LIBRARY_ARCHITECTURE}
-          -fdebug-prefix-map=${PROJECT_SOURCE_DIR}=. -fdebug-compilation-dir=.
-          -c bpf/fairlead.bpf.c -o ${bpf_unstripped}
-  COMMAND ${CMAKE_COMMAND} -E make_directory dist
-  # Drops DWARF and keeps BTF.
-  COMMAND ${LLVM_STRIP} -g ${bpf_unstripped} -o ${bpf_object}
+  DEPENDS bpf/compile.sh bpf/fairlead.bpf.c ${bpf_headers}
+  COMMAND ${CMAKE_COMMAND} -E env CLANG=${CLANG} LLVM_STRIP=${LLVM_STRIP} bash bpf/compile.sh
   WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
   COMMENT "Building dist/fairlead.bpf.o"
   VERBATIM)

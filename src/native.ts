@@ -1,5 +1,6 @@
 import { createRequire } from "node:module";
 import { fileURLToPath } from "node:url";
+import { codeOf, Fault, messageOf } from "./fault.ts";
 
 /**
  * The addon's interface. Calls are synchronous. A failed system call throws an Error whose `code` is
@@ -141,6 +142,33 @@ export interface Native {
 
 export const OBJECT_PATH: string = fileURLToPath(new URL("../dist/fairlead.bpf.o", import.meta.url));
 
+/** The Debian package of each library that the addon needs, itself or through libbpf. */
+const PACKAGES: Readonly<Record<string, string>> = {
+  "libbpf.so.1": "libbpf1",
+  "libmnl.so.0": "libmnl0",
+  "libelf.so.1": "libelf1",
+  "libz.so.1": "zlib1g",
+};
+
+const REBUILD = "npm rebuild fairlead (with -g for a global install), or make build in a checkout";
+
+function loaderFault(message: string): Fault {
+  const [, library = ""] = /^(\S+): cannot open shared object file/.exec(message) ?? [];
+  const name = PACKAGES[library];
+  return new Fault(
+    name
+      ? `The library ${library} is missing. On Debian, run: apt-get install ${name}`
+      : `The addon does not load (${message}). Run ${REBUILD}.`,
+  );
+}
+
 export function loadNative(): Native {
-  return createRequire(import.meta.url)("../build/Release/fairlead.node") as Native;
+  try {
+    return createRequire(import.meta.url)("../build/Release/fairlead.node") as Native;
+  } catch (error) {
+    if (codeOf(error) === "ERR_DLOPEN_FAILED") throw loaderFault(messageOf(error));
+    if (codeOf(error) === "MODULE_NOT_FOUND")
+      throw new Fault(`The addon was never built, as when npm skips install scripts. Run ${REBUILD}.`);
+    throw error;
+  }
 }
