@@ -30,6 +30,8 @@ test: build $(if $(FILTER),,lint)
 # A filter gets one run over all projects, since it may match nothing in some of them.
 test-full: $(if $(FILTER),build,test)
 	@scripts/setup.sh lab cluster
+	@scripts/setup.sh package
+	@scripts/fill-npm-cache.sh
 	@scripts/test.sh $(or $(FILTER),--project=slow)
 
 soak: build

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: scripts/setup.sh build|lab|lint|cluster...
+# Usage: scripts/setup.sh build|package|lab|lint|cluster...
 #
 # Installs what each named job needs and the machine lacks. Debian packages go to the system,
 # everything else to .tools/ and node_modules/.
@@ -188,10 +188,11 @@ for job; do
       packages+=(make:make g++:g++ cmake:cmake pkg-config:pkg-config clang:clang llvm:llvm-strip bpftool:bpftool)
       packages+=(libbpf-dev libmnl-dev libelf-dev zlib1g-dev)
       ;;
+    package) packages+=(git:git python3:python3) ;;
     lab) packages+=(iproute2:ip nftables:nft iptables:iptables tcpdump:tcpdump ethtool:ethtool util-linux:setpriv mount:mount curl:curl) ;;
     lint) packages+=(clang-format:clang-format shellcheck:shellcheck) ;;
     cluster) packages+=(openssl:openssl conntrack:conntrack) ;;
-    *) fail "there is no job named $job. Usage: scripts/setup.sh build|lab|lint|cluster..." ;;
+    *) fail "there is no job named $job. Usage: scripts/setup.sh build|package|lab|lint|cluster..." ;;
   esac
 done
 
