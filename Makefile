@@ -29,7 +29,7 @@ test: build $(if $(FILTER),,lint)
 
 # A filter gets one run over all projects, since it may match nothing in some of them.
 test-full: $(if $(FILTER),build,test)
-	@scripts/setup.sh lab cluster
+	@scripts/setup.sh lab cluster qemu
 	@scripts/test.sh $(or $(FILTER),--project=slow)
 
 soak: build

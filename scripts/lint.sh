@@ -18,5 +18,5 @@ status=0
 biome check --error-on-warnings || status=1
 tsc --noEmit --project test || status=1
 clang-format --dry-run -Werror "${c_files[@]}" || status=1
-shellcheck scripts/*.sh .ci/run || status=1
+shellcheck scripts/*.sh .ci/run test/slow/kernel-6.1/init || status=1
 exit "$status"

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: scripts/setup.sh build|lab|lint|cluster...
+# Usage: scripts/setup.sh build|lab|lint|cluster|qemu...
 #
 # Installs what each named job needs and the machine lacks. Debian packages go to the system,
 # everything else to .tools/ and node_modules/.
@@ -119,19 +119,42 @@ install_modules() {
   npm ci --ignore-scripts --no-audit --no-fund
 }
 
-# Unpacked, not installed: the package would start an etcd service on the machine.
-install_etcd() {
-  have etcd && return
-  have apt-get || fail "etcd is not on PATH. Install etcd 3.4 or later."
-  say "Unpacking etcd-server into $tools/etcd"
+# Usage: apt_unpack PACKAGE FOLDER
+apt_unpack() {
+  say "Unpacking $1 into $2"
   apt_update
   local scratch
   scratch=$(mktemp -d)
   chmod 755 "$scratch"
-  (cd "$scratch" && apt-get download -qq -o APT::Sandbox::User="$(id -un)" etcd-server)
+  (cd "$scratch" && apt-get download -qq -o APT::Sandbox::User="$(id -un)" "$1")
   mkdir -p "$tools"
-  dpkg-deb --extract "$scratch"/etcd-server_*.deb "$tools/etcd"
+  dpkg-deb --extract "$scratch"/*.deb "$2"
   rm -r "$scratch"
+}
+
+# Unpacked, not installed: the package would start an etcd service on the machine.
+install_etcd() {
+  have etcd && return
+  have apt-get || fail "etcd is not on PATH. Install etcd 3.4 or later."
+  apt_unpack etcd-server "$tools/etcd"
+}
+
+# Unpacked, not installed: the package would change what the machine boots.
+install_guest_kernel() {
+  local folder=$tools/linux-6.1 package=
+  [[ $(uname -m) == x86_64 ]] || fail "the Linux 6.1 guest runs this machine's programs, and is x86-64. Run it on such a machine."
+  if [[ ! -d $folder ]]; then
+    if have apt-get; then
+      apt_update
+      package=$(apt-cache search --names-only '^linux-image-6\.1\.0-[0-9]+-amd64$' | cut -d ' ' -f 1 | sort -V | tail -n 1)
+    fi
+    [[ -n $package ]] || fail "apt offers no Linux 6.1 here. Unpack Debian 12's linux-image package with: dpkg-deb -x FILE $folder"
+    rm -rf "$folder.part"
+    apt_unpack "$package" "$folder.part"
+    mv "$folder.part" "$folder"
+  fi
+  local modules=("$folder"/lib/modules/*)
+  [[ -f ${modules[0]}/modules.dep.bin ]] || depmod --basedir "$folder" "${modules[0]##*/}"
 }
 
 install_kubernetes() {
@@ -162,7 +185,8 @@ for job; do
     lab) packages+=(iproute2:ip nftables:nft iptables:iptables tcpdump:tcpdump ethtool:ethtool util-linux:setpriv mount:mount curl:curl) ;;
     lint) packages+=(clang-format:clang-format shellcheck:shellcheck) ;;
     cluster) packages+=(openssl:openssl conntrack:conntrack) ;;
-    *) fail "there is no job named $job. Usage: scripts/setup.sh build|lab|lint|cluster..." ;;
+    qemu) packages+=(qemu-system-x86:qemu-system-x86_64 busybox-static kmod:modprobe) ;;
+    *) fail "there is no job named $job. Usage: scripts/setup.sh build|lab|lint|cluster|qemu..." ;;
   esac
 done
 
@@ -172,4 +196,7 @@ install_modules
 if [[ " $* " == *" cluster "* ]]; then
   install_etcd
   install_kubernetes
+fi
+if [[ " $* " == *" qemu "* ]]; then
+  install_guest_kernel
 fi

@@ -67,14 +67,22 @@ export class DeviceHooks {
     // An egress filter would land on ingress, with no error.
     if (qdisc === "ingress")
       throw new Error("it has an ingress qdisc, which excludes clsact. Linux 6.6 lifts this limit");
-    if (qdisc === undefined) {
-      this.#native.addClsact(index);
-      this.#pins.note("qdiscs", String(index));
-    }
+    if (qdisc === undefined) this.#addQdisc(index);
     const filter = this.#ourFilter(index, hook);
     if (filter?.programId === program.info().id) return "kept";
     this.#native.setFilter(program, index, hook, PLACE);
     return filter ? "swapped" : "attached";
+  }
+
+  /** The note comes first: killed in between, the agent would leave a qdisc that cleanup takes for another's. */
+  #addQdisc(index: number): void {
+    this.#pins.note("qdiscs", String(index));
+    try {
+      this.#native.addClsact(index);
+    } catch (error) {
+      this.#pins.remove("qdiscs", String(index));
+      throw error;
+    }
   }
 
   #ourFilter(index: number, hook: Hook): TcFilter | undefined {

@@ -2,7 +2,7 @@ import { type Allocator, cycle } from "../addresses.ts";
 import type { Agent } from "../agent.ts";
 import { ipv4 } from "../family.ts";
 import type { Node } from "../network/node.ts";
-import { until } from "../wait.ts";
+import { slowdown, until } from "../wait.ts";
 import { podObject, serviceObject, sliceObject } from "./build.ts";
 import type { ApiObject } from "./store.ts";
 
@@ -69,7 +69,9 @@ export class Marker {
       for (const frontend of frontends) {
         await until(`the agent of ${node.name} to serve ${frontend.address}:${frontend.port}`, async () => {
           if (!agent.running) return true;
-          return (await node.dial(frontend.address, frontend.port, { timeout: 100 })).backend === name;
+          return (
+            (await node.dial(frontend.address, frontend.port, { timeout: 100 * slowdown })).backend === name
+          );
         });
       }
       await agent.idle();

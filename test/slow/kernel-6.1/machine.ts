@@ -1,0 +1,71 @@
+/** Boots the kernel that scripts/setup.sh unpacked, with no network device and no way to write to this machine. */
+import { spawn } from "node:child_process";
+import { copyFileSync, mkdirSync, mkdtempSync, readdirSync, symlinkSync, writeFileSync } from "node:fs";
+import { basename, join } from "node:path";
+import { fileURLToPath } from "node:url";
+import { Process, run } from "../../lab/process.ts";
+
+const ROOT = fileURLToPath(new URL("../../..", import.meta.url));
+const KERNEL = join(ROOT, ".tools/linux-6.1");
+const ROOT_MODULES = ["virtio_pci", "9pnet_virtio", "9p", "overlay", "virtio_console"];
+
+const quote = (word: string) => `'${word.replaceAll("'", "'\\''")}'`;
+
+async function initramfs(release: string, command: readonly string[]): Promise<string> {
+  const tree = mkdtempSync("/run/lab/initramfs-");
+  for (const folder of ["bin", "modules", "release"]) mkdirSync(join(tree, folder));
+  copyFileSync("/bin/busybox", join(tree, "bin/busybox"));
+  copyFileSync(new URL("init", import.meta.url), join(tree, "init"));
+  symlinkSync(join(KERNEL, "lib/modules", release), join(tree, "release", release));
+
+  const needed = await run("modprobe", [
+    "-d",
+    KERNEL,
+    "-S",
+    release,
+    "--show-depends",
+    "-a",
+    ...ROOT_MODULES,
+  ]);
+  for (const [i, module] of [...new Set(needed.match(/(?<=^insmod ).*\.ko/gm))].entries())
+    copyFileSync(module, join(tree, "modules", `${String(i).padStart(2, "0")}-${basename(module)}`));
+
+  const job = [
+    // The serial port, which carries the kernel's messages, loses characters on a busy machine.
+    "exec >/dev/hvc0 2>&1",
+    `export PATH=${quote(process.env.PATH ?? "")}`,
+    `cd ${quote(ROOT)} && modprobe br_netfilter && ${command.map(quote).join(" ")} </dev/null`,
+    'echo "The command ended with $?."',
+    "/bin/busybox poweroff -f",
+  ];
+  writeFileSync(join(tree, "job"), `${job.join("\n")}\n`);
+  await run("sh", ["-ec", 'cd "$0"; find . | busybox cpio -o -H newc >"$0.cpio"', tree]);
+  return `${tree}.cpio`;
+}
+
+/** Runs a command in the guest, from the repository's root, and gives its exit code. The console goes to ours. */
+export async function runInGuest(command: readonly string[], timeout: number): Promise<number> {
+  const [release = ""] = readdirSync(join(KERNEL, "lib/modules"));
+  const options = {
+    "-m": "2048",
+    "-smp": "2",
+    "-cpu": "Nehalem",
+    "-nic": "none",
+    "-display": "none",
+    "-chardev": "stdio,id=out,mux=on",
+    "-serial": "chardev:out",
+    "-kernel": join(KERNEL, "boot", `vmlinuz-${release}`),
+    "-initrd": await initramfs(release, command),
+    // Emulating the mitigations costs time and protects nothing here.
+    "-append": "console=ttyS0 quiet panic=-1 cgroup_no_v1=all mitigations=off",
+    "-virtfs": "local,path=/,mount_tag=machine,security_model=none,readonly=on,multidevs=remap",
+  };
+  const devices = ["-device", "virtio-serial-pci", "-device", "virtconsole,chardev=out"];
+  const flags = ["-nodefaults", "-no-reboot", ...devices, ...Object.entries(options).flat()];
+  const qemu = new Process(spawn("qemu-system-x86_64", flags, { timeout, killSignal: "SIGKILL" }));
+  qemu.child.stdout?.pipe(process.stdout, { end: false });
+  const code = /^The command ended with (\d+)\./m.exec(await qemu.output())?.[1];
+  if (code === undefined)
+    throw new Error("The guest stopped before its command ended. Its console is above.");
+  return Number(code);
+}
