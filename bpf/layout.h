@@ -150,7 +150,7 @@ struct timeouts {
 };
 
 struct settings {
-	__u64 node_netns;
+	__u64 node_netns; /* stays first: it is read before the layout is known */
 	__u64 nat_secret;
 	struct timeouts seconds;
 	__u16 first_nat_port;

@@ -5,7 +5,7 @@ import type { Config } from "../config/config.ts";
 import { applySysctls } from "../config/conntrack.ts";
 import { Datapath } from "../datapath/datapath.ts";
 import { BPFFS, CGROUP2, forwardingProblems, locate, requirePrivileges } from "../datapath/host.ts";
-import { loadDatapath, lockState, refuseNewerLayout } from "../datapath/load.ts";
+import { loadDatapath, lockState, refuseNewerLayout, refuseOtherNamespace } from "../datapath/load.ts";
 import { Pins } from "../datapath/pins.ts";
 import { Health } from "../health/health.ts";
 import { EventWriter } from "../health/kube-events.ts";
@@ -53,6 +53,7 @@ export async function run(config: Config, signal: AbortSignal): Promise<void> {
   const native = loadNative();
   const lock = lockState(native, pins);
   refuseNewerLayout(pins);
+  refuseOtherNamespace(native, pins);
 
   const health = new Health(2 * config.syncPeriodMs);
   const events: SyncEvents = new EventEmitter();

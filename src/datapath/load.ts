@@ -1,7 +1,7 @@
 import { mkdirSync } from "node:fs";
 import { codeOf, Fault, messageOf } from "../fault.ts";
 import { type BpfMap, type BpfObject, type BpfProgram, type Native, OBJECT_PATH } from "../native.ts";
-import { conversionsFor, copyEntries, fateOf, HISTORY, type History } from "./migrate.ts";
+import { conversionsFor, copyEntries, HISTORY, type History, needsCopy, sizeFor } from "./migrate.ts";
 import type { Pins } from "./pins.ts";
 import { flagFor, type Limits, mapSizes } from "./sizes.ts";
 import { openTables, type Tables } from "./tables.ts";
@@ -63,6 +63,30 @@ export function refuseNewerLayout(pins: Pins, known: number = HISTORY.version): 
   );
 }
 
+/** Its hooks and addresses would replace the node's, and stay that way when it exits. */
+export function refuseOtherNamespace(native: Native, pins: Pins): void {
+  if (!pins.has("maps", "fl_settings")) return;
+  // The namespace is the first field in every layout.
+  const owner = native.openMap(pins.path("maps", "fl_settings")).lookup(Buffer.alloc(4))?.readBigUInt64LE();
+  if (!owner || owner === native.netnsCookie()) return;
+  throw new Fault(
+    `The state in ${pins.root} belongs to another network namespace. Nothing was changed. Run this in the node's (hostNetwork: true), or use another --bpf-root.`,
+  );
+}
+
+/** An agent that was killed before it swapped the programs left them making flows in the retired table. */
+function rescueFlows(native: Native, pins: Pins, flows: BpfMap): number {
+  let rescued = 0;
+  for (const folder of pins.retired().filter((each) => pins.has(each, "fl_flows"))) {
+    const old = native.openMap(pins.path(folder, "fl_flows"));
+    const [was, is] = [old.info(), flows.info()];
+    if (was.id !== is.id && was.keySize === is.keySize && was.valueSize === is.valueSize)
+      rescued += copyEntries(old, flows, []);
+    old.close();
+  }
+  return rescued;
+}
+
 interface Inherited {
   readonly toCopy: Map<string, BpfMap>;
   readonly warnings: string[];
@@ -82,15 +106,16 @@ function inherit(
   const pinned = shapes.filter(({ name }) => pins.has("maps", name));
   for (const shape of pinned) {
     const old = native.openMap(pins.path("maps", shape.name));
-    const fate = fateOf(old, shape, converts(shape.name));
-    if (fate === "copy") {
+    const maxEntries = sizeFor(old, shape);
+    if (maxEntries !== shape.maxEntries) {
+      object.resize(shape.name, maxEntries);
+      warnings.push(
+        `The map ${shape.name} keeps its size of ${maxEntries}: it holds more than ${shape.maxEntries} entries. Raise ${flagFor(shape.name)}.`,
+      );
+    }
+    if (needsCopy(old, { ...shape, maxEntries }, converts(shape.name))) {
       toCopy.set(shape.name, old);
       continue;
-    }
-    if (fate === "too full") {
-      warnings.push(
-        `The map ${shape.name} keeps its size of ${old.info().maxEntries}: it holds more than ${shape.maxEntries} entries. Raise ${flagFor(shape.name)}.`,
-      );
     }
     object.reuse(shape.name, old);
     old.close();
@@ -123,7 +148,8 @@ export function loadDatapath(native: Native, pins: Pins, limits: Limits, history
     copied[name] = copyEntries(old, named(maps, name), conversionsFor(name, stored, history));
     old.close();
   }
-  if (toCopy.has("fl_flows") || toCopy.has("fl_recent_flows"))
+  const rescued = converts("fl_flows") ? 0 : rescueFlows(native, pins, named(maps, "fl_flows"));
+  if (rescued > 0 || toCopy.has("fl_flows") || toCopy.has("fl_recent_flows"))
     named(programs, "fl_adopt_flows").testRun(Buffer.alloc(64));
   if (!allReused || pins.version() !== history.version) pins.replaceMaps(maps, history.version);
   for (const [name, program] of programs) pins.put("programs", name, program);
@@ -133,7 +159,10 @@ export function loadDatapath(native: Native, pins: Pins, limits: Limits, history
     copied,
     warnings,
     program: (name) => named(programs, name),
-    repin: () => pins.restore("maps", maps) + pins.restore("programs", programs),
+    repin(): number {
+      pins.note("", `layout-${history.version}`);
+      return pins.restore("maps", maps) + pins.restore("programs", programs);
+    },
   };
 }
 

@@ -28,24 +28,30 @@ export function countEntries(map: BpfMap): number {
   return entries;
 }
 
-/** What becomes of a pinned map: it is used as it is, copied into a new one, or too full for its new size. */
-export function fateOf(old: BpfMap, wanted: MapShape, converted: boolean): "reuse" | "copy" | "too full" {
+/** The size that is asked for, unless the map holds more than that. Then the one that it has. */
+export function sizeFor(old: BpfMap, wanted: MapShape): number {
+  const { maxEntries } = old.info();
+  const mayLose = TRANSIENT.has(wanted.name) || wanted.type.startsWith("lru_");
+  return !mayLose && maxEntries > wanted.maxEntries && countEntries(old) > wanted.maxEntries
+    ? maxEntries
+    : wanted.maxEntries;
+}
+
+export function needsCopy(old: BpfMap, wanted: MapShape, converted: boolean): boolean {
   const has = old.info();
   const sameEntries = has.keySize === wanted.keySize && has.valueSize === wanted.valueSize;
-  if (converted || TRANSIENT.has(wanted.name)) {
-    return !converted && sameEntries && has.maxEntries === wanted.maxEntries ? "reuse" : "copy";
-  }
-  if (!sameEntries) {
+  if (!sameEntries && !converted && !TRANSIENT.has(wanted.name)) {
     throw new Fault(
       `The pinned map ${wanted.name} has entries of another size than this build's. Nothing was changed. Run the Fairlead that made it, or remove its state with \`fairlead cleanup\`.`,
     );
   }
-  if (has.type === wanted.type && has.flags === wanted.flags && has.maxEntries === wanted.maxEntries)
-    return "reuse";
-  const evicts = wanted.type.startsWith("lru_");
-  return !evicts && has.maxEntries > wanted.maxEntries && countEntries(old) > wanted.maxEntries
-    ? "too full"
-    : "copy";
+  return (
+    converted ||
+    !sameEntries ||
+    has.type !== wanted.type ||
+    has.flags !== wanted.flags ||
+    has.maxEntries !== wanted.maxEntries
+  );
 }
 
 /** Returns how many entries it copied. The old programs go on using `from` meanwhile. */

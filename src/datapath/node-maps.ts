@@ -28,8 +28,11 @@ export function writeNodeMaps(tables: Tables, plan: NodePlan): void {
 }
 
 /** Until the Node is known, an earlier run's entries are better informed than a plan made without it. */
-export function addMissingDevices(tables: Tables, plan: NodePlan): void {
+export function addMissingEntries(tables: Tables, plan: NodePlan): void {
   for (const { link, entry } of plan.devices) {
     if (!tables.devices.get(link.index)) tables.devices.set(link.index, entry);
+  }
+  for (const [address, uses] of plan.addresses) {
+    if (!tables.addresses.get(address)) tables.addresses.set(address, uses);
   }
 }

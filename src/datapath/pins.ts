@@ -3,7 +3,7 @@ import { existsSync, mkdirSync, readdirSync, renameSync, rmSync } from "node:fs"
 import { join } from "node:path";
 import type { Handle } from "../native.ts";
 
-export type Folder = "maps" | "programs" | "links" | "qdiscs" | `staged-${number}` | "";
+export type Folder = `retired-${string}` | "maps" | "programs" | "links" | "qdiscs" | `staged-${number}` | "";
 
 /** The folder in bpffs that holds everything of ours. What is pinned there outlives the agent. */
 export class Pins {
@@ -71,7 +71,7 @@ export class Pins {
   recover(): void {
     const staged = this.list("").find((name) => name.startsWith("staged-"));
     if (staged === undefined) return;
-    if (this.has("", "maps") || this.#retired().length === 0) {
+    if (this.has("", "maps") || this.retired().length === 0) {
       this.remove("", staged);
       return;
     }
@@ -82,11 +82,12 @@ export class Pins {
     renameSync(this.path("", staged), this.path("", "maps"));
   }
 
-  dropRetired(): void {
-    for (const name of this.#retired()) this.remove("", name);
+  /** The sets of maps that programs which were never swapped out may still be using. */
+  retired(): Folder[] {
+    return this.list("").filter((name): name is `retired-${string}` => name.startsWith("retired-"));
   }
 
-  #retired(): string[] {
-    return this.list("").filter((name) => name.startsWith("retired-"));
+  dropRetired(): void {
+    for (const name of this.retired()) this.remove("", name);
   }
 }

@@ -63,7 +63,8 @@ export class StoredPort {
     const shortfalls: WriteError[] = [];
     for (const [id, backend] of plan.backends) {
       if (sameFields(this.backends.get(id), backend)) continue;
-      if (!fits(() => this.#setBackend(id, backend), shortfalls)) break;
+      const set = (): boolean => fits(() => this.#setBackend(id, backend), shortfalls);
+      if (!set() && !(this.#makeRoom(plan) && set())) break;
     }
     const entry: ServiceEntry = {
       clusterCount: this.#fillSlots("cluster", plan, shortfalls),
@@ -94,6 +95,13 @@ export class StoredPort {
   adoptBackend(backend: Backend): void {
     this.backends.set(backendId(backend), backend);
     if (this.name?.protocol === "udp") this.#maps.uses.count(backend.port, "udpBackend", 1);
+  }
+
+  /** In a full map a backend that is leaving gives its place to a new one. Its slot still leads to it. */
+  #makeRoom(plan: PortPlan): boolean {
+    const leaving = [...this.backends].find(([id]) => !plan.backends.has(id));
+    if (leaving) this.#deleteBackend(...leaving);
+    return leaving !== undefined;
   }
 
   #setBackend(id: string, backend: Backend): void {

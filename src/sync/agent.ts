@@ -76,10 +76,9 @@ export class Agent {
 
   /** Stopping changes nothing in the kernel. */
   async run(signal: AbortSignal): Promise<void> {
-    const { config, datapath, events } = this.#parts;
+    const { config, events } = this.#parts;
     signal.addEventListener("abort", () => this.#bell.ring());
     this.#syncNode();
-    if (!this.#nodeFailed) datapath.pins.dropRetired();
     await paced(this.#maps.adopt());
 
     let nextAudit = performance.now() + config.syncPeriodMs;
@@ -120,6 +119,8 @@ export class Agent {
     try {
       const attached = this.#node.apply(planNode(readNetwork(), node, config), this.#viewArrived);
       this.#networkDirty = this.#nodeFailed = false;
+      // Only now is no old program left that uses them.
+      if (!this.#node.failing) this.#parts.datapath.pins.dropRetired();
       return attached;
     } catch (error) {
       this.#networkDirty = this.#nodeFailed = true;

@@ -1,7 +1,7 @@
 import type { Logger } from "pino";
 import { type DeviceHooks, HOOKS } from "../datapath/device-hooks.ts";
 import type { Loaded } from "../datapath/load.ts";
-import { addMissingDevices, writeNodeMaps } from "../datapath/node-maps.ts";
+import { addMissingEntries, writeNodeMaps } from "../datapath/node-maps.ts";
 import { codeOf, messageOf } from "../fault.ts";
 import type { DevicePlan, NodePlan } from "../plan/node.ts";
 
@@ -36,7 +36,7 @@ export class NodeSync {
       this.#attached.delete(index);
       this.#failures.delete(index);
     }
-    (nodeKnown ? writeNodeMaps : addMissingDevices)(this.#loaded.tables, plan);
+    (nodeKnown ? writeNodeMaps : addMissingEntries)(this.#loaded.tables, plan);
     // Each time: a device may have been replaced under the same index, or have lost its qdisc.
     return plan.devices.reduce((attached, device) => attached + this.#attach(device), 0);
   }

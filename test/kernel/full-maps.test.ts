@@ -41,6 +41,16 @@ describe.each([
       0;
     expect(await stamp("last")).toBeLessThan(await stamp("last_queued"));
 
+    const replaced = old
+      .objects()
+      .slice(1, 2)
+      .map((slice) => ({ ...slice, endpoints: [{ addresses: [lab.podOnA.address(ipv4)] }] }));
+    await lab.store.apply(...replaced);
+    await until(
+      "the replacement",
+      async () => (await lab.client.dial(old.clusterIP(ipv4), 80)).backend === "pod-a",
+    );
+
     await lab.store.delete(...filler);
     await agent.idle();
     expect(await lab.client.dial(late.clusterIP(ipv4), 80)).toMatchObject({ backend: "pod-a" });

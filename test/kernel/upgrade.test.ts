@@ -5,6 +5,7 @@ import type { Settings } from "../../src/datapath/layout.ts";
 import { loadDatapath } from "../../src/datapath/load.ts";
 import type { History } from "../../src/datapath/migrate.ts";
 import { Pins } from "../../src/datapath/pins.ts";
+import { DEFAULT_LIMITS } from "../../src/datapath/sizes.ts";
 import { loadNative } from "../../src/native.ts";
 import { fairlead } from "../lab/agent.ts";
 import { ipv4 } from "../lab/family.ts";
@@ -59,6 +60,29 @@ describe("a running node", () => {
     const udp = () => flowsTo(lab.nodeA, web.nodePort).filter(([key]) => key.protocol === "udp");
     expect(udp().length).toBe(4);
     await until("the copied flows to expire", () => udp().length === 0);
+    await lab.startAgent(lab.nodeA);
+  });
+
+  it("keeps the flows that began after a resize was cut short", async () => {
+    const web = await lab.service({ type: "NodePort", backends: [lab.podOnB] });
+    await lab.agent(lab.nodeA).stop();
+    // This is as far as an agent gets that is killed before it swaps the programs.
+    loadDatapath(loadNative(), new Pins(lab.nodeA.bpffs), { ...DEFAULT_LIMITS, maxFlows: 5000 });
+    const socket = await lab.outside.open(lab.nodeA.address(ipv4), web.nodePort);
+    await lab.startAgent(lab.nodeA, { flags: ["--max-flows=5000"] });
+    expect(await socket.ask()).toMatchObject({ backend: "pod-b" });
+  });
+
+  it("refuses an agent in another network namespace", async () => {
+    await lab.agent(lab.nodeA).stop();
+    const before = await hooksOf(lab.nodeA);
+    const agent = lab.spawnAgent(lab.nodeA, { wrapper: ["unshare", "--net"] });
+    expect(await agent.process.ended).toMatchObject({
+      code: 1,
+      stderr: expect.stringMatching(/another network namespace/),
+    });
+    await agent.stop();
+    expect(await hooksOf(lab.nodeA)).toEqual(before);
     await lab.startAgent(lab.nodeA);
   });
 
