@@ -52,6 +52,12 @@ finish() {
     wait "$child" 2>/dev/null || true
   fi
   remove_cgroups "$cgroup"
+  # A lab with kubelets makes cgroups of the same name in each v1 hierarchy.
+  local id controllers path
+  while IFS=: read -r id controllers path; do
+    path=/sys/fs/cgroup/${controllers#name=}$path/${cgroup##*/}
+    [[ $id == 0 || ! -d $path ]] || remove_cgroups "$path"
+  done </proc/self/cgroup
 }
 
 if [[ ${1-} == --entered ]]; then

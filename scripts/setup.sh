@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: scripts/setup.sh build|package|lab|lint|cluster|qemu...
+# Usage: scripts/setup.sh build|package|lab|lint|cluster|qemu|kubelet...
 #
 # Installs what each named job needs and the machine lacks. Debian packages go to the system,
 # everything else to .tools/ and node_modules/.
@@ -11,7 +11,7 @@ NODE_MAJOR=24
 HELM_VERSION=4.2.0
 ACTIONLINT_VERSION=1.7.12
 KUBERNETES_VERSION=1.34.3
-KUBERNETES_PROGRAMS=(kube-apiserver kube-proxy kubectl)
+KUBERNETES_PROGRAMS=(kube-apiserver kube-controller-manager kube-scheduler kube-proxy kubelet kubectl)
 
 as_root() {
   if ((EUID == 0)); then
@@ -88,20 +88,24 @@ node_is_usable() {
     node -e 'const [a, b] = process.versions.node.split(".").map(Number); process.exit(a > 22 || (a === 22 && b >= 12) || (a === 20 && b >= 19) ? 0 : 1)'
 }
 
+# Usage: fetch_node PREFIX
+fetch_node() {
+  conda_install "$1" "nodejs=$NODE_MAJOR" && return
+  local base=https://nodejs.org/dist/latest-v$NODE_MAJOR.x arch line sum file
+  apt_install curl:curl ca-certificates
+  arch=$(architecture x64)
+  line=$(fetch "$base/SHASUMS256.txt" | grep -- "-linux-$arch.tar.gz$") ||
+    fail "cannot get Node.js from nodejs.org. Unpack Node.js $NODE_MAJOR into $1."
+  read -r sum file <<<"$line"
+  download "$base/$file" "$sum" "$tools/$file"
+  mkdir -p "$1"
+  tar -xzf "$tools/$file" -C "$1" --strip-components 1 --no-same-owner
+  rm "$tools/$file"
+}
+
 install_node() {
   node_is_usable && return
-  if ! conda_install "$tools/node" "nodejs=$NODE_MAJOR"; then
-    local base=https://nodejs.org/dist/latest-v$NODE_MAJOR.x arch line sum file
-    apt_install curl:curl ca-certificates
-    arch=$(architecture x64)
-    line=$(fetch "$base/SHASUMS256.txt" | grep -- "-linux-$arch.tar.gz$") ||
-      fail "cannot get Node.js from nodejs.org. Put Node.js $NODE_MAJOR on PATH."
-    read -r sum file <<<"$line"
-    download "$base/$file" "$sum" "$tools/$file"
-    mkdir -p "$tools/node"
-    tar -xzf "$tools/$file" -C "$tools/node" --strip-components 1 --no-same-owner
-    rm "$tools/$file"
-  fi
+  fetch_node "$tools/node"
   hash -r
 }
 
@@ -157,6 +161,17 @@ install_guest_kernel() {
   fi
   local modules=("$folder"/lib/modules/*)
   [[ -f ${modules[0]}/modules.dep.bin ]] || depmod --basedir "$folder" "${modules[0]##*/}"
+}
+
+# Unpacked, not installed: they would start services on the machine, or replace Docker's own copies.
+install_node_programs() {
+  local package
+  for package in containerd runc containernetworking-plugins docker-registry busybox-static; do
+    [[ -d $tools/$package ]] && continue
+    have apt-get || fail "there is no apt-get here. Unpack Debian's $package into $tools/$package."
+    apt_unpack "$package" "$tools/$package"
+  done
+  [[ -x $tools/image-node/bin/node ]] || fetch_node "$tools/image-node"
 }
 
 install_kubernetes() {
@@ -216,7 +231,8 @@ for job; do
     lint) packages+=(clang-format:clang-format shellcheck:shellcheck) ;;
     cluster) packages+=(openssl:openssl conntrack:conntrack) ;;
     qemu) packages+=(qemu-system-x86:qemu-system-x86_64 busybox-static kmod:modprobe) ;;
-    *) fail "there is no job named $job. Usage: scripts/setup.sh build|package|lab|lint|cluster|qemu..." ;;
+    kubelet) packages+=(buildah:buildah mmdebstrap:mmdebstrap debian-archive-keyring ca-certificates) ;;
+    *) fail "there is no job named $job. Usage: scripts/setup.sh build|package|lab|lint|cluster|qemu|kubelet..." ;;
   esac
 done
 
@@ -233,4 +249,7 @@ if [[ " $* " == *" lint "* ]]; then
 fi
 if [[ " $* " == *" qemu "* ]]; then
   install_guest_kernel
+fi
+if [[ " $* " == *" kubelet "* ]]; then
+  install_node_programs
 fi

@@ -31,8 +31,10 @@ export class ApiServer implements Store {
     this.agentFlags = ["--kubeconfig", credentials.kubeconfig("fairlead")];
   }
 
-  /** Takes extra flags for kube-apiserver. */
-  static async start(flags: readonly string[] = []): Promise<ApiServer> {
+  /** Takes extra flags for kube-apiserver, and whether the caller will run the controllers. */
+  static async start(extra: readonly string[] = [], { controllers = false } = {}): Promise<ApiServer> {
+    // Only a controller makes the ServiceAccount that this plugin wants for each Pod.
+    const flags = controllers ? extra : ["--disable-admission-plugins=ServiceAccount", ...extra];
     const sandbox = new Sandbox();
     try {
       const host = new Host(await hostSpec(sandbox, "control", { IPv4: apiServerAddress, IPv6: "::1" }));
@@ -137,8 +139,6 @@ export class ApiServer implements Store {
       `--service-account-key-file=${certificateFile}`,
       `--service-account-signing-key-file=${keyFile}`,
       `--service-cluster-ip-range=${serviceRange.IPv4},${serviceRange.IPv6}`,
-      // No controller makes the ServiceAccount that this plugin would want for each Pod.
-      "--disable-admission-plugins=ServiceAccount",
       "--enable-priority-and-fairness=false",
     ];
   }

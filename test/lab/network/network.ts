@@ -45,7 +45,7 @@ export async function hostSpec(
   return { name, sandbox, namespace, cgroup: join(sandbox.cgroup, name), addresses, families: enabled };
 }
 
-function wireRouter(router: Host, outside: Host, nodes: readonly Node[]): Promise<void> {
+export function wireRouter(router: Host, outside: Host, nodes: readonly Host[]): Promise<void> {
   return router.ip(
     "link set lo up",
     "link add lan address 02:00:00:02:00:01 up type bridge mcast_snooping 0",
@@ -61,7 +61,7 @@ function wireRouter(router: Host, outside: Host, nodes: readonly Node[]): Promis
   );
 }
 
-function raiseUplink(host: Host, gateway: Pair, linkLocal: string): Promise<void> {
+export function raiseUplink(host: Host, gateway: Pair, linkLocal: string): Promise<void> {
   return host.ip(
     "link set lo up",
     "link set eth0 up",

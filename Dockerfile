@@ -1,0 +1,32 @@
+# Both must be Debian 12 with Node.js 24, since the addon is built in one and runs in the other.
+ARG BUILD_IMAGE=docker.io/library/node:24-bookworm-slim
+ARG RUNTIME_IMAGE=docker.io/library/node:24-bookworm-slim
+
+FROM ${BUILD_IMAGE} AS build
+RUN apt-get update -qq \
+ && apt-get install -qq -y --no-install-recommends clang cmake g++ libbpf-dev libmnl-dev llvm make \
+ && rm -rf /var/lib/apt/lists/*
+WORKDIR /src
+COPY package.json package-lock.json ./
+RUN npm ci --ignore-scripts --no-audit --no-fund
+COPY . .
+RUN scripts/build.sh \
+ && npm prune --omit=dev --ignore-scripts --no-audit --no-fund \
+ && find node_modules -type f \( -name '*.d.ts' -o -name '*.map' \) -delete \
+ && mkdir -p /out/build/Release \
+ && mv build/Release/fairlead.node /out/build/Release/ \
+ && mv LICENSE package.json dist node_modules /out/
+
+FROM ${RUNTIME_IMAGE}
+# mount is for the chart's init container, and bpftool for whoever inspects a node.
+RUN apt-get update -qq \
+ && apt-get install -qq -y --no-install-recommends bpftool libbpf1 libmnl0 mount \
+ && rm -rf /var/lib/apt/lists/* \
+ && ln -s /opt/fairlead/dist/cli/main.js /usr/local/bin/fairlead
+COPY --from=build /out /opt/fairlead
+LABEL org.opencontainers.image.title="Fairlead" \
+      org.opencontainers.image.description="An eBPF service load balancer for Kubernetes" \
+      org.opencontainers.image.licenses="Apache-2.0"
+ENTRYPOINT ["fairlead"]
+# The base image's command would otherwise become an argument.
+CMD []

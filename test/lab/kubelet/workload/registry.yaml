@@ -1,0 +1,6 @@
+version: 0.1
+storage:
+  filesystem:
+    rootdirectory: /tmp/registry
+http:
+  addr: :5000
