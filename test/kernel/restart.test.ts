@@ -1,16 +1,14 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import fc from "fast-check";
 import { describe, expect, it } from "vitest";
 import { families, ipv4 } from "../lab/family.ts";
 import { useLab } from "../lab/fixtures.ts";
 import { hooksOf, linkedPrograms } from "../lab/hooks.ts";
 import { tablesOf } from "../lab/maps.ts";
-import { bulkAddress, bulkClusterIP, bulkService } from "../lab/objects/bulk.ts";
 import { startTraffic } from "../lab/traffic.ts";
 import { slowdown, until } from "../lab/wait.ts";
+import { expectToSurviveKills } from "./kills.ts";
 
 const KILLS = Number(process.env.LAB_KILLS ?? 50);
-const BULK = 2000;
 
 describe("a restart", () => {
   const lab = useLab();
@@ -18,45 +16,7 @@ describe("a restart", () => {
   it(`fails no connection and moves no flow, in ${KILLS} SIGKILLs`, {
     timeout: 240_000 * slowdown,
   }, async () => {
-    const web = await lab.service({ type: "NodePort", backends: [lab.podOnA, lab.podOnB] });
-    await lab.apply(...bulkService(0, BULK));
-    const { frontends, backends } = tablesOf(lab.nodeA);
-    const service =
-      frontends.get({ addr: bulkClusterIP(0), port: 80, protocol: "tcp", match: "address" })?.service ?? 0;
-    const has = (n: number) =>
-      backends.get({ service, endpoint: { addr: bulkAddress(n), port: 8080 } }) !== undefined;
-    const stored = () => [...backends.entries()].filter(([key]) => key.service === service).length;
-    await lab.agent(lab.nodeA).stop();
-    const began = performance.now();
-    await (await lab.startAgent(lab.nodeA)).stop();
-    const startUpMs = performance.now() - began;
-
-    const stopTraffic = await startTraffic(lab, web);
-    let midWrite = 0;
-    for (const [i, moment] of fc
-      .sample(fc.nat(1000), { seed: 7, numRuns: KILLS, unbiased: true })
-      .entries()) {
-      const first = (i + 1) * BULK;
-      await lab.store.apply(...bulkService(0, BULK, first));
-      const agent = lab.spawnAgent(lab.nodeA);
-      if (i % 2 === 0) {
-        await sleep((startUpMs * moment) / 1000);
-      } else {
-        const deadline = performance.now() + 20_000 * slowdown;
-        while (!has(first) && agent.running && performance.now() < deadline) await sleep(1);
-        await sleep(moment / 50);
-      }
-      await agent.stop("SIGKILL");
-      if (has(first) && stored() !== BULK) midWrite++;
-    }
-    await lab.startAgent(lab.nodeA);
-    const { requests, faults } = await stopTraffic();
-
-    expect(faults).toEqual([]);
-    expect(requests).toBeGreaterThan(KILLS * 32);
-    expect(midWrite).toBeGreaterThanOrEqual(KILLS / 10);
-    expect(stored()).toBe(BULK);
-    await lab.delete(...bulkService(0, BULK));
+    await expectToSurviveKills(lab, { kills: KILLS, backends: 2000, pauseMs: 25 });
   });
 
   it("writes nothing when nothing has changed, and swaps each program in place", async () => {

@@ -23,13 +23,15 @@ export interface TrafficOptions {
   /** Whether to make new connections, and whether to keep sockets open and use them again. Both by default. */
   readonly fresh?: boolean;
   readonly lasting?: boolean;
+  /** Between the requests of each path. */
+  readonly pauseMs?: number;
 }
 
 /** Keeps TCP and UDP going through a NodePort Service, from a pod, the node and outside, until it is stopped. */
 export async function startTraffic(
   lab: Lab,
   web: Service,
-  { fresh = true, lasting = true }: TrafficOptions = {},
+  { fresh = true, lasting = true, pauseMs = 25 * slowdown }: TrafficOptions = {},
 ): Promise<() => Promise<Report>> {
   const report = { requests: 0, faults: [] as string[] };
   const steps: (() => Promise<void>)[] = [];
@@ -64,7 +66,7 @@ export async function startTraffic(
     while (performance.now() < end && report.faults.length < 20) {
       await step();
       report.requests++;
-      await sleep(25 * slowdown * (0.5 + Math.random()));
+      await sleep(pauseMs * (0.5 + Math.random()));
     }
   });
   // A test that fails before it stops the traffic closes the lab under it.

@@ -14,6 +14,6 @@ export async function until<T>(
     const result = await check();
     if (result) return result as Exclude<NonNullable<T>, false>;
     if (performance.now() > deadline) throw new Error(`Gave up waiting for ${what}.`);
-    await sleep(pause);
+    await sleep(pause * Math.sqrt(slowdown));
   }
 }

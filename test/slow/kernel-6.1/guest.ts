@@ -4,6 +4,7 @@ import { release } from "node:os";
 import { describe, expect, it } from "vitest";
 import { Pins } from "../../../src/datapath/pins.ts";
 import { loadNative } from "../../../src/native.ts";
+import { expectToSurviveKills } from "../../kernel/kills.ts";
 import { fairlead } from "../../lab/agent.ts";
 import { families, protocols } from "../../lab/family.ts";
 import { useLab } from "../../lab/fixtures.ts";
@@ -104,6 +105,11 @@ describe("Linux 6.1", () => {
         }
       }
     }
+  });
+
+  // Each kill costs one emulated start of the agent.
+  it("fails no connection and moves no flow, in 4 SIGKILLs", async () => {
+    await expectToSurviveKills(lab, { kills: 4, backends: 1000, pauseMs: 3000 });
   });
 
   it("lets go of a pod's veth that was deleted, and has logged no complaint", async () => {
