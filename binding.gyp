@@ -16,6 +16,7 @@
         "native/object.cc",
         "native/pinnable.cc",
         "native/program.cc",
+        "native/ring.cc",
         "native/system.cc",
         "native/tc.cc",
         "native/watch.cc",

@@ -100,11 +100,13 @@ STEP answer(struct __sk_buff *skb, const struct packet *pkt, enum drop_reason re
 {
 	struct scratch *scratch = get_scratch();
 
-	count_drop(reason);
-	if (!pkt || !scratch || pkt->icmp_error || pkt->fragment_offset)
+	if (!pkt)
+		return TC_ACT_SHOT;
+	count_drop(reason, pkt->service, &pkt->tuple);
+	if (!scratch || pkt->icmp_error || pkt->fragment_offset)
 		return TC_ACT_SHOT;
 	if (limited && !within_rate(reason))
-		return drop(DROP_ANSWER_RATE_LIMIT);
+		return drop(pkt, DROP_ANSWER_RATE_LIMIT);
 
 	__u8 *body = __builtin_assume_aligned(scratch->answer, 8);
 	bool reset = reason == DROP_NO_BACKEND && is_tcp(pkt);
@@ -121,6 +123,6 @@ STEP answer(struct __sk_buff *skb, const struct packet *pkt, enum drop_reason re
 	*(__u16 *)(body + (reset ? TCP_CHECKSUM : ICMP_CHECKSUM)) = sum;
 	if (!blank(skb, pkt, header + length) || !store_answer_header(skb, pkt, protocol, length) ||
 	    !store_some(skb, pkt->l3 + header, body, length, MAX_ANSWER))
-		return drop(DROP_REWRITE_FAILED);
+		return drop(pkt, DROP_REWRITE_FAILED);
 	return send_back(skb, pkt);
 }

@@ -123,14 +123,14 @@ STEP cut(struct __sk_buff *skb, const struct packet *pkt, __u32 mtu)
 	struct scratch *scratch = get_scratch();
 
 	if (!pkt || !scratch)
-		return drop(DROP_REWRITE_FAILED);
+		return TC_ACT_SHOT;
 
 	struct cutting c = {.headers = pkt->divisible - pkt->l3, .id = pkt->fragment_id};
 
 	c.payload = pkt->length - c.headers;
 	if (!load_some(skb, pkt->l3, scratch->headers, c.headers, MAX_HEADERS) ||
 	    !load_some(skb, pkt->divisible, scratch->payload, c.payload, MAX_PAYLOAD))
-		return drop(DROP_REWRITE_FAILED);
+		return drop(pkt, DROP_REWRITE_FAILED);
 	if (!pkt->fragment) {
 		finish_checksum(pkt, c.payload);
 		if (pkt->dont_fragment)
@@ -142,9 +142,9 @@ STEP cut(struct __sk_buff *skb, const struct packet *pkt, __u32 mtu)
 	c.piece = (mtu - c.headers < MAX_PIECE ? mtu - c.headers : MAX_PIECE) & ~7;
 	if (mtu <= c.headers || c.piece * MAX_PIECES < c.payload ||
 	    pkt->fragment_offset + c.payload > MAX_PAYLOAD)
-		return drop(DROP_TOO_BIG);
+		return drop(pkt, DROP_TOO_BIG);
 	if (!blank(skb, pkt, c.headers + c.piece))
-		return drop(DROP_REWRITE_FAILED);
+		return drop(pkt, DROP_REWRITE_FAILED);
 
 	__u64 same_hook = pkt->tuple.hook == HOOK_INGRESS ? BPF_F_INGRESS : 0;
 
@@ -154,5 +154,5 @@ STEP cut(struct __sk_buff *skb, const struct packet *pkt, __u32 mtu)
 		if (bpf_clone_redirect(skb, skb->ifindex, same_hook) < 0)
 			break;
 	}
-	return drop(DROP_REWRITE_FAILED);
+	return drop(pkt, DROP_REWRITE_FAILED);
 }

@@ -125,6 +125,7 @@ STEP choose_backend(const struct frontend *frontend, struct translation *t)
 {
 	if (!frontend || !t)
 		return DROP_NO_BACKEND;
+	t->service = frontend->service;
 	if (!admits(frontend, &t->to.src))
 		return DROP_SOURCE_RANGE;
 
@@ -142,7 +143,6 @@ STEP choose_backend(const struct frontend *frontend, struct translation *t)
 
 	const struct backend *backend = find_backend(frontend->service, &picked.addr, picked.port);
 
-	t->service = frontend->service;
 	t->backend_on_this_node = backend && backend->on_this_node;
 	t->to.dst = picked.addr;
 	t->to.dport = picked.port;
@@ -275,6 +275,7 @@ STEP plan_flow(struct __sk_buff *skb, const struct packet *pkt, struct translati
 	 * chose. */
 	if (frontend.kind != KIND_CLUSTER_IP && came_in_hooked(skb, pkt))
 		return plan_direct(skb, pkt, t);
+	t->service = frontend.service;
 	/* Served here or sent on, it would get round the NetworkPolicy for the backend. */
 	return DROP_UNHOOKED_DEVICE;
 }

@@ -123,9 +123,9 @@ STEP find_hop(struct __sk_buff *skb, const struct packet *pkt, const struct tran
 	}
 }
 
-INLINE int drop(enum drop_reason reason)
+INLINE int drop(const struct packet *pkt, enum drop_reason reason)
 {
-	count_drop(reason);
+	count_drop(reason, pkt->service, &pkt->tuple);
 	return TC_ACT_SHOT;
 }
 
@@ -147,10 +147,11 @@ INLINE bool ensure_ethernet(struct __sk_buff *skb, const struct packet *pkt)
 	                   store(skb, offsetof(struct ethhdr, h_proto), &type, sizeof(type)));
 }
 
-INLINE int redirect(struct __sk_buff *skb, __u32 ifindex, enum hook hook, const __u8 *macs)
+INLINE int redirect(struct __sk_buff *skb, const struct packet *pkt, __u32 ifindex, enum hook hook,
+                    const __u8 *macs)
 {
 	if (!store(skb, 0, macs, 2 * ETH_ALEN))
-		return drop(DROP_REWRITE_FAILED);
+		return drop(pkt, DROP_REWRITE_FAILED);
 	skb->tc_index = HANDLED(hook);
 	bpf_skb_change_type(skb, PACKET_HOST);
 	return bpf_redirect(ifindex, hook == HOOK_INGRESS ? BPF_F_INGRESS : 0);
@@ -177,8 +178,8 @@ STEP send_back(struct __sk_buff *skb, const struct packet *pkt)
 		return redirect_to_loopback(skb);
 	read_reply_macs(skb, pkt, macs);
 	if (!ensure_ethernet(skb, pkt))
-		return drop(DROP_REWRITE_FAILED);
-	return redirect(skb, skb->ifindex,
+		return drop(pkt, DROP_REWRITE_FAILED);
+	return redirect(skb, pkt, skb->ifindex,
 	                pkt->tuple.hook == HOOK_INGRESS ? HOOK_EGRESS : HOOK_INGRESS, macs);
 }
 
@@ -190,12 +191,12 @@ INLINE int leave(struct __sk_buff *skb, const struct packet *pkt, const struct t
 	if (hop->way == WAY_BACK)
 		return send_back(skb, pkt);
 	if (!ensure_ethernet(skb, pkt))
-		return drop(DROP_REWRITE_FAILED);
+		return drop(pkt, DROP_REWRITE_FAILED);
 	if (hop->way == WAY_LOOPBACK)
 		return redirect_to_loopback(skb);
 	if (hop->way != WAY_NEIGHBOUR)
-		return redirect(skb, hop->ifindex, hop->way == WAY_IN ? HOOK_INGRESS : HOOK_EGRESS,
-		                t->reply_macs);
+		return redirect(skb, pkt, hop->ifindex,
+		                hop->way == WAY_IN ? HOOK_INGRESS : HOOK_EGRESS, t->reply_macs);
 	skb->tc_index = HANDLED(HOOK_EGRESS);
 	return bpf_redirect_neigh(hop->ifindex, &hop->neighbour, sizeof(hop->neighbour), 0);
 }

@@ -249,10 +249,11 @@ STEP give_up(const struct tuple *key, __u64 grace, bool direct_too)
 		return false;
 
 	const struct translation *t = &flow->translation;
+	__u32 service = t->service;
 	enum state state = state_of(flow, partner);
 	bool unanswered =
 	        state == STATE_OPENING && bpf_ktime_get_coarse_ns() >= flow->started + grace;
-	bool only_holds = direct_too && !t->service && same_endpoints(key, &t->to) &&
+	bool only_holds = direct_too && !service && same_endpoints(key, &t->to) &&
 	                  !is_frontend_port(key->sport, key->protocol);
 
 	if (state != STATE_CLOSED && !unanswered && !only_holds)
@@ -262,7 +263,7 @@ STEP give_up(const struct tuple *key, __u64 grace, bool direct_too)
 	if (bpf_map_delete_elem(&fl_flows, &at))
 		return false;
 	if (unanswered)
-		count_drop(DROP_FLOW_EVICTED);
+		count_drop(DROP_FLOW_EVICTED, service, key);
 	return true;
 }
 

@@ -92,12 +92,20 @@ struct backend_key {
 	struct endpoint endpoint;
 };
 
-/* A backend has an entry for as long as it serves, also when it is in neither set. */
+enum BYTE backend_state {
+	BACKEND_READY,
+	BACKEND_TERMINATING, /* and still serving */
+	BACKEND_SERVING,     /* neither ready nor terminating */
+	BACKEND_DOWN,
+};
+
+/* Every endpoint has an entry. One that is in neither set keeps its UDP flows unless it is down. */
 struct backend {
+	enum backend_state state;
 	bool on_this_node;
 	bool in_cluster_set;
 	bool in_local_set;
-	__u8 pad;
+	char node[64];
 };
 
 struct range_key {
@@ -278,4 +286,22 @@ enum drop_reason {
 	DROP_ANSWER_RATE_LIMIT,
 	DROP_REWRITE_FAILED,
 	DROP_FLOW_EVICTED,
+};
+
+enum BYTE event_kind {
+	EVENT_CONNECT, /* on the socket path, where there is no source address yet */
+	EVENT_FLOW,
+	EVENT_MOVE, /* a flow has lost its backend, and got another */
+	EVENT_DROP,
+};
+
+struct event {
+	__u64 time;
+	struct tuple dialled;
+	struct tuple to;
+	__u32 service;
+	enum drop_reason reason;
+	enum event_kind kind;
+	enum origin origin; /* not known for a drop */
+	__u8 pad[6];
 };

@@ -35,6 +35,20 @@ MAP(fl_affinity, LRU_HASH, 0, struct affinity_key, struct affinity, SIZED_BY_AGE
 MAP(fl_datagrams, LRU_HASH, 0, struct datagram_key, struct datagram, 8192);
 MAP(fl_drops, PERCPU_HASH, 0, enum drop_reason, __u64, 64);
 
+/* The agent makes each Service's entry, and the programs count in it. */
+MAP(fl_connections, HASH, ON_DEMAND, __u32, __u64, SIZED_BY_AGENT);
+
+enum {
+	MONITOR_LEASE,
+	MONITOR_LOST
+};
+MAP(fl_monitor, ARRAY, 0, __u32, __u64, 2);
+
+struct {
+	__uint(type, BPF_MAP_TYPE_RINGBUF);
+	__uint(max_entries, 1 << 18);
+} fl_events SEC(".maps");
+
 /* What each socket dialled. It goes with the socket, so nothing leaks and nothing is evicted. */
 MAP(fl_sockets, SK_STORAGE, ON_DEMAND, int, struct endpoint, 0);
 
@@ -102,15 +116,4 @@ INLINE bool is_node_address(const struct ip_addr *addr)
 	struct ip_addr key = *addr;
 
 	return bpf_map_lookup_elem(&fl_addresses, &key);
-}
-
-STEP count_drop(enum drop_reason reason)
-{
-	__u64 first = 1, *count = bpf_map_lookup_elem(&fl_drops, &reason);
-
-	if (count)
-		__sync_fetch_and_add(count, 1);
-	else
-		bpf_map_update_elem(&fl_drops, &reason, &first, BPF_ANY);
-	return 0;
 }

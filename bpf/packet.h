@@ -38,7 +38,7 @@ STEP forward(struct __sk_buff *skb, const struct packet *pkt, const struct trans
 	enum drop_reason reason = find_hop(skb, pkt, t, &hop);
 
 	if (reason)
-		return drop(reason);
+		return drop(pkt, reason);
 
 	/* Where the packet skips the stack on its way through the node, we are its router. */
 	bool routing = pkt->tuple.hook == HOOK_INGRESS && t->origin != ORIGIN_NODE &&
@@ -53,10 +53,10 @@ STEP forward(struct __sk_buff *skb, const struct packet *pkt, const struct trans
 
 	if ((pkt->icmp_error && !rewrite_quoted(skb, pkt, &t->to)) || !rewrite(skb, pkt, &t->to) ||
 	    (routing && !lower_ttl(skb, pkt)))
-		return drop(DROP_REWRITE_FAILED);
+		return drop(pkt, DROP_REWRITE_FAILED);
 	if (t->origin == ORIGIN_NODE && cannot_learn_mtu(skb, pkt, &hop) &&
 	    !allow_fragments(skb, pkt->l3))
-		return drop(DROP_REWRITE_FAILED);
+		return drop(pkt, DROP_REWRITE_FAILED);
 	return leave(skb, pkt, t, &hop);
 }
 
@@ -88,10 +88,11 @@ INLINE int serve(struct __sk_buff *skb, enum hook hook, __u16 l3)
 
 	if (result < 0)
 		return NEXT;
+	pkt.service = t.service;
 	if (result == DROP_NO_BACKEND)
 		return answer(skb, &pkt, result, 0, t.origin == ORIGIN_OUTSIDE);
 	if (result)
-		return drop(result);
+		return drop(&pkt, result);
 
 	/* From a port it goes on to the bridge's own hook. */
 	if (t.pod_device && hook == HOOK_INGRESS)
@@ -99,6 +100,6 @@ INLINE int serve(struct __sk_buff *skb, enum hook hook, __u16 l3)
 	if (t.exit == EXIT_STACK && !pkt.icmp_error && same_endpoints(&pkt.tuple, &t.to))
 		return NEXT;
 	if (pkt.lost_fragments)
-		count_drop(DROP_EARLY_FRAGMENT);
+		count_drop(DROP_EARLY_FRAGMENT, pkt.service, &pkt.tuple);
 	return forward(skb, &pkt, &t);
 }

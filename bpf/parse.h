@@ -2,7 +2,7 @@
 /* Reads a packet's headers. The helpers check the bounds, and work on non-linear packets too. */
 #pragma once
 
-#include "maps.h"
+#include "monitor.h"
 
 #define TCP_FIN 0x01
 #define TCP_SYN 0x02
@@ -43,7 +43,8 @@ struct fragment_header {
 
 struct packet {
 	struct tuple tuple;
-	__u32 length; /* from the IP header on, as that header states it */
+	__u32 length;  /* from the IP header on, as that header states it */
+	__u32 service; /* once it is known */
 	__u32 fragment_id;
 	__u16 fragment_offset;
 	/* Offsets into the packet. */

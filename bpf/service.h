@@ -2,7 +2,7 @@
 /* From what a client dialled to a frontend, and from there to a backend. Both paths use this. */
 #pragma once
 
-#include "maps.h"
+#include "monitor.h"
 
 /* Copies at once: the kernel may reuse an entry's memory as soon as the agent replaces it. */
 INLINE bool read_frontend(const struct frontend_key *key, struct frontend *frontend)
@@ -112,8 +112,9 @@ INLINE enum backend_set set_for(const struct frontend *frontend, enum origin ori
 INLINE const struct backend *find_backend(__u32 service, const struct ip_addr *addr, __u16 port)
 {
 	struct backend_key key = {service, {.addr = *addr, .port = port}};
+	const struct backend *backend = bpf_map_lookup_elem(&fl_backends, &key);
 
-	return bpf_map_lookup_elem(&fl_backends, &key);
+	return backend && backend->state != BACKEND_DOWN ? backend : NULL;
 }
 
 INLINE bool is_in_set(const struct backend *backend, enum backend_set set)

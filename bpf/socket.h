@@ -102,7 +102,7 @@ INLINE int resolve(struct bpf_sock_addr *ctx, bool ipv6)
 	enum drop_reason reason = pick_backend(&client, frontend.inside, &backend);
 
 	if (reason) {
-		count_drop(reason);
+		count_drop(reason, frontend.service, &dialled);
 		bpf_set_retval(reason == DROP_NO_BACKEND ? -ECONNREFUSED : -EHOSTUNREACH);
 		return FAIL;
 	}
@@ -113,6 +113,11 @@ INLINE int resolve(struct bpf_sock_addr *ctx, bool ipv6)
 	if (kept) {
 		*kept = (struct endpoint){.addr = dialled.dst, .port = dialled.dport};
 		write_endpoint(ctx, ipv6, &backend);
+
+		struct tuple to = {.dst = backend.addr, .dport = backend.port};
+
+		count_connection(EVENT_CONNECT, on_node ? ORIGIN_NODE : ORIGIN_POD,
+		                 frontend.service, &dialled, &to);
 	}
 	return PROCEED;
 }

@@ -161,6 +161,10 @@ INLINE int track(struct __sk_buff *skb, struct packet *pkt, struct translation *
 			open_flow(&pkt->tuple, t);
 		return NOT_OURS;
 	}
+
+	enum event_kind kind =
+	        result == STALE && is_udp(pkt) && t->service ? EVENT_MOVE : EVENT_FLOW;
+
 	if (result == STALE)
 		remove_flow(&pkt->tuple, &t->to);
 	else if (result != NO_FLOW)
@@ -172,6 +176,8 @@ INLINE int track(struct __sk_buff *skb, struct packet *pkt, struct translation *
 	if (result)
 		return result;
 	result = open_flow(&pkt->tuple, t);
+	if (!result && t->service)
+		count_connection(kind, t->origin, t->service, &pkt->tuple, &t->to);
 	/* A full table must not stop traffic that would have passed unchanged. */
 	return result && !t->service && same_endpoints(&pkt->tuple, &t->to) ? NOT_OURS : result;
 }

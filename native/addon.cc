@@ -10,6 +10,7 @@ static Napi::Object initAddon(Napi::Env, Napi::Object exports) {
   exportMap(exports);
   exportObject(exports);
   exportProgram(exports);
+  exportRing(exports);
   exportSystem(exports);
   exportTc(exports);
   exportWatch(exports);

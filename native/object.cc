@@ -76,6 +76,16 @@ Napi::Value objectMaps(const Call& call) {
   return list;
 }
 
+Napi::Value objectStruct(const Call& call) {
+  const std::string name = toText(call[0], "name");
+  const ElfObject object = self<ElfObject>(call);
+  const btf* types = bpf_object__btf(object.elf.get());
+  const int id = types ? btf__find_by_name_kind(types, name.c_str(), BTF_KIND_STRUCT) : -1;
+  if (id < 0)
+    throw Failure{"ENOENT", object.path + " has no struct " + name};
+  return describeType(call.Env(), types, id);
+}
+
 Napi::Value objectPrograms(const Call& call) {
   const std::shared_ptr<bpf_object> elf = self<ElfObject>(call).elf;
   const Napi::Array list = Napi::Array::New(call.Env());
@@ -169,6 +179,7 @@ void exportObject(Napi::Object exports) {
   defineClass(exports.Env(), ElfObject::kName,
               {{"maps", objectMaps},
                {"programs", objectPrograms},
+               {"struct", objectStruct},
                {"resize", objectResize},
                {"reuse", objectReuse},
                {"load", objectLoad},

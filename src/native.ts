@@ -58,6 +58,7 @@ export interface BpfLink extends Handle {
 export interface BpfObject {
   maps(): (MapShape & { key?: CType; value?: CType })[];
   programs(): string[];
+  struct(name: string): CType;
   resize(map: string, maxEntries: number): void;
   /** Throws EINVAL if the type, key size or value size differs. The existing map's capacity and flags win. */
   reuse(map: string, existing: BpfMap): void;
@@ -109,6 +110,8 @@ export interface Native {
   openProgram(pinned: string): BpfProgram;
   openLink(pinned: string): BpfLink;
   possibleCpus(): number;
+  /** `read` takes the records that are waiting, and does not block. */
+  openRing(map: BpfMap): { read(): Buffer[]; close(): void };
 
   linkCgroup(program: BpfProgram, cgroupPath: string, hook: CgroupHook): BpfLink;
   /** Goes before every program that is there. Throws EINVAL on a kernel without TCX. */

@@ -7,6 +7,7 @@ import { InvalidConfig } from "../config/invalid.ts";
 import { closest } from "../config/suggest.ts";
 import { Fault } from "../fault.ts";
 import { shown } from "../model/text.ts";
+import { addInspectCommands } from "./inspect-commands.ts";
 
 function oneLine(text: string): string {
   return text.replace(/[\p{Cc}\s]+/gu, " ").trim();
@@ -63,6 +64,8 @@ program
     await (await import("./start.ts")).start(flagsOf(program));
   });
 
+addInspectCommands(program);
+
 program
   .command("cleanup")
   .description("remove Fairlead's programs and maps from this node (takes --bpf-root)")
@@ -70,7 +73,8 @@ program
 
 try {
   await program.parseAsync(fromPflag(process.argv.slice(2)), { from: "user" });
-  process.exit(0);
+  // A pipe takes its writes later, and exit() would cut them off.
+  process.stdout.write("", () => process.exit(0));
 } catch (error) {
   // Anything but a Fault is a bug of ours, and its stack is what a report needs.
   if (!(error instanceof Fault)) throw error;

@@ -2,12 +2,7 @@ import { configFrom } from "../config/config.ts";
 import { applySysctls } from "../config/conntrack.ts";
 import { writeConfigFile } from "../config/file.ts";
 import type { Flags } from "../config/flags.ts";
-
-function untilSignal(): AbortSignal {
-  const controller = new AbortController();
-  for (const name of ["SIGTERM", "SIGINT"]) process.once(name, () => controller.abort());
-  return controller.signal;
-}
+import { untilSignal } from "./signal.ts";
 
 function warn(warnings: readonly string[]): void {
   for (const warning of warnings) process.stderr.write(`fairlead: ${warning}\n`);

@@ -1,5 +1,6 @@
 import type {
   BackendSet,
+  BackendState,
   DeviceEntry,
   FrontendKey,
   FrontendKind,
@@ -29,6 +30,8 @@ export interface ServiceEntry {
 }
 
 export interface BackendEntry {
+  state: BackendState;
+  node: string;
   onThisNode: boolean;
   inClusterSet: boolean;
   inLocalSet: boolean;
@@ -91,6 +94,16 @@ export interface FlowEntry {
   seen: bigint;
 }
 
+export interface Event {
+  time: bigint;
+  dialled: Tuple;
+  to: Tuple;
+  service: number;
+  reason: string;
+  kind: "connect" | "flow" | "move" | "drop";
+  origin: FlowEntry["translation"]["origin"];
+}
+
 /** The key and value of each map that the agent reads or writes. */
 export interface Layout {
   frontends: [FrontendKey, FrontendEntry];
@@ -105,6 +118,9 @@ export interface Layout {
   devices: [number, DeviceEntry];
   pod_cidrs: [CidrKey, boolean];
   flows: [Tuple, FlowEntry];
+  connections: [number, bigint];
+  /** Entry 0 is the time at which the monitor's lease ends, and entry 1 counts lost events. */
+  monitor: [number, bigint];
   /** The value is the sum over all CPUs. */
   drops: [string, bigint];
 }

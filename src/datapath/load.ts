@@ -17,12 +17,15 @@ export interface Loaded {
 }
 
 /** The lock goes with the process, however that ends. */
-export function lockState(native: Native, pins: Pins): { close(): void } {
+export function lockState(native: Native, pins: Pins, tries: number = 4): { close(): void } {
   try {
     mkdirSync(pins.root, { recursive: true, mode: 0o700 });
     return native.lock(pins.root);
   } catch (error) {
     if (codeOf(error) === "EAGAIN") {
+      // `fairlead status` holds it for an instant, to see whether an agent runs.
+      Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 25);
+      if (tries > 1) return lockState(native, pins, tries - 1);
       throw new Fault(`Another Fairlead agent is running on ${pins.root}. Stop it first.`);
     }
     throw new Fault(

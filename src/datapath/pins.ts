@@ -1,5 +1,5 @@
 import { randomUUID } from "node:crypto";
-import { existsSync, mkdirSync, readdirSync, renameSync, rmSync } from "node:fs";
+import { existsSync, mkdirSync, readdirSync, renameSync, rmSync, statSync, utimesSync } from "node:fs";
 import { join } from "node:path";
 import type { Handle } from "../native.ts";
 
@@ -49,6 +49,17 @@ export class Pins {
   /** bpffs holds no plain files, so a fact is kept as the name of an empty folder. */
   note(folder: Folder, name: string): void {
     mkdirSync(this.path(folder, name), { recursive: true, mode: 0o700 });
+  }
+
+  /** Keeps the time in a folder's own, so that no map is written for it. */
+  markSynced(): void {
+    const now = new Date();
+    this.note("", "synced");
+    utimesSync(this.path("", "synced"), now, now);
+  }
+
+  lastSynced(): Date | undefined {
+    return statSync(this.path("", "synced"), { throwIfNoEntry: false })?.mtime;
   }
 
   version(): number | undefined {

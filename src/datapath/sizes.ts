@@ -17,6 +17,7 @@ const SIZES: Readonly<Record<string, readonly [keyof Limits, number]>> = {
   fl_frontends: ["maxFrontends", 1],
   fl_services: ["maxFrontends", 1 / 2],
   fl_names: ["maxFrontends", 1 / 2],
+  fl_connections: ["maxFrontends", 1 / 2],
   fl_ranges: ["maxFrontends", 1],
   fl_backends: ["maxBackends", 1],
   fl_slots: ["maxBackends", 1],

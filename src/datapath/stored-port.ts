@@ -58,6 +58,7 @@ export class StoredPort {
     const { tables } = this.#maps;
     if (!this.name) tables.names.set(this.id, plan.name);
     this.name = plan.name;
+    if (!this.entry) tables.connections.set(this.id, 0n);
     this.#addRanges(plan);
 
     const shortfalls: WriteError[] = [];
@@ -88,7 +89,9 @@ export class StoredPort {
     }
     if (this.ranges.length > 0) this.#trimRanges(plan);
     // The name goes last, so that whatever a crash leaves behind can still be told by it.
-    if (!plan && this.name) tables.names.delete(this.id);
+    if (plan) return;
+    tables.connections.delete(this.id);
+    if (this.name) tables.names.delete(this.id);
   }
 
   adoptBackend(backend: Backend): void {

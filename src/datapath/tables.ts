@@ -18,6 +18,8 @@ const NAMES: readonly (keyof Layout)[] = [
   "devices",
   "pod_cidrs",
   "flows",
+  "connections",
+  "monitor",
   "drops",
 ];
 

@@ -1,11 +1,14 @@
 import { isLoopback } from "../model/address.ts";
 import type { Endpoint, Family, ServicePort, SliceRecord } from "../model/records.ts";
-import { type Backend, backendId } from "./plan.ts";
+import { type Backend, type BackendState, backendId } from "./plan.ts";
 
 export interface Place {
   readonly nodeName: string;
   readonly zone: string;
 }
+
+/** What the map has room for. The name is there only to be shown. */
+const MAX_NODE_NAME = 63;
 
 type Test = (endpoint: Endpoint) => boolean;
 
@@ -39,7 +42,10 @@ function localSet(endpoints: readonly Endpoint[], place: Place): Test {
 /** An endpoint can be in two slices while it moves. The healthier copy counts, in any order. */
 function health(endpoint: Endpoint, place: Place): number {
   return (
-    Number(endpoint.ready) * 4 + Number(draining(endpoint)) * 2 + Number(endpoint.nodeName === place.nodeName)
+    Number(endpoint.ready) * 8 +
+    Number(draining(endpoint)) * 4 +
+    Number(endpoint.serving) * 2 +
+    Number(endpoint.nodeName === place.nodeName)
   );
 }
 
@@ -54,7 +60,7 @@ function collect(
     const port = slice.ports.find((p) => p.name === wanted.name && p.protocol === wanted.protocol)?.port;
     if (slice.family !== family || port === undefined) continue;
     for (const endpoint of slice.endpoints) {
-      if (!(endpoint.ready || endpoint.serving) || isLoopback(endpoint.address)) continue;
+      if (isLoopback(endpoint.address)) continue;
       const id = backendId({ addr: endpoint.address, port });
       const twin = found.get(id)?.endpoint;
       if (!twin || health(endpoint, place) > health(twin, place)) found.set(id, { endpoint, port });
@@ -63,7 +69,13 @@ function collect(
   return found;
 }
 
-/** Every backend of a Service's port that serves, with the sets that it is in on this node. */
+function stateOf(endpoint: Endpoint): BackendState {
+  if (endpoint.ready) return "ready";
+  if (!endpoint.serving) return "down";
+  return endpoint.terminating ? "terminating" : "serving";
+}
+
+/** Every backend of a Service's port, with the sets that it is in on this node. */
 export function planBackends(
   slices: readonly SliceRecord[],
   family: Family,
@@ -77,6 +89,8 @@ export function planBackends(
   const backends = new Map<string, Backend>();
   for (const [id, { endpoint, port }] of found) {
     backends.set(id, {
+      state: stateOf(endpoint),
+      node: endpoint.nodeName.slice(0, MAX_NODE_NAME),
       addr: endpoint.address,
       port,
       onThisNode: endpoint.nodeName === place.nodeName,

@@ -8,6 +8,8 @@ function planHostPort(pod: PodRecord, mapping: HostPort, podAddress: string): Po
   const protocol = mapping.protocol.toLowerCase() as Transport;
   const port = mapping.hostPort;
   const backend: Backend = {
+    state: "ready",
+    node: "",
     addr: podAddress,
     port: mapping.containerPort,
     onThisNode: true,

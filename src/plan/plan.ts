@@ -24,8 +24,14 @@ export interface Frontend extends FrontendKey {
   readonly guarded: boolean;
 }
 
-/** One that is in neither set only keeps its UDP flows. */
+/** "terminating" still serves, and "serving" is neither ready nor terminating. */
+export type BackendState = "ready" | "terminating" | "serving" | "down";
+
+/** One that is in neither set only keeps its UDP flows, unless it is down. */
 export interface Backend {
+  readonly state: BackendState;
+  /** Empty when the slice does not say. */
+  readonly node: string;
   readonly addr: string;
   readonly port: number;
   readonly onThisNode: boolean;

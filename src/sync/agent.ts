@@ -138,6 +138,7 @@ export class Agent {
       log.info({ services: store.all("Service").size, hostPortPods: store.all("Pod").size }, "programmed");
     }
     health.updated(!this.#services.failing);
+    if (!this.#services.failing) this.#parts.datapath.pins.markSynced();
     if (this.#services.dirty) health.queued();
   }
 

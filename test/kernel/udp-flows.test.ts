@@ -211,7 +211,10 @@ describe.each(cnis)("%s", (cni) => {
         frontends.get({ addr: web.clusterIP(family), port: 80, protocol: "udp", match: "address" })
           ?.service ?? 0;
       const endpoint = { addr: lab.podOnA.address(family), port: 8080 };
-      backends.set({ service, endpoint }, { onThisNode: true, inClusterSet: true, inLocalSet: true });
+      backends.set(
+        { service, endpoint },
+        { state: "ready", node: "", onThisNode: true, inClusterSet: true, inLocalSet: true },
+      );
       slots.set({ service, set: "cluster", slot: 0 }, endpoint);
       backends.delete({ service, endpoint: { addr: lab.podOnB.address(family), port: 8080 } });
       expect(await sockets[i]?.ask()).toMatchObject({ backend: "pod-a" });

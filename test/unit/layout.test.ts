@@ -50,7 +50,7 @@ const samples: Layout = {
   ],
   backends: [
     { service: 7, endpoint: { addr: "::", port: 1 } },
-    { onThisNode: true, inClusterSet: false, inLocalSet: true },
+    { state: "terminating", node: "node-a", onThisNode: true, inClusterSet: false, inLocalSet: true },
   ],
   ranges: [{ prefixLength: 152, service: 7, addr: "198.51.100.0" }, true],
   ports: [53, { tcpFrontend: false, udpFrontend: true, udpBackend: true }],
@@ -92,6 +92,8 @@ const samples: Layout = {
       seen: 2n,
     },
   ],
+  connections: [7, 9n],
+  monitor: [1, 2n],
   drops: ["no_local_backend", 3n],
 };
 

@@ -1,0 +1,133 @@
+import type { Tables } from "../datapath/tables.ts";
+import { Fault } from "../fault.ts";
+import { type Client, type Dialled, type Explanation, explain as explainOne } from "../inspect/explain.ts";
+import { splitHostPort } from "../inspect/filter.ts";
+import { hostListeners } from "../inspect/listeners.ts";
+import { type Port, readPorts } from "../inspect/ports.ts";
+import { diagnose, probe, type Reach } from "../inspect/probe.ts";
+import { openState } from "../inspect/state.ts";
+import { canonical, familyOf, isLoopback, UNSPECIFIED } from "../model/address.ts";
+import { shown } from "../model/text.ts";
+import { type Cell, heading, type OutputFlags, print, printJson, table } from "./output.ts";
+import { portsNamed } from "./services.ts";
+
+interface Probed extends Explanation {
+  readonly probes?: Record<string, Reach>;
+  readonly findings?: string[];
+}
+
+function clientFrom(tables: Tables, text: string): Client {
+  if (text === "pod" || text === "node" || text === "outside") return { origin: text, addr: undefined };
+  const addr = canonical(text);
+  if (addr === undefined)
+    throw new Fault(`--from: ${shown(text)} is not pod, node, outside or an IP address.`);
+  if (isLoopback(addr) || tables.addresses.get(addr)) return { origin: "node", addr };
+  return { origin: tables.pod_cidrs.get({ prefixLength: 128, addr }) ? "pod" : "outside", addr };
+}
+
+/** An address of the node that has NodePorts, an uplink's if there is one. */
+function nodeAddress(tables: Tables, like: string): string {
+  const uplinks = [...tables.devices.entries()]
+    .filter(([, { role }]) => role === "uplink")
+    .sort(([a], [b]) => a - b);
+  const candidates = [
+    ...uplinks.flatMap(([, d]) => [d.sourceIpv4, d.sourceIpv6]),
+    ...[...tables.addresses.entries()].map(([addr]) => addr),
+  ];
+  return (
+    candidates.find((addr) => familyOf(addr) === familyOf(like) && tables.addresses.get(addr)?.nodePorts) ??
+    like
+  );
+}
+
+/** With no `--from`, each frontend is explained for the clients that it is meant for. */
+function questions(tables: Tables, target: string): [Dialled, Client["origin"]][] {
+  const [, written = "", protocol = "tcp"] = /^(.*?)(?:\/(tcp|udp))?$/is.exec(target) ?? [];
+  const { host, port } = splitHostPort(written);
+  if (port === undefined && canonical(host) === undefined) {
+    return portsNamed(tables, target).flatMap(({ frontends }) =>
+      frontends.map(({ addr, port, protocol, kind }): [Dialled, Client["origin"]] => {
+        const any = addr === UNSPECIFIED[familyOf(addr)];
+        const origin = kind === "cluster_ip" ? "pod" : isLoopback(addr) ? "node" : "outside";
+        return [{ addr: any ? nodeAddress(tables, addr) : addr, port, protocol }, origin];
+      }),
+    );
+  }
+  const addr = host === "localhost" ? "127.0.0.1" : canonical(host);
+  if (addr === undefined || port === undefined || port < 1 || port > 65535) {
+    throw new Fault(
+      `${shown(target)} is not a target. Write 10.96.0.10:53/udp, [fd00::1]:80, localhost:30080 or default/web.`,
+    );
+  }
+  const dialled = { addr, port, protocol: protocol.toLowerCase() } as Dialled;
+  const internal = tables.frontends.get({ ...dialled, match: "address" })?.kind === "cluster_ip";
+  return [[dialled, isLoopback(addr) ? "node" : internal ? "pod" : "outside"]];
+}
+
+const PATHS = { socket: "socket: resolved in connect()", packet: "packet: translated in tc" } as const;
+const SEES = { client: "sees the client's address", node: "sees this node's address" } as const;
+
+function render(answer: Probed): string {
+  const { verdict, frontend, probes } = answer;
+  const named = ({ kind, address, service }: Explanation["shadows"][number]): string =>
+    `${kind} ${address} of ${service}`;
+  const from = { pod: "a pod", node: "this node", outside: "outside" }[answer.from];
+  const facts: [string, string | null | undefined][] = [
+    ["Frontend", frontend && named(frontend)],
+    ...answer.shadows.map((shadow): [string, string] => ["Shadows", named(shadow)]),
+    ["Path", answer.path && PATHS[answer.path]],
+    ["Cause", answer.cause],
+    ["Remedy", answer.remedy],
+    ...(answer.findings ?? []).map((finding): [string, string] => ["Probe", finding]),
+  ];
+  const backends = answer.backends.map(({ backend, node, eligible, why, sees }): Cell[] => [
+    "",
+    backend,
+    node || "-",
+    eligible ? "yes" : "no",
+    ...(probes ? [probes[backend] ?? "-"] : []),
+    sees ? SEES[sees] : (why ?? ""),
+  ]);
+  const titles = heading(["", "BACKEND", "NODE", "ELIGIBLE", ...(probes ? ["PROBE"] : []), "NOTE"]);
+  return [
+    table([
+      [`${answer.dialled} from ${from}:`, { text: verdict, style: verdict === "served" ? "green" : "red" }],
+    ]),
+    table(facts.flatMap(([label, text]) => (text ? [["", label, text]] : []))),
+    backends.length > 0 ? table([titles, ...backends]) : "",
+  ].join("");
+}
+
+async function withProbes(answer: Explanation, { protocol }: Dialled): Promise<Probed> {
+  const targets = answer.backends.filter(({ why }) => why !== "not ready").map(({ backend }) => backend);
+  const results = await probe(targets, protocol);
+  return { ...answer, probes: Object.fromEntries(results), findings: diagnose(answer.backends, results) };
+}
+
+export async function explain(
+  target: string,
+  flags: OutputFlags & { from?: string; probe?: boolean },
+): Promise<void> {
+  const { tables } = openState(flags.bpfRoot);
+  const client = flags.from === undefined ? undefined : clientFrom(tables, flags.from);
+  const asked = questions(tables, target).filter(
+    ([{ addr }]) => !client?.addr || familyOf(client.addr) === familyOf(addr),
+  );
+  if (asked.length === 0)
+    throw new Fault(
+      `${shown(target)} has no frontend that this client could dial. Check the IP family of --from.`,
+    );
+  const known = new Map<number, Port | undefined>();
+  const port = (id: number): Port | undefined => {
+    if (!known.has(id)) known.set(id, readPorts(tables, (_, each) => each === id)[0]);
+    return known.get(id);
+  };
+  const world = { tables, listeners: hostListeners(), port };
+  const answers = await Promise.all(
+    asked.map(([dialled, origin]) => {
+      const answer = explainOne(world, dialled, client ?? { origin, addr: undefined });
+      return flags.probe ? withProbes(answer, dialled) : answer;
+    }),
+  );
+  await (flags.output === "json" ? printJson(answers) : print(answers.map(render).join("\n")));
+}

@@ -1,0 +1,53 @@
+import { type FilterFlags, filterFrom } from "../inspect/filter.ts";
+import { type Flow, readFlows } from "../inspect/flows.ts";
+import { openState } from "../inspect/state.ts";
+import { type Cell, duration, heading, type OutputFlags, print, row } from "./output.ts";
+
+const PAGE = 500;
+const TITLES = ["SERVICE", "PROTO", "CLIENT", "FRONTEND", "SOURCE", "BACKEND", "STATE", "AGE", "IDLE"];
+
+function cellsOf(flow: Flow): string[] {
+  const { service, serviceId, protocol, client, frontend, source, backend, state } = flow;
+  const name = service ?? (serviceId === 0 ? "(direct)" : "(deleted)");
+  return [
+    name,
+    protocol,
+    client,
+    frontend,
+    source,
+    backend,
+    state,
+    duration(flow.ageSeconds),
+    duration(flow.idleSeconds),
+  ];
+}
+
+function* pages(all: Iterable<Flow>, wanted: (flow: Flow) => boolean): Generator<Flow[]> {
+  let page: Flow[] = [];
+  for (const flow of all) {
+    if (wanted(flow)) page.push(flow);
+    if (page.length < PAGE) continue;
+    yield page;
+    page = [];
+  }
+  yield page;
+}
+
+/** Prints a page at a time, so columns widen when a later page needs it. */
+export async function flows({ bpfRoot, output, ...filters }: OutputFlags & FilterFlags): Promise<void> {
+  const wanted = filterFrom(filters);
+  const widths = TITLES.map((title) => title.length);
+  let printed = 0;
+  for (const page of pages(readFlows(openState(bpfRoot).tables), wanted)) {
+    if (output === "json") {
+      await print(page.map((flow) => `${printed++ === 0 ? "[" : ","}\n${JSON.stringify(flow)}`).join(""));
+      continue;
+    }
+    const rows = page.map(cellsOf);
+    for (const cells of rows)
+      for (const [i, cell] of cells.entries()) widths[i] = Math.max(widths[i] ?? 0, cell.length);
+    const titled: Cell[][] = printed++ === 0 ? [heading(TITLES), ...rows] : rows;
+    await print(titled.map((cells) => row(cells, widths)).join(""));
+  }
+  if (output === "json") await print(printed === 0 ? "[]\n" : "\n]\n");
+}

@@ -1,0 +1,64 @@
+import { type Command, Option } from "commander";
+import { flagsOf } from "../config/flags.ts";
+import type { OutputFlags } from "./output.ts";
+
+/** The commands that read the pinned maps. */
+export function addInspectCommands(program: Command): void {
+  const command = (usage: string, description: string, examples: readonly string[]): Command =>
+    program
+      .command(usage)
+      .description(description)
+      .addOption(
+        new Option("-o, --output <format>", "how to print").choices(["table", "json"]).default("table"),
+      )
+      .option("--bpf-root <dir>", "the bpffs that the agent uses (default: found)")
+      .addHelpText("after", `\nExamples:\n${examples.map((example) => `  fairlead ${example}\n`).join("")}`);
+  const filtered = (base: Command): Command =>
+    base
+      .option("--service <namespace/name>", "only this Service's, or this pod's hostPorts'")
+      .option("--client <address>", "only from this address, address:port or CIDR")
+      .option("--backend <address>", "only to this address, address:port or CIDR");
+  // The program takes --bpf-root wherever it stands.
+  const flags = <T extends OutputFlags>(given: T): T => ({
+    ...given,
+    bpfRoot: flagsOf(program).get("bpf-root"),
+  });
+
+  command("status", "what is attached, the last sync, map use and drops", [
+    "status",
+    "status -o json",
+  ]).action(async (given) => (await import("./status.ts")).status(flags(given)));
+
+  command("services [namespace/name]", "frontends, policies and backends", [
+    "services",
+    "services default/web",
+  ]).action(async (name, given) => (await import("./services.ts")).services(name, flags(given)));
+
+  filtered(
+    command("flows", "the packet path's flows", [
+      "flows --service kube-system/kube-dns",
+      "flows --client 198.51.100.0/24 -o json",
+    ]),
+  ).action(async (given) => (await import("./flows.ts")).flows(flags(given)));
+
+  command("explain <target>", "what happens to a connection, and why", [
+    "explain 192.168.10.11:30080",
+    "explain 10.96.0.10:53/udp --from 10.244.1.5",
+    "explain localhost:30080",
+    "explain default/web --probe",
+  ])
+    .option("--from <client>", "pod, node, outside or an address (default: whom the frontend is for)")
+    .option("--probe", "connect from this node to each backend")
+    .action(async (target, given) => (await import("./explain.ts")).explain(target, flags(given)));
+
+  filtered(
+    command("monitor", "new connections, moved flows and drops, live", [
+      "monitor --type drop",
+      "monitor --service default/web -o json",
+    ]),
+  )
+    .addOption(
+      new Option("--type <types...>", "only these events").choices(["connect", "flow", "move", "drop"]),
+    )
+    .action(async (given) => (await import("./monitor.ts")).monitor(flags(given)));
+}

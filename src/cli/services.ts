@@ -1,0 +1,114 @@
+import type { Tables } from "../datapath/tables.ts";
+import { Fault } from "../fault.ts";
+import { readFlows } from "../inspect/flows.ts";
+import { KIND_NAMES, ownerOf, type Port, qualified, readPorts, showFrontend } from "../inspect/ports.ts";
+import { openState } from "../inspect/state.ts";
+import { shown } from "../model/text.ts";
+import { type Backend, backendId } from "../plan/plan.ts";
+import { type Cell, heading, type OutputFlags, print, printJson, table } from "./output.ts";
+
+interface PortView {
+  readonly service: string;
+  readonly kind: "Service" | "Pod";
+  readonly id: number;
+  readonly port: string;
+  readonly protocol: string;
+  readonly family: string;
+  readonly affinitySeconds: number;
+  readonly sourceRanges: readonly string[];
+  /** How many clients this node has given a backend, on both paths. */
+  readonly connections: number;
+  readonly frontends: { kind: string; address: string; policy: string }[];
+  readonly backends: { address: string; node: string; state: string; sets: string[]; flows: number }[];
+}
+
+export function portsNamed(tables: Tables, name: string): Port[] {
+  const ports = readPorts(tables, (each) => ownerOf(each) === qualified(name));
+  if (ports.length > 0) return ports;
+  throw new Fault(
+    `${shown(qualified(name))} is not in the maps. Headless and ExternalName Services never are. See \`fairlead services\` for those that are.`,
+  );
+}
+
+function setsOf(backend: Backend): string[] {
+  return [...(backend.inClusterSet ? ["cluster"] : []), ...(backend.inLocalSet ? ["local"] : [])];
+}
+
+function viewOf(tables: Tables, port: Port, flows: ReadonlyMap<string, number>): PortView {
+  const { id, name } = port;
+  return {
+    service: ownerOf(name),
+    kind: name.owner === "pod" ? "Pod" : "Service",
+    id,
+    port: name.port,
+    protocol: name.protocol,
+    family: `IPv${name.ipVersion}`,
+    affinitySeconds: port.entry?.affinitySeconds ?? 0,
+    sourceRanges: port.ranges,
+    connections: Number(tables.connections.get(id) ?? 0),
+    frontends: port.frontends.map((frontend) => ({
+      kind: KIND_NAMES[frontend.kind],
+      address: showFrontend(frontend),
+      policy: frontend.outside === "local" ? "Local" : "Cluster",
+    })),
+    backends: port.backends.map((backend) => ({
+      address: backendId(backend),
+      node: backend.node,
+      state: backend.state,
+      sets: setsOf(backend),
+      flows: flows.get(`${id} ${backendId(backend)}`) ?? 0,
+    })),
+  };
+}
+
+function summary(views: readonly PortView[]): string {
+  const rows = views.flatMap(({ service, frontends, backends, connections }) => {
+    const ready = backends.filter(({ state }) => state === "ready").length;
+    const count: Cell = { text: `${ready}/${backends.length}`, style: ready > 0 ? "green" : "red" };
+    return frontends.map(({ kind, address, policy }, i) => [
+      service,
+      kind,
+      address,
+      policy,
+      count,
+      i === 0 ? connections : "",
+    ]);
+  });
+  return table([heading(["SERVICE", "KIND", "FRONTEND", "POLICY", "READY", "CONNECTIONS"]), ...rows]);
+}
+
+function detail(view: PortView): string {
+  const facts = [
+    `${view.connections} connections`,
+    ...(view.affinitySeconds ? [`affinity ${view.affinitySeconds}s`] : []),
+    ...(view.sourceRanges.length > 0 ? [`source ranges ${view.sourceRanges.join(" ")}`] : []),
+  ];
+  const title = [view.service, view.port, view.protocol, view.family].filter(Boolean).join(" ");
+  const indented = (rows: Cell[][]): string => table(rows.map((cells) => ["", ...cells]));
+  return [
+    table([[{ text: title, style: "bold" }, `id ${view.id}, ${facts.join(", ")}`]]),
+    indented([
+      heading(["FRONTEND", "KIND", "POLICY"]),
+      ...view.frontends.map((f) => [f.address, f.kind, f.policy]),
+    ]),
+    indented([
+      heading(["BACKEND", "NODE", "STATE", "SETS", "FLOWS"]),
+      ...view.backends.map((b) => [b.address, b.node || "-", b.state, b.sets.join() || "-", b.flows]),
+    ]),
+  ].join("");
+}
+
+export async function services(name: string | undefined, { bpfRoot, output }: OutputFlags): Promise<void> {
+  const { tables } = openState(bpfRoot);
+  const ports = name === undefined ? readPorts(tables, () => true) : portsNamed(tables, name);
+  const flows = new Map<string, number>();
+  for (const { serviceId, backend, state } of name === undefined && output === "table"
+    ? []
+    : readFlows(tables)) {
+    const key = `${serviceId} ${backend}`;
+    if (serviceId !== 0 && state !== "closed") flows.set(key, (flows.get(key) ?? 0) + 1);
+  }
+  const views = ports.map((port) => viewOf(tables, port, flows));
+  if (output === "json") return printJson(views);
+  await print(name === undefined ? summary(views) : views.map(detail).join("\n"));
+}

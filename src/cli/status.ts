@@ -1,0 +1,58 @@
+import { agentIsRunning, openState } from "../inspect/state.ts";
+import { deviceStatus, dropCounts, mapUse, socketHooks } from "../inspect/status.ts";
+import { type Cell, duration, heading, type OutputFlags, print, printJson, table } from "./output.ts";
+
+const NEARLY_FULL = 0.9;
+
+export async function status({ bpfRoot, output }: OutputFlags): Promise<void> {
+  const state = openState(bpfRoot);
+  const report = {
+    agentRunning: agentIsRunning(state),
+    lastSync: state.pins.lastSynced() ?? null,
+    pins: state.pins.root,
+    layout: state.pins.version() ?? null,
+    socketHooks: socketHooks(state),
+    devices: deviceStatus(state),
+    maps: mapUse(state),
+    drops: dropCounts(state),
+  };
+  if (output === "json") return printJson(report);
+
+  const { lastSync } = report;
+  const bad = (text: string): Cell => ({ text, style: "red" });
+  const drops = Object.entries(report.drops).filter(([, count]) => count > 0);
+  const tables: Cell[][][] = [
+    [
+      ["Agent", report.agentRunning ? "running" : bad("not running")],
+      [
+        "Last sync",
+        lastSync
+          ? `${lastSync.toISOString()} (${duration((Date.now() - lastSync.getTime()) / 1000)} ago)`
+          : bad("never"),
+      ],
+      ["State", `${report.pins} (layout ${report.layout})`],
+    ],
+    [
+      heading(["SOCKET HOOK", "CGROUP ID"]),
+      ...report.socketHooks.map(({ hook, cgroupId }) => [hook, cgroupId ?? bad("not attached")]),
+    ],
+    [
+      heading(["DEVICE", "ROLE", "INGRESS", "EGRESS"]),
+      ...report.devices.map(({ name, role, ingress, egress }) => [
+        name,
+        role ?? "-",
+        ingress ?? "-",
+        egress ?? "-",
+      ]),
+    ],
+    [
+      heading(["MAP", "ENTRIES", "SIZE", "USE", "FLAG"]),
+      ...report.maps.map(({ name, entries, maxEntries, flag }) => {
+        const use = `${Math.floor((100 * entries) / maxEntries)}%`;
+        return [name, entries, maxEntries, entries >= NEARLY_FULL * maxEntries ? bad(use) : use, flag ?? "-"];
+      }),
+    ],
+    drops.length > 0 ? [heading(["DROP REASON", "COUNT"]), ...drops] : [["No drops."]],
+  ];
+  await print(tables.map(table).join("\n"));
+}

@@ -1,0 +1,46 @@
+import { Fault } from "../fault.ts";
+import { canonical, canonicalCidr, contains } from "../model/address.ts";
+import { shown } from "../model/text.ts";
+import { qualified } from "./ports.ts";
+
+export interface FilterFlags {
+  readonly service?: string;
+  readonly client?: string;
+  readonly backend?: string;
+}
+
+type Subject = { readonly [K in keyof FilterFlags]-?: string | null };
+
+/** Splits "host", "host:port" and "[host]:port". */
+export function splitHostPort(text: string): { host: string; port: number | undefined } {
+  const [, host = text, port] = /^\[(.*)\](?::(\d+))?$/.exec(text) ?? /^([^:]*):(\d+)$/.exec(text) ?? [];
+  return { host, port: port === undefined ? undefined : Number(port) };
+}
+
+function endpointTest(flag: string, text: string | undefined): (endpoint: string | null) => boolean {
+  if (text === undefined) return () => true;
+  const { host, port } = splitHostPort(text);
+  const [address, cidr] = [canonical(host), canonicalCidr(text)];
+  if (address === undefined && cidr === undefined) {
+    throw new Fault(
+      `${flag}: ${shown(text)} is not an address. Write 10.244.1.5, 10.244.1.5:80 or 10.244.1.0/24.`,
+    );
+  }
+  return (endpoint) => {
+    if (endpoint === null) return false;
+    const seen = splitHostPort(endpoint);
+    return cidr
+      ? contains(cidr, seen.host)
+      : seen.host === address && (port === undefined || seen.port === port);
+  };
+}
+
+export function filterFrom(flags: FilterFlags): (subject: Subject) => boolean {
+  const service = flags.service === undefined ? undefined : qualified(flags.service);
+  const client = endpointTest("--client", flags.client);
+  const backend = endpointTest("--backend", flags.backend);
+  return (subject) =>
+    (service === undefined || subject.service === service) &&
+    client(subject.client) &&
+    backend(subject.backend);
+}

@@ -1,0 +1,75 @@
+import type { FrontendEntry, ServiceEntry } from "../datapath/layout.ts";
+import type { Tables } from "../datapath/tables.ts";
+import { withPort } from "../model/address.ts";
+import { objectKey } from "../model/records.ts";
+import { type Backend, backendId, type FrontendKey, type FrontendKind, type PortName } from "../plan/plan.ts";
+
+export type StoredFrontend = FrontendKey & FrontendEntry;
+
+/** One port of a Service, or one hostPort, as the maps hold it. */
+export interface Port {
+  readonly id: number;
+  readonly name: PortName;
+  readonly entry: ServiceEntry | undefined;
+  readonly frontends: StoredFrontend[];
+  readonly backends: Backend[];
+  readonly ranges: string[];
+}
+
+export const KIND_NAMES: Readonly<Record<FrontendKind, string>> = {
+  cluster_ip: "ClusterIP",
+  node_port: "NodePort",
+  load_balancer: "load balancer IP",
+  external_ip: "externalIP",
+  host_port: "hostPort",
+};
+
+export function ownerOf(name: PortName): string {
+  return objectKey(name.namespace, name.name);
+}
+
+/** A name with no namespace is in `default`, as for kubectl. */
+export function qualified(name: string): string {
+  return name.includes("/") ? name : objectKey("default", name);
+}
+
+export function showFrontend(key: FrontendKey): string {
+  return `${withPort(key.addr, key.port)}/${key.protocol}`;
+}
+
+const ID_BITS = 32;
+const compare = new Intl.Collator("en", { numeric: true }).compare;
+
+export function readPorts(tables: Tables, wanted: (name: PortName, id: number) => boolean): Port[] {
+  const ports = new Map<number, Port>();
+  for (const [id, name] of tables.names.entries()) {
+    if (wanted(name, id))
+      ports.set(id, { id, name, entry: tables.services.get(id), frontends: [], backends: [], ranges: [] });
+  }
+  for (const [key, entry] of tables.frontends.entries())
+    ports.get(entry.service)?.frontends.push({ ...key, ...entry });
+  for (const [{ service, endpoint }, entry] of tables.backends.entries()) {
+    ports.get(service)?.backends.push({ ...endpoint, ...entry });
+  }
+  for (const [{ service, addr, prefixLength }] of tables.ranges.entries()) {
+    ports.get(service)?.ranges.push(`${addr}/${prefixLength - ID_BITS - (addr.includes(":") ? 0 : 96)}`);
+  }
+  const kinds = Object.keys(KIND_NAMES);
+  for (const port of ports.values()) {
+    port.frontends.sort((a, b) => kinds.indexOf(a.kind) - kinds.indexOf(b.kind) || compare(a.addr, b.addr));
+    port.backends.sort((a, b) => compare(backendId(a), backendId(b)));
+  }
+  const order = ({ name }: Port): string =>
+    `${ownerOf(name)} ${name.ipVersion} ${name.protocol} ${name.port}`;
+  return [...ports.values()].sort((a, b) => compare(order(a), order(b)));
+}
+
+/** Looks each id up once. A direct flow has none, and a flow may outlive its Service. */
+export function ownerNames(tables: Tables): (service: number) => string | null {
+  const known = new Map<number, string>();
+  return (service) => {
+    const name = known.has(service) ? undefined : tables.names.get(service);
+    if (name) known.set(service, ownerOf(name));
+    return known.get(service) ?? null;
+  };
+}

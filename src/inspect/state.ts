@@ -1,0 +1,48 @@
+import { existsSync } from "node:fs";
+import { BPFFS, locate } from "../datapath/host.ts";
+import { refuseNewerLayout } from "../datapath/load.ts";
+import { Pins } from "../datapath/pins.ts";
+import { openTables, type Tables } from "../datapath/tables.ts";
+import { codeOf, Fault, messageOf } from "../fault.ts";
+import { type BpfMap, type BpfObject, loadNative, type Native, OBJECT_PATH } from "../native.ts";
+
+/** The pinned state, opened for reading. It needs no agent. */
+export interface State {
+  readonly native: Native;
+  readonly pins: Pins;
+  readonly object: BpfObject;
+  readonly tables: Tables;
+  openMap(name: string): BpfMap;
+}
+
+export function openState(bpfRoot: string | undefined): State {
+  const pins = new Pins(locate(BPFFS, bpfRoot));
+  const native = loadNative();
+  if (!existsSync(pins.root)) {
+    throw new Fault(
+      `Fairlead has no state in ${pins.root}. Start the agent, or name its bpffs with --bpf-root.`,
+    );
+  }
+  const openMap = (name: string): BpfMap => {
+    try {
+      return native.openMap(pins.path("maps", name));
+    } catch (error) {
+      const denied = codeOf(error) === "EACCES" || codeOf(error) === "EPERM";
+      throw new Fault(
+        `${messageOf(error)}. ${denied ? "Run this as root." : "Start this build's agent first."}`,
+      );
+    }
+  };
+  refuseNewerLayout(pins);
+  const object = native.openObject(OBJECT_PATH);
+  return { native, pins, object, tables: openTables(object, native.possibleCpus(), openMap), openMap };
+}
+
+export function agentIsRunning({ native, pins }: Pick<State, "native" | "pins">): boolean {
+  try {
+    native.lock(pins.root).close();
+    return false;
+  } catch (error) {
+    return codeOf(error) === "EAGAIN";
+  }
+}

@@ -1,0 +1,72 @@
+import { enumMembers } from "../datapath/codec.ts";
+import { countEntries } from "../datapath/migrate.ts";
+import { flagFor } from "../datapath/sizes.ts";
+import { SOCKET_HOOKS } from "../datapath/socket-hooks.ts";
+import type { Hook } from "../native.ts";
+import type { State } from "./state.ts";
+
+export interface MapUse {
+  readonly name: string;
+  readonly entries: number;
+  readonly maxEntries: number;
+  readonly flag: string | null;
+}
+
+export interface DeviceStatus {
+  readonly name: string;
+  readonly index: number;
+  /** Null for a device that the agent has not seen, or leaves alone. */
+  readonly role: string | null;
+  readonly ingress: Attachment;
+  readonly egress: Attachment;
+}
+
+type Attachment = "tcx" | "clsact" | null;
+
+/** The maps that can fill up. */
+export function mapUse({ tables }: Pick<State, "tables">): MapUse[] {
+  const { frontends, services, backends, slots, ranges, flows, addresses, devices } = tables;
+  return [frontends, services, backends, slots, ranges, flows, addresses, devices].map(({ name, map }) => ({
+    name,
+    entries: countEntries(map),
+    maxEntries: map.info().maxEntries,
+    flag: flagFor(name) ?? null,
+  }));
+}
+
+/** Every reason, also those that have not occurred. */
+export function dropCounts({ tables, object }: Pick<State, "tables" | "object">): Record<string, number> {
+  const type = object.maps().find(({ name }) => name === tables.drops.name)?.key;
+  const reasons =
+    type?.kind === "enum" ? [...enumMembers(type).keys()].filter((reason) => reason !== "none") : [];
+  return Object.fromEntries(reasons.map((reason) => [reason, Number(tables.drops.get(reason) ?? 0)]));
+}
+
+/** The cgroup's id or the device's index that a pinned link is attached to, or 0. */
+function targetOf({ native, pins }: State, name: string): number {
+  if (!pins.has("links", name)) return 0;
+  const link = native.openLink(pins.path("links", name));
+  const { target } = link.info();
+  link.close();
+  return target;
+}
+
+export function socketHooks(state: State): { hook: string; cgroupId: number | null }[] {
+  return SOCKET_HOOKS.map((hook) => ({ hook, cgroupId: targetOf(state, hook) || null }));
+}
+
+export function deviceStatus(state: State): DeviceStatus[] {
+  const attachment = (index: number, hook: Hook): Attachment => {
+    if (targetOf(state, `${hook}-${index}`) === index) return "tcx";
+    return state.native.filters(index, hook).some(({ name }) => name?.startsWith(`fl_${hook}`))
+      ? "clsact"
+      : null;
+  };
+  return state.native.links().map(({ name, index }) => ({
+    name,
+    index,
+    role: state.tables.devices.get(index)?.role ?? null,
+    ingress: attachment(index, "ingress"),
+    egress: attachment(index, "egress"),
+  }));
+}

@@ -1,0 +1,200 @@
+import { beforeAll, describe, expect, it } from "vitest";
+import { fairlead } from "../../lab/agent.ts";
+import { cli, cliJson } from "../../lab/cli.ts";
+import { ipv4, ipv6 } from "../../lab/family.ts";
+import { useLab } from "../../lab/fixtures.ts";
+import { load } from "../../lab/load/load.ts";
+import { tablesOf } from "../../lab/maps.ts";
+import type { Service } from "../../lab/objects/service.ts";
+import type { Process } from "../../lab/process.ts";
+import { until } from "../../lab/wait.ts";
+
+const lab = useLab();
+const command = () => `${fairlead.join(" ")} --bpf-root ${lab.nodeA.bpffs}`;
+
+describe("monitor", () => {
+  async function listen(...flags: string[]) {
+    const monitor = cli(lab.nodeA, "monitor", "-o", "json", ...flags);
+    await until(
+      "the monitor",
+      () => monitor.assertRunning("The monitor") ?? monitor.stderr.includes("Listening"),
+    );
+    return monitor;
+  }
+  const eventsOf = (monitor: Process) =>
+    monitor.stdout
+      .split("\n")
+      .slice(0, -1)
+      .map((line) => JSON.parse(line));
+
+  it("shows connections, flows, moves and drops of the Service that is asked for", async () => {
+    const web = await lab.service({ name: "watched", backends: [lab.podOnB] });
+    const monitor = await listen("--service", "watched");
+    expect((await cli(lab.nodeA, "monitor").ended).stderr).toMatch(/Another `fairlead monitor`/);
+    await lab.client.dial(web.clusterIP(ipv4), 80);
+    const socket = await lab.client.open(web.clusterIP(ipv6), 80, { protocol: "UDP" });
+    for (const backends of [[lab.podOnB], [lab.podOnA], []]) {
+      await web.setBackends(backends);
+      await socket.ask();
+    }
+    await until("four events", () => eventsOf(monitor).length >= 4);
+    expect(await monitor.stop("SIGINT")).toMatchObject({ code: 0 });
+    const client = `[${lab.client.address(ipv6)}]:${socket.local.port}`;
+    expect(eventsOf(monitor)).toMatchObject([
+      {
+        type: "connect",
+        service: "default/watched",
+        origin: "pod",
+        frontend: `${web.clusterIP(ipv4)}:80`,
+        backend: "10.244.2.2:8080",
+      },
+      { type: "flow", protocol: "udp", client, backend: "[fd00:10:244:2::2]:8080" },
+      { type: "move", client, backend: "[fd00:10:244:1::2]:8080" },
+      { type: "drop", client, reason: "no_backend" },
+    ]);
+  });
+
+  it("says how many events it lost, and makes none when nobody listens", async () => {
+    const web = await lab.service({ type: "NodePort" });
+    const flood = () => load(lab.outside, "flood-udp", lab.nodeA.address(ipv4), web.nodePort, 6000);
+    const monitor = await listen("--type", "drop");
+    monitor.child.kill("SIGSTOP");
+    await flood();
+    monitor.child.kill("SIGCONT");
+    const { count } = await until("the loss", () => eventsOf(monitor).find(({ type }) => type === "lost"));
+    expect(count).toBeGreaterThan(3000);
+    await monitor.stop();
+
+    const lost = () => tablesOf(lab.nodeA).monitor.get(1);
+    const before = lost();
+    await flood();
+    expect(lost()).toBe(before);
+  });
+});
+
+describe("with the agent stopped", () => {
+  let web: Service;
+  let clientPort = 0;
+  beforeAll(async () => {
+    const down = { host: lab.podOnA, conditions: { ready: false, serving: false } };
+    web = await lab.service({
+      name: "web",
+      type: "NodePort",
+      internalTrafficPolicy: "Local",
+      backends: [lab.podOnB, down],
+    });
+    expect(await cliJson(lab.nodeA, "status")).toMatchObject({ agentRunning: true });
+    await lab.agent(lab.nodeA).stop();
+    const socket = await lab.outside.open(lab.nodeA.address(ipv4), web.nodePort);
+    clientPort = socket.local.port;
+    await socket.ask();
+    await lab.outside.dial(lab.nodeA.address(ipv6), web.nodePort, { protocol: "UDP" });
+    await lab.nodeA.dial("127.0.0.1", web.nodePort);
+    await lab.client.dial(web.clusterIP(ipv4), 80);
+  });
+
+  it("status shows the hooks, the last sync, map use and drops", async () => {
+    const status = await cliJson(lab.nodeA, "status");
+    expect(status).toMatchObject({
+      agentRunning: false,
+      layout: 1,
+      drops: { no_local_backend: 1, too_big: 0 },
+    });
+    expect(Math.abs(Date.now() - Date.parse(status.lastSync))).toBeLessThan(60_000);
+    expect(status.socketHooks.filter(({ cgroupId }: { cgroupId: number }) => cgroupId > 0)).toHaveLength(4);
+    const frontends = [...tablesOf(lab.nodeA).frontends.entries()].length;
+    expect(status.maps).toContainEqual({
+      name: "fl_frontends",
+      entries: frontends,
+      maxEntries: 262144,
+      flag: "--max-frontends",
+    });
+    const text = await cli(lab.nodeA, "status").output();
+    expect(text).toMatch(/^eth0 +uplink +(tcx +tcx|clsact +clsact)$/m);
+    expect(text).toMatch(/^no_local_backend +1$/m);
+  });
+
+  it("services shows frontends, policies, backends and counts", async () => {
+    expect((await cliJson(lab.nodeA, "services", "default/web"))[0]).toMatchObject({
+      protocol: "tcp",
+      family: "IPv4",
+      connections: 2,
+      frontends: [
+        { kind: "ClusterIP", address: `${web.clusterIP(ipv4)}:80/tcp`, policy: "Local" },
+        { kind: "NodePort", address: `0.0.0.0:${web.nodePort}/tcp`, policy: "Cluster" },
+      ],
+      backends: [
+        { address: "10.244.1.2:8080", node: "node-a", state: "down", sets: [], flows: 0 },
+        { address: "10.244.2.2:8080", node: "node-b", state: "ready", sets: ["cluster"], flows: 1 },
+      ],
+    });
+    expect(await cli(lab.nodeA, "services").output()).toMatch(
+      /^default\/web +ClusterIP +10\.96\.\S+ +Local +1\/2 +2$/m,
+    );
+  });
+
+  it("flows shows state, age and translation, by each filter", async () => {
+    const flows = (...filter: string[]) => cliJson(lab.nodeA, "flows", "--service", "web", ...filter);
+    expect(await flows()).toHaveLength(2);
+    expect(await flows("--client", "198.51.100.0/24")).toEqual([
+      expect.objectContaining({
+        client: `198.51.100.2:${clientPort}`,
+        frontend: `192.168.10.11:${web.nodePort}`,
+        source: expect.stringMatching(/^10\.244\.1\.0:/),
+        backend: "10.244.2.2:8080",
+        state: "established",
+        ageSeconds: expect.any(Number),
+      }),
+    ]);
+    expect(await flows("--backend", "[fd00:10:244:2::2]:8080")).toMatchObject([{ state: "answered" }]);
+    expect(await flows("--backend", "10.244.2.2:1")).toEqual([]);
+  });
+
+  it("flows streams a large table within a small heap, and ends quietly when its reader does", async () => {
+    const { flows } = tablesOf(lab.nodeA);
+    const [sample] = [...flows.entries()].filter(([, { translation }]) => translation.side === "client");
+    if (!sample) throw new Error("There is no flow to copy.");
+    for (let i = 0; i < 100_000; i++)
+      flows.set({ ...sample[0], src: `100.64.${i >> 16}.1`, sport: i & 0xffff }, sample[1]);
+    const count = `NODE_OPTIONS=--max-old-space-size=16 ${command()} flows --client 100.64.0.0/16 -o json | (sleep 0.5; grep -c client)`;
+    expect(await lab.nodeA.sh(count)).toBe("100000\n");
+    const { code, stdout, stderr } = await lab.nodeA.spawn([
+      "bash",
+      "-o",
+      "pipefail",
+      "-c",
+      `${command()} flows | head -1`,
+    ]).ended;
+    expect({ code, stdout, stderr }).toEqual({
+      code: 0,
+      stdout: expect.stringMatching(/^SERVICE +PROTO/),
+      stderr: "",
+    });
+  });
+
+  it("uses colour only on a terminal", async () => {
+    const ESCAPE = "\u001b[";
+    expect(await cli(lab.nodeA, "status").output()).not.toContain(ESCAPE);
+    expect(
+      await lab.nodeA.run(
+        "env",
+        "-u",
+        "NO_COLOR",
+        "TERM=xterm",
+        "script",
+        "-qec",
+        `${command()} status`,
+        "/dev/null",
+      ),
+    ).toContain(ESCAPE);
+  });
+});
+
+it.each(["status", "services", "flows", "explain", "monitor"])(
+  "%s has examples in its help",
+  async (name) => {
+    expect(await cli(lab.nodeA, name, "--help").output()).toMatch(
+      new RegExp(`--bpf-root.*Examples:\\n  fairlead ${name}`, "s"),
+    );
+  },
+);
