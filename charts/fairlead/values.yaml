@@ -36,6 +36,19 @@ podMonitor:
   # The labels by which your Prometheus selects PodMonitors.
   labels: {}
 
+alerts:
+  # A PrometheusRule. Needs the Prometheus Operator.
+  enabled: false
+  # The labels by which your Prometheus selects rules.
+  labels: {}
+
+dashboard:
+  # A ConfigMap with a Grafana dashboard.
+  enabled: false
+  # The labels by which Grafana's sidecar finds dashboards.
+  labels:
+    grafana_dashboard: "1"
+
 # Measured with 1,000 Services.
 # There is no limit: the kernel charges the maps to the pod, and they grow with Services and flows.
 resources:

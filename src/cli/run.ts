@@ -12,6 +12,7 @@ import { Health } from "../health/health.ts";
 import { EventWriter } from "../health/kube-events.ts";
 import { addKubeProxyMetrics } from "../health/kube-proxy-metrics.ts";
 import { keepListening } from "../health/listen.ts";
+import { addMapMetrics } from "../health/map-metrics.ts";
 import { addFairleadMetrics } from "../health/metrics.ts";
 import { HealthCheckNodePorts } from "../health/node-ports.ts";
 import { addClientMetrics, addProcessMetrics } from "../health/process-metrics.ts";
@@ -85,6 +86,7 @@ export async function run(config: Config, signal: AbortSignal): Promise<void> {
   });
   if (client) client.detour = () => agent.lifeline?.detour();
   addFairleadMetrics(registry, events, datapath, () => agent.pending);
+  addMapMetrics(registry, loaded, config.serviceMetrics);
   const eventWriter = client && new EventWriter(client, config.nodeName, log);
   const reporter = new Reporter(log, loaded.tables, (owner, notice) => eventWriter?.write(owner, notice));
   events.on("notice", (owner, notice) => reporter.notice(owner, notice));

@@ -79,7 +79,7 @@ function summary(views: readonly PortView[]): string {
 
 function detail(view: PortView): string {
   const facts = [
-    `${view.connections} connections`,
+    `connections ${view.connections}`,
     ...(view.affinitySeconds ? [`affinity ${view.affinitySeconds}s`] : []),
     ...(view.sourceRanges.length > 0 ? [`source ranges ${view.sourceRanges.join(" ")}`] : []),
   ];

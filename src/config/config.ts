@@ -22,6 +22,7 @@ export interface Config extends NodePolicy, PlanOptions, Limits {
   /** Otherwise a port that is taken is tried again. */
   readonly bindHardFail: boolean;
   readonly syncPeriodMs: number;
+  readonly serviceMetrics: boolean;
   readonly podSockets: boolean;
   readonly masqueradeAll: boolean;
   readonly natPorts: readonly [number, number];
@@ -170,6 +171,7 @@ export function configFrom(flags: Flags): Config {
     externalIpCidrs: values.externalIpCidrs?.filter((cidr) => cidr !== "none"),
     cgroupRoot: values.cgroupRoot,
     bpfRoot: values.bpfRoot,
+    serviceMetrics: values.serviceMetrics ?? false,
     podSockets: values.socketLb !== "host",
     natPorts: values.natPorts ?? [12000, 29999],
     timeouts: flowTimeouts(values),

@@ -57,6 +57,7 @@ export const OPTIONS = {
   externalIpCidrs: { syntax: "externalCidrs", flag: "external-ip-cidrs", help: ["cidrs", 'which externalIPs are honoured, or "none" (default: all)'] },
   masqueradeAll: { syntax: "bool", flag: "masquerade-all", field: "iptables.masqueradeAll", help: ["", "hide the client's address on all traffic to ClusterIPs"] },
   nftablesMasqueradeAll: { syntax: "bool", field: "nftables.masqueradeAll" },
+  serviceMetrics: { syntax: "bool", flag: "service-metrics", help: ["", "count connections for each Service port in /metrics"] },
   socketLb: { syntax: "scope", flag: "socket-lb", help: ["scope", "whose TCP is resolved in connect(): all (default) or host"] },
   natPorts: { syntax: "portRange", flag: "nat-port-range", help: ["first-last", "source ports for translated flows (default: 12000-29999)"] },
 

@@ -4,10 +4,11 @@ import { type BpfMap, type BpfObject, type BpfProgram, type Native, OBJECT_PATH 
 import { conversionsFor, copyEntries, fateOf, HISTORY, type History } from "./migrate.ts";
 import type { Pins } from "./pins.ts";
 import { flagFor, type Limits, mapSizes } from "./sizes.ts";
-import { openTables, type Tables } from "./tables.ts";
+import { dropReasonsOf, openTables, type Tables } from "./tables.ts";
 
 export interface Loaded {
   readonly tables: Tables;
+  readonly dropReasons: readonly string[];
   /** What had to be done to an earlier run's maps. */
   readonly copied: Readonly<Record<string, number>>;
   readonly warnings: readonly string[];
@@ -116,6 +117,7 @@ export function loadDatapath(native: Native, pins: Pins, limits: Limits, history
   const maps = new Map(object.maps().map(({ name }) => [name, object.map(name)]));
   const programs = new Map(object.programs().map((name) => [name, object.program(name)]));
   const tables = openTables(object, cpus, (name) => named(maps, name));
+  const dropReasons = dropReasonsOf(object);
   object.close();
 
   const copied: Record<string, number> = {};
@@ -133,6 +135,7 @@ export function loadDatapath(native: Native, pins: Pins, limits: Limits, history
 
   return {
     tables,
+    dropReasons,
     copied,
     warnings,
     program: (name) => named(programs, name),

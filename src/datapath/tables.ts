@@ -1,5 +1,5 @@
 import type { BpfMap, BpfObject } from "../native.ts";
-import { type Codec, codecFor } from "./codec.ts";
+import { type Codec, codecFor, enumMembers } from "./codec.ts";
 import type { Layout } from "./layout.ts";
 import { Table } from "./table.ts";
 
@@ -46,4 +46,15 @@ export function openTables(object: BpfObject, cpus: number, open: (name: string)
     return [short, new Table<unknown, unknown>(name, open(name), codecFor(shape.key), value)];
   });
   return Object.fromEntries(tables) as unknown as Tables;
+}
+
+export function dropReasonsOf(object: BpfObject): string[] {
+  const type = object.maps().find(({ name }) => name === "fl_drops")?.key;
+  return type?.kind === "enum" ? [...enumMembers(type).keys()].filter((reason) => reason !== "none") : [];
+}
+
+/** The maps that can fill up. */
+export function boundedTables(tables: Tables): Pick<Table<unknown, unknown>, "name" | "map">[] {
+  const { frontends, services, backends, slots, ranges, flows, addresses, devices } = tables;
+  return [frontends, services, backends, slots, ranges, flows, addresses, devices];
 }

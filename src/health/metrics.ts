@@ -39,7 +39,6 @@ export function addFairleadMetrics(
   pending: () => number,
 ): void {
   const registers = [registry];
-  const { tables } = datapath.loaded;
   new Gauge({
     name: "fairlead_pending_updates",
     help: "Changes that the agent has seen and that are not in the kernel yet",
@@ -55,16 +54,6 @@ export function addFairleadMetrics(
     collect(): void {
       this.reset();
       this.inc(datapath.writes);
-    },
-  });
-  new Counter({
-    name: "fairlead_drops_total",
-    help: "Packets and connections that were dropped or refused, by reason",
-    labelNames: ["reason"],
-    registers,
-    collect(): void {
-      this.reset();
-      for (const [reason, count] of tables.drops.entries()) this.inc({ reason }, Number(count));
     },
   });
   const repairs = new Counter({

@@ -1,4 +1,5 @@
 import { readdirSync, readFileSync } from "node:fs";
+import { basename } from "node:path";
 import { Counter, Gauge, Histogram, type Registry } from "prom-client";
 import type { ApiClient } from "../sources/api-client.ts";
 
@@ -51,7 +52,14 @@ export function addClientMetrics(registry: Registry, client: ApiClient): void {
     buckets: [0.005, 0.025, 0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60],
     registers,
   });
-  client.onAnswer = (method, status, seconds) => {
+  const up = new Gauge({
+    name: "fairlead_api_up",
+    help: "Whether the API server accepted the last list or watch of a resource",
+    labelNames: ["resource"],
+    registers,
+  });
+  client.onAnswer = ({ method = "GET", path }, status, seconds) => {
+    if (method === "GET") up.set({ resource: basename(path) }, Number(status === 200));
     requests.inc({ code: status ?? "<error>", host, method });
     durations.observe({ host, verb: method }, seconds);
   };

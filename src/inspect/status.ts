@@ -1,7 +1,7 @@
-import { enumMembers } from "../datapath/codec.ts";
 import { countEntries } from "../datapath/migrate.ts";
 import { flagFor } from "../datapath/sizes.ts";
 import { SOCKET_HOOKS } from "../datapath/socket-hooks.ts";
+import { boundedTables, dropReasonsOf } from "../datapath/tables.ts";
 import type { Hook } from "../native.ts";
 import type { State } from "./state.ts";
 
@@ -23,10 +23,8 @@ export interface DeviceStatus {
 
 type Attachment = "tcx" | "clsact" | null;
 
-/** The maps that can fill up. */
 export function mapUse({ tables }: Pick<State, "tables">): MapUse[] {
-  const { frontends, services, backends, slots, ranges, flows, addresses, devices } = tables;
-  return [frontends, services, backends, slots, ranges, flows, addresses, devices].map(({ name, map }) => ({
+  return boundedTables(tables).map(({ name, map }) => ({
     name,
     entries: countEntries(map),
     maxEntries: map.info().maxEntries,
@@ -36,9 +34,7 @@ export function mapUse({ tables }: Pick<State, "tables">): MapUse[] {
 
 /** Every reason, also those that have not occurred. */
 export function dropCounts({ tables, object }: Pick<State, "tables" | "object">): Record<string, number> {
-  const type = object.maps().find(({ name }) => name === tables.drops.name)?.key;
-  const reasons =
-    type?.kind === "enum" ? [...enumMembers(type).keys()].filter((reason) => reason !== "none") : [];
+  const reasons = dropReasonsOf(object);
   return Object.fromEntries(reasons.map((reason) => [reason, Number(tables.drops.get(reason) ?? 0)]));
 }
 

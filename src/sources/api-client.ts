@@ -56,7 +56,7 @@ export class ApiClient {
   /** For messages. */
   readonly server: string;
   /** There is no status when no answer came. */
-  onAnswer: (method: string, status: number | undefined, seconds: number) => void = () => {};
+  onAnswer: (request: ApiRequest, status: number | undefined, seconds: number) => void = () => {};
   /**
    * May name other addresses of the same server to dial, among which undefined stands for its own.
    * The certificate must still be for `server`.
@@ -145,7 +145,7 @@ export class ApiClient {
     } finally {
       // Requests that fail together move on by one, or they could skip the address that works.
       if (!response && turn === this.#turn) this.#turn++;
-      this.onAnswer(request.method ?? "GET", response?.statusCode, (performance.now() - started) / 1000);
+      this.onAnswer(request, response?.statusCode, (performance.now() - started) / 1000);
     }
   }
 

@@ -27,7 +27,10 @@ export class Lifeline {
     const stored = this.#maps().backendsBehind(this.#frontend);
     if (stored.length > 0) this.#known = stored;
     const backends = new Map(
-      this.#known.map((b) => [backendId(b), { ...b, inClusterSet: false, inLocalSet: false }]),
+      this.#known.map((b) => [
+        backendId(b),
+        { ...b, state: "down" as const, inClusterSet: false, inLocalSet: false },
+      ]),
     );
     return { ...plan, ports: plan.ports.map((port) => (port === ours ? { ...port, backends } : port)) };
   }

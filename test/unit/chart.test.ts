@@ -19,7 +19,7 @@ describe("the chart", () => {
   it("has each value on the install page", () => {
     const page = read("../../docs/install.md");
     const names = Object.entries(parse(read("values.yaml"))).flatMap(([key, value]) =>
-      ["image", "apiServer", "podMonitor"].includes(key)
+      ["image", "apiServer", "podMonitor", "alerts", "dashboard"].includes(key)
         ? Object.keys(value as object).map((inner) => `${key}.${inner}`)
         : [key],
     );

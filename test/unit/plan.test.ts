@@ -64,7 +64,7 @@ describe("backend sets", () => {
       ],
       "C C",
     ],
-    ["one that does not serve is gone", [{ ...draining, serving: false }], ""],
+    ["one that does not serve is down", [{ ...draining, serving: false }], "down"],
     ["zone hints leave the Local set alone", [east, { ...west, ...here }], "C L"],
     ["a ready one without hints voids them", [east, west, {}], "C C C"],
     ["a draining one without hints does not", [east, west, draining], "C kept kept"],

@@ -12,6 +12,8 @@ spec:
       {{- include "fairlead.selector" . | nindent 6 }}
   podMetricsEndpoints:
     - port: metrics
+      # A Service's namespace must not give way to the agent's.
+      honorLabels: true
       relabelings:
         - sourceLabels: [__meta_kubernetes_pod_node_name]
           targetLabel: node

@@ -1,0 +1,39 @@
+import { readFileSync } from "node:fs";
+import { expect, it } from "vitest";
+import { Pins } from "../../../src/datapath/pins.ts";
+import { ipv4 } from "../../lab/family.ts";
+import { useLab } from "../../lab/fixtures.ts";
+import { run } from "../../lab/process.ts";
+
+const lab = useLab();
+
+it("prints what docs/bpftool.md says for that page's commands", async () => {
+  await lab.service({
+    name: "web",
+    type: "NodePort",
+    ports: [{ port: 80, nodePort: 30080 }],
+    backends: [lab.podOnB],
+  });
+  await lab.outside.open(lab.nodeA.address(ipv4), 30080);
+  const page = readFileSync(new URL("../../../docs/bpftool.md", import.meta.url), "utf8");
+  const blocks = (language: string) =>
+    [...page.matchAll(new RegExp(`\`\`\`${language}\\n(.*?)\`\`\``, "gs"))].map(([, text]) => text).join("");
+  expect(blocks("json")).toContain("EXIT_ROUTE");
+  expect(await lab.nodeA.sh(`BPF_ROOT=${lab.nodeA.bpffs}\n${blocks("sh")}`)).toBe(blocks("json"));
+});
+
+it.each([
+  ["maps", "map", "fl_frontends"],
+  ["programs", "prog", "fl_ingress"],
+] as const)("pins all %s under their own fl_ names, with BTF", async (folder, kind, known) => {
+  const pins = new Pins(lab.nodeA.bpffs);
+  expect(pins.list(folder)).toContain(known);
+  const withoutTypes = [];
+  for (const name of pins.list(folder)) {
+    const info = JSON.parse(await run("bpftool", ["-j", kind, "show", "pinned", pins.path(folder, name)]));
+    expect([name, info.name]).toEqual([expect.stringMatching(/^fl_/), name]);
+    if (!info.btf_id) withoutTypes.push(info.type);
+  }
+  // The kernel takes no BTF for these two kinds of map, which cannot be dumped either.
+  expect(withoutTypes.sort()).toEqual(folder === "maps" ? ["queue", "ringbuf"] : []);
+});
