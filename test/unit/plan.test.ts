@@ -46,11 +46,11 @@ describe("backend sets", () => {
       ...fields,
     })),
   });
-  /** A word for each endpoint: in the Cluster set, the Local set, both, or only kept for its UDP flows. */
+  /** A word for each endpoint: in the Cluster set, the Local set, both, only kept for its UDP flows, or down. */
   const sets = (...slices: SliceRecord[]) =>
     Array.from(
       planBackends(slices, "IPv4", http, context).values(),
-      (backend) => `${backend.inClusterSet ? "C" : ""}${backend.inLocalSet ? "L" : ""}` || "kept",
+      (backend) => `${backend.inClusterSet ? "C" : ""}${backend.inLocalSet ? "L" : ""}` || (backend.state === "down" ? "down" : "kept"),
     ).join(" ");
 
   it.each<[string, Partial<Endpoint>[], string]>([
