@@ -50,7 +50,9 @@ describe("backend sets", () => {
   const sets = (...slices: SliceRecord[]) =>
     Array.from(
       planBackends(slices, "IPv4", http, context).values(),
-      (backend) => `${backend.inClusterSet ? "C" : ""}${backend.inLocalSet ? "L" : ""}` || (backend.state === "down" ? "down" : "kept"),
+      (backend) =>
+        `${backend.inClusterSet ? "C" : ""}${backend.inLocalSet ? "L" : ""}` ||
+        (backend.state === "down" ? "down" : "kept"),
     ).join(" ");
 
   it.each<[string, Partial<Endpoint>[], string]>([
