@@ -61,4 +61,18 @@ export function addInspectCommands(program: Command): void {
       new Option("--type <types...>", "only these events").choices(["connect", "flow", "move", "drop"]),
     )
     .action(async (given) => (await import("./monitor.ts")).monitor(flags(given)));
+
+  command("doctor", "check this node, before or after an install; exits with 2 if a finding is fatal", [
+    "doctor",
+    "doctor --socket-lb=host --cni-conf-dir /var/lib/rancher/k3s/agent/etc/cni/net.d",
+    "doctor -o json",
+  ])
+    .option("--cni-conf-dir <dir>", "the CNI's configuration", "/etc/cni/net.d")
+    .option("--cgroup-root <dir>", "the cgroup2 folder that the agent uses (default: found)")
+    .option("--socket-lb <scope>", "before an install, what the agent will get: all (default) or host")
+    .action(async (given) => {
+      const global = flagsOf(program);
+      const agent = { cgroupRoot: global.get("cgroup-root"), socketLb: global.get("socket-lb") };
+      await (await import("./doctor.ts")).doctor({ ...flags(given), ...agent });
+    });
 }

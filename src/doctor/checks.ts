@@ -1,0 +1,47 @@
+import { codeOf, Fault, messageOf } from "../fault.ts";
+import { conntrack, maps, nodePorts } from "./capacity.ts";
+import { mesh, portmap } from "./cni.ts";
+import { devices, programOrder } from "./devices.ts";
+import { causeAndRemedy, type Finding, notChecked } from "./finding.ts";
+import { firewall } from "./firewall.ts";
+import { agent, cgroup, forwarding, kernel, privileges } from "./host.ts";
+import { kubeProxy, kubeProxyRules } from "./kube-proxy.ts";
+import { type DoctorOptions, type Subject, subjectOf } from "./subject.ts";
+
+const CHECKS: Readonly<Record<string, (subject: Subject) => Finding[] | Promise<Finding[]>>> = {
+  privileges,
+  kernel,
+  agent,
+  cgroup,
+  forwarding,
+  "kube-proxy": kubeProxy,
+  "kube-proxy-rules": kubeProxyRules,
+  portmap,
+  firewall,
+  devices,
+  "program-order": programOrder,
+  mesh,
+  "node-ports": nodePorts,
+  maps,
+  conntrack,
+};
+
+function couldNotRun(error: unknown): Finding {
+  if (error instanceof Fault) return notChecked(...causeAndRemedy(error.message));
+  if (codeOf(error) === undefined) throw error;
+  return notChecked(`${messageOf(error)}.`, "Run doctor as root on the node.");
+}
+
+export async function examine(options: DoctorOptions): Promise<({ check: string } & Finding)[]> {
+  const subject = subjectOf(options);
+  const report: ({ check: string } & Finding)[] = [];
+  // In turn, since a check that holds the event loop would run out another's timeout.
+  for (const [check, run] of Object.entries(CHECKS)) {
+    try {
+      report.push(...(await run(subject)).map((finding) => ({ check, ...finding })));
+    } catch (error) {
+      report.push({ check, ...couldNotRun(error) });
+    }
+  }
+  return report;
+}

@@ -1,0 +1,88 @@
+import { deviceStatus } from "../inspect/status.ts";
+import { type Hook, loadNative, type TcFilter } from "../native.ts";
+import { type Finding, fatal, notChecked, ok, orOk, some, warning } from "./finding.ts";
+import { kernelIsAtLeast } from "./host.ts";
+import type { Subject } from "./subject.ts";
+
+const HOOKS: readonly Hook[] = ["ingress", "egress"];
+
+function hooksFor(role: string): readonly Hook[] {
+  return role === "loopback" || role === "pod_bridge" ? ["egress"] : HOOKS;
+}
+
+/** What keeps a clsact filter off a device. TCX links mind neither. */
+function obstacle(name: string, index: number, hooks: readonly Hook[]): Finding | undefined {
+  const native = loadNative();
+  if (native.ingressQdisc(index) === "ingress") {
+    return fatal(
+      `${name} has an ingress qdisc, which keeps Fairlead off it before Linux 6.6.`,
+      `Upgrade to 6.6, or turn off what adds it, such as the CNI's bandwidth plugin, and run: tc qdisc del dev ${name} ingress`,
+    );
+  }
+  const hook = hooks.find((one) =>
+    native.filters(index, one).some(({ priority, kind }) => priority === 1 && kind !== "bpf"),
+  );
+  return (
+    hook &&
+    fatal(
+      `${name} has another kind of ${hook} filter at priority 1, which Fairlead needs before Linux 6.6.`,
+      "Upgrade to 6.6, or move that filter to priority 2 or later.",
+    )
+  );
+}
+
+export function devices(subject: Subject): Finding[] {
+  const state = subject.state();
+  const statuses = new Map((state ? deviceStatus(state) : []).map((status) => [status.index, status]));
+  const hasTcx = kernelIsAtLeast(6, 6) || [...statuses.values()].some(({ egress }) => egress === "tcx");
+  const findings: Finding[] = [];
+  const unhooked: string[] = [];
+  for (const { link, entry } of subject.devices().filter((device) => device.link.up)) {
+    const status = statuses.get(link.index);
+    // The agent knows the Node's addresses, and so knows the role better.
+    const missing = hooksFor(status?.role ?? entry.role).filter((hook) => !status?.[hook]);
+    if (missing.length === 0) continue;
+    const found = hasTcx ? undefined : obstacle(link.name, link.index, missing);
+    if (found) findings.push(found);
+    else if (status) unhooked.push(`${link.name} (${missing.join(" and ")})`);
+  }
+  if (unhooked.length > 0)
+    findings.push(
+      fatal(
+        `Fairlead is not attached to ${some(unhooked)}.`,
+        "Start the agent. If it runs, its log says why it cannot attach.",
+      ),
+    );
+  return orOk(findings, state ? "Every device has its programs." : "No qdisc or filter is in the way.");
+}
+
+/** The kernel lists filters in the order that it runs them. */
+function ahead(filters: readonly TcFilter[]): string[] {
+  const ours = filters.findIndex(({ name }) => name?.startsWith("fl_"));
+  return filters.slice(0, Math.max(ours, 0)).map(({ name, kind }) => name ?? `a ${kind} filter`);
+}
+
+export function programOrder(subject: Subject): Finding[] {
+  const state = subject.state();
+  if (!state) return [ok("Fairlead will attach ahead of the tc programs that are there.")];
+  const statuses = deviceStatus(state);
+  const findings = statuses.flatMap((status) =>
+    HOOKS.flatMap((hook) => {
+      const first = status[hook] === "clsact" ? ahead(state.native.filters(status.index, hook)) : [];
+      if (first.length === 0) return [];
+      return warning(
+        `On the ${hook} of ${status.name}, Fairlead runs after ${some(first)}, and sees only what that passes on with TC_ACT_UNSPEC.`,
+        "Have its owner attach it at priority 2 or later.",
+      );
+    }),
+  );
+  if (statuses.some(({ ingress, egress }) => ingress === "tcx" || egress === "tcx")) {
+    findings.push(
+      notChecked(
+        "Fairlead runs before every tc filter, but doctor cannot list other TCX programs.",
+        "See that fl_ programs come first in: bpftool net show (with a bpftool that knows TCX)",
+      ),
+    );
+  }
+  return orOk(findings, "Fairlead is the first filter on each hook.");
+}

@@ -1,0 +1,137 @@
+import { readdirSync, statSync } from "node:fs";
+import { release } from "node:os";
+import { join } from "node:path";
+import { coverageProblems } from "../datapath/coverage.ts";
+import { BPFFS, CGROUP2, forwardingProblems, locate, missingCapabilities } from "../datapath/host.ts";
+import { mapSizes } from "../datapath/sizes.ts";
+import { codeOf, messageOf } from "../fault.ts";
+import { agentIsRunning } from "../inspect/state.ts";
+import { socketHooks } from "../inspect/status.ts";
+import { familyOf } from "../model/address.ts";
+import { loadNative, OBJECT_PATH } from "../native.ts";
+import { causeAndRemedy, type Finding, fatal, notChecked, ok, orOk, warning } from "./finding.ts";
+import type { Subject } from "./subject.ts";
+
+export function kernelIsAtLeast(major: number, minor: number): boolean {
+  const [first = 0, second = 0] = release()
+    .split(".")
+    .map((part) => Number.parseInt(part, 10));
+  return first > major || (first === major && second >= minor);
+}
+
+export function privileges(): Finding[] {
+  const missing = missingCapabilities().join(", ");
+  if (!missing) return [ok("This process has the capabilities that the agent needs.")];
+  return [
+    fatal(`This process lacks ${missing}.`, "Run it as root, or add these capabilities to its container."),
+  ];
+}
+
+/** The verifier is the one full test of a kernel's features. Nothing is pinned or attached. */
+function trialLoad(): Finding {
+  const native = loadNative();
+  const object = native.openObject(OBJECT_PATH);
+  const small = { maxFrontends: 64, maxBackends: 64, maxFlows: 64, maxAffinities: 64 };
+  try {
+    for (const [name, size] of Object.entries(mapSizes(small, native.possibleCpus())))
+      object.resize(name, size);
+    object.load();
+    return ok(`Linux ${release()} loads the programs.`);
+  } catch (error) {
+    return fatal(
+      `Linux ${release()} refuses the programs: ${messageOf(error)}.`,
+      codeOf(error) === "EPERM"
+        ? "Check that no seccomp profile, security module or user namespace keeps this process from bpf()."
+        : "Use Linux 6.1 or later with CONFIG_BPF_SYSCALL, CONFIG_BPF_JIT, CONFIG_CGROUP_BPF and CONFIG_NET_CLS_BPF.",
+    );
+  } finally {
+    object.close();
+  }
+}
+
+export function kernel(subject: Subject): Finding[] {
+  // Only a warning, since distributions backport features.
+  const age = kernelIsAtLeast(6, 1)
+    ? []
+    : [warning(`Linux ${release()} is older than 6.1.`, "Upgrade the kernel.")];
+  if (missingCapabilities().length > 0)
+    return [...age, notChecked("Loading the programs takes privileges.", "Run doctor as root.")];
+  const running = subject.state()?.pins.list("programs").length;
+  const loads = running ? ok(`Linux ${release()} has loaded the programs.`) : trialLoad();
+  return age.length > 0 && loads.result === "ok" ? age : [...age, loads];
+}
+
+export function agent(subject: Subject): Finding[] {
+  try {
+    locate(BPFFS, subject.bpfRoot);
+  } catch (error) {
+    if (subject.bpfRoot !== undefined) return [fatal(...causeAndRemedy(messageOf(error)))];
+    return [
+      warning("No bpffs is mounted.", "The chart mounts one. Without it, run: mount -t bpf bpf /sys/fs/bpf"),
+    ];
+  }
+  const state = subject.state();
+  if (!state) return [ok("Fairlead is not installed, and a bpffs is ready for it.")];
+  if (agentIsRunning(state)) return [ok(`The agent is running on ${state.pins.root}.`)];
+  return [
+    warning(
+      "The agent is not running, so the maps follow no change.",
+      "Start it, or remove its state with `fairlead cleanup`.",
+    ),
+  ];
+}
+
+/** A cgroup's id is its folder's inode number. */
+function findCgroup(top: string, id: number): string | undefined {
+  const queue = [top];
+  for (const path of queue) {
+    try {
+      if (statSync(path).ino === id) return path;
+      for (const entry of readdirSync(path, { withFileTypes: true }))
+        if (entry.isDirectory()) queue.push(join(path, entry.name));
+    } catch (error) {
+      if (codeOf(error) !== "ENOENT") throw error;
+    }
+  }
+  return undefined;
+}
+
+export function cgroup(subject: Subject): Finding[] {
+  let top: string;
+  try {
+    top = locate(CGROUP2, subject.cgroupRoot);
+  } catch (error) {
+    return [fatal(...causeAndRemedy(messageOf(error)))];
+  }
+  const state = subject.state();
+  const hooks = state ? socketHooks(state) : [];
+  const loose = hooks.filter(({ cgroupId }) => cgroupId === null).map(({ hook }) => hook);
+  if (loose.length > 0)
+    return [
+      warning(`Socket hooks are not attached: ${loose.join(", ")}.`, "Restart the agent, and read its log."),
+    ];
+  const id = hooks[0]?.cgroupId;
+  const hooked = id ? findCgroup(top, id) : top;
+  if (hooked === undefined)
+    return [
+      notChecked(
+        `The hooks are on cgroup ${id}, which is not below ${top}.`,
+        "Name the node's cgroup2 mount with --cgroup-root.",
+      ),
+    ];
+  const gaps = coverageProblems(hooked).map((problem) => warning(...causeAndRemedy(problem)));
+  return orOk(gaps, `${hooked} covers the node.`);
+}
+
+export function forwarding(subject: Subject): Finding[] {
+  const findings = forwardingProblems(loadNative().addresses()).map((problem) => {
+    // Many nodes of an IPv4 cluster have an IPv6 address that no Service uses.
+    const used =
+      problem.startsWith("IPv4") ||
+      [...(subject.state()?.tables.frontends.entries() ?? [])].some(
+        ([{ addr }]) => familyOf(addr) === "IPv6",
+      );
+    return (used ? fatal : warning)(...causeAndRemedy(problem));
+  });
+  return orOk(findings, "The node forwards each family that it has an address in.");
+}

@@ -1,0 +1,81 @@
+import { get } from "node:http";
+import { hostListeners } from "../inspect/listeners.ts";
+import { agentIsRunning } from "../inspect/state.ts";
+import { loadNative } from "../native.ts";
+import { type Finding, notChecked, ok, orOk, some, warning } from "./finding.ts";
+import type { Subject } from "./subject.ts";
+
+const METRICS_PORT = 10249;
+const HEALTH_PORT = 10256;
+const LOOPBACK: Readonly<Record<string, string>> = { "0.0.0.0": "127.0.0.1", "::": "::1" };
+const REMOVE = "Once Fairlead is ready on this node, remove kube-proxy from it. See docs/migrating.md.";
+
+/** Empty if whatever listens there gives no answer. */
+function proxyMode(addr: string): Promise<string> {
+  return new Promise((resolve) => {
+    const target = { host: LOOPBACK[addr] ?? addr, port: METRICS_PORT, path: "/proxyMode" };
+    get({ ...target, agent: false, signal: AbortSignal.timeout(2000) }, (response) => {
+      response.once("data", (chunk: Buffer) => {
+        resolve(response.statusCode === 200 ? chunk.toString().trim() : "");
+        response.destroy();
+      });
+      response.on("error", () => resolve("")).on("close", () => resolve(""));
+    }).on("error", () => resolve(""));
+  });
+}
+
+export async function kubeProxy(subject: Subject): Promise<Finding[]> {
+  const listeners = hostListeners().filter(({ protocol }) => protocol === "tcp");
+  const modes = await Promise.all(
+    listeners.filter(({ port }) => port === METRICS_PORT).map(({ addr }) => proxyMode(addr)),
+  );
+  const { all, seesNode } = subject.processes();
+  const signs = [
+    ...all
+      .filter(({ name, hostNetwork }) => hostNetwork && name === "kube-proxy")
+      .map(({ pid }) => `it is process ${pid}`),
+    ...modes
+      .filter((mode) => /^(iptables|ipvs|nftables)$/.test(mode))
+      .map((mode) => `port ${METRICS_PORT} answers in ${mode} mode`),
+  ];
+  if (signs.length > 0) return [warning(`kube-proxy is running: ${some(signs)}.`, REMOVE)];
+
+  const held = listeners.find(({ port }) => port === METRICS_PORT || port === HEALTH_PORT);
+  if (held && !modes.includes("fairlead")) {
+    const state = subject.state();
+    if (!state || !agentIsRunning(state))
+      return [
+        warning(
+          `Port ${held.port} is taken, probably by kube-proxy.`,
+          `This names the process: ss -lntp sport = :${held.port}`,
+        ),
+      ];
+  }
+  if (seesNode) return [ok("kube-proxy is not running.")];
+  // One that started after the agent runs without its ports.
+  return [
+    notChecked(
+      "kube-proxy is not on its usual ports, but the node's processes cannot be seen from here.",
+      "Run on the node: pgrep -a kube-proxy",
+    ),
+  ];
+}
+
+export async function kubeProxyRules(subject: Subject): Promise<Finding[]> {
+  const { tables, unread } = await subject.ruleset();
+  const left = [
+    ...tables
+      .filter(({ name, chains }) => name === "kube-proxy" || chains.has("KUBE-SERVICES"))
+      .map(({ label }) => label),
+    ...loadNative()
+      .links()
+      .flatMap(({ name }) => (name === "kube-ipvs0" ? ["the device kube-ipvs0"] : [])),
+  ];
+  if (left.length === 0) return orOk([...unread], "kube-proxy has left no rules.");
+  return [
+    warning(
+      `kube-proxy's rules are there, and go stale once it stops: ${some(left)}.`,
+      "Once it has stopped, run `kube-proxy --cleanup` on the node, or reboot.",
+    ),
+  ];
+}

@@ -1,0 +1,66 @@
+import { statSync } from "node:fs";
+import { BPFFS, locate } from "../datapath/host.ts";
+import { Pins } from "../datapath/pins.ts";
+import { Fault } from "../fault.ts";
+import { openState, type State } from "../inspect/state.ts";
+import { loadNative } from "../native.ts";
+import { type DevicePlan, planNode } from "../plan/node.ts";
+import { type Processes, readProcesses } from "./processes.ts";
+import { type Ruleset, readRuleset } from "./ruleset.ts";
+
+export interface DoctorOptions {
+  readonly bpfRoot: string | undefined;
+  readonly cgroupRoot: string | undefined;
+  readonly socketLb: string | undefined;
+  readonly cniConfDir: string;
+}
+
+/** The node under examination. Each part is read once, and one that cannot be read throws every time. */
+export interface Subject extends DoctorOptions {
+  /** Undefined before an install. */
+  state(): State | undefined;
+  /** The devices that the agent hooks, or would. */
+  devices(): readonly DevicePlan[];
+  processes(): Processes;
+  ruleset(): Promise<Ruleset>;
+}
+
+function once<T>(read: () => T): () => T {
+  let kept: { value: T } | undefined;
+  return () => {
+    kept ??= { value: read() };
+    return kept.value;
+  };
+}
+
+function installedState(bpfRoot: string | undefined): State | undefined {
+  let pins: Pins;
+  try {
+    pins = new Pins(locate(BPFFS, bpfRoot));
+  } catch (error) {
+    if (error instanceof Fault && bpfRoot === undefined) return undefined;
+    throw error;
+  }
+  // Unlike existsSync, this does not take a folder that we may not read for one that is missing.
+  return statSync(pins.path("", "maps"), { throwIfNoEntry: false }) && openState(bpfRoot);
+}
+
+function devices(): readonly DevicePlan[] {
+  const native = loadNative();
+  return planNode({ links: native.links(), addresses: native.addresses() }, undefined, {
+    podDetection: { by: "device" },
+    nodePortAddresses: [],
+    localhostNodePorts: true,
+    localhostHostPorts: true,
+  }).devices;
+}
+
+export function subjectOf(options: DoctorOptions): Subject {
+  return {
+    ...options,
+    state: once(() => installedState(options.bpfRoot)),
+    devices: once(devices),
+    processes: once(readProcesses),
+    ruleset: once(readRuleset),
+  };
+}

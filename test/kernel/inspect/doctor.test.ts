@@ -1,0 +1,253 @@
+import { copyFileSync, mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { beforeAll, describe, expect, it, onTestFinished } from "vitest";
+import { Pins } from "../../../src/datapath/pins.ts";
+import type { Finding } from "../../../src/doctor/finding.ts";
+import { fairlead } from "../../lab/agent.ts";
+import { cli } from "../../lab/cli.ts";
+import { ipv4 } from "../../lab/family.ts";
+import { useApiServer, useLab } from "../../lab/fixtures.ts";
+import { KubeProxy } from "../../lab/kube-proxy.ts";
+import type { Lab } from "../../lab/lab.ts";
+import type { Node } from "../../lab/network/node.ts";
+import { until } from "../../lab/wait.ts";
+import { addRules, tcObject } from "../sharing/support.ts";
+
+/** The chart's capabilities, a PID namespace of its own, and no nft or iptables. */
+const IN_POD = [
+  ..."unshare --mount --pid --fork --mount-proc".split(" "),
+  ..."setpriv --bounding-set=-all,+bpf,+net_admin,+perfmon env PATH=/nowhere".split(" "),
+];
+const OLD_KERNEL = ["setarch", "--uname-2.6"];
+const after = (script: string) => ["unshare", "--mount", "sh", "-ec", `${script}; exec "$@"`, "-"];
+
+function cniFolder(lab: Lab, ...types: string[]): string {
+  const folder = mkdtempSync(join(lab.folder, "cni-"));
+  writeFileSync(
+    join(folder, "10-lab.conflist"),
+    JSON.stringify({ plugins: types.map((type) => ({ type })) }),
+  );
+  // The runtime never reads this one.
+  writeFileSync(join(folder, "99-old.conflist"), JSON.stringify({ plugins: [{ type: "portmap" }] }));
+  return folder;
+}
+
+async function doctor(lab: Lab, node: Node, wrapper: string[] = [], flags = ["--bpf-root", node.bpffs]) {
+  const command = [
+    ...wrapper,
+    ...fairlead,
+    "doctor",
+    "-o",
+    "json",
+    "--cni-conf-dir",
+    cniFolder(lab, "bridge"),
+  ];
+  const { code, stdout, stderr } = await node.spawn([...command, ...flags]).ended;
+  expect(stderr).toBe("");
+  const checks: (Finding & { check: string })[] = JSON.parse(stdout).checks;
+  expect(checks.filter(({ result, remedy }) => result !== "ok" && !remedy)).toEqual([]);
+  return {
+    code,
+    findings: checks
+      .filter(({ result }) => /warning|fatal/.test(result))
+      .map(({ result, check, detail, remedy }) => `${result} ${check}: ${detail} ${remedy}`),
+    notChecked: checks.filter(({ result }) => result === "not checked").map(({ check }) => check),
+  };
+}
+
+const found = (code: number, ...patterns: RegExp[]) => ({
+  code,
+  findings: patterns.map((pattern) => expect.stringMatching(pattern)),
+});
+
+async function change(node: Node, script: string, undo: string): Promise<void> {
+  await node.sh(script);
+  onTestFinished(async () => void (await node.sh(undo)));
+}
+
+describe("before an install", () => {
+  const store = useApiServer();
+  const lab = useLab({ store, agents: false, cni: "routed" });
+  const examine = (wrapper?: string[], flags?: string[]) => doctor(lab, lab.nodeA, wrapper, flags);
+
+  it("finds nothing on a healthy node, and leaves nothing", async () => {
+    expect(await examine()).toEqual({ code: 0, findings: [], notChecked: ["node-ports", "maps"] });
+    expect(await lab.nodeA.run("find", lab.nodeA.bpffs, "-name", "f*", "-mindepth", "1")).toBe("");
+  });
+
+  it("runs with no privileges, bpffs or cgroup2", async () => {
+    const report = await examine(
+      [...after("umount -a -l -t bpf,cgroup2"), "setpriv", "--bounding-set=-all"],
+      [],
+    );
+    expect(report).toMatchObject(
+      found(2, /^fatal privileges: .*CAP_BPF/, /^warning agent: No bpffs/, /^fatal cgroup: No cgroup2/),
+    );
+    expect(report.notChecked).toEqual(["kernel", "kube-proxy-rules", "firewall", "node-ports", "maps"]);
+  });
+
+  it("finds a kernel that refuses the programs, and an old one with a qdisc or filter in the way", async () => {
+    const [one, other] = [lab.podOnA.veth, lab.client.veth];
+    await change(
+      lab.nodeA,
+      `tc qdisc add dev ${one} ingress; tc qdisc add dev ${other} clsact; tc filter add dev ${other} egress prio 1 u32 match u32 0 0`,
+      `tc qdisc del dev ${one} ingress; tc qdisc del dev ${other} clsact`,
+    );
+    const { findings } = await examine([...OLD_KERNEL, "unshare", "--user", "--map-root-user"]);
+    expect(findings.sort()).toEqual(
+      found(
+        2,
+        /^fatal devices: veth2 has an ingress qdisc/,
+        /^fatal devices: veth3 has another kind of egress filter/,
+        /^fatal kernel: .*refuses.*user namespace/,
+        /^warning kernel: .*older than 6.1/,
+      ).findings,
+    );
+  });
+
+  it.each(["nftables", "iptables"] as const)(
+    "finds kube-proxy in %s mode, and then its rules",
+    async (mode) => {
+      const proxy = await KubeProxy.start(lab.nodeB, store, { mode });
+      const [node, pod] = await Promise.all([doctor(lab, lab.nodeB), doctor(lab, lab.nodeB, IN_POD)]);
+      await proxy.stop();
+      const rules = new RegExp(`^warning kube-proxy-rules: .*${mode} table.*--cleanup`);
+      expect(node).toMatchObject(found(0, /^warning kube-proxy: .*is process \d+/, rules));
+      expect(pod).toMatchObject(
+        found(0, new RegExp(`^warning kube-proxy: .*running: port 10249 answers in ${mode}`)),
+      );
+      expect(await doctor(lab, lab.nodeB)).toMatchObject(found(0, rules));
+      await KubeProxy.cleanup(lab.nodeB);
+    },
+  );
+});
+
+describe("after an install", () => {
+  const lab = useLab();
+  const examine = (wrapper?: string[], flags?: string[]) => doctor(lab, lab.nodeA, wrapper, flags);
+  beforeAll(async () => {
+    await lab.service({ type: "NodePort", backends: [lab.podOnA, lab.podOnB] });
+  });
+
+  it("finds nothing on a healthy node, and says what it cannot see from a pod", async () => {
+    const mounts = after(`mount --bind ${lab.nodeA.cgroup} $LAB_CGROUP`);
+    const [node, pod] = await Promise.all([examine(), examine([...mounts, ...IN_POD])]);
+    expect(node).toEqual({ code: 0, findings: [], notChecked: ["program-order"] });
+    expect(pod.notChecked).toEqual(["kube-proxy", "kube-proxy-rules", "firewall", "program-order", "mesh"]);
+    expect(pod).toMatchObject(found(0));
+  });
+
+  it("prints a table, and keeps its status in a closed pipe", async () => {
+    await change(
+      lab.nodeA,
+      "sysctl net.ipv4.ip_forward=0 net.ipv6.conf.all.forwarding=0",
+      "sysctl net.ipv4.ip_forward=1 net.ipv6.conf.all.forwarding=1",
+    );
+    const closed = cli(lab.nodeA, "doctor");
+    closed.child.stdout?.destroy();
+    const { code, stdout } = await cli(lab.nodeA, "doctor", "--cni-conf-dir", "/no\u001bwhere").ended;
+    expect(code).toBe(2);
+    expect(stdout).toMatch(/^forwarding +fatal +IPv4 forwarding is off.*\n +> .*ip_forward=1$/m);
+    expect(stdout).toMatch(/^forwarding +fatal +IPv6/m);
+    expect(stdout).toMatch(/^portmap +not checked +\/no\\u001bwhere cannot be read/m);
+    expect(await closed.ended).toMatchObject({ code: 2, stderr: "" });
+  });
+
+  it("finds portmap, a mesh, a listener on a NodePort and a conntrack that is nearly full", async () => {
+    const web = await lab.service({ name: "istiod", type: "NodePort", backends: [lab.podOnA] });
+    await lab.client.dial(web.clusterIP(ipv4), web.port);
+    const server = await lab.nodeA.serve(web.nodePort, { protocol: "TCP" });
+    const program = join(lab.folder, "linkerd2-proxy");
+    copyFileSync("/bin/sh", program);
+    const sidecar = lab.podOnA.spawn([program, "-c", "echo up; read _"]);
+    onTestFinished(async () => void (await Promise.all([sidecar.stop(), server.close(), web.delete()])));
+    await until("the sidecar", () => sidecar.stdout);
+    // The limit belongs to the whole machine, so doctor is shown other figures.
+    const conntrack = Object.entries({ count: 95, max: 100 }).map(([name, value]) => {
+      writeFileSync(join(lab.folder, name), `${value}\n`);
+      return `mount --bind ${join(lab.folder, name)} /proc/sys/net/netfilter/nf_conntrack_${name}`;
+    });
+    const flags = [
+      "--bpf-root",
+      lab.nodeA.bpffs,
+      "--cni-conf-dir",
+      cniFolder(lab, "bridge", "portmap", "istio-cni"),
+    ];
+    expect(await examine(after(conntrack.join(";")), flags)).toMatchObject(
+      found(
+        0,
+        /^warning portmap: .*10-lab.conflist/,
+        /^warning mesh: .*linkerd2-proxy.*istio-cni.*default\/istiod.*--socket-lb=host/,
+        new RegExp(`^warning node-ports: .*:${web.nodePort}/tcp, a NodePort of default/istiod`),
+        /^warning conntrack: .*95 of 100/,
+      ),
+    );
+  });
+
+  it("finds each chain that drops pod traffic, and no other", async () => {
+    const web = await lab.service({ backends: [lab.podOnA] });
+    const chain = (name: string, hook: string, body: string) =>
+      `chain ${name} { type filter hook ${hook} priority 5; ${body}; }`;
+    await addRules(
+      lab.nodeA,
+      "inet wall",
+      [
+        "chain pods { ip saddr 10.244.0.0/16 accept; }",
+        chain("open", "forward", 'policy drop; oifname vmap { "cni0" : accept }'),
+        chain("closed", "forward", "ct state established,related accept; ct status dnat accept; reject"),
+        chain("inner", "forward", "policy drop; meta nfproto ipv6 accept; jump pods"),
+        chain("marked", "forward", "meta mark 7 drop"),
+        chain("overlay", "input", "udp dport { 53, 8472 } drop"),
+      ].join("\n"),
+    );
+    await change(
+      lab.nodeA,
+      "iptables -P FORWARD DROP; iptables -A FORWARD -i docker0 ! -o docker0 -j ACCEPT; ip6tables -P FORWARD DROP; ip6tables -A FORWARD -o cni+ -m comment --comment 'a -j DROP' -j ACCEPT",
+      "nft delete table ip filter; nft delete table ip6 filter",
+    );
+    expect((await lab.client.dial(web.clusterIP(ipv4), web.port, { timeout: 100 })).error).toBeDefined();
+    expect(await examine()).toEqual({
+      ...found(
+        2,
+        /^fatal firewall: Chain closed of nftables table inet wall drops IPv4 traffic between pods.*IPv6/,
+        /^warning firewall: Chain inner .* drops IPv4 traffic from outside/,
+        /^fatal firewall: Chain overlay .*UDP port 8472/,
+        /^fatal firewall: Chain FORWARD of iptables table filter drops IPv4/,
+      ),
+      notChecked: ["firewall", "program-order"],
+    });
+  });
+
+  it("finds a full map, a narrow cgroup, a stopped agent, a bare device and a filter ahead of ours", async () => {
+    const node = lab.nodeB;
+    const pins = new Pins(node.bpffs);
+    await lab.agent(node).stop();
+    await cli(node, "cleanup").output();
+    const narrow = join(node.cgroup, "kubepods");
+    mkdirSync(narrow);
+    await lab.startAgent(node, { flags: ["--cgroup-root", narrow, "--max-flows=64", "--socket-lb=host"] });
+    const web = await lab.service({ backends: [lab.podOnB] });
+    for (let i = 0; i < 70; i++) await lab.podOnB.dial(web.clusterIP(ipv4), web.port, { timeout: 50 });
+    await lab.agent(node).stop();
+
+    // This puts our program where a kernel without TCX has it.
+    const { veth } = lab.podOnB;
+    const index = Number.parseInt(await node.run("ip", "-o", "link", "show", veth), 10);
+    for (const hook of ["ingress", "egress"]) rmSync(pins.path("links", `${hook}-${index}`));
+    const ours = pins.list("programs").find((name) => name.startsWith("fl_ingress")) ?? "";
+    const add = `tc filter add dev ${veth} ingress prio 1 bpf da`;
+    await node.sh(`tc qdisc add dev ${veth} clsact; ${add} pinned ${pins.path("programs", ours)}`);
+    await node.sh(`${add} obj ${await tcObject(lab, "drop-transport.bpf.c")} sec tc`);
+    const flags = ["--bpf-root", node.bpffs, "--cni-conf-dir", cniFolder(lab, "istio-cni")];
+    expect(await doctor(lab, node, [], flags)).toMatchObject(
+      found(
+        2,
+        /^warning agent: .*not running/,
+        /^warning cgroup: .*kubepods does not cover this node.*--cgroup-root/,
+        /^fatal devices: .*not attached to veth\d+ \(egress\)/,
+        /^warning program-order: .*ingress of veth\d+.*after drop.transport/,
+        /maps: fl_flows is (nearly )?full.*--max-flows/,
+      ),
+    );
+  });
+});
