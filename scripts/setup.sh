@@ -145,6 +145,13 @@ install_etcd() {
   apt_unpack etcd-server "$tools/etcd"
 }
 
+# Unpacked for the same reason.
+install_promtool() {
+  have promtool && return
+  have apt-get || fail "promtool is not on PATH. It comes with Prometheus."
+  apt_unpack prometheus "$tools/promtool"
+}
+
 # Unpacked, not installed: the package would change what the machine boots.
 install_guest_kernel() {
   local folder=$tools/linux-6.1 package=
@@ -227,7 +234,7 @@ for job; do
       packages+=(libbpf-dev libmnl-dev libelf-dev zlib1g-dev)
       ;;
     package) packages+=(git:git python3:python3) ;;
-    lab) packages+=(iproute2:ip nftables:nft iptables:iptables tcpdump:tcpdump ethtool:ethtool util-linux:setpriv mount:mount curl:curl) ;;
+    lab) packages+=(iproute2:ip nftables:nft iptables:iptables tcpdump:tcpdump ethtool:ethtool util-linux:setpriv mount:mount curl:curl jq:jq) ;;
     lint) packages+=(clang-format:clang-format shellcheck:shellcheck) ;;
     cluster) packages+=(openssl:openssl conntrack:conntrack) ;;
     qemu) packages+=(qemu-system-x86:qemu-system-x86_64 busybox-static kmod:modprobe) ;;
@@ -243,6 +250,7 @@ if [[ " $* " == *" cluster "* ]]; then
   install_etcd
   install_kubernetes
   install_helm
+  install_promtool
 fi
 if [[ " $* " == *" lint "* ]]; then
   install_actionlint

@@ -4,10 +4,11 @@ import { type BpfMap, type BpfObject, type BpfProgram, type Native, OBJECT_PATH 
 import { conversionsFor, copyEntries, HISTORY, type History, needsCopy, sizeFor } from "./migrate.ts";
 import type { Pins } from "./pins.ts";
 import { flagFor, type Limits, mapSizes } from "./sizes.ts";
-import { openTables, type Tables } from "./tables.ts";
+import { dropReasonsOf, openTables, type Tables } from "./tables.ts";
 
 export interface Loaded {
   readonly tables: Tables;
+  readonly dropReasons: readonly string[];
   /** What had to be done to an earlier run's maps. */
   readonly copied: Readonly<Record<string, number>>;
   readonly warnings: readonly string[];
@@ -17,12 +18,15 @@ export interface Loaded {
 }
 
 /** The lock goes with the process, however that ends. */
-export function lockState(native: Native, pins: Pins): { close(): void } {
+export function lockState(native: Native, pins: Pins, tries: number = 4): { close(): void } {
   try {
     mkdirSync(pins.root, { recursive: true, mode: 0o700 });
     return native.lock(pins.root);
   } catch (error) {
     if (codeOf(error) === "EAGAIN") {
+      // `fairlead status` holds it for an instant, to see whether an agent runs.
+      Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 25);
+      if (tries > 1) return lockState(native, pins, tries - 1);
       throw new Fault(`Another Fairlead agent is running on ${pins.root}. Stop it first.`);
     }
     throw new Fault(
@@ -138,6 +142,7 @@ export function loadDatapath(native: Native, pins: Pins, limits: Limits, history
   const maps = new Map(object.maps().map(({ name }) => [name, object.map(name)]));
   const programs = new Map(object.programs().map((name) => [name, object.program(name)]));
   const tables = openTables(object, cpus, (name) => named(maps, name));
+  const dropReasons = dropReasonsOf(object);
   object.close();
 
   const copied: Record<string, number> = {};
@@ -156,6 +161,7 @@ export function loadDatapath(native: Native, pins: Pins, limits: Limits, history
 
   return {
     tables,
+    dropReasons,
     copied,
     warnings,
     program: (name) => named(programs, name),

@@ -46,11 +46,13 @@ describe("backend sets", () => {
       ...fields,
     })),
   });
-  /** A word for each endpoint: in the Cluster set, the Local set, both, or only kept for its UDP flows. */
+  /** A word for each endpoint: in the Cluster set, the Local set, both, only kept for its UDP flows, or down. */
   const sets = (...slices: SliceRecord[]) =>
     Array.from(
       planBackends(slices, "IPv4", http, context).values(),
-      (backend) => `${backend.inClusterSet ? "C" : ""}${backend.inLocalSet ? "L" : ""}` || "kept",
+      (backend) =>
+        `${backend.inClusterSet ? "C" : ""}${backend.inLocalSet ? "L" : ""}` ||
+        (backend.state === "down" ? "down" : "kept"),
     ).join(" ");
 
   it.each<[string, Partial<Endpoint>[], string]>([
@@ -64,7 +66,7 @@ describe("backend sets", () => {
       ],
       "C C",
     ],
-    ["one that does not serve is gone", [{ ...draining, serving: false }], ""],
+    ["one that does not serve is down", [{ ...draining, serving: false }], "down"],
     ["zone hints leave the Local set alone", [east, { ...west, ...here }], "C L"],
     ["a ready one without hints voids them", [east, west, {}], "C C C"],
     ["a draining one without hints does not", [east, west, draining], "C kept kept"],
