@@ -35,32 +35,37 @@ INLINE __u32 wire_length(struct __sk_buff *skb, const struct packet *pkt)
 	return skb->gso_size ? pkt->l4 - pkt->l3 + pkt->l4_length + skb->gso_size : pkt->length;
 }
 
-/* Routes as for a packet made on this node. A `hop->ifindex` asks for a route out of that device.
- */
-STEP find_route(struct __sk_buff *skb, const struct tuple *to, __u32 length, struct hop *hop)
+/* Routes as for a packet made on this node. An `ifindex` asks for a route out of that device. */
+INLINE long look_up_route(void *ctx, const struct tuple *to, __u32 length, __u32 ifindex,
+                          struct bpf_fib_lookup *fib)
 {
-	if (!to || !hop)
-		return DROP_NO_ROUTE;
-
-	struct bpf_fib_lookup fib = {
+	*fib = (struct bpf_fib_lookup){
 	        .family = AF_INET6,
 	        .l4_protocol = to->protocol,
 	        .sport = bpf_htons(to->sport),
 	        .dport = bpf_htons(to->dport),
 	        .tot_len = length > 0xffff ? 0xffff : length,
-	        .ifindex = hop->ifindex ?: LOOPBACK_IFINDEX,
+	        .ifindex = ifindex ?: LOOPBACK_IFINDEX,
 	};
-
 	if (is_ipv4(&to->dst)) {
-		fib.family = AF_INET;
-		fib.ipv4_src = WORDS(&to->src)[3];
-		fib.ipv4_dst = WORDS(&to->dst)[3];
+		fib->family = AF_INET;
+		fib->ipv4_src = WORDS(&to->src)[3];
+		fib->ipv4_dst = WORDS(&to->dst)[3];
 	} else {
-		__builtin_memcpy(fib.ipv6_src, &to->src, sizeof(to->src));
-		__builtin_memcpy(fib.ipv6_dst, &to->dst, sizeof(to->dst));
+		__builtin_memcpy(fib->ipv6_src, &to->src, sizeof(to->src));
+		__builtin_memcpy(fib->ipv6_dst, &to->dst, sizeof(to->dst));
 	}
+	return bpf_fib_lookup(ctx, fib, sizeof(*fib), ifindex ? BPF_FIB_LOOKUP_OUTPUT : 0);
+}
 
-	switch (bpf_fib_lookup(skb, &fib, sizeof(fib), hop->ifindex ? BPF_FIB_LOOKUP_OUTPUT : 0)) {
+/* `hop->ifindex` may name the device to leave by. */
+STEP find_route(struct __sk_buff *skb, const struct tuple *to, __u32 length, struct hop *hop)
+{
+	struct bpf_fib_lookup fib;
+
+	if (!to || !hop)
+		return DROP_NO_ROUTE;
+	switch (look_up_route(skb, to, length, hop->ifindex, &fib)) {
 	case BPF_FIB_LKUP_RET_SUCCESS:
 	case BPF_FIB_LKUP_RET_NO_NEIGH:
 		if (hop->ifindex && hop->ifindex != fib.ifindex)

@@ -2,6 +2,7 @@
 /* The programs. docs/architecture.md shows how the two paths fit together. */
 #include "packet.h"
 #include "socket.h"
+#include "xdp.h"
 
 char LICENSE[] SEC("license") = "Dual BSD/GPL";
 
@@ -53,6 +54,12 @@ SEC("tc")
 int fl_egress_l3(struct __sk_buff *skb)
 {
 	return serve(skb, HOOK_EGRESS, 0);
+}
+
+SEC("xdp")
+int fl_xdp(struct xdp_md *ctx)
+{
+	return serve_in_driver(ctx);
 }
 
 /* Attached nowhere. The agent runs it once after it has copied the flow table. */

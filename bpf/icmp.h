@@ -47,7 +47,7 @@ STEP store_quoted(struct __sk_buff *skb, const struct packet *error, const struc
 		return true;
 	change = bpf_csum_diff(&old_ports, sizeof(ports), &ports, sizeof(ports), change);
 
-	__u16 sum = ~fold(fold(change) + (__u16)~old_sum);
+	__u16 sum = adjusted(old_sum, change);
 
 	if (is_udp(quoted) && !sum)
 		sum = 0xffff;

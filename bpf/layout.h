@@ -148,6 +148,14 @@ struct device {
 	__u8 pad;
 };
 
+/* Whether an uplink has the XDP program, or why not. */
+enum BYTE xdp_state {
+	XDP_ON,
+	XDP_NO_DRIVER,
+	XDP_BUSY,
+	XDP_NO_TRANSMIT,
+};
+
 struct timeouts {
 	__u32 tcp_opening;
 	__u32 tcp_established;

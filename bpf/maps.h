@@ -28,11 +28,13 @@ MAP(fl_ports, ARRAY, 0, __u32, struct port_use, 65536);
 MAP(fl_settings, ARRAY, 0, __u32, struct settings, 1);
 MAP(fl_addresses, HASH, ON_DEMAND, struct ip_addr, struct node_address, 65536);
 MAP(fl_devices, HASH, ON_DEMAND, __u32, struct device, 16384);
+MAP(fl_xdp_devices, HASH, ON_DEMAND, __u32, enum xdp_state, 1024);
 MAP(fl_pod_cidrs, LPM_TRIE, ON_DEMAND, struct cidr_key, bool, 64);
 
 MAP(fl_flows, HASH, ON_DEMAND, struct tuple, struct flow, SIZED_BY_AGENT);
 MAP(fl_affinity, LRU_HASH, 0, struct affinity_key, struct affinity, SIZED_BY_AGENT);
 MAP(fl_datagrams, LRU_HASH, 0, struct datagram_key, struct datagram, 8192);
+MAP(fl_xdp_packets, PERCPU_ARRAY, 0, __u32, __u64, 1);
 MAP(fl_drops, PERCPU_HASH, 0, enum drop_reason, __u64, 64);
 
 /* The agent makes each Service's entry, and the programs count in it. */

@@ -22,6 +22,12 @@ INLINE __u16 fold(__u32 sum)
 	return sum + (sum >> 16);
 }
 
+/* A checksum, after what it covers has changed by `change`. */
+INLINE __u16 adjusted(__u16 checksum, __u32 change)
+{
+	return ~fold(fold(change) + (__u16)~checksum);
+}
+
 /* The sum of the pseudo-header that TCP, UDP and ICMPv6 checksums cover. */
 INLINE __u32 pseudo_sum(const struct tuple *tuple, __u8 protocol, __u32 length)
 {

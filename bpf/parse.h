@@ -124,27 +124,32 @@ INLINE void reverse(struct tuple *to, const struct tuple *from, enum hook hook)
 	                     from->protocol, hook,      {}};
 }
 
-INLINE bool parse_ipv4(struct __sk_buff *skb, struct packet *pkt)
+INLINE bool read_ipv4(const struct iphdr *ip, struct packet *pkt)
 {
-	struct iphdr ip;
-
-	if (!load(skb, pkt->l3, &ip, sizeof(ip)) || ip.version != 4 || ip.ihl < 5)
+	if (ip->version != 4 || ip->ihl < 5)
 		return false;
 
-	__u16 fragment = bpf_ntohs(ip.frag_off);
+	__u16 fragment = bpf_ntohs(ip->frag_off);
 
-	set_ipv4(&pkt->tuple.src, ip.saddr);
-	set_ipv4(&pkt->tuple.dst, ip.daddr);
-	pkt->tuple.protocol = ip.protocol;
-	pkt->length = bpf_ntohs(ip.tot_len);
-	pkt->ttl = ip.ttl;
-	pkt->l4 = pkt->divisible = pkt->l3 + ip.ihl * 4;
-	pkt->fragment_id = ip.id;
+	set_ipv4(&pkt->tuple.src, ip->saddr);
+	set_ipv4(&pkt->tuple.dst, ip->daddr);
+	pkt->tuple.protocol = ip->protocol;
+	pkt->length = bpf_ntohs(ip->tot_len);
+	pkt->ttl = ip->ttl;
+	pkt->l4 = pkt->divisible = pkt->l3 + ip->ihl * 4;
+	pkt->fragment_id = ip->id;
 	pkt->fragment_offset = (fragment & IPV4_OFFSET) * 8;
 	pkt->more_fragments = fragment & IPV4_MORE_FRAGMENTS;
 	pkt->fragment = fragment & (IPV4_OFFSET | IPV4_MORE_FRAGMENTS);
 	pkt->dont_fragment = (fragment & IPV4_DONT_FRAGMENT) && !pkt->fragment;
 	return true;
+}
+
+INLINE bool parse_ipv4(struct __sk_buff *skb, struct packet *pkt)
+{
+	struct iphdr ip;
+
+	return load(skb, pkt->l3, &ip, sizeof(ip)) && read_ipv4(&ip, pkt);
 }
 
 INLINE bool is_extension_header(__u8 type)
@@ -181,24 +186,30 @@ STEP skip_extension_header(struct __sk_buff *skb, struct packet *pkt)
 	return true;
 }
 
+INLINE bool read_ipv6(const struct ipv6hdr *ip, struct packet *pkt)
+{
+	if (ip->version != 6)
+		return false;
+	__builtin_memcpy(&pkt->tuple.src, &ip->saddr, sizeof(struct ip_addr));
+	__builtin_memcpy(&pkt->tuple.dst, &ip->daddr, sizeof(struct ip_addr));
+	/* On the wire these are not IPv4 addresses, and must not find IPv4's entries. */
+	if (is_ipv4(&pkt->tuple.src) || is_ipv4(&pkt->tuple.dst))
+		return false;
+	pkt->tuple.protocol = ip->nexthdr;
+	pkt->length = sizeof(*ip) + bpf_ntohs(ip->payload_len);
+	pkt->ttl = ip->hop_limit;
+	pkt->l4 = pkt->divisible = pkt->l3 + sizeof(*ip);
+	pkt->next_header = pkt->l3 + offsetof(struct ipv6hdr, nexthdr);
+	pkt->dont_fragment = true;
+	return true;
+}
+
 INLINE bool parse_ipv6(struct __sk_buff *skb, struct packet *pkt)
 {
 	struct ipv6hdr ip;
 
-	if (!load(skb, pkt->l3, &ip, sizeof(ip)) || ip.version != 6)
+	if (!load(skb, pkt->l3, &ip, sizeof(ip)) || !read_ipv6(&ip, pkt))
 		return false;
-	__builtin_memcpy(&pkt->tuple.src, &ip.saddr, sizeof(struct ip_addr));
-	__builtin_memcpy(&pkt->tuple.dst, &ip.daddr, sizeof(struct ip_addr));
-	/* On the wire these are not IPv4 addresses, and must not find IPv4's entries. */
-	if (is_ipv4(&pkt->tuple.src) || is_ipv4(&pkt->tuple.dst))
-		return false;
-	pkt->tuple.protocol = ip.nexthdr;
-	pkt->length = sizeof(ip) + bpf_ntohs(ip.payload_len);
-	pkt->ttl = ip.hop_limit;
-	pkt->l4 = pkt->divisible = pkt->l3 + sizeof(ip);
-	pkt->next_header = pkt->l3 + offsetof(struct ipv6hdr, nexthdr);
-	pkt->dont_fragment = true;
-
 	for (int i = 0; i < MAX_EXTENSION_HEADERS; i++) {
 		if (!is_extension_header(pkt->tuple.protocol) || pkt->fragment_offset)
 			break;

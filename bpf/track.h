@@ -10,6 +10,24 @@
 #define STALE (-3)
 #define TUPLE_TAKEN (-4)
 
+/* The address that a flow's source is translated to may have left the node. */
+INLINE bool has_source(const struct packet *pkt, const struct translation *t)
+{
+	return same_addr(&t->to.src, &pkt->tuple.src) || is_node_address(&t->to.src);
+}
+
+INLINE bool backend_holds(const struct packet *pkt, const struct translation *t,
+                          const struct frontend *frontend)
+{
+	const struct backend *backend = find_backend(frontend->service, &t->to.dst, t->to.dport);
+
+	if (!t->service || !backend || backend->on_this_node != t->backend_on_this_node)
+		return false;
+	/* UDP stays while its backend serves. A SYN needs an eligible one. */
+	return is_udp(pkt) || (is_in_set(backend, set_for(frontend, t->origin)) &&
+	                       admits(frontend, &pkt->tuple.src));
+}
+
 /*
  * Asked of every UDP datagram and every SYN. This is why no flow outlives its backend, with no
  * event, no scan and no agent.
@@ -18,21 +36,12 @@ STEP still_holds(struct __sk_buff *skb, const struct packet *pkt, const struct t
 {
 	struct frontend frontend = {};
 
-	if (!pkt || !t || (is_tcp(pkt) && flow_state(&pkt->tuple) >= STATE_HALF_CLOSED))
-		return false;
-	if (!same_addr(&t->to.src, &pkt->tuple.src) && !is_node_address(&t->to.src))
+	if (!pkt || !t || (is_tcp(pkt) && flow_state(&pkt->tuple) >= STATE_HALF_CLOSED) ||
+	    !has_source(pkt, t))
 		return false;
 	if (is_forwarded(skb, pkt) || !frontend_for(skb, &pkt->tuple, &frontend))
 		return !t->service;
-
-	const struct backend *backend = find_backend(frontend.service, &t->to.dst, t->to.dport);
-
-	if (!t->service || !backend || backend->on_this_node != t->backend_on_this_node)
-		return false;
-	/* UDP stays while its backend serves. A SYN is a new connection, and needs an eligible one.
-	 */
-	return is_udp(pkt) || (is_in_set(backend, set_for(&frontend, t->origin)) &&
-	                       admits(&frontend, &pkt->tuple.src));
+	return backend_holds(pkt, t, &frontend);
 }
 
 /* The client's packet is at another device than the flow's first. */

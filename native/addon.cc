@@ -14,6 +14,7 @@ static Napi::Object initAddon(Napi::Env, Napi::Object exports) {
   exportSystem(exports);
   exportTc(exports);
   exportWatch(exports);
+  exportXdp(exports);
   return exports;
 }
 

@@ -14,5 +14,6 @@ void exportRing(Napi::Object exports);
 void exportSystem(Napi::Object exports);
 void exportTc(Napi::Object exports);
 void exportWatch(Napi::Object exports);
+void exportXdp(Napi::Object exports);
 
 }  // namespace fairlead

@@ -28,8 +28,9 @@ void checkOutcome(const nlmsghdr* message, const std::string& action) {
 }
 
 // Nothing if a change interrupted the dump, which may then have skipped entries.
-std::optional<std::vector<Reply>> exchange(const nlmsghdr* request, const std::string& action) {
-  const RouteSocket socket = openRouteSocket(0);
+std::optional<std::vector<Reply>> exchange(const nlmsghdr* request, const std::string& action,
+                                           int bus) {
+  const RouteSocket socket = openRouteSocket(0, bus);
   // Ask for the kernel's reason in words, and for no copy of the request in front of it.
   int on = 1;
   for (const int option : {NETLINK_EXT_ACK, NETLINK_CAP_ACK})
@@ -58,8 +59,8 @@ std::optional<std::vector<Reply>> exchange(const nlmsghdr* request, const std::s
 
 }  // namespace
 
-RouteSocket openRouteSocket(unsigned groups) {
-  RouteSocket socket(mnl_socket_open2(NETLINK_ROUTE, SOCK_CLOEXEC), mnl_socket_close);
+RouteSocket openRouteSocket(unsigned groups, int bus) {
+  RouteSocket socket(mnl_socket_open2(bus, SOCK_CLOEXEC), mnl_socket_close);
   check(socket ? 0 : -1, "open a netlink socket");
   check(mnl_socket_bind(socket.get(), groups, MNL_SOCKET_AUTOPID), "bind a netlink socket");
   return socket;
@@ -112,9 +113,9 @@ Request::Request(uint16_t type, uint16_t flags) {
   header->nlmsg_flags = NLM_F_REQUEST | NLM_F_ACK | flags;
 }
 
-std::vector<Reply> Request::send(const std::string& action) {
+std::vector<Reply> Request::send(const std::string& action, int bus) {
   for (int attempt = 0; attempt < kMaxDumpAttempts; attempt++) {
-    if (auto replies = exchange(message(), action))
+    if (auto replies = exchange(message(), action, bus))
       return std::move(*replies);
     usleep(kDumpRetryPause);
   }

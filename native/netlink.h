@@ -14,7 +14,7 @@ namespace fairlead {
 using RouteSocket = std::unique_ptr<mnl_socket, int (*)(mnl_socket*)>;
 
 // `groups` is a mask of RTMGRP_*.
-RouteSocket openRouteSocket(unsigned groups);
+RouteSocket openRouteSocket(unsigned groups, int bus = NETLINK_ROUTE);
 
 // A run of netlink attributes. What is absent or malformed reads as nothing.
 class Attributes {
@@ -53,7 +53,7 @@ class Reply {
   std::vector<char> bytes_;
 };
 
-// One rtnetlink request. Each has a socket of its own, so none can meet another's replies.
+// One netlink request. Each has a socket of its own, so none can meet another's replies.
 class Request {
  public:
   Request(uint16_t type, uint16_t flags);
@@ -66,7 +66,7 @@ class Request {
   }
 
   // The replies, all from one consistent dump. `action` completes "cannot ..." in a Failure.
-  std::vector<Reply> send(const std::string& action);
+  std::vector<Reply> send(const std::string& action, int bus = NETLINK_ROUTE);
 
  private:
   // Every request holds a few attributes of bounded size.

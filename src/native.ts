@@ -118,6 +118,11 @@ export interface Native {
   /** Goes before every program that is there. Throws EINVAL on a kernel without TCX. */
   linkTcx(program: BpfProgram, index: number, hook: Hook): BpfLink;
 
+  /** In the driver only. Throws EBUSY or EEXIST if the device has another program. */
+  linkXdp(program: BpfProgram, index: number): BpfLink;
+  /** Undefined on a kernel that cannot tell. */
+  transmitsXdp(index: number): boolean | undefined;
+
   /** The kind of the device's ingress qdisc, "clsact" or "ingress", if it has one. */
   ingressQdisc(index: number): string | undefined;
   /** Throws EEXIST if the device has an ingress qdisc of either kind. */

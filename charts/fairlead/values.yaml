@@ -17,6 +17,9 @@ apiServer:
 # Empty: a pod is whatever comes in by a pod's veth or tap.
 clusterCIDR: ""
 
+# "auto" or "on" forwards outside traffic in the uplinks' drivers. Attaching resets some NICs.
+xdp: "off"
+
 # More flags for the agent, such as --max-flows=1000000.
 extraArgs: []
 

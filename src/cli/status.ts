@@ -1,3 +1,4 @@
+import { XDP_REASONS } from "../datapath/xdp-hooks.ts";
 import { agentIsRunning, openState } from "../inspect/state.ts";
 import { deviceStatus, dropCounts, mapUse, socketHooks } from "../inspect/status.ts";
 import { type Cell, duration, heading, type OutputFlags, print, printJson, table } from "./output.ts";
@@ -14,6 +15,7 @@ export async function status({ bpfRoot, output }: OutputFlags): Promise<void> {
     socketHooks: socketHooks(state),
     devices: deviceStatus(state),
     maps: mapUse(state),
+    xdpPackets: Number(state.tables.xdp_packets.get(0) ?? 0),
     drops: dropCounts(state),
   };
   if (output === "json") return printJson(report);
@@ -54,5 +56,10 @@ export async function status({ bpfRoot, output }: OutputFlags): Promise<void> {
     ],
     drops.length > 0 ? [heading(["DROP REASON", "COUNT"]), ...drops] : [["No drops."]],
   ];
+  const xdp = report.devices.flatMap(({ name, xdp }) =>
+    xdp ? [[name, xdp === "on" ? "on" : `off: ${XDP_REASONS[xdp]}`]] : [],
+  );
+  if (xdp.length > 0)
+    tables.splice(3, 0, [heading(["DEVICE", `XDP (${report.xdpPackets} packets forwarded)`]), ...xdp]);
   await print(tables.map(table).join("\n"));
 }

@@ -1,6 +1,7 @@
 import { cpus, hostname } from "node:os";
 import type { Timeouts } from "../datapath/layout.ts";
 import { DEFAULT_LIMITS, type Limits } from "../datapath/sizes.ts";
+import type { XdpMode } from "../datapath/xdp-hooks.ts";
 import type { BindAddress } from "../health/http.ts";
 import { familyOf, isLoopback, UNSPECIFIED } from "../model/address.ts";
 import type { NodePolicy, PodDetection } from "../plan/node.ts";
@@ -23,6 +24,7 @@ export interface Config extends NodePolicy, PlanOptions, Limits {
   readonly bindHardFail: boolean;
   readonly syncPeriodMs: number;
   readonly serviceMetrics: boolean;
+  readonly xdp: XdpMode;
   readonly podSockets: boolean;
   readonly masqueradeAll: boolean;
   readonly natPorts: readonly [number, number];
@@ -172,6 +174,7 @@ export function configFrom(flags: Flags): Config {
     cgroupRoot: values.cgroupRoot,
     bpfRoot: values.bpfRoot,
     serviceMetrics: values.serviceMetrics ?? false,
+    xdp: values.xdp ?? "off",
     podSockets: values.socketLb !== "host",
     natPorts: values.natPorts ?? [12000, 29999],
     timeouts: flowTimeouts(values),

@@ -20,7 +20,8 @@ export type Syntax =
   | "portRange"
   | "localMode"
   | "proxyMode"
-  | "scope";
+  | "scope"
+  | "xdpMode";
 
 export interface OptionSpec {
   readonly syntax: Syntax;
@@ -58,6 +59,7 @@ export const OPTIONS = {
   masqueradeAll: { syntax: "bool", flag: "masquerade-all", field: "iptables.masqueradeAll", help: ["", "hide the client's address on all traffic to ClusterIPs"] },
   nftablesMasqueradeAll: { syntax: "bool", field: "nftables.masqueradeAll" },
   serviceMetrics: { syntax: "bool", flag: "service-metrics", help: ["", "count connections for each Service port in /metrics"] },
+  xdp: { syntax: "xdpMode", flag: "xdp", help: ["mode", "forward outside traffic in the driver: off (default), auto or on"] },
   socketLb: { syntax: "scope", flag: "socket-lb", help: ["scope", "whose TCP is resolved in connect(): all (default) or host"] },
   natPorts: { syntax: "portRange", flag: "nat-port-range", help: ["first-last", "source ports for translated flows (default: 12000-29999)"] },
 

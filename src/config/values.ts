@@ -129,6 +129,7 @@ export const SCHEMAS = {
   localMode: oneOf("ClusterCIDR", "NodeCIDR", "BridgeInterface", "InterfaceNamePrefix"),
   proxyMode: oneOf("iptables", "ipvs", "nftables"),
   scope: oneOf("all", "host"),
+  xdpMode: oneOf("off", "auto", "on"),
 } satisfies Record<Syntax, z.ZodType>;
 
 function commaSeparated(list: string): string[] {

@@ -7,8 +7,10 @@ import { Links } from "./links.ts";
 import type { Loaded } from "./load.ts";
 import type { Pins } from "./pins.ts";
 import { attachSocketHooks } from "./socket-hooks.ts";
+import { XdpHooks, type XdpMode } from "./xdp-hooks.ts";
 
 export interface DatapathOptions {
+  readonly xdp: XdpMode;
   readonly podSockets: boolean;
   readonly masqueradeAll: boolean;
   readonly natPorts: readonly [number, number];
@@ -19,6 +21,7 @@ export interface DatapathOptions {
 export class Datapath {
   readonly loaded: Loaded;
   readonly deviceHooks: DeviceHooks;
+  readonly xdpHooks: XdpHooks;
   readonly pins: Pins;
   readonly #native: Native;
   readonly #cgroup: string;
@@ -27,6 +30,7 @@ export class Datapath {
   constructor(native: Native, pins: Pins, loaded: Loaded, options: DatapathOptions & { cgroup: string }) {
     this.loaded = loaded;
     this.deviceHooks = new DeviceHooks(native, pins);
+    this.xdpHooks = new XdpHooks(native, pins, loaded, options.xdp);
     this.pins = pins;
     this.#native = native;
     this.#cgroup = options.cgroup;

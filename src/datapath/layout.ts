@@ -48,6 +48,8 @@ export interface PortUse {
   udpBackend: boolean;
 }
 
+export type XdpState = "on" | "no_driver" | "busy" | "no_transmit";
+
 export interface Timeouts {
   tcpOpening: number;
   tcpEstablished: number;
@@ -121,7 +123,9 @@ export interface Layout {
   connections: [number, bigint];
   /** Entry 0 is the time at which the monitor's lease ends, and entry 1 counts lost events. */
   monitor: [number, bigint];
-  /** The value is the sum over all CPUs. */
+  xdp_devices: [number, XdpState];
+  /** The values of these two are sums over all CPUs. */
+  xdp_packets: [number, bigint];
   drops: [string, bigint];
 }
 

@@ -20,6 +20,8 @@ const NAMES: readonly (keyof Layout)[] = [
   "flows",
   "connections",
   "monitor",
+  "xdp_devices",
+  "xdp_packets",
   "drops",
 ];
 
@@ -42,7 +44,7 @@ export function openTables(object: BpfObject, cpus: number, open: (name: string)
     const name = `fl_${short}`;
     const shape = shapes.get(name);
     if (!shape?.key || !shape.value) throw new Error(`the BPF object has no BTF for ${name}`);
-    const value = shape.type === "percpu_hash" ? sumOverCpus(cpus) : codecFor(shape.value);
+    const value = shape.type.startsWith("percpu_") ? sumOverCpus(cpus) : codecFor(shape.value);
     return [short, new Table<unknown, unknown>(name, open(name), codecFor(shape.key), value)];
   });
   return Object.fromEntries(tables) as unknown as Tables;

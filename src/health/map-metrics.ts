@@ -88,6 +88,15 @@ export function addMapMetrics(
       for (const reason of dropReasons) this.inc({ reason }, Number(tables.drops.get(reason) ?? 0));
     },
   });
+  new Counter({
+    name: "fairlead_xdp_packets_total",
+    help: "Packets that were forwarded in the driver",
+    registers,
+    collect(): void {
+      this.reset();
+      this.inc(Number(tables.xdp_packets.get(0) ?? 0));
+    },
+  });
   if (!perService) return;
   new Counter({
     name: "fairlead_service_connections_total",

@@ -1,3 +1,4 @@
+import type { XdpState } from "../datapath/layout.ts";
 import { countEntries } from "../datapath/migrate.ts";
 import { flagFor } from "../datapath/sizes.ts";
 import { SOCKET_HOOKS } from "../datapath/socket-hooks.ts";
@@ -19,6 +20,8 @@ export interface DeviceStatus {
   readonly role: string | null;
   readonly ingress: Attachment;
   readonly egress: Attachment;
+  /** Null unless XDP was asked for, and the device is an uplink. */
+  readonly xdp: XdpState | null;
 }
 
 type Attachment = "tcx" | "clsact" | null;
@@ -64,5 +67,6 @@ export function deviceStatus(state: State): DeviceStatus[] {
     role: state.tables.devices.get(index)?.role ?? null,
     ingress: attachment(index, "ingress"),
     egress: attachment(index, "egress"),
+    xdp: state.tables.xdp_devices.get(index) ?? null,
   }));
 }

@@ -2,10 +2,11 @@ import type { Logger } from "pino";
 import type { Config } from "../config/config.ts";
 import type { Datapath } from "../datapath/datapath.ts";
 import { ServiceMaps } from "../datapath/service-maps.ts";
+import { XDP_REASONS } from "../datapath/xdp-hooks.ts";
 import { messageOf } from "../fault.ts";
 import type { Health } from "../health/health.ts";
 import type { Change, Store } from "../model/store.ts";
-import { type Network, planNode } from "../plan/node.ts";
+import { type Network, type NodePlan, planNode } from "../plan/node.ts";
 import type { Plan } from "../plan/plan.ts";
 import type { SyncEvents } from "./events.ts";
 import { Lifeline } from "./lifeline.ts";
@@ -117,7 +118,9 @@ export class Agent {
     for (const problem of problems) if (!this.#nodeProblems.includes(problem)) log.warn(problem);
     this.#nodeProblems = problems;
     try {
-      const attached = this.#node.apply(planNode(readNetwork(), node, config), this.#viewArrived);
+      const plan = planNode(readNetwork(), node, config);
+      const attached = this.#node.apply(plan, this.#viewArrived);
+      this.#syncXdp(plan);
       this.#networkDirty = this.#nodeFailed = false;
       // Only now is no old program left that uses them.
       if (!this.#node.failing) this.#parts.datapath.pins.dropRetired();
@@ -128,6 +131,19 @@ export class Agent {
         `The node's devices and addresses were not updated: ${messageOf(error)}. It will be tried again.`,
       );
       return 0;
+    }
+  }
+
+  /** tc serves whatever XDP does not, so a device without it is an error only if the operator insists. */
+  #syncXdp({ devices }: NodePlan): void {
+    const { datapath, config, log } = this.#parts;
+    for (const { link, state } of datapath.xdpHooks.apply(devices)) {
+      const tunnel = link.kind !== "" && link.kind !== "veth" && link.kind !== "bond";
+      const level = state !== "on" && config.xdp === "on" && !tunnel ? "error" : "info";
+      log[level](
+        { device: link.name },
+        state === "on" ? `${link.name} has XDP.` : `${link.name} stays on tc: ${XDP_REASONS[state]}.`,
+      );
     }
   }
 

@@ -94,6 +94,8 @@ const samples: Layout = {
   ],
   connections: [7, 9n],
   monitor: [1, 2n],
+  xdp_devices: [2, "no_transmit"],
+  xdp_packets: [0, 4n],
   drops: ["no_local_backend", 3n],
 };
 

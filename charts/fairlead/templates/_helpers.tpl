@@ -86,6 +86,7 @@ kubeadm's cluster-info comes first, since it names the load balancer of a contro
 - {{ printf "--cluster-cidr=%s" . | quote }}
 {{- end }}
 {{- end }}
+- --xdp={{ .Values.xdp }}
 {{- range .Values.extraArgs }}
 {{- if regexMatch "^--healthz[-_]" . }}
 {{- fail (printf "extraArgs has %q, and the probes would not follow it. Set healthzPort instead." .) }}

@@ -1,0 +1,68 @@
+#include <linux/genetlink.h>
+#include <linux/if_link.h>
+
+#include "addon.h"
+#include "netlink.h"
+#include "pinnable.h"
+
+namespace fairlead {
+namespace {
+
+// The "netdev" family is from Linux 6.3, whose headers Debian 12 does not have.
+constexpr uint8_t kGetDevice = 1;
+constexpr uint16_t kDeviceIndex = 1;
+constexpr uint16_t kXdpFeatures = 3;
+constexpr uint64_t kTransmit = 1 << 2;
+
+const nlattr* attributeOf(const std::vector<Reply>& replies, uint16_t type, size_t size) {
+  const nlattr* found = replies.empty() ? nullptr : replies[0].attributes<genlmsghdr>().find(type);
+  return found && mnl_attr_get_payload_len(found) == size ? found : nullptr;
+}
+
+std::optional<uint16_t> netdevFamily() {
+  Request request(GENL_ID_CTRL, 0);
+  request.putHeader<genlmsghdr>().cmd = CTRL_CMD_GETFAMILY;
+  mnl_attr_put_strz(request.message(), CTRL_ATTR_FAMILY_NAME, "netdev");
+  try {
+    const std::vector<Reply> replies = request.send("find the netdev family", NETLINK_GENERIC);
+    if (const nlattr* id = attributeOf(replies, CTRL_ATTR_FAMILY_ID, sizeof(uint16_t)))
+      return mnl_attr_get_u16(id);
+  } catch (const Failure& failure) {
+    if (failure.code != "ENOENT")
+      throw;
+  }
+  return std::nullopt;
+}
+
+Napi::Value transmitsXdp(const Call& call) {
+  const int index = toDeviceIndex(call[0]);
+  const auto family = netdevFamily();
+  if (!family)
+    return {};
+  Request request(*family, 0);
+  request.putHeader<genlmsghdr>().cmd = kGetDevice;
+  mnl_attr_put_u32(request.message(), kDeviceIndex, index);
+  const std::vector<Reply> replies = request.send("read a device's XDP features", NETLINK_GENERIC);
+  const nlattr* features = attributeOf(replies, kXdpFeatures, sizeof(uint64_t));
+  return Napi::Boolean::New(call.Env(), features && (mnl_attr_get_u64(features) & kTransmit));
+}
+
+Napi::Value linkXdp(const Call& call) {
+  const Program& program = unwrap<Program>(call[0], "program");
+  const int index = toDeviceIndex(call[1]);
+  bpf_link_create_opts options;
+  initOptions(options);
+  options.flags = XDP_FLAGS_DRV_MODE;
+  const std::string device = std::to_string(index);
+  Fd link(check(bpf_link_create(program.fd.get(), index, BPF_XDP, &options), "attach XDP to device",
+                device));
+  return wrap(call.Env(), std::make_unique<Link>(std::move(link)));
+}
+
+}  // namespace
+
+void exportXdp(Napi::Object exports) {
+  defineMethods(exports, {{"linkXdp", linkXdp}, {"transmitsXdp", transmitsXdp}});
+}
+
+}  // namespace fairlead

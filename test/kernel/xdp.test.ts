@@ -1,0 +1,95 @@
+import { beforeAll, describe, expect, it } from "vitest";
+import { cli } from "../lab/cli.ts";
+import { families, protocols } from "../lab/family.ts";
+import { useLab } from "../lab/fixtures.ts";
+import { tablesOf } from "../lab/maps.ts";
+import { servicePaths } from "../lab/table.ts";
+import { startTraffic } from "../lab/traffic.ts";
+
+// No overlay, so a packet for node-b's pod leaves by the uplink.
+const lab = useLab({ cni: "routed" });
+const forwarded = () => Number(tablesOf(lab.nodeA).xdp_packets.get(0));
+const status = () => cli(lab.nodeA, "status").output();
+const restart = async (mode: string) => {
+  await lab.agent(lab.nodeA).stop();
+  return lab.startAgent(lab.nodeA, { flags: [`--xdp=${mode}`] });
+};
+
+it("leaves a device that could not send the frames on tc, and says why", async () => {
+  expect(await status()).not.toContain("XDP");
+  expect((await restart("auto")).complaints).toEqual([]);
+  expect(await status()).toMatch(/^eth0 +off: it cannot transmit XDP frames/m);
+});
+
+describe("with an uplink that can", () => {
+  beforeAll(async () => {
+    // As with a NIC, frames arrive with their checksums, and the other end takes what XDP sends.
+    await lab.router.sh("ethtool -K node-a gro on tx off");
+    await restart("auto");
+  });
+
+  describe.each(families)("$name", (family) => {
+    const outside = servicePaths.filter(
+      ({ origin, name }) => origin === "outside" && !name.includes("node-b"),
+    );
+
+    it.each(protocols)("carries each frontend's %s both ways, with right checksums", async (protocol) => {
+      const web = await lab.service({ type: "LoadBalancer", externalIPs: true, backends: [lab.podOnB] });
+      const capture = await lab.router.capture(
+        `${protocol.toLowerCase()} and (port 8080 or port 80 or port ${web.nodePort})`,
+        "node-a",
+      );
+      for (const path of outside) {
+        const [peer, peerPort] = path.to(lab, web, family);
+        const socket = await lab.outside.open(peer, peerPort, { protocol });
+        const before = forwarded();
+        for (let i = 0; i < 20; i++)
+          expect(await socket.ask({ size: 16 + 61 * i })).toMatchObject({ backend: "pod-b", peer });
+        expect(forwarded() - before, path.name).toBeGreaterThan(30);
+      }
+      const lines = await capture.stop("-vv");
+      expect(lines.filter((line) => /\(correct\)|sum ok/.test(line)).length).toBeGreaterThan(120);
+      expect(lines.filter((line) => /incorrect|bad .*cksum/.test(line))).toEqual([]);
+    });
+
+    it("leaves large datagrams, local backends, a new backend and refusals to tc", async () => {
+      const web = await lab.service({ type: "NodePort", backends: [lab.podOnB] });
+      const socket = await lab.outside.open(lab.nodeA.address(family), web.nodePort, { protocol: "UDP" });
+      for (const size of [16, 16, 9000, 16])
+        expect(await socket.ask({ size })).toMatchObject({ backend: "pod-b" });
+      await web.setBackends([lab.podOnA]);
+      const before = forwarded();
+      for (let i = 0; i < 3; i++)
+        expect(await socket.ask()).toMatchObject({ backend: "pod-a", client: lab.outside.address(family) });
+      expect(forwarded()).toBe(before);
+      await web.setBackends([]);
+      expect(await socket.ask()).toEqual({ error: "ECONNREFUSED" });
+    });
+  });
+
+  it("is switched off and on under load, with no loss", async () => {
+    const web = await lab.service({ type: "NodePort", backends: [lab.podOnB] });
+    const stopTraffic = await startTraffic(lab, web);
+    await restart("off");
+    const whileOff = forwarded();
+    expect(await lab.nodeA.run("ip", "link", "show", "eth0")).not.toContain("xdp");
+    expect(forwarded()).toBe(whileOff);
+    await restart("on");
+    expect(await status()).toMatch(/^eth0 +on$/m);
+    expect((await stopTraffic()).faults).toEqual([]);
+    expect(forwarded()).toBeGreaterThan(whileOff);
+  });
+
+  it("leaves someone else's program where it is", async () => {
+    await restart("off");
+    const object = `${lab.folder}/theirs.o`;
+    await lab.nodeA.sh(`echo '__attribute__((section("xdp"))) int theirs(void) { return 2; }' | clang -target bpf -O2 -xc -c - -o ${object}
+      ip link set eth0 xdpdrv object ${object} section xdp`);
+    const agent = await restart("on");
+    expect(agent.complaints).toMatchObject([
+      { level: "error", msg: "eth0 stays on tc: it has another XDP program." },
+    ]);
+    expect(await status()).toMatch(/^eth0 +off: it has another XDP program/m);
+    expect(await lab.nodeA.run("ip", "-d", "link", "show", "eth0")).toContain("theirs");
+  });
+});
