@@ -62,11 +62,15 @@ Napi::Value linkCgroup(const Call& call) {
   return wrap(call.Env(), std::make_unique<Link>(std::move(link)));
 }
 
+bpf_attach_type toTcxHook(Napi::Value hook) {
+  return static_cast<bpf_attach_type>(
+      toChoice(hook, "hook", {{"ingress", kTcxIngress}, {"egress", kTcxEgress}}));
+}
+
 Napi::Value linkTcx(const Call& call) {
   const Program& program = unwrap<Program>(call[0], "program");
   const int index = toDeviceIndex(call[1]);
-  const auto hook = static_cast<bpf_attach_type>(
-      toChoice(call[2], "hook", {{"ingress", kTcxIngress}, {"egress", kTcxEgress}}));
+  const bpf_attach_type hook = toTcxHook(call[2]);
 
   bpf_link_create_opts options;
   initOptions(options);
@@ -77,14 +81,28 @@ Napi::Value linkTcx(const Call& call) {
   return wrap(call.Env(), std::make_unique<Link>(std::move(link)));
 }
 
+Napi::Value tcxPrograms(const Call& call) {
+  const int index = toDeviceIndex(call[0]);
+  uint32_t ids[64];  // The kernel's limit for one hook.
+  uint32_t count = std::size(ids);
+  check(bpf_prog_query(index, toTcxHook(call[1]), 0, nullptr, ids, &count),
+        "list a hook's programs");
+  const Napi::Array list = Napi::Array::New(call.Env());
+  for (uint32_t i = 0; i < count; i++)
+    append(list, Napi::Number::New(call.Env(), ids[i]));
+  return list;
+}
+
 }  // namespace
 
 void exportLink(Napi::Object exports) {
   defineClass(
       exports.Env(), Link::kName,
       {{"info", linkInfo}, {"update", linkUpdate}, {"detach", linkDetach}, {"pin", pin<Link>}});
-  defineMethods(exports,
-                {{"openLink", openLink}, {"linkCgroup", linkCgroup}, {"linkTcx", linkTcx}});
+  defineMethods(exports, {{"openLink", openLink},
+                          {"linkCgroup", linkCgroup},
+                          {"linkTcx", linkTcx},
+                          {"tcxPrograms", tcxPrograms}});
 }
 
 }  // namespace fairlead

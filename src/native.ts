@@ -118,6 +118,8 @@ export interface Native {
   /** Goes before every program that is there. Throws EINVAL on a kernel without TCX. */
   linkTcx(program: BpfProgram, index: number, hook: Hook): BpfLink;
 
+  /** The programs' ids, in the order in which they run. */
+  tcxPrograms(index: number, hook: Hook): number[];
   /** In the driver only. Throws EBUSY or EEXIST if the device has another program. */
   linkXdp(program: BpfProgram, index: number): BpfLink;
   /** Undefined on a kernel that cannot tell. */

@@ -1,6 +1,7 @@
+import type { State } from "../inspect/state.ts";
 import { deviceStatus } from "../inspect/status.ts";
 import { type Hook, loadNative, type TcFilter } from "../native.ts";
-import { type Finding, fatal, notChecked, ok, orOk, some, warning } from "./finding.ts";
+import { type Finding, fatal, ok, orOk, some, warning } from "./finding.ts";
 import { kernelIsAtLeast } from "./host.ts";
 import type { Subject } from "./subject.ts";
 
@@ -62,27 +63,30 @@ function ahead(filters: readonly TcFilter[]): string[] {
   return filters.slice(0, Math.max(ours, 0)).map(({ name, kind }) => name ?? `a ${kind} filter`);
 }
 
+function linkedAhead({ native, pins }: State, index: number, hook: Hook): string[] {
+  const link = native.openLink(pins.path("links", `${hook}-${index}`));
+  const ids = native.tcxPrograms(index, hook);
+  const ours = ids.indexOf(link.info().programId);
+  link.close();
+  return ids.slice(0, Math.max(ours, 0)).map((id) => `BPF program ${id}`);
+}
+
 export function programOrder(subject: Subject): Finding[] {
   const state = subject.state();
   if (!state) return [ok("Fairlead will attach ahead of the tc programs that are there.")];
   const statuses = deviceStatus(state);
   const findings = statuses.flatMap((status) =>
     HOOKS.flatMap((hook) => {
-      const first = status[hook] === "clsact" ? ahead(state.native.filters(status.index, hook)) : [];
+      const first =
+        status[hook] === "tcx"
+          ? linkedAhead(state, status.index, hook)
+          : ahead(state.native.filters(status.index, hook));
       if (first.length === 0) return [];
       return warning(
         `On the ${hook} of ${status.name}, Fairlead runs after ${some(first)}, and sees only what that passes on with TC_ACT_UNSPEC.`,
-        "Have its owner attach it at priority 2 or later.",
+        "Have its owner attach it last, or at priority 2 or later.",
       );
     }),
   );
-  if (statuses.some(({ ingress, egress }) => ingress === "tcx" || egress === "tcx")) {
-    findings.push(
-      notChecked(
-        "Fairlead runs before every tc filter, but doctor cannot list other TCX programs.",
-        "See that fl_ programs come first in: bpftool net show (with a bpftool that knows TCX)",
-      ),
-    );
-  }
-  return orOk(findings, "Fairlead is the first filter on each hook.");
+  return orOk(findings, "Fairlead is first on each hook.");
 }

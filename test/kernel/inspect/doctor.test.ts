@@ -1,4 +1,3 @@
-import { copyFileSync, mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { beforeAll, describe, expect, it, onTestFinished } from "vitest";
 import { Pins } from "../../../src/datapath/pins.ts";
@@ -8,7 +7,7 @@ import { cli } from "../../lab/cli.ts";
 import { ipv4 } from "../../lab/family.ts";
 import { useApiServer, useLab } from "../../lab/fixtures.ts";
 import { KubeProxy } from "../../lab/kube-proxy.ts";
-import type { Lab } from "../../lab/lab.ts";
+import { Lab } from "../../lab/lab.ts";
 import type { Node } from "../../lab/network/node.ts";
 import { until } from "../../lab/wait.ts";
 import { addRules, tcObject } from "../sharing/support.ts";
@@ -132,8 +131,8 @@ describe("after an install", () => {
   it("finds nothing on a healthy node, and says what it cannot see from a pod", async () => {
     const mounts = after(`mount --bind ${lab.nodeA.cgroup} $LAB_CGROUP`);
     const [node, pod] = await Promise.all([examine(), examine([...mounts, ...IN_POD])]);
-    expect(node).toEqual({ code: 0, findings: [], notChecked: ["program-order"] });
-    expect(pod.notChecked).toEqual(["kube-proxy", "kube-proxy-rules", "firewall", "program-order", "mesh"]);
+    expect(node).toEqual({ code: 0, findings: [], notChecked: [] });
+    expect(pod.notChecked).toEqual(["kube-proxy", "kube-proxy-rules", "firewall", "mesh"]);
     expect(pod).toMatchObject(found(0));
   });
 
@@ -214,7 +213,7 @@ describe("after an install", () => {
         /^fatal firewall: Chain overlay .*UDP port 8472/,
         /^fatal firewall: Chain FORWARD of iptables table filter drops IPv4/,
       ),
-      notChecked: ["firewall", "program-order"],
+      notChecked: ["firewall"],
     });
   });
 
@@ -250,4 +249,17 @@ describe("after an install", () => {
       ),
     );
   });
+});
+
+it("finds a TCX program that was attached ahead of ours", async () => {
+  const other = await Lab.start();
+  const { nodeA } = other;
+  const attach = `
+    const native = (await import(${JSON.stringify(new URL("../../../dist/native.js", import.meta.url))})).loadNative();
+    const program = native.openProgram("${nodeA.bpffs}/fairlead/programs/fl_ingress_l3");
+    native.linkTcx(program, native.links().find(({ name }) => name === "eth0").index, "ingress").pin("${nodeA.bpffs}/theirs");`;
+  await nodeA.run(process.execPath, "--input-type=module", "-e", attach);
+  const { stdout } = await cli(nodeA, "doctor", "--cgroup-root", nodeA.cgroup).ended;
+  await other.close();
+  expect(stdout).toMatch(/On the ingress of eth0, Fairlead runs after BPF program \d+/);
 });
