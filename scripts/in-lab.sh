@@ -38,7 +38,8 @@ enter() {
 # shellcheck disable=SC2317 # Called by the EXIT trap.
 remove_cgroups() {
   for _ in {1..100}; do
-    find "$1" -depth -type d -delete 2>/dev/null && return
+    # In a trap, a bare return would give the failed command's status, and end the clean-up.
+    find "$1" -depth -type d -delete 2>/dev/null && return 0
     sleep 0.05
   done
   echo "in-lab.sh: $1 is still in use. Remove it with rmdir." >&2
