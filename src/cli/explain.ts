@@ -8,7 +8,7 @@ import { diagnose, probe, type Reach } from "../inspect/probe.ts";
 import { openState } from "../inspect/state.ts";
 import { canonical, familyOf, isLoopback, UNSPECIFIED } from "../model/address.ts";
 import { shown } from "../model/text.ts";
-import { type Cell, heading, type OutputFlags, print, printJson, table } from "./output.ts";
+import { type Cell, heading, type OutputFlags, print, printJson, table, warn } from "./output.ts";
 import { portsNamed } from "./services.ts";
 
 interface Probed extends Explanation {
@@ -22,7 +22,13 @@ function clientFrom(tables: Tables, text: string): Client {
   if (addr === undefined)
     throw new Fault(`--from: ${shown(text)} is not pod, node, outside or an IP address.`);
   if (isLoopback(addr) || tables.addresses.get(addr)) return { origin: "node", addr };
-  return { origin: tables.pod_cidrs.get({ prefixLength: 128, addr }) ? "pod" : "outside", addr };
+  if (tables.pod_cidrs.get({ prefixLength: 128, addr })) return { origin: "pod", addr };
+  if (tables.pod_cidrs.entries().next().done) {
+    warn(
+      `The agent knows pods by their device, so ${addr} is taken as an outside client. For a pod, use --from pod.`,
+    );
+  }
+  return { origin: "outside", addr };
 }
 
 /** An address of the node that has NodePorts, an uplink's if there is one. */
@@ -44,7 +50,7 @@ function nodeAddress(tables: Tables, like: string): string {
 function questions(tables: Tables, target: string): [Dialled, Client["origin"]][] {
   const [, written = "", protocol = "tcp"] = /^(.*?)(?:\/(tcp|udp))?$/is.exec(target) ?? [];
   const { host, port } = splitHostPort(written);
-  if (port === undefined && canonical(host) === undefined) {
+  if (host !== "localhost" && /^([a-z0-9-]+\/)?[a-z][a-z0-9.-]*$/.test(target)) {
     return portsNamed(tables, target).flatMap(({ frontends }) =>
       frontends.map(({ addr, port, protocol, kind }): [Dialled, Client["origin"]] => {
         const any = addr === UNSPECIFIED[familyOf(addr)];
@@ -59,7 +65,11 @@ function questions(tables: Tables, target: string): [Dialled, Client["origin"]][
       `${shown(target)} is not a target. Write 10.96.0.10:53/udp, [fd00::1]:80, localhost:30080 or default/web.`,
     );
   }
-  const dialled = { addr, port, protocol: protocol.toLowerCase() } as Dialled;
+  const dialled = {
+    addr: addr === UNSPECIFIED[familyOf(addr)] ? nodeAddress(tables, addr) : addr,
+    port,
+    protocol: protocol.toLowerCase(),
+  } as Dialled;
   const internal = tables.frontends.get({ ...dialled, match: "address" })?.kind === "cluster_ip";
   return [[dialled, isLoopback(addr) ? "node" : internal ? "pod" : "outside"]];
 }

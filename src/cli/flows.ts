@@ -1,7 +1,7 @@
-import { type FilterFlags, filterFrom } from "../inspect/filter.ts";
+import { type FilterFlags, filterFrom, unknownService } from "../inspect/filter.ts";
 import { type Flow, readFlows } from "../inspect/flows.ts";
 import { openState } from "../inspect/state.ts";
-import { type Cell, duration, heading, type OutputFlags, print, row } from "./output.ts";
+import { type Cell, duration, heading, type OutputFlags, print, row, warn } from "./output.ts";
 
 const PAGE = 500;
 const TITLES = ["SERVICE", "PROTO", "CLIENT", "FRONTEND", "SOURCE", "BACKEND", "STATE", "AGE", "IDLE"];
@@ -36,9 +36,11 @@ function* pages(all: Iterable<Flow>, wanted: (flow: Flow) => boolean): Generator
 /** Prints a page at a time, so columns widen when a later page needs it. */
 export async function flows({ bpfRoot, output, ...filters }: OutputFlags & FilterFlags): Promise<void> {
   const wanted = filterFrom(filters);
+  const { tables } = openState(bpfRoot);
+  unknownService(tables, filters).forEach(warn);
   const widths = TITLES.map((title) => title.length);
   let printed = 0;
-  for (const page of pages(readFlows(openState(bpfRoot).tables), wanted)) {
+  for (const page of pages(readFlows(tables), wanted)) {
     if (output === "json") {
       await print(page.map((flow) => `${printed++ === 0 ? "[" : ","}\n${JSON.stringify(flow)}`).join(""));
       continue;

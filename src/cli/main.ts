@@ -48,7 +48,7 @@ const program: Command = addFlags(new Command("fairlead"))
   .addHelpText("after", "\nEvery other flag of kube-proxy 1.34 is accepted too. See docs/configuration.md.")
   .configureOutput({
     outputError: (text, write) =>
-      write(`fairlead: ${oneLine(text.replace(/^error: /, ""))}. See fairlead --help.\n`),
+      write(`fairlead: ${oneLine(text.replace(/^error: |\.\s*$/g, ""))}. See fairlead --help.\n`),
   });
 
 program

@@ -2,11 +2,11 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { codecFor } from "../datapath/codec.ts";
 import type { Event } from "../datapath/layout.ts";
 import { codeOf, Fault } from "../fault.ts";
-import { type FilterFlags, filterFrom } from "../inspect/filter.ts";
+import { type FilterFlags, filterFrom, unknownService } from "../inspect/filter.ts";
 import { ownerNames } from "../inspect/ports.ts";
 import { openState, type State } from "../inspect/state.ts";
 import { withPort } from "../model/address.ts";
-import { type OutputFlags, print, row } from "./output.ts";
+import { type OutputFlags, print, row, warn } from "./output.ts";
 import { untilSignal } from "./signal.ts";
 
 interface EventView {
@@ -76,6 +76,8 @@ export async function monitor(
   const wanted = (view: EventView): boolean => passes(view) && (flags.type?.includes(view.type) ?? true);
   const json = flags.output === "json";
   const state = openState(flags.bpfRoot);
+  unknownService(state.tables, flags).forEach(warn);
+  if (flags.client) warn("--client hides TCP that is resolved in connect(), which has no address yet.");
   const control = state.tables.monitor;
   const lock = lockRing(state);
   const ring = state.native.openRing(state.openMap("fl_events"));

@@ -24,6 +24,10 @@ export async function print(text: string): Promise<void> {
   if (!process.stdout.write(text)) await once(process.stdout, "drain");
 }
 
+export function warn(text: string): void {
+  process.stderr.write(`fairlead: ${oneLine(text)}\n`);
+}
+
 export function printJson(value: unknown): Promise<void> {
   return print(`${JSON.stringify(value, undefined, 2)}\n`);
 }
@@ -36,7 +40,8 @@ function plain(cell: Cell): string {
 export function row(cells: readonly Cell[], widths: readonly number[] = []): string {
   const padded = cells.map((cell, i) => {
     const text = plain(cell);
-    const styled = COLOUR && typeof cell === "object" ? styleText(cell.style, text) : text;
+    const styled =
+      COLOUR && typeof cell === "object" ? styleText(cell.style, text, { validateStream: false }) : text;
     return styled + " ".repeat(Math.max(0, (widths[i] ?? 0) - text.length));
   });
   return `${padded.join("  ").trimEnd()}\n`;

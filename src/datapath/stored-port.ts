@@ -58,7 +58,7 @@ export class StoredPort {
     const { tables } = this.#maps;
     if (!this.name) tables.names.set(this.id, plan.name);
     this.name = plan.name;
-    if (!this.entry) tables.connections.set(this.id, 0n);
+    if (!this.entry && tables.connections.get(this.id) === undefined) tables.connections.set(this.id, 0n);
     this.#addRanges(plan);
 
     const shortfalls: WriteError[] = [];

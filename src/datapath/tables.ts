@@ -55,7 +55,7 @@ export function dropReasonsOf(object: BpfObject): string[] {
   return type?.kind === "enum" ? [...enumMembers(type).keys()].filter((reason) => reason !== "none") : [];
 }
 
-/** The maps that can fill up. */
+/** The maps that can fill up. The others forget their oldest entries. */
 export function boundedTables(tables: Tables): Pick<Table<unknown, unknown>, "name" | "map">[] {
   const { frontends, services, backends, slots, ranges, flows, addresses, devices } = tables;
   return [frontends, services, backends, slots, ranges, flows, addresses, devices];

@@ -29,6 +29,7 @@ export interface World {
 export interface ExplainedBackend {
   readonly backend: string;
   readonly node: string;
+  readonly onThisNode: boolean;
   readonly eligible: boolean;
   /** Why it is not eligible, or whose address it would see. */
   readonly why: string | null;
@@ -97,6 +98,18 @@ function whyNoFrontend(tables: Tables, dialled: Dialled): Outcome {
       `${owner(twin)} has this port only for ${twin.protocol}.`,
       `Ask for ${dialled.port}/${twin.protocol}, or add the port to it.`,
     );
+  const others = [...tables.frontends.entries()].filter(
+    ([key]) => key.match === "address" && key.addr === dialled.addr,
+  );
+  if (others.length > 0) {
+    const ports = others
+      .map(([key, entry]) => `${key.port}/${key.protocol} (${owner({ ...key, ...entry })})`)
+      .sort();
+    return notOurs(
+      `${dialled.addr} has only these ports: ${ports.join(", ")}.`,
+      "Dial the Service's port, not its targetPort.",
+    );
+  }
   return notOurs(
     "No frontend has this address and port, so it is left to the kernel.",
     "See `fairlead services` for those that there are.",
@@ -260,7 +273,14 @@ export function explain(world: World, dialled: Dialled, client: Client): Explana
     backends: port.backends.map((backend) => {
       const why = whyNotEligible(backend, set);
       const sees = why === null ? seenBy(backend, tables, frontend, path, client) : null;
-      return { backend: backendId(backend), node: backend.node, eligible: why === null, why, sees };
+      return {
+        backend: backendId(backend),
+        node: backend.node,
+        onThisNode: backend.onThisNode,
+        eligible: why === null,
+        why,
+        sees,
+      };
     }),
   };
 }

@@ -1,7 +1,8 @@
+import type { Tables } from "../datapath/tables.ts";
 import { Fault } from "../fault.ts";
 import { canonical, canonicalCidr, contains } from "../model/address.ts";
 import { shown } from "../model/text.ts";
-import { qualified } from "./ports.ts";
+import { ownerOf, qualified } from "./ports.ts";
 
 export interface FilterFlags {
   readonly service?: string;
@@ -21,7 +22,7 @@ function endpointTest(flag: string, text: string | undefined): (endpoint: string
   if (text === undefined) return () => true;
   const { host, port } = splitHostPort(text);
   const [address, cidr] = [canonical(host), canonicalCidr(text)];
-  if (address === undefined && cidr === undefined) {
+  if ((address === undefined && cidr === undefined) || (port ?? 0) > 65535) {
     throw new Fault(
       `${flag}: ${shown(text)} is not an address. Write 10.244.1.5, 10.244.1.5:80 or 10.244.1.0/24.`,
     );
@@ -43,4 +44,11 @@ export function filterFrom(flags: FilterFlags): (subject: Subject) => boolean {
     (service === undefined || subject.service === service) &&
     client(subject.client) &&
     backend(subject.backend);
+}
+
+/** A misspelt name would look like a Service with no traffic. It is no error, since the Service may be yet to come. */
+export function unknownService(tables: Tables, { service }: FilterFlags): string[] {
+  if (service === undefined) return [];
+  for (const [, name] of tables.names.entries()) if (ownerOf(name) === qualified(service)) return [];
+  return [`${shown(qualified(service))} is not in the maps. See \`fairlead services\` for those that are.`];
 }

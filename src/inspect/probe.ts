@@ -5,7 +5,8 @@ import type { Transport } from "../plan/plan.ts";
 import type { ExplainedBackend } from "./explain.ts";
 import { splitHostPort } from "./filter.ts";
 
-export type Reach = "open" | "closed" | "unreachable";
+/** "silent" is for UDP: the host is there, and the port neither answered nor refused. */
+export type Reach = "open" | "closed" | "silent" | "unreachable";
 
 const TIMEOUT_MS = 1500;
 const AT_ONCE = 200;
@@ -34,7 +35,7 @@ async function udp(host: string, port: number): Promise<Reach> {
   });
   const [answer, overTcp] = await Promise.all([heard, tcp(host, port)]);
   socket.close();
-  return answer ?? (overTcp === "unreachable" ? "unreachable" : "open");
+  return answer ?? (overTcp === "unreachable" ? "unreachable" : "silent");
 }
 
 /** Connects from this node straight to each backend. */
@@ -62,6 +63,7 @@ export function diagnose(
   const lost = having("unreachable");
   const cutOff = new Set(
     lost
+      .filter((backend) => !backend.onThisNode)
       .map(({ node }) => node)
       .filter((node) => node && probed.every((b) => b.node !== node || lost.includes(b))),
   );
@@ -70,7 +72,7 @@ export function diagnose(
   return [
     ...[...cutOff].map(
       (node) =>
-        `This node cannot reach the pods of ${node}. Check the CNI's routes, that no firewall blocks its overlay port (UDP 8472 or 4789 for VXLAN), and NetworkPolicy.`,
+        `This node cannot reach the pods of ${node}. Check the CNI's routes, that no firewall blocks its overlay port (UDP 8472 or 4789 for VXLAN), NetworkPolicy, and that they still run.`,
     ),
     ...(alone.length > 0
       ? [`${list(alone)} did not answer. Check that the pod exists, and NetworkPolicy.`]

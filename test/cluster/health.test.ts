@@ -26,7 +26,8 @@ async function expectSame(url: string, status: number, weight?: number) {
       const answer = await host.fetch(url);
       const counted =
         weight === undefined || answer.headers["x-load-balancing-endpoint-weight"] === `${weight}`;
-      return answer.status === status && counted && answer;
+      // A server that is just closing resets the connection.
+      return answer.status === status && counted && answer.error !== "ECONNRESET" && answer;
     });
   expect(shape(await settled(lab.nodeA))).toEqual(shape(await settled(twin.nodeA)));
 }

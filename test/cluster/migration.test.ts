@@ -64,8 +64,10 @@ describe.each(["nftables", "iptables"] as const)("a node with kube-proxy in %s m
     expect.soft(await underBoth(), "newer ones without the rules").toEqual([]);
     const underFairlead = await openAll(services);
 
-    await KubeProxy.start(nodeA, store, { mode });
+    const back = await KubeProxy.start(nodeA, store, { mode });
     expect.soft(await underFairlead(), "while both run again").toEqual([]);
+    // The node's UDP sockets have conntrack entries with no NAT, which kube-proxy clears when it syncs.
+    await back.sync();
 
     await agent.stop();
     const empty = join(lab.folder, "empty");

@@ -96,7 +96,12 @@ describe("a rolling update", () => {
         const draining = { host: old, conditions: { ready: false, serving: true, terminating: true } };
         // The old pod is told to go before the new one is ready, and serves through its termination period.
         await web.setBackends([...pods, draining]);
-        pods.push(await lab.addPod(old.node));
+        const fresh = await lab.addPod(old.node);
+        await fresh.backendServer(8080);
+        // Its readiness probe. A new veth can lose the first neighbour solicitation, with or without us.
+        for (const family of families)
+          await until("the pod", async () => (await old.node.dial(fresh.address(family), 8080)).backend);
+        pods.push(fresh);
         await web.setBackends([...pods, draining]);
         await sleep(500 * slowdown);
         // A UDP client that draws a port again is the same flow, which stays until the pod stops serving.

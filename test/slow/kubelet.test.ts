@@ -109,6 +109,12 @@ describe("a cluster without kube-proxy or portmap", () => {
     expect(packages.filter((name) => /-dev$|^(gcc|g\+\+|clang|llvm|c?make)(-\d+)?$/.test(name))).toEqual([]);
   });
 
+  it("runs the inspection commands under kubectl exec, with no flag", async () => {
+    const [pod = ""] = await pods(...AGENTS);
+    expect(await inAgent(pod, "fairlead", "status")).toMatch(/^Agent +running$/m);
+    expect(await inAgent(pod, "fairlead", "explain", "default/kubernetes")).toMatch(/from a pod: +served/);
+  });
+
   it("shows a map to bpftool under kubectl exec, and its entries under kubectl debug", async () => {
     const [pod = ""] = await pods(...AGENTS);
     const show = words("bpftool -j map show pinned /host/bpf/fairlead/maps/fl_frontends");

@@ -16,6 +16,10 @@ describe("the chart", () => {
     expect(parse(read("Chart.yaml"))).toMatchObject({ version, appVersion: version });
   });
 
+  it("takes a number as the image's tag", async () => {
+    expect((await render({ image: { tag: 20261225 } })).agent.image).toBe("localhost/fairlead:20261225");
+  });
+
   it("has each value on the install page", () => {
     const page = read("../../docs/install.md");
     const names = Object.entries(parse(read("values.yaml"))).flatMap(([key, value]) =>
@@ -60,6 +64,7 @@ describe("the chart", () => {
     [{ uninstall: "false" }, /uninstall/],
     [{ maxUnavailable: 0 }, /maxUnavailable/],
     [{ extraArgs: ["--healthz-bind-address=:1"] }, /Set healthzPort instead/],
+    [{ extraArgs: ["--metrics-bind-address=:1"] }, /Set metricsPort/],
     [{ extraArgs: ["--config=/a"] }, /under the value config/],
     [{ extraArgs: ["--bpf-root", "/a"] }, /Leave the flag out/],
   ])("refuses %j", async (values, message) => {

@@ -12,7 +12,9 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end }}
 
 {{- define "fairlead.image" -}}
-image: {{ printf "%s:%v" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+{{- $tag := .Values.image.tag | default .Chart.AppVersion }}
+{{- /* A values file gives a number as a float, which would print with an exponent. */ -}}
+image: {{ printf "%s:%v" .Values.image.repository (kindIs "string" $tag | ternary $tag (int64 $tag)) | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
 
@@ -90,6 +92,8 @@ kubeadm's cluster-info comes first, since it names the load balancer of a contro
 {{- range .Values.extraArgs }}
 {{- if regexMatch "^--healthz[-_]" . }}
 {{- fail (printf "extraArgs has %q, and the probes would not follow it. Set healthzPort instead." .) }}
+{{- else if regexMatch "^--metrics[-_]" . }}
+{{- fail (printf "extraArgs has %q, and the PodMonitor would not follow it. Set metricsPort and podMonitor.enabled instead." .) }}
 {{- else if regexMatch "^--config(=|$)" . }}
 {{- fail (printf "extraArgs has %q, but the pod has no such file. Put its fields under the value config instead." .) }}
 {{- else if regexMatch "^--bpf[-_]root(=|$)" . }}

@@ -148,6 +148,9 @@ describe("with the agent stopped", () => {
     ]);
     expect(await flows("--backend", "[fd00:10:244:2::2]:8080")).toMatchObject([{ state: "answered" }]);
     expect(await flows("--backend", "10.244.2.2:1")).toEqual([]);
+    expect((await cli(lab.nodeA, "flows", "--service", "wbe").ended).stderr).toContain(
+      '"default/wbe" is not in the maps',
+    );
   });
 
   it("flows streams a large table within a small heap, and ends quietly when its reader does", async () => {

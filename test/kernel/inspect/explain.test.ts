@@ -154,6 +154,9 @@ describe("the command", () => {
     expect(await cliJson(lab.nodeA, "explain", `localhost:${web.nodePort}/udp`)).toMatchObject([
       { verdict: "served", path: "packet" },
     ]);
+    expect(await cliJson(lab.nodeA, "explain", `${web.clusterIP(ipv4)}:8080`)).toMatchObject([
+      { cause: expect.stringContaining("has only these ports: 80/tcp (default/web), 80/udp") },
+    ]);
     const byName: Explanation[] = await cliJson(lab.nodeA, "explain", "default/web");
     expect(byName.map(({ frontend, verdict }) => `${frontend?.kind} ${verdict}`)).toEqual(
       Array.from({ length: 4 }, () => ["ClusterIP served", "NodePort dropped"]).flat(),
@@ -207,6 +210,8 @@ describe("the command", () => {
 
   it.each([
     [["explain", "10.0.0.1"], /is not a target/],
+    [["explain", "30080"], /is not a target/],
+    [["explain", "http://localhost:30080"], /is not a target/],
     [["explain", "10.0.0.1:80", "--from", "moon"], /--from: "moon"/],
     [["explain", "default/none"], /not in the maps/],
     [["flows", "--client", "x"], /--client: "x" is not an address/],
