@@ -6,6 +6,7 @@ import { protocols } from "../lab/family.ts";
 import { useApiServer, useLab } from "../lab/fixtures.ts";
 import { KubeProxy } from "../lab/kube-proxy.ts";
 import type { Service } from "../lab/objects/service.ts";
+import { until } from "../lab/wait.ts";
 
 const store = useApiServer();
 
@@ -65,9 +66,14 @@ describe.each(["nftables", "iptables"] as const)("a node with kube-proxy in %s m
     const underFairlead = await openAll(services);
 
     const back = await KubeProxy.start(nodeA, store, { mode });
+    // kube-proxy clears the conntrack entries of the node's UDP sockets just after it has written its rules.
+    // A reply that is on its way then would make an entry the other way round, which it never clears.
+    await until("kube-proxy to clear conntrack", async () => {
+      const metrics = await back.metrics();
+      const name = "kubeproxy_conntrack_reconciler_deleted_entries_total";
+      return lab.families.every((family) => metrics.get(`${name}{ip_family="${family.name}"}`));
+    });
     expect.soft(await underFairlead(), "while both run again").toEqual([]);
-    // The node's UDP sockets have conntrack entries with no NAT, which kube-proxy clears when it syncs.
-    await back.sync();
 
     await agent.stop();
     const empty = join(lab.folder, "empty");
