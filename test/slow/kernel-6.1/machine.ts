@@ -64,7 +64,7 @@ export async function runInGuest(command: readonly string[], timeout: number): P
   const flags = ["-nodefaults", "-no-reboot", ...devices, ...Object.entries(options).flat()];
   const qemu = new Process(spawn("qemu-system-x86_64", flags, { timeout, killSignal: "SIGKILL" }));
   qemu.child.stdout?.pipe(process.stdout, { end: false });
-  const code = /^The command ended with (\d+)\./m.exec(await qemu.output())?.[1];
+  const code = /The command ended with (\d+)\./.exec(await qemu.output())?.[1];
   if (code === undefined)
     throw new Error("The guest stopped before its command ended. Its console is above.");
   return Number(code);
