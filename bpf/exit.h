@@ -27,6 +27,7 @@ struct hop {
 	__u32 ifindex;
 	__u32 mtu; /* 0 unless the packet is too big */
 	enum way way;
+	bool unresolved; /* the next hop's MAC address is not known yet */
 };
 
 /* The length of the packet on the wire, or of each of its segments. */
@@ -65,12 +66,16 @@ STEP find_route(struct __sk_buff *skb, const struct tuple *to, __u32 length, str
 
 	if (!to || !hop)
 		return DROP_NO_ROUTE;
-	switch (look_up_route(skb, to, length, hop->ifindex, &fib)) {
+
+	long result = look_up_route(skb, to, length, hop->ifindex, &fib);
+
+	switch (result) {
 	case BPF_FIB_LKUP_RET_SUCCESS:
 	case BPF_FIB_LKUP_RET_NO_NEIGH:
 		if (hop->ifindex && hop->ifindex != fib.ifindex)
 			return DROP_NO_ROUTE;
 		hop->ifindex = fib.ifindex;
+		hop->unresolved = result == BPF_FIB_LKUP_RET_NO_NEIGH;
 		hop->neighbour.nh_family = fib.family;
 		__builtin_memcpy(hop->neighbour.ipv6_nh, fib.ipv6_dst, sizeof(fib.ipv6_dst));
 		hop->way = WAY_NEIGHBOUR;
@@ -203,5 +208,12 @@ INLINE int leave(struct __sk_buff *skb, const struct packet *pkt, const struct t
 		return redirect(skb, pkt, hop->ifindex,
 		                hop->way == WAY_IN ? HOOK_INGRESS : HOOK_EGRESS, t->reply_macs);
 	skb->tc_index = HANDLED(HOOK_EGRESS);
+	/*
+	 * A packet that has waited for its neighbour goes to the next hop of the route that it
+	 * carries. At egress that is the route to the frontend. With no next hop given, it is
+	 * routed afresh.
+	 */
+	if (hop->unresolved && pkt->tuple.hook == HOOK_EGRESS)
+		return bpf_redirect_neigh(hop->ifindex, NULL, 0, 0);
 	return bpf_redirect_neigh(hop->ifindex, &hop->neighbour, sizeof(hop->neighbour), 0);
 }

@@ -171,6 +171,22 @@ describe.each(cnis)("%s", (cni) => {
       });
     });
 
+    it("delivers the node's first datagram to a next hop whose MAC address is not known yet", async () => {
+      for (const pod of [lab.podOnA, lab.podOnB]) {
+        const web = await lab.service({ type: "NodePort", backends: [pod] });
+        for (const [address, port] of [
+          [web.clusterIP(family), web.port],
+          [family.loopback, web.nodePort],
+        ] as const) {
+          await lab.nodeA.sh("ip -4 neighbour flush all; ip -6 neighbour flush all");
+          expect(
+            await lab.nodeA.dial(address, port, { protocol: "UDP" }),
+            `${pod.name} at ${address}`,
+          ).toMatchObject({ backend: pod.name });
+        }
+      }
+    });
+
     it("lets go of a flow when its Service is deleted", async () => {
       const web = await lab.service({ type: "NodePort", backends: [lab.podOnB] });
       const socket = await lab.outside.open(lab.nodeA.address(family), web.nodePort, { protocol: "UDP" });
