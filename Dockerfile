@@ -11,11 +11,9 @@ COPY package.json package-lock.json ./
 RUN npm ci --ignore-scripts --no-audit --no-fund
 COPY . .
 RUN scripts/build.sh \
- && npm prune --omit=dev --ignore-scripts --no-audit --no-fund \
- && find node_modules -type f \( -name '*.d.ts' -o -name '*.map' \) -delete \
  && mkdir -p /out/build/Release \
  && mv build/Release/fairlead.node /out/build/Release/ \
- && mv LICENSE package.json dist node_modules /out/
+ && mv LICENSE package.json dist /out/
 
 FROM ${RUNTIME_IMAGE}
 # mount is for the chart's init container, and bpftool for whoever inspects a node.

@@ -43,7 +43,7 @@ STEP finish_checksum(const struct packet *pkt, __u32 length)
 	__u16 *checksum = (__u16 *)&scratch->payload[is_tcp(pkt) ? TCP_CHECKSUM : UDP_CHECKSUM];
 	__u32 sum = 0;
 
-	if (*checksum != fold(pseudo_sum(&pkt->tuple, pkt->tuple.protocol, length)))
+	if (*checksum != pseudo_sum(&pkt->tuple, pkt->tuple.protocol, length))
 		return false;
 	__builtin_memset(&scratch->payload[bounded(length, MAX_PAYLOAD)], 0, 3);
 	for (__u32 offset = 0; offset <= MAX_PAYLOAD; offset += SUM_CHUNK)

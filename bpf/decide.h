@@ -37,7 +37,19 @@ INLINE enum origin origin_of(const struct packet *pkt, const struct device *devi
 	return ORIGIN_OUTSIDE;
 }
 
-/* Whether a flow may begin with this packet at this device. Fills in where it comes from. */
+/* Fills in what only a packet that does get a flow should pay for. */
+STEP note_client(struct __sk_buff *skb, const struct packet *pkt, struct translation *t)
+{
+	const struct device *device = get_device(skb->ifindex);
+
+	if (!pkt || !t || !device)
+		return NOT_OURS;
+	t->origin = origin_of(pkt, device);
+	read_reply_macs(skb, pkt, t->reply_macs);
+	return DROP_NONE;
+}
+
+/* Whether a flow may begin with this packet at this device. Starts its translation. */
 STEP enter(struct __sk_buff *skb, const struct packet *pkt, struct translation *t)
 {
 	const struct device *device = get_device(skb->ifindex);
@@ -59,13 +71,11 @@ STEP enter(struct __sk_buff *skb, const struct packet *pkt, struct translation *
 	*t = (struct translation){
 	        .to = pkt->tuple,
 	        .ifindex = skb->ifindex,
-	        .origin = origin_of(pkt, device),
 	        .pod_device = pkt->tuple.hook == HOOK_INGRESS && device->role == ROLE_POD,
 	};
 	t->to.hook = pkt->tuple.hook == HOOK_INGRESS || skb->ifindex == LOOPBACK_IFINDEX
 	                     ? HOOK_EGRESS
 	                     : HOOK_INGRESS;
-	read_reply_macs(skb, pkt, t->reply_macs);
 	return true;
 }
 
@@ -266,15 +276,15 @@ STEP plan_flow(struct __sk_buff *skb, const struct packet *pkt, struct translati
 	if (!pkt || !t || !enter(skb, pkt, t))
 		return NOT_OURS;
 	if (!opens(pkt) || !frontend_for(skb, &pkt->tuple, &frontend))
-		return plan_direct(skb, pkt, t);
+		return plan_direct(skb, pkt, t) ?: note_client(skb, pkt, t);
 	if (is_reply(skb, pkt))
 		return NOT_OURS;
 	if (!is_forwarded(skb, pkt))
-		return choose_backend(&frontend, t) ?: choose_exit(skb, pkt, &frontend, t);
+		return note_client(skb, pkt, t) ?: choose_backend(&frontend, t) ?: choose_exit(skb, pkt, &frontend, t);
 	/* A frontend other than a ClusterIP is a real address, and may be the backend that we
 	 * chose. */
 	if (frontend.kind != KIND_CLUSTER_IP && came_in_hooked(skb, pkt))
-		return plan_direct(skb, pkt, t);
+		return plan_direct(skb, pkt, t) ?: note_client(skb, pkt, t);
 	t->service = frontend.service;
 	/* Served here or sent on, it would get round the NetworkPolicy for the backend. */
 	return DROP_UNHOOKED_DEVICE;

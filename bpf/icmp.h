@@ -35,7 +35,7 @@ STEP store_quoted(struct __sk_buff *skb, const struct packet *error, const struc
 	__u16 old_sum = 0;
 
 	/* In IPv4, the quoted header's own checksum makes up for the new addresses. */
-	if (!store_addresses(skb, quoted, &sent, change) ||
+	if (!store_addresses(skb, quoted, &sent, change, false) ||
 	    (quoted->ipv6 && bpf_l4_csum_replace(skb, outer, 0, change, 0)) ||
 	    !store(skb, quoted->l4, &ports, sizeof(ports)) ||
 	    bpf_l4_csum_replace(skb, outer, old_ports, ports, sizeof(ports)))
@@ -45,9 +45,8 @@ STEP store_quoted(struct __sk_buff *skb, const struct packet *error, const struc
 	if (!load(skb, checksum_offset(quoted), &old_sum, sizeof(old_sum)) ||
 	    (is_udp(quoted) && !old_sum))
 		return true;
-	change = bpf_csum_diff(&old_ports, sizeof(ports), &ports, sizeof(ports), change);
 
-	__u16 sum = adjusted(old_sum, change);
+	__u16 sum = adjusted(old_sum, change + port_change(&quoted->tuple, &sent));
 
 	if (is_udp(quoted) && !sum)
 		sum = 0xffff;

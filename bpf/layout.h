@@ -243,6 +243,7 @@ struct flow {
 	__u8 pad[3];
 	__u64 started; /* nanoseconds on the monotonic clock */
 	__u64 seen;
+	__u64 checked; /* the fl_version at which the maps last upheld it */
 	struct bpf_timer timer;
 };
 

@@ -25,6 +25,12 @@ MAP(fl_backends, HASH, ON_DEMAND, struct backend_key, struct backend, SIZED_BY_A
 MAP(fl_ranges, LPM_TRIE, ON_DEMAND, struct range_key, bool, SIZED_BY_AGENT);
 MAP(fl_ports, ARRAY, 0, __u32, struct port_use, 65536);
 
+/*
+ * Names one state of the maps that a flow depends on. The agent sets it to 0 before it changes any
+ * of them, and to a number that was never used once it is done.
+ */
+MAP(fl_version, ARRAY, 0, __u32, __u64, 1);
+
 MAP(fl_settings, ARRAY, 0, __u32, struct settings, 1);
 MAP(fl_addresses, HASH, ON_DEMAND, struct ip_addr, struct node_address, 65536);
 MAP(fl_devices, HASH, ON_DEMAND, __u32, struct device, 16384);
@@ -89,6 +95,14 @@ INLINE const struct settings *get_settings(void)
 	__u32 only = 0;
 
 	return bpf_map_lookup_elem(&fl_settings, &only);
+}
+
+INLINE __u64 get_version(void)
+{
+	__u32 only = 0;
+	const volatile __u64 *version = bpf_map_lookup_elem(&fl_version, &only);
+
+	return version ? *version : 0;
 }
 
 INLINE const struct device *get_device(__u32 ifindex)

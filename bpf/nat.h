@@ -9,48 +9,91 @@ INLINE __be32 ports_of(const struct tuple *tuple)
 	return bpf_htonl((__u32)tuple->sport << 16 | tuple->dport);
 }
 
-/* The same in both families, since the prefix of an IPv4-mapped address cancels out. */
-INLINE __u32 address_change(const struct tuple *from, const struct tuple *to)
+/* Ones' complement sums are worked out here, since a call of bpf_csum_diff costs more than they do.
+ */
+INLINE __u16 fold(__u64 sum)
 {
-	return bpf_csum_diff(WORDS(&from->src), 2 * sizeof(struct ip_addr), WORDS(&to->src),
-	                     2 * sizeof(struct ip_addr), 0);
-}
-
-INLINE __u16 fold(__u32 sum)
-{
+	sum = (sum & 0xffffffff) + (sum >> 32);
+	sum = (sum & 0xffff) + (sum >> 16);
 	sum = (sum & 0xffff) + (sum >> 16);
 	return sum + (sum >> 16);
+}
+
+/* The same in both families, since the prefix of an IPv4-mapped address adds 0xffff: that is zero.
+ */
+INLINE __u16 address_sum(const struct tuple *tuple)
+{
+	__u64 sum = 0;
+
+#pragma unroll
+	for (int i = 0; i < 4; i++)
+		sum += (__u64)WORDS(&tuple->src)[i] + WORDS(&tuple->dst)[i];
+	return fold(sum);
+}
+
+INLINE __u32 address_change(const struct tuple *from, const struct tuple *to)
+{
+	return address_sum(to) + (__u16)~address_sum(from);
+}
+
+INLINE __u32 port_change(const struct tuple *from, const struct tuple *to)
+{
+	return fold((__u64)ports_of(to) + ~ports_of(from));
 }
 
 /* A checksum, after what it covers has changed by `change`. */
 INLINE __u16 adjusted(__u16 checksum, __u32 change)
 {
-	return ~fold(fold(change) + (__u16)~checksum);
+	return ~fold((__u64)change + (__u16)~checksum);
 }
 
 /* The sum of the pseudo-header that TCP, UDP and ICMPv6 checksums cover. */
-INLINE __u32 pseudo_sum(const struct tuple *tuple, __u8 protocol, __u32 length)
+INLINE __u16 pseudo_sum(const struct tuple *tuple, __u8 protocol, __u32 length)
 {
-	__be32 rest = bpf_htonl(length + protocol);
-
-	/* The prefix of an IPv4-mapped address adds 0xffff, which is zero in this arithmetic. */
-	return bpf_csum_diff(
-	        NULL, 0, &rest, sizeof(rest),
-	        bpf_csum_diff(NULL, 0, WORDS(&tuple->src), 2 * sizeof(struct ip_addr), 0));
+	return fold((__u64)address_sum(tuple) + bpf_htonl(length + protocol));
 }
 
-INLINE bool store_addresses(struct __sk_buff *skb, const struct packet *pkt, const struct tuple *to,
-                            __u32 change)
+/* The end of an IPv4 header, which holds all that is ever changed in it. */
+struct ipv4_tail {
+	__u8 ttl;
+	__u8 protocol;
+	__sum16 check;
+	__be32 saddr;
+	__be32 daddr;
+};
+
+/* `routed` takes one off the TTL. */
+INLINE struct ipv4_tail new_ipv4_tail(const struct packet *pkt, const struct tuple *to,
+                                      __u32 change, bool routed)
 {
-	__be32 ipv4[] = {WORDS(&to->src)[3], WORDS(&to->dst)[3]};
+	if (routed)
+		change += (__u16)~bpf_htons(0x100);
+	return (struct ipv4_tail){pkt->ttl - routed, pkt->tuple.protocol,
+	                          adjusted(pkt->ipv4_checksum, change), WORDS(&to->src)[3],
+	                          WORDS(&to->dst)[3]};
+}
+
+/*
+ * Through a helper, though a store would be quicker: the kernel copies every cloned packet for a
+ * program that has one, and that is all the TCP on the node.
+ */
+INLINE bool store_addresses(struct __sk_buff *skb, const struct packet *pkt, const struct tuple *to,
+                            __u32 change, bool routed)
+{
+	if (!pkt->ipv6) {
+		struct ipv4_tail tail = new_ipv4_tail(pkt, to, change, routed);
+
+		return store(skb, pkt->l3 + offsetof(struct iphdr, ttl), &tail, sizeof(tail));
+	}
 
 	/* IPv6 has no header checksum that makes up for the change in a NIC's sum of the packet. */
-	if (pkt->ipv6)
-		return !bpf_skb_store_bytes(skb, pkt->l3 + offsetof(struct ipv6hdr, saddr),
-		                            &to->src, 2 * sizeof(struct ip_addr),
-		                            pkt->quoted ? 0 : BPF_F_RECOMPUTE_CSUM);
-	return store(skb, pkt->l3 + offsetof(struct iphdr, saddr), ipv4, sizeof(ipv4)) &&
-	       !bpf_l3_csum_replace(skb, pkt->l3 + offsetof(struct iphdr, check), 0, change, 0);
+	__u64 flags = pkt->quoted ? 0 : BPF_F_RECOMPUTE_CSUM;
+	__u8 ttl = pkt->ttl - 1;
+
+	return !bpf_skb_store_bytes(skb, pkt->l3 + offsetof(struct ipv6hdr, saddr), &to->src,
+	                            2 * sizeof(struct ip_addr), flags) &&
+	       !(routed && bpf_skb_store_bytes(skb, pkt->l3 + offsetof(struct ipv6hdr, hop_limit),
+	                                       &ttl, sizeof(ttl), flags));
 }
 
 INLINE __u32 checksum_offset(const struct packet *pkt)
@@ -60,7 +103,7 @@ INLINE __u32 checksum_offset(const struct packet *pkt)
 	return pkt->l4 + (is_tcp(pkt) ? TCP_CHECKSUM : UDP_CHECKSUM);
 }
 
-STEP rewrite(struct __sk_buff *skb, const struct packet *pkt, const struct tuple *to)
+STEP rewrite(struct __sk_buff *skb, const struct packet *pkt, const struct tuple *to, bool routed)
 {
 	if (!pkt || !to)
 		return false;
@@ -70,29 +113,17 @@ STEP rewrite(struct __sk_buff *skb, const struct packet *pkt, const struct tuple
 	__u64 udp = is_udp(pkt) ? BPF_F_MARK_MANGLED_0 : 0;
 	__be32 ports = ports_of(to);
 
-	if (!store_addresses(skb, pkt, to, change))
+	if (!store_addresses(skb, pkt, to, change, routed))
 		return false;
 	if (pkt->fragment_offset || (pkt->icmp_error && !pkt->ipv6))
 		return true;
 	if (bpf_l4_csum_replace(skb, checksum, 0, change, BPF_F_PSEUDO_HDR | udp))
 		return false;
-	if (pkt->icmp_error)
+	if (pkt->icmp_error || ports == ports_of(&pkt->tuple))
 		return true;
 	return !bpf_l4_csum_replace(skb, checksum, ports_of(&pkt->tuple), ports,
 	                            sizeof(ports) | udp) &&
 	       store(skb, pkt->l4, &ports, sizeof(ports));
-}
-
-INLINE bool lower_ttl(struct __sk_buff *skb, const struct packet *pkt)
-{
-	__u8 ttl = pkt->ttl - 1;
-
-	if (pkt->ipv6)
-		return !bpf_skb_store_bytes(skb, pkt->l3 + offsetof(struct ipv6hdr, hop_limit),
-		                            &ttl, sizeof(ttl), BPF_F_RECOMPUTE_CSUM);
-	return store(skb, pkt->l3 + offsetof(struct iphdr, ttl), &ttl, sizeof(ttl)) &&
-	       !bpf_l3_csum_replace(skb, pkt->l3 + offsetof(struct iphdr, check), bpf_htons(0x100),
-	                            0, 2);
 }
 
 /* Clears an IPv4 packet's DF. It gets an id too, since with DF it need not have had one. */

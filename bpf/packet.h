@@ -51,8 +51,8 @@ STEP forward(struct __sk_buff *skb, const struct packet *pkt, const struct trans
 	if (hop.mtu)
 		return cut(skb, pkt, hop.mtu);
 
-	if ((pkt->icmp_error && !rewrite_quoted(skb, pkt, &t->to)) || !rewrite(skb, pkt, &t->to) ||
-	    (routing && !lower_ttl(skb, pkt)))
+	if ((pkt->icmp_error && !rewrite_quoted(skb, pkt, &t->to)) ||
+	    !rewrite(skb, pkt, &t->to, routing))
 		return drop(pkt, DROP_REWRITE_FAILED);
 	if (t->origin == ORIGIN_NODE && cannot_learn_mtu(skb, pkt, &hop) &&
 	    !allow_fragments(skb, pkt->l3))
@@ -79,7 +79,7 @@ INLINE int serve(struct __sk_buff *skb, enum hook hook, __u16 l3)
 	/* A tagged frame is served at its VLAN's own device. */
 	if (was_handled(skb, &pkt) || (skb->vlan_present && (skb->vlan_tci & VLAN_ID)))
 		return NEXT;
-	if ((!pkt.ipv6 && skb->protocol != bpf_htons(ETH_P_IP)) || !parse(skb, &pkt))
+	if ((!pkt.ipv6 && skb->protocol != bpf_htons(ETH_P_IP)) || !parse_outermost(skb, &pkt))
 		return NEXT;
 	if (pkt.fragment && !follow_datagram(&pkt))
 		return NEXT;

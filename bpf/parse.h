@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Reads a packet's headers. The helpers check the bounds, and work on non-linear packets too. */
+/* Reads a packet's headers: in place if they are plain, and otherwise through the helpers. */
 #pragma once
 
 #include "monitor.h"
@@ -52,6 +52,7 @@ struct packet {
 	__u16 l4;
 	__u16 divisible;   /* what fragments share out, and do not repeat */
 	__u16 next_header; /* the byte of an IPv6 packet that names its protocol */
+	__sum16 ipv4_checksum;
 	__u8 l4_length;
 	__u8 ttl;
 	__u8 tcp_flags;
@@ -136,6 +137,7 @@ INLINE bool read_ipv4(const struct iphdr *ip, struct packet *pkt)
 	pkt->tuple.protocol = ip->protocol;
 	pkt->length = bpf_ntohs(ip->tot_len);
 	pkt->ttl = ip->ttl;
+	pkt->ipv4_checksum = ip->check;
 	pkt->l4 = pkt->divisible = pkt->l3 + ip->ihl * 4;
 	pkt->fragment_id = ip->id;
 	pkt->fragment_offset = (fragment & IPV4_OFFSET) * 8;
@@ -228,15 +230,27 @@ INLINE bool is_icmp_error(const struct packet *pkt, __u8 type)
 	return pkt->tuple.protocol == PROTOCOL_ICMP && (type == 3 || type == 11 || type == 12);
 }
 
-/*
- * Whether the packet is as long as its IP header says, and that covers the headers read so far. The
- * stack drops and counts the others. A quote is cut short, and a GSO packet may state no length.
- */
-INLINE bool is_whole(struct __sk_buff *skb, const struct packet *pkt, __u32 l4_header)
+/* Whether the packet is as long as its IP header says, and that covers the headers read so far. */
+INLINE bool covers(const struct packet *pkt, __u32 l4_header, __u32 received)
 {
 	__u32 end = pkt->l3 + pkt->length;
 
-	return pkt->quoted || skb->gso_size || (end <= skb->len && pkt->l4 + l4_header <= end);
+	return end <= received && pkt->l4 + l4_header <= end;
+}
+
+/* The stack drops and counts the others. A quote is cut short, and a GSO packet may state no
+ * length. */
+INLINE bool is_whole(struct __sk_buff *skb, const struct packet *pkt, __u32 l4_header)
+{
+	return pkt->quoted || covers(pkt, l4_header, skb->len) || skb->gso_size;
+}
+
+INLINE void read_transport(const struct tcp_header *l4, bool whole_tcp, struct packet *pkt)
+{
+	pkt->tuple.sport = bpf_ntohs(l4->sport);
+	pkt->tuple.dport = bpf_ntohs(l4->dport);
+	pkt->tcp_flags = whole_tcp ? l4->flags : 0;
+	pkt->l4_length = whole_tcp ? (l4->words >> 4) * 4 : SHORT_HEADER;
 }
 
 /* Needs `l3` and `ipv6`. True for TCP, UDP and ICMP errors: no other packet can be ours. */
@@ -261,9 +275,42 @@ STEP parse(struct __sk_buff *skb, struct packet *pkt)
 		        !pkt->quoted && !pkt->fragment && is_icmp_error(pkt, *(__u8 *)&l4);
 		return pkt->icmp_error;
 	}
-	pkt->tuple.sport = bpf_ntohs(l4.sport);
-	pkt->tuple.dport = bpf_ntohs(l4.dport);
-	pkt->tcp_flags = l4.flags;
-	pkt->l4_length = whole_tcp ? (l4.words >> 4) * 4 : SHORT_HEADER;
+	read_transport(&l4, whole_tcp, pkt);
 	return true;
+}
+
+/*
+ * Nearly every packet is TCP or UDP right behind the IP header, and no fragment. That is read with
+ * no call at all. Gives the header of such a packet, of which UDP has only the first bytes.
+ */
+INLINE struct tcp_header *parse_plain(void *ip, void *end, bool ipv6, struct packet *pkt)
+{
+	const __u32 ip_length = ipv6 ? sizeof(struct ipv6hdr) : sizeof(struct iphdr);
+	void *l4 = ip + ip_length;
+
+	if (l4 + SHORT_HEADER > end || !(ipv6 ? read_ipv6(ip, pkt) : read_ipv4(ip, pkt)) ||
+	    pkt->fragment || pkt->l4 != pkt->l3 + ip_length)
+		return NULL;
+	if (is_udp(pkt))
+		read_transport(l4, false, pkt);
+	else if (is_tcp(pkt) && l4 + sizeof(struct tcp_header) <= end)
+		read_transport(l4, true, pkt);
+	else
+		return NULL;
+	return l4;
+}
+
+INLINE __u32 least_header(const struct packet *pkt)
+{
+	return is_tcp(pkt) ? sizeof(struct tcp_header) : SHORT_HEADER;
+}
+
+/* The same as `parse`, and quicker. */
+INLINE bool parse_outermost(struct __sk_buff *skb, struct packet *pkt)
+{
+	void *ip = (void *)(long)skb->data + pkt->l3, *end = (void *)(long)skb->data_end;
+
+	if (pkt->ipv6 ? parse_plain(ip, end, true, pkt) : parse_plain(ip, end, false, pkt))
+		return is_whole(skb, pkt, least_header(pkt));
+	return parse(skb, pkt);
 }

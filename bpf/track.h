@@ -28,9 +28,36 @@ INLINE bool backend_holds(const struct packet *pkt, const struct translation *t,
 	                       admits(frontend, &pkt->tuple.src));
 }
 
+/* Whether a UDP flow holds by the maps alone, with no need to ask for the node's sockets. */
+STEP maps_uphold(const struct packet *pkt, const struct translation *t)
+{
+	struct frontend frontend = {};
+
+	if (!pkt || !t || !has_source(pkt, t))
+		return false;
+	if (!is_frontend_port(pkt->tuple.dport, PROTOCOL_UDP) ||
+	    !find_frontend(&pkt->tuple, &frontend))
+		return !t->service;
+	return !yields_to_listener(&pkt->tuple, &frontend) && backend_holds(pkt, t, &frontend);
+}
+
+/* That takes up to seven lookups, so the answer stands until the agent next writes. */
+INLINE bool is_upheld(const struct packet *pkt, struct flow *flow, const struct translation *t)
+{
+	/* Read first: an answer from a mix of old and new entries must not get the new version. */
+	__u64 version = get_version();
+
+	if (version && flow->checked == version)
+		return true;
+	if (!maps_uphold(pkt, t))
+		return false;
+	flow->checked = version;
+	return true;
+}
+
 /*
- * Asked of every UDP datagram and every SYN. This is why no flow outlives its backend, with no
- * event, no scan and no agent.
+ * Asked of every SYN, and every UDP datagram that is not upheld. This is why no flow outlives its
+ * backend, with no event, no scan and no agent.
  */
 STEP still_holds(struct __sk_buff *skb, const struct packet *pkt, const struct translation *t)
 {
@@ -152,7 +179,9 @@ INLINE int track_known(struct __sk_buff *skb, const struct packet *pkt, struct t
 
 	if (result)
 		return result;
-	if (t->side == SIDE_CLIENT && opens(pkt) && !still_holds(skb, pkt, t))
+	if (t->side == SIDE_CLIENT && opens(pkt) &&
+	    !(is_udp(pkt) && !is_forwarded(skb, pkt) && is_upheld(pkt, flow, t)) &&
+	    !still_holds(skb, pkt, t))
 		return STALE;
 	if (hit_direct_connection(skb, pkt, flow))
 		return TUPLE_TAKEN;

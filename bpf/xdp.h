@@ -20,43 +20,31 @@ struct frame {
 INLINE bool parse_frame(struct xdp_md *ctx, bool ipv6, struct packet *pkt, struct frame *frame)
 {
 	void *start = (void *)(long)ctx->data, *end = (void *)(long)ctx->data_end;
-	void *ip = start + ETH_HLEN,
-	     *l4 = ip + (ipv6 ? sizeof(struct ipv6hdr) : sizeof(struct iphdr));
 
 	*pkt = (struct packet){.tuple.hook = HOOK_INGRESS, .l3 = ETH_HLEN, .ipv6 = ipv6};
-	*frame = (struct frame){start, ip, l4, l4 + UDP_CHECKSUM};
-	if (l4 + SHORT_HEADER > end || !(ipv6 ? read_ipv6(ip, pkt) : read_ipv4(ip, pkt)))
+
+	struct tcp_header *l4 = parse_plain(start + ETH_HLEN, end, ipv6, pkt);
+
+	if (!l4 || !covers(pkt, least_header(pkt), end - start))
 		return false;
-	if (pkt->fragment || pkt->l4 != l4 - start || ETH_HLEN + pkt->length > end - start)
-		return false;
-	pkt->tuple.sport = bpf_ntohs(frame->l4->sport);
-	pkt->tuple.dport = bpf_ntohs(frame->l4->dport);
-	if (is_udp(pkt))
-		return true;
-	if (!is_tcp(pkt) || l4 + sizeof(struct tcp_header) > end)
-		return false;
-	pkt->tcp_flags = frame->l4->flags;
-	frame->checksum = &frame->l4->checksum;
-	return true;
+
+	__sum16 *checksum = (void *)l4 + (is_tcp(pkt) ? TCP_CHECKSUM : UDP_CHECKSUM);
+
+	/* Linux 6.1 has forgotten that TCP got the longer bounds check, and clang must not drop
+	 * this. */
+	barrier_var(checksum);
+	*frame = (struct frame){start, start + ETH_HLEN, l4, checksum};
+	return (void *)(checksum + 1) <= end;
 }
 
 /* A sender on the same machine may have left the checksum to a device. Only tc can pass that on. */
 INLINE bool has_unfinished_checksum(const struct packet *pkt, const struct frame *frame)
 {
-	return *frame->checksum == fold(pseudo_sum(&pkt->tuple, pkt->tuple.protocol,
-	                                           pkt->length - (pkt->l4 - pkt->l3)));
+	return *frame->checksum ==
+	       pseudo_sum(&pkt->tuple, pkt->tuple.protocol, pkt->length - (pkt->l4 - pkt->l3));
 }
 
-STEP udp_flow_holds(const struct packet *pkt, const struct translation *t)
-{
-	struct frontend frontend = {};
-
-	return pkt && t && is_frontend_port(pkt->tuple.dport, PROTOCOL_UDP) && has_source(pkt, t) &&
-	       find_frontend(&pkt->tuple, &frontend) &&
-	       !yields_to_listener(&pkt->tuple, &frontend) && backend_holds(pkt, t, &frontend);
-}
-
-INLINE bool may_forward(struct xdp_md *ctx, const struct packet *pkt, const struct flow *flow,
+INLINE bool may_forward(struct xdp_md *ctx, const struct packet *pkt, struct flow *flow,
                         const struct translation *t)
 {
 	if (t->origin != ORIGIN_OUTSIDE || t->pod_device || !t->service || pkt->ttl <= 1)
@@ -70,7 +58,7 @@ INLINE bool may_forward(struct xdp_md *ctx, const struct packet *pkt, const stru
 	if (t->side == SIDE_BACKEND)
 		return t->exit == EXIT_CLIENT;
 	return t->exit == EXIT_ROUTE && t->ifindex == ctx->ingress_ifindex &&
-	       (is_udp(pkt) ? udp_flow_holds(pkt, t) : !opens(pkt));
+	       (is_udp(pkt) ? is_upheld(pkt, flow, t) : !opens(pkt));
 }
 
 INLINE bool transmits_xdp(__u32 ifindex)
@@ -84,7 +72,6 @@ INLINE void rewrite_frame(const struct packet *pkt, bool ipv6, const struct tupl
                           const struct frame *frame)
 {
 	__u32 change = address_change(&pkt->tuple, to);
-	__be32 old_ports = ports_of(&pkt->tuple), ports = ports_of(to);
 
 	if (ipv6) {
 		struct ipv6hdr *ip = frame->ip;
@@ -93,20 +80,16 @@ INLINE void rewrite_frame(const struct packet *pkt, bool ipv6, const struct tupl
 		__builtin_memcpy(&ip->daddr, &to->dst, sizeof(ip->daddr));
 		ip->hop_limit--;
 	} else {
-		struct iphdr *ip = frame->ip;
+		struct ipv4_tail *tail = frame->ip + offsetof(struct iphdr, ttl);
 
-		ip->saddr = WORDS(&to->src)[3];
-		ip->daddr = WORDS(&to->dst)[3];
-		ip->ttl--;
-		ip->check = adjusted(ip->check, fold(change) + (__u16)~bpf_htons(0x100));
+		*tail = new_ipv4_tail(pkt, to, change, true);
 	}
 	frame->l4->sport = bpf_htons(to->sport);
 	frame->l4->dport = bpf_htons(to->dport);
 	if (is_udp(pkt) && !*frame->checksum)
 		return;
 
-	__u16 sum = adjusted(*frame->checksum, bpf_csum_diff(&old_ports, sizeof(ports), &ports,
-	                                                     sizeof(ports), change));
+	__u16 sum = adjusted(*frame->checksum, change + port_change(&pkt->tuple, to));
 
 	*frame->checksum = is_udp(pkt) && !sum ? 0xffff : sum;
 }

@@ -20,13 +20,14 @@ struct DeclaredMap {
 
 struct ElfObject : Resource {
   static constexpr const char* kName = "BpfObject";
-  enum class State { Opened, Loaded, Failed };
+  enum class State { Opened, Loading, Loaded, Failed };
 
   std::string path;
   // Shared with a call that builds a result, in case JavaScript closes the object meanwhile.
   std::shared_ptr<bpf_object> elf;
   std::vector<DeclaredMap> maps;
-  State state = State::Opened;
+  // Shared with a load in the background, which changes it on the JavaScript thread.
+  std::shared_ptr<State> state = std::make_shared<State>(State::Opened);
 
   bpf_map* findMap(const std::string& name) const {
     for (const DeclaredMap& declared : maps)
@@ -36,12 +37,17 @@ struct ElfObject : Resource {
   }
 
   void requireUnloaded() const {
-    if (state != State::Opened)
+    if (*state != State::Opened)
       throw Failure{"EBUSY", "load() was already called on " + path};
   }
 
+  void requireIdle() const {
+    if (*state == State::Loading)
+      throw Failure{"EBUSY", path + " is being loaded"};
+  }
+
   void requireLoaded() const {
-    if (state != State::Loaded)
+    if (*state != State::Loaded)
       throw Failure{"EINVAL", path + " is not loaded"};
   }
 };
@@ -62,6 +68,7 @@ bpf_map_info declaredShape(const bpf_map* map) {
 
 Napi::Value objectMaps(const Call& call) {
   const ElfObject object = self<ElfObject>(call);
+  object.requireIdle();
   const Napi::Env env = call.Env();
   const btf* types = bpf_object__btf(object.elf.get());
   const Napi::Array list = Napi::Array::New(env);
@@ -79,6 +86,7 @@ Napi::Value objectMaps(const Call& call) {
 Napi::Value objectStruct(const Call& call) {
   const std::string name = toText(call[0], "name");
   const ElfObject object = self<ElfObject>(call);
+  object.requireIdle();
   const btf* types = bpf_object__btf(object.elf.get());
   const int id = types ? btf__find_by_name_kind(types, name.c_str(), BTF_KIND_STRUCT) : -1;
   if (id < 0)
@@ -87,6 +95,7 @@ Napi::Value objectStruct(const Call& call) {
 }
 
 Napi::Value objectPrograms(const Call& call) {
+  self<ElfObject>(call).requireIdle();
   const std::shared_ptr<bpf_object> elf = self<ElfObject>(call).elf;
   const Napi::Array list = Napi::Array::New(call.Env());
   bpf_program* program = nullptr;
@@ -126,15 +135,56 @@ Napi::Value objectReuse(const Call& call) {
   return {};
 }
 
-Napi::Value objectLoad(const Call& call) {
-  ElfObject& object = self<ElfObject>(call);
-  object.requireUnloaded();
+std::optional<Failure> loadElf(const ElfObject& object) {
   LibbpfLog log;
   const int result = bpf_object__load(object.elf.get());
-  object.state = result < 0 ? ElfObject::State::Failed : ElfObject::State::Loaded;
   if (result < 0)
-    throw log.failure(-result, "load " + object.path);
+    return log.failure(-result, "load " + object.path);
+  return std::nullopt;
+}
+
+Napi::Value objectLoad(const Call& call) {
+  const ElfObject& object = self<ElfObject>(call);
+  object.requireUnloaded();
+  const std::optional<Failure> failure = loadElf(object);
+  *object.state = failure ? ElfObject::State::Failed : ElfObject::State::Loaded;
+  if (failure)
+    throw *failure;
   return {};
+}
+
+// Has a copy of the object, which JavaScript may close meanwhile. Deletes itself when it is done.
+struct BackgroundLoad : Napi::AsyncWorker {
+  BackgroundLoad(Napi::Env env, const ElfObject& object)
+      : Napi::AsyncWorker(env), object(object), outcome(env) {}
+
+  void Execute() override { failure = loadElf(object); }
+
+  void OnOK() override {
+    *object.state = failure ? ElfObject::State::Failed : ElfObject::State::Loaded;
+    if (failure)
+      outcome.Reject(failure->toError(Env()).Value());
+    else
+      outcome.Resolve(Env().Undefined());
+  }
+
+  void OnError(const Napi::Error& error) override {
+    *object.state = ElfObject::State::Failed;
+    outcome.Reject(error.Value());
+  }
+
+  const ElfObject object;
+  const Napi::Promise::Deferred outcome;
+  std::optional<Failure> failure;
+};
+
+Napi::Value objectLoadInBackground(const Call& call) {
+  const ElfObject object = self<ElfObject>(call);
+  object.requireUnloaded();
+  *object.state = ElfObject::State::Loading;
+  auto* load = new BackgroundLoad(call.Env(), object);
+  load->Queue();
+  return load->outcome.Promise();
 }
 
 Napi::Value objectMap(const Call& call) {
@@ -183,6 +233,7 @@ void exportObject(Napi::Object exports) {
                {"resize", objectResize},
                {"reuse", objectReuse},
                {"load", objectLoad},
+               {"loadInBackground", objectLoadInBackground},
                {"map", objectMap},
                {"program", objectProgram}});
   defineMethods(exports, {{"openObject", openObject}});

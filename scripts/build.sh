@@ -7,5 +7,4 @@ source "$(dirname "$0")/env.sh"
 say "Building the addon and the BPF object"
 cmake-js build --log-level warn --parallel "$(nproc)"
 say "Building the agent"
-tsc
-chmod +x dist/cli/main.js
+node scripts/bundle.js

@@ -35,13 +35,12 @@ prepare() {
   have "${compiler[0]}" || compiler=("${CLANG:-clang}")
   need_header bpf/libbpf.h libbpf-dev "${compiler[@]}"
   report_missing "compiling the BPF object from source"
-  [[ -x node_modules/.bin/tsc ]] ||
-    fail "TypeScript is not installed. In a checkout, run: npm ci --ignore-scripts." \
+  [[ -x node_modules/.bin/esbuild ]] ||
+    fail "esbuild is not installed. In a checkout, run: npm ci --ignore-scripts." \
       "For a global install from git, run npm pack on the URL and install the tarball."
 
   bash bpf/compile.sh
-  node_modules/.bin/tsc >&2
-  chmod +x dist/cli/main.js
+  node scripts/bundle.js
 }
 
 install() {

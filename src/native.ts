@@ -3,7 +3,7 @@ import { fileURLToPath } from "node:url";
 import { codeOf, Fault, messageOf } from "./fault.ts";
 
 /**
- * The addon's interface. Calls are synchronous. A failed system call throws an Error whose `code` is
+ * The addon's interface. Calls are synchronous, but for one. A failed system call throws an Error whose `code` is
  * the errno name. Wrong arguments throw ERR_INVALID_ARG_TYPE or ERR_OUT_OF_RANGE, and use after
  * `close()` throws ERR_CLOSED. `close()` is safe to repeat.
  */
@@ -65,6 +65,8 @@ export interface BpfObject {
   reuse(map: string, existing: BpfMap): void;
   /** An error from here has the end of the verifier's and libbpf's output in its `log`. */
   load(): void;
+  /** The same on another thread. Until that is done, only `close()` works. */
+  loadInBackground(): Promise<void>;
   map(name: string): BpfMap;
   /** A cgroup program attaches where its section name says. */
   program(name: string): BpfProgram;

@@ -1,4 +1,5 @@
-#!/usr/bin/env node
+#!/usr/bin/env -S node --max-semi-space-size=2
+// By default V8 takes tens of MB for young objects during a full sync, and is slow to give them back.
 // Each command imports its code when it runs, so that none pays for another's libraries.
 import { createRequire } from "node:module";
 import { Command } from "commander";

@@ -67,12 +67,14 @@ export async function run(config: Config, signal: AbortSignal): Promise<void> {
   await keepListening(config.healthzAddress, healthRoutes(health, registry), listening);
   await keepListening(config.metricsAddress, metricsRoutes(registry), listening);
 
-  const store = new Store();
+  const store = new Store((change) => events.emit("change", change));
   const firstView = source({ store, nodeName: config.nodeName, log, signal });
+  // It is awaited only after the load, and a signal may reject it before.
+  firstView.catch(() => {});
   // Files are read at once, and may be refused. An API server may be away for long, and the hooks must not wait.
   if (config.manifests !== undefined) await firstView;
 
-  const loaded = loadDatapath(native, pins, config);
+  const loaded = await loadDatapath(native, pins, config);
   const datapath = new Datapath(native, pins, loaded, { ...config, cgroup });
   datapath.install();
   const agent = new Agent({

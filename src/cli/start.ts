@@ -1,11 +1,14 @@
+import { setFlagsFromString } from "node:v8";
 import { configFrom } from "../config/config.ts";
 import { applySysctls } from "../config/conntrack.ts";
 import { writeConfigFile } from "../config/file.ts";
 import type { Flags } from "../config/flags.ts";
 import { untilSignal } from "./signal.ts";
 
-function warn(warnings: readonly string[]): void {
-  for (const warning of warnings) process.stderr.write(`fairlead: ${warning}\n`);
+async function warn(warnings: readonly string[]): Promise<void> {
+  // The agent must not load this, which takes over standard output.
+  const output = await import("./output.ts");
+  for (const warning of warnings) output.warn(warning);
 }
 
 /** Does what kube-proxy's command line asks: one job and out, or the agent until a signal. */
@@ -17,6 +20,9 @@ export async function start(flags: Flags): Promise<void> {
   }
   if (config.cleanup) return (await import("./cleanup.ts")).cleanup(config.bpfRoot);
   if (config.initOnly) return warn([...config.warnings, ...applySysctls(config.sysctls)]);
+  // V8 would let garbage grow to several times what is alive. This option has no promise to stay, and
+  // unlike one in the first line of main.ts, an unknown one does not end the process here.
+  setFlagsFromString("--heap-growing-percent=20");
   const signal = untilSignal();
   const { run } = await import("./run.ts");
   await run(config, signal).catch((error) => {

@@ -1,9 +1,8 @@
+import { NEARLY_FULL } from "../datapath/sizes.ts";
 import { XDP_REASONS } from "../datapath/xdp-hooks.ts";
 import { agentIsRunning, openState } from "../inspect/state.ts";
 import { deviceStatus, dropCounts, mapUse, socketHooks } from "../inspect/status.ts";
 import { type Cell, duration, heading, type OutputFlags, print, printJson, table } from "./output.ts";
-
-const NEARLY_FULL = 0.9;
 
 export async function status({ bpfRoot, output }: OutputFlags): Promise<void> {
   const state = openState(bpfRoot);

@@ -1,4 +1,4 @@
-import { z } from "zod";
+import * as z from "zod";
 import { canonical, canonicalCidr, familyOf } from "../model/address.ts";
 import { shown } from "../model/text.ts";
 import { isList, type Syntax } from "./options.ts";

@@ -17,6 +17,17 @@ type Of<K extends CType["kind"]> = Extract<CType, { kind: K }>;
 
 const MAPPED: Buffer = Buffer.from([0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff]);
 
+const [DOT, ZERO] = [46, 48];
+
+/** Every backend's address passes through here twice, so it makes no strings or arrays. */
+function writeDotted(buffer: Buffer, at: number, dotted: string): void {
+  for (let i = 0, octet = at; i < dotted.length; i++) {
+    const code = dotted.charCodeAt(i);
+    if (code === DOT) octet++;
+    else buffer[octet] = (buffer[octet] ?? 0) * 10 + code - ZERO;
+  }
+}
+
 const address: Codec<string> = {
   size: 16,
   read: (buffer, at) =>
@@ -27,8 +38,8 @@ const address: Codec<string> = {
     if (value.includes(":")) {
       buffer.set(ipaddr.IPv6.parse(value).toByteArray(), at);
     } else {
-      buffer.set(MAPPED, at);
-      buffer.set(value.split(".").map(Number), at + 12);
+      buffer[at + 10] = buffer[at + 11] = 0xff;
+      writeDotted(buffer, at + 12, value);
     }
   },
 };

@@ -7,6 +7,7 @@ import { Links } from "./links.ts";
 import type { Loaded } from "./load.ts";
 import type { Pins } from "./pins.ts";
 import { attachSocketHooks } from "./socket-hooks.ts";
+import { Version } from "./version.ts";
 import { XdpHooks, type XdpMode } from "./xdp-hooks.ts";
 
 export interface DatapathOptions {
@@ -23,6 +24,7 @@ export class Datapath {
   readonly deviceHooks: DeviceHooks;
   readonly xdpHooks: XdpHooks;
   readonly pins: Pins;
+  readonly version: Version;
   readonly #native: Native;
   readonly #cgroup: string;
   readonly #settings: Settings;
@@ -32,6 +34,7 @@ export class Datapath {
     this.deviceHooks = new DeviceHooks(native, pins);
     this.xdpHooks = new XdpHooks(native, pins, loaded, options.xdp);
     this.pins = pins;
+    this.version = new Version(loaded.tables);
     this.#native = native;
     this.#cgroup = options.cgroup;
     this.#settings = {
@@ -47,7 +50,8 @@ export class Datapath {
 
   /** How many entries this process has set or deleted. */
   get writes(): number {
-    return Object.values(this.loaded.tables).reduce((sum, table) => sum + table.writes, 0);
+    const { version: _, ...tables } = this.loaded.tables;
+    return Object.values(tables).reduce((sum, table) => sum + table.writes, 0);
   }
 
   /** Writes the settings and attaches the socket hooks. Returns how many hooks it had to attach. */

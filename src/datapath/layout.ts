@@ -94,6 +94,7 @@ export interface FlowEntry {
   phase: "silent" | "opening" | "open" | "finished" | "reset";
   started: bigint;
   seen: bigint;
+  checked: bigint;
 }
 
 export interface Event {
@@ -115,6 +116,7 @@ export interface Layout {
   backends: [{ service: number; endpoint: Endpoint }, BackendEntry];
   ranges: [CidrKey & { service: number }, boolean];
   ports: [number, PortUse];
+  version: [number, bigint];
   settings: [number, Settings];
   addresses: [string, NodeAddress];
   devices: [number, DeviceEntry];
@@ -128,6 +130,9 @@ export interface Layout {
   xdp_packets: [number, bigint];
   drops: [string, bigint];
 }
+
+/** A source range's prefix comes after the service id. */
+export const ID_BITS = 32;
 
 /** An IPv4 prefix comes after the 96 bits that map it into IPv6. */
 export function cidrKey(cidr: string): CidrKey {

@@ -44,9 +44,10 @@ function verdictOf(log: string): string | undefined {
     : lines.find((line) => /fail|error/i.test(line) && !line.includes("RLIMIT"));
 }
 
-function loadIntoKernel(object: BpfObject): void {
+/** The verifier takes long enough for a health check to notice. */
+async function loadIntoKernel(object: BpfObject): Promise<void> {
   try {
-    object.load();
+    await object.loadInBackground();
   } catch (error) {
     const verdict = verdictOf((error as { log?: string }).log ?? "") ?? messageOf(error);
     const remedy =
@@ -128,7 +129,12 @@ function inherit(
 }
 
 /** Loads the programs on top of an earlier run's maps, and pins what is new. Attaches nothing. */
-export function loadDatapath(native: Native, pins: Pins, limits: Limits, history: History = HISTORY): Loaded {
+export async function loadDatapath(
+  native: Native,
+  pins: Pins,
+  limits: Limits,
+  history: History = HISTORY,
+): Promise<Loaded> {
   refuseNewerLayout(pins, history.version);
   pins.recover();
   const stored = pins.version() ?? history.version;
@@ -137,7 +143,7 @@ export function loadDatapath(native: Native, pins: Pins, limits: Limits, history
   for (const [name, entries] of Object.entries(mapSizes(limits, cpus))) object.resize(name, entries);
   const converts = (map: string): boolean => conversionsFor(map, stored, history).length > 0;
   const { toCopy, warnings, allReused } = inherit(native, object, pins, converts);
-  loadIntoKernel(object);
+  await loadIntoKernel(object);
 
   const maps = new Map(object.maps().map(({ name }) => [name, object.map(name)]));
   const programs = new Map(object.programs().map((name) => [name, object.program(name)]));

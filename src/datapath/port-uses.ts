@@ -18,7 +18,7 @@ export class PortUses {
 
   constructor(table: Table<number, PortUse>) {
     this.#table = table;
-    for (const [port, use] of table.track()) {
+    for (const [port, use] of table.track({ skipZeros: true })) {
       if (!use.tcpFrontend && !use.udpFrontend && !use.udpBackend) continue;
       this.#stored.set(port, use);
       this.#unsettled.add(port);

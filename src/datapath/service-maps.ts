@@ -17,6 +17,15 @@ function useOf(key: FrontendKey): Use {
   return key.protocol === "tcp" ? "tcpFrontend" : "udpFrontend";
 }
 
+/** Spelt out, since V8 gives each result of a spread here a hidden class of its own. */
+function storedFrontend(
+  { addr, port, protocol, match }: FrontendKey,
+  { kind, inside, outside, guarded }: Omit<FrontendEntry, "service">,
+  service: number,
+): FrontendKey & FrontendEntry {
+  return { addr, port, protocol, match, kind, inside, outside, guarded, service };
+}
+
 /** The maps that describe Services and hostPorts, with a copy of what they hold to compare plans against. */
 export class ServiceMaps {
   readonly #maps: Maps;
@@ -43,16 +52,14 @@ export class ServiceMaps {
     yield* each(tables.services.track(), (id, entry) => {
       port(id).entry = entry;
     });
-    yield* each(tables.backends.track(), (key, entry) =>
-      port(key.service).adoptBackend({ ...key.endpoint, ...entry }),
-    );
+    yield* each(tables.backends.track(), (key, entry) => port(key.service).adoptBackend(key.endpoint, entry));
     yield* each(tables.slots.track(), (key, endpoint) => {
       port(key.service).slots[key.set][key.slot] = backendId(endpoint);
     });
     yield* each(tables.ranges.track(), ({ service, ...range }) => port(service).ranges.push(range));
     yield* each(tables.frontends.track(), (key, entry) => {
       port(entry.service);
-      this.#frontends.set(frontendId(key), { ...key, ...entry });
+      this.#frontends.set(frontendId(key), storedFrontend(key, entry, entry.service));
       uses.count(key.port, useOf(key), 1);
     });
     for (const [id, stored] of byId) {
@@ -105,6 +112,11 @@ export class ServiceMaps {
     return stored.prepare(plan);
   }
 
+  /** Whether `retire` has anything to remove, after a `prepare` that fell short of nothing. */
+  hasSurplus(port: string, plan: PortPlan): boolean {
+    return this.#ports.get(port)?.hasSurplus(plan) ?? false;
+  }
+
   retire(port: string, plan: PortPlan | undefined): void {
     this.#ports.get(port)?.retire(plan);
     if (!plan) this.#ports.delete(port);
@@ -115,11 +127,11 @@ export class ServiceMaps {
     const { tables, uses } = this.#maps;
     const stored = this.#ports.get(port);
     if (!stored?.entry) throw new Error(`${port} is not in the maps`);
-    const wanted = { ...frontend, service: stored.id };
+    const wanted = storedFrontend(frontend, frontend, stored.id);
     const before = this.#frontends.get(id);
     if (sameFields(before, wanted)) return;
     uses.raise(frontend.port, useOf(frontend));
-    tables.frontends.set(wanted, wanted);
+    tables.frontends[before ? "set" : "add"](wanted, wanted);
     this.#frontends.set(id, wanted);
     if (!before) uses.count(frontend.port, useOf(frontend), 1);
   }

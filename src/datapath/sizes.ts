@@ -12,6 +12,9 @@ export const DEFAULT_LIMITS: Limits = {
   maxAffinities: 32768,
 };
 
+/** The share of a map from which commands warn. */
+export const NEARLY_FULL = 0.9;
+
 /** The limit that governs each map, and how many entries the map has for one of those. */
 const SIZES: Readonly<Record<string, readonly [keyof Limits, number]>> = {
   fl_frontends: ["maxFrontends", 1],

@@ -1,5 +1,12 @@
 import { type Backend, type BackendSet, backendId, type PortName, type PortPlan } from "../plan/plan.ts";
-import { type CidrKey, cidrKey, type ServiceEntry } from "./layout.ts";
+import {
+  type BackendEntry,
+  type CidrKey,
+  cidrKey,
+  type Endpoint,
+  ID_BITS,
+  type ServiceEntry,
+} from "./layout.ts";
 import type { PortUses } from "./port-uses.ts";
 import { WriteError } from "./table.ts";
 import type { Tables } from "./tables.ts";
@@ -10,8 +17,6 @@ export interface Maps {
 }
 
 const SETS: readonly BackendSet[] = ["cluster", "local"];
-/** A source range's prefix comes after the service id. */
-const ID_BITS = 32;
 
 export function sameFields<T extends object>(a: T | undefined, b: T): boolean {
   if (a === undefined) return false;
@@ -56,10 +61,12 @@ export class StoredPort {
   /** When a map is full, the backends that fit are put to use and the error is returned, not thrown. */
   prepare(plan: PortPlan): WriteError | undefined {
     const { tables } = this.#maps;
-    if (!this.name) tables.names.set(this.id, plan.name);
+    const isNew = !this.name;
+    if (isNew) tables.names.add(this.id, plan.name);
     this.name = plan.name;
-    if (!this.entry && tables.connections.get(this.id) === undefined) tables.connections.set(this.id, 0n);
-    this.#addRanges(plan);
+    if (!this.entry && (isNew || tables.connections.get(this.id) === undefined))
+      tables.connections.add(this.id, 0n);
+    if (plan.ranges.length > 0) this.#addRanges(plan);
 
     const shortfalls: WriteError[] = [];
     for (const [id, backend] of plan.backends) {
@@ -72,7 +79,7 @@ export class StoredPort {
       localCount: this.#fillSlots("local", plan, shortfalls),
       affinitySeconds: plan.affinitySeconds,
     };
-    if (!sameFields(this.entry, entry)) tables.services.set(this.id, entry);
+    if (!sameFields(this.entry, entry)) tables.services[this.entry ? "set" : "add"](this.id, entry);
     this.entry = entry;
     return shortfalls[0];
   }
@@ -95,7 +102,16 @@ export class StoredPort {
     if (this.name) tables.names.delete(this.id);
   }
 
-  adoptBackend(backend: Backend): void {
+  hasSurplus(plan: PortPlan): boolean {
+    const unusedSlots = SETS.some((set) => this.slots[set].length > this.#slotsInUse(set));
+    return unusedSlots || this.backends.size > plan.backends.size || this.ranges.length > 0;
+  }
+
+  adoptBackend(
+    { addr, port }: Endpoint,
+    { state, node, onThisNode, inClusterSet, inLocalSet }: BackendEntry,
+  ): void {
+    const backend: Backend = { state, node, addr, port, onThisNode, inClusterSet, inLocalSet };
     this.backends.set(backendId(backend), backend);
     if (this.name?.protocol === "udp") this.#maps.uses.count(backend.port, "udpBackend", 1);
   }
@@ -109,9 +125,10 @@ export class StoredPort {
 
   #setBackend(id: string, backend: Backend): void {
     const { tables, uses } = this.#maps;
-    const counts = this.name?.protocol === "udp" && !this.backends.has(id);
+    const isNew = !this.backends.has(id);
+    const counts = isNew && this.name?.protocol === "udp";
     if (counts) uses.raise(backend.port, "udpBackend");
-    tables.backends.set({ service: this.id, endpoint: backend }, backend);
+    tables.backends[isNew ? "add" : "set"]({ service: this.id, endpoint: backend }, backend);
     this.backends.set(id, backend);
     if (counts) uses.count(backend.port, "udpBackend", 1);
   }
@@ -142,21 +159,32 @@ export class StoredPort {
     }
     for (const [id, backend] of unplaced) {
       const slot = free.pop() ?? 0;
-      if (!fits(() => this.#maps.tables.slots.set({ service: this.id, set, slot }, backend), shortfalls)) {
+      if (
+        !fits(
+          () =>
+            this.#maps.tables.slots[slots[slot] ? "set" : "add"]({ service: this.id, set, slot }, backend),
+          shortfalls,
+        )
+      ) {
         count = slot;
         break;
       }
       slots[slot] = id;
     }
+    // Grown by assignment, it has room for 16 more.
+    if (unplaced.size > 1) this.slots[set] = slots.slice();
     // The old set is better than none.
     if (planned && count === 0) throw shortfalls[0];
     return count;
   }
 
+  #slotsInUse(set: BackendSet): number {
+    return (set === "cluster" ? this.entry?.clusterCount : this.entry?.localCount) ?? 0;
+  }
+
   #trimSlots(set: BackendSet): void {
     const slots = this.slots[set];
-    const count = (set === "cluster" ? this.entry?.clusterCount : this.entry?.localCount) ?? 0;
-    while (slots.length > count) {
+    while (slots.length > this.#slotsInUse(set)) {
       if (slots.at(-1)) this.#maps.tables.slots.delete({ service: this.id, set, slot: slots.length - 1 });
       slots.pop();
     }

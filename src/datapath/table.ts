@@ -14,6 +14,10 @@ function hash(bytes: Buffer, at: number, length: number, seed: number): number {
   return Math.imul(sum ^ (sum >>> 15), 0x85ebca6b);
 }
 
+function entryHash(key: Buffer, value: Buffer | undefined): number {
+  return value ? hash(value, 0, value.length, hash(key, 0, key.length, SEED)) : 0;
+}
+
 export class WriteError extends Error {
   override readonly name: string = "WriteError";
   readonly map: string;
@@ -32,6 +36,8 @@ export class Table<K, V> {
   readonly map: BpfMap;
   /** How many entries this process has set or deleted. */
   writes = 0;
+  /** May throw, and then nothing is written. */
+  beforeWrite: () => void = () => {};
   /** What the entries' hashes should add up to, once `track` has read them. */
   #digest: number | undefined;
   readonly #key: Codec<K>;
@@ -58,6 +64,12 @@ export class Table<K, V> {
     this.#write(key, this.#valueBytes);
   }
 
+  /** The same as `set`, and saves a lookup if there is no such entry yet. */
+  add(key: K, value: V): void {
+    this.#value.write(this.#valueBytes.fill(0), 0, value);
+    this.#write(key, this.#valueBytes, true);
+  }
+
   delete(key: K): void {
     this.#write(key, undefined);
   }
@@ -67,9 +79,9 @@ export class Table<K, V> {
     return this.#decode(batches(this.map));
   }
 
-  /** Like `entries`, and from then on `drifted` can tell whether anyone else has written. */
-  track(): Generator<[K, V]> {
-    return this.#decode(this.#summing(batches(this.map)));
+  /** Like `entries`, and from then on `drifted` can tell whether anyone else has written. `skipZeros` may leave out the unused entries of an array. */
+  track({ skipZeros = false }: { skipZeros?: boolean } = {}): Generator<[K, V]> {
+    return this.#decode(this.#summing(batches(this.map)), skipZeros);
   }
 
   /** Decodes nothing, and so is cheap enough to ask often. */
@@ -96,8 +108,9 @@ export class Table<K, V> {
     return sum;
   }
 
-  *#decode(source: Iterable<Batch>): Generator<[K, V]> {
+  *#decode(source: Iterable<Batch>, skipZeros: boolean = false): Generator<[K, V]> {
     for (const { count, keys, values } of source) {
+      if (skipZeros && values.equals(Buffer.alloc(values.length))) continue;
       for (let i = 0; i < count; i++) {
         yield [this.#key.read(keys, i * this.#key.size), this.#value.read(values, i * this.#value.size)];
       }
@@ -109,18 +122,35 @@ export class Table<K, V> {
     return this.#keyBytes;
   }
 
-  #write(key: K, value: Buffer | undefined): void {
+  #write(key: K, value: Buffer | undefined, isNew: boolean = false): void {
+    this.beforeWrite();
     const keys = this.#encodeKey(key);
-    const sum = (values: Buffer | undefined): number => (values ? this.#sum({ count: 1, keys, values }) : 0);
     try {
-      const old = this.#digest === undefined ? undefined : this.map.lookup(keys);
-      if (value) this.map.update(keys, value);
-      else this.map.delete(keys);
-      if (this.#digest !== undefined) this.#digest = (this.#digest + sum(value) - sum(old)) | 0;
+      const old = isNew && value && this.#created(keys, value) ? undefined : this.#replace(keys, value);
+      if (this.#digest !== undefined)
+        this.#digest = (this.#digest + entryHash(keys, value) - entryHash(keys, old)) | 0;
     } catch (error) {
       throw new WriteError(this.name, error);
     }
     this.writes++;
+  }
+
+  #created(key: Buffer, value: Buffer): boolean {
+    try {
+      this.map.update(key, value, "create");
+      return true;
+    } catch (error) {
+      if (codeOf(error) === "EEXIST") return false;
+      throw error;
+    }
+  }
+
+  /** Gives the old value, if the digest needs it. */
+  #replace(key: Buffer, value: Buffer | undefined): Buffer | undefined {
+    const old = this.#digest === undefined ? undefined : this.map.lookup(key);
+    if (value) this.map.update(key, value);
+    else this.map.delete(key);
+    return old;
   }
 }
 

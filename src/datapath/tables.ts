@@ -13,6 +13,7 @@ const NAMES: readonly (keyof Layout)[] = [
   "backends",
   "ranges",
   "ports",
+  "version",
   "settings",
   "addresses",
   "devices",

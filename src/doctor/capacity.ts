@@ -1,4 +1,5 @@
 import { existsSync, readFileSync } from "node:fs";
+import { NEARLY_FULL } from "../datapath/sizes.ts";
 import { hostListeners, type Listener } from "../inspect/listeners.ts";
 import { KIND_NAMES, ownerNames, type StoredFrontend } from "../inspect/ports.ts";
 import { mapUse } from "../inspect/status.ts";
@@ -8,7 +9,6 @@ import type { Subject } from "./subject.ts";
 
 /** What the node has only so much of: ports, map entries and conntrack entries. */
 
-const NEARLY_FULL = 0.9;
 const CONNTRACK = "/proc/sys/net/netfilter/nf_conntrack";
 const NOT_INSTALLED = notChecked("Fairlead has no maps here yet.", "Run doctor again after the install.");
 

@@ -1,11 +1,10 @@
+import { HOOKS } from "../datapath/device-hooks.ts";
 import type { State } from "../inspect/state.ts";
 import { deviceStatus } from "../inspect/status.ts";
 import { type Hook, loadNative, type TcFilter } from "../native.ts";
 import { type Finding, fatal, ok, orOk, some, warning } from "./finding.ts";
 import { kernelIsAtLeast } from "./host.ts";
 import type { Subject } from "./subject.ts";
-
-const HOOKS: readonly Hook[] = ["ingress", "egress"];
 
 function hooksFor(role: string): readonly Hook[] {
   return role === "loopback" || role === "pod_bridge" ? ["egress"] : HOOKS;

@@ -2,7 +2,7 @@ import { Counter, exponentialBuckets, Gauge, Histogram, linearBuckets, type Regi
 import { FAMILIES } from "../model/address.ts";
 import type { Family } from "../model/records.ts";
 import type { Change } from "../model/store.ts";
-import type { Plan } from "../plan/plan.ts";
+import type { Frontend, Plan } from "../plan/plan.ts";
 import type { SyncEvents } from "../sync/events.ts";
 import type { OwnerId } from "../sync/planner.ts";
 import type { Health } from "./health.ts";
@@ -108,9 +108,10 @@ type Starved = { ip_family: Family; traffic_policy: "internal" | "external" };
 
 /** The ports that have backends, and a Local policy that finds none of them here. */
 function starvedPorts(plan: Plan | undefined): Starved[] {
-  return (plan?.ports ?? []).flatMap(({ name, frontends, backends }): Starved[] => {
-    const local = frontends.filter((frontend) => frontend.outside === "local");
-    if (local.length === 0) return [];
+  const isLocal = (frontend: Frontend): boolean => frontend.outside === "local";
+  const ports = (plan?.ports ?? []).filter(({ frontends }) => frontends.some(isLocal));
+  return ports.flatMap(({ name, frontends, backends }): Starved[] => {
+    const local = frontends.filter(isLocal);
     const all = [...backends.values()];
     if (all.some((backend) => backend.inLocalSet) || !all.some((backend) => backend.inClusterSet)) return [];
     const policies = new Set(local.map(({ kind }) => (kind === "cluster_ip" ? "internal" : "external")));

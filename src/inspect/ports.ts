@@ -1,4 +1,4 @@
-import type { FrontendEntry, ServiceEntry } from "../datapath/layout.ts";
+import { type FrontendEntry, ID_BITS, type ServiceEntry } from "../datapath/layout.ts";
 import type { Tables } from "../datapath/tables.ts";
 import { withPort } from "../model/address.ts";
 import { objectKey } from "../model/records.ts";
@@ -37,7 +37,6 @@ export function showFrontend(key: FrontendKey): string {
   return `${withPort(key.addr, key.port)}/${key.protocol}`;
 }
 
-const ID_BITS = 32;
 const compare = new Intl.Collator("en", { numeric: true }).compare;
 
 export function readPorts(tables: Tables, wanted: (name: PortName, id: number) => boolean): Port[] {

@@ -1,6 +1,7 @@
 import { isIPv4, isIPv6 } from "node:net";
 import ipaddr from "ipaddr.js";
 import type { Family } from "./records.ts";
+import { joined } from "./text.ts";
 
 export const FAMILIES: readonly Family[] = ["IPv4", "IPv6"];
 export const UNSPECIFIED: Readonly<Record<Family, string>> = { IPv4: "0.0.0.0", IPv6: "::" };
@@ -39,5 +40,5 @@ export function isLoopback(address: string): boolean {
 }
 
 export function withPort(address: string, port: number): string {
-  return familyOf(address) === "IPv6" ? `[${address}]:${port}` : `${address}:${port}`;
+  return familyOf(address) === "IPv6" ? joined("[", address, "]:", port) : joined(address, ":", port);
 }

@@ -1,19 +1,11 @@
 /** Fields that several kinds share. Optional ones are `nullish`: Kubernetes reads null as absent. */
-import { z } from "zod";
+import * as z from "zod";
 import { canonical } from "./address.ts";
 import { BadField, dig, type FieldPath, type Warn } from "./problem.ts";
-import type { ObjectRecord, Protocol } from "./records.ts";
+import { compact, type ObjectRecord, type Protocol } from "./records.ts";
 import { shown } from "./text.ts";
 
 export const DEFAULT_NAMESPACE: string = "default";
-
-/** Most lists in most records are empty, and they all share this one. */
-export const NONE: readonly never[] = Object.freeze([]);
-
-/** A copy has no spare capacity, which an array that grew by `push` or `filter` does. */
-export function compact<T>(items: readonly T[]): readonly T[] {
-  return items.length === 0 ? NONE : items.slice();
-}
 
 export function nameField(limit: number): z.ZodString {
   return z

@@ -1,8 +1,8 @@
-import { z } from "zod";
+import * as z from "zod";
 import { canonicalCidr } from "./address.ts";
-import { distinct, metadataField, NONE, optionalAddress } from "./fields.ts";
+import { distinct, metadataField, optionalAddress } from "./fields.ts";
 import { BadField, check, dig, type FieldPath, type Warn } from "./problem.ts";
-import type { NodeRecord } from "./records.ts";
+import { NONE, type NodeRecord } from "./records.ts";
 import { shown } from "./text.ts";
 
 const ZONE_LABEL = "topology.kubernetes.io/zone";

@@ -1,18 +1,16 @@
-import { z } from "zod";
+import * as z from "zod";
 import { canonical } from "./address.ts";
 import {
-  compact,
   distinct,
   identity,
   metadataField,
-  NONE,
   optionalPortField,
   portField,
   protocolField,
   requiredAddress,
 } from "./fields.ts";
 import { check, dig, type FieldPath, type Warn } from "./problem.ts";
-import type { HostPort, PodRecord } from "./records.ts";
+import { compact, type HostPort, NONE, type PodRecord } from "./records.ts";
 import { shown } from "./text.ts";
 
 const port = z.object({

@@ -1,4 +1,8 @@
 /** The small records that are cut from API objects. Addresses are in `canonical` form. */
+import { joined } from "./text.ts";
+
+/** Most lists in most records are empty, and they all share this one. */
+export const NONE: readonly never[] = Object.freeze([]);
 
 export type Family = "IPv4" | "IPv6";
 export type Protocol = "TCP" | "UDP" | "SCTP";
@@ -102,5 +106,10 @@ export type Kind = keyof Records;
 
 /** A Node's namespace is empty. */
 export function objectKey(namespace: string, name: string): string {
-  return `${namespace}/${name}`;
+  return joined(namespace, "/", name);
+}
+
+/** A copy has no spare capacity, which an array that grew by `push` or `filter` does. */
+export function compact<T>(items: readonly T[]): readonly T[] {
+  return items.length === 0 ? NONE : items.slice();
 }

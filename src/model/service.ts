@@ -1,4 +1,4 @@
-import { z } from "zod";
+import * as z from "zod";
 import { canonical, canonicalCidr, FAMILIES, familyOf } from "./address.ts";
 import {
   choiceField,
@@ -6,7 +6,6 @@ import {
   hasSkipLabel,
   identity,
   metadataField,
-  NONE,
   nameField,
   optionalAddress,
   optionalPortField,
@@ -16,7 +15,7 @@ import {
   requiredAddress,
 } from "./fields.ts";
 import { BadField, check, dig, type Warn } from "./problem.ts";
-import type { Family, ServicePort, ServiceRecord } from "./records.ts";
+import { type Family, NONE, type ServicePort, type ServiceRecord } from "./records.ts";
 import { shown } from "./text.ts";
 
 const DEFAULT_AFFINITY_SECONDS = 10800;
@@ -29,26 +28,28 @@ const port = z.object({
   nodePort: optionalPortField,
 });
 const ingress = z.object({ ip: z.string().nullish(), ipMode: choiceField("VIP", "Proxy") });
-const schema = z.object({
-  metadata: metadataField,
-  spec: z.object({
-    type: choiceField("ClusterIP", "NodePort", "LoadBalancer", "ExternalName"),
-    clusterIP: z.string().nullish(),
-    clusterIPs: strings,
-    ipFamilies: z.array(z.literal(FAMILIES)).nullish(),
-    externalIPs: strings,
-    loadBalancerSourceRanges: strings,
-    ports: z.array(port).min(1, "must be a list of at least one port"),
-    internalTrafficPolicy: choiceField("Cluster", "Local"),
-    externalTrafficPolicy: choiceField("Cluster", "Local"),
-    sessionAffinity: choiceField("None", "ClientIP"),
-    sessionAffinityConfig: z
-      .object({ clientIP: z.object({ timeoutSeconds: rangeField(1, 86400).nullish() }).nullish() })
-      .nullish(),
-    healthCheckNodePort: optionalPortField,
+const schema = z.compile(
+  z.object({
+    metadata: metadataField,
+    spec: z.object({
+      type: choiceField("ClusterIP", "NodePort", "LoadBalancer", "ExternalName"),
+      clusterIP: z.string().nullish(),
+      clusterIPs: strings,
+      ipFamilies: z.array(z.literal(FAMILIES)).nullish(),
+      externalIPs: strings,
+      loadBalancerSourceRanges: strings,
+      ports: z.array(port).min(1, "must be a list of at least one port"),
+      internalTrafficPolicy: choiceField("Cluster", "Local"),
+      externalTrafficPolicy: choiceField("Cluster", "Local"),
+      sessionAffinity: choiceField("None", "ClientIP"),
+      sessionAffinityConfig: z
+        .object({ clientIP: z.object({ timeoutSeconds: rangeField(1, 86400).nullish() }).nullish() })
+        .nullish(),
+      healthCheckNodePort: optionalPortField,
+    }),
+    status: z.object({ loadBalancer: z.object({ ingress: z.array(ingress).nullish() }).nullish() }).nullish(),
   }),
-  status: z.object({ loadBalancer: z.object({ ingress: z.array(ingress).nullish() }).nullish() }).nullish(),
-});
+);
 type Service = z.infer<typeof schema>;
 type Spec = Service["spec"];
 type Balancer = Pick<ServiceRecord, "loadBalancerIPs" | "sourceRanges">;
@@ -117,6 +118,7 @@ function affinityOf(spec: Spec): number {
 function portsOf(spec: Spec, hasNodePorts: boolean): ServicePort[] {
   const seen = new Set<string>();
   const claim = (index: number, field: string, value: string): void => {
+    if (spec.ports.length === 1) return;
     const key = `${field} ${value}`;
     if (seen.has(key))
       throw new BadField(["spec", "ports", index, field], `an earlier port has ${value} too`);

@@ -1,18 +1,24 @@
-import { z } from "zod";
+import * as z from "zod";
 import { canonical, familyOf } from "./address.ts";
 import {
-  compact,
   DEFAULT_NAMESPACE,
   hasSkipLabel,
   metadataField,
   milliseconds,
-  NONE,
   nameField,
   optionalPortField,
   protocolField,
 } from "./fields.ts";
 import { BadField, check, dig } from "./problem.ts";
-import { type Endpoint, type Family, objectKey, type SliceRecord } from "./records.ts";
+import {
+  compact,
+  type Endpoint,
+  type Family,
+  NONE,
+  objectKey,
+  type SlicePort,
+  type SliceRecord,
+} from "./records.ts";
 import { shown } from "./text.ts";
 
 export const SERVICE_LABEL = "kubernetes.io/service-name";
@@ -27,12 +33,14 @@ const endpoint = z.object({
   hints: z.object({ forZones: hints, forNodes: hints }).nullish(),
 });
 const port = z.object({ name: nameField(63).nullish(), protocol: protocolField, port: optionalPortField });
-const schema = z.object({
-  metadata: metadataField.extend({ labels: z.object({ [SERVICE_LABEL]: nameField(253) }) }),
-  addressType: z.literal(["IPv4", "IPv6"]),
-  endpoints: z.array(endpoint).nullish(),
-  ports: z.array(port).nullish(),
-});
+const schema = z.compile(
+  z.object({
+    metadata: metadataField.extend({ labels: z.object({ [SERVICE_LABEL]: nameField(253) }) }),
+    addressType: z.literal(["IPv4", "IPv6"]),
+    endpoints: z.array(endpoint).nullish(),
+    ports: z.array(port).nullish(),
+  }),
+);
 
 export function sliceRecord(object: unknown): SliceRecord | undefined {
   const owner = dig(object, "metadata", "labels", SERVICE_LABEL) ?? "";
@@ -41,14 +49,20 @@ export function sliceRecord(object: unknown): SliceRecord | undefined {
   return {
     service: objectKey(metadata.namespace || DEFAULT_NAMESPACE, metadata.labels[SERVICE_LABEL]),
     family: addressType,
-    ports: compact(
-      (ports ?? NONE).flatMap(({ name, protocol, port }) =>
-        port ? { name: name ?? "", protocol: protocol || "TCP", port } : [],
-      ),
+    ports: compact((ports ?? []).map(portOf).filter((each) => each !== undefined)),
+    endpoints: compact(
+      (endpoints ?? [])
+        .map((each, i) => endpointOf(each, i, addressType))
+        .filter((each) => each !== undefined),
     ),
-    endpoints: compact((endpoints ?? NONE).flatMap((each, i) => endpointOf(each, i, addressType) ?? [])),
     triggered: milliseconds(dig(object, "metadata", "annotations", TRIGGER_ANNOTATION)),
   };
+}
+
+function portOf(written: z.infer<typeof port>): SlicePort | undefined {
+  return written.port
+    ? { name: written.name ?? "", protocol: written.protocol || "TCP", port: written.port }
+    : undefined;
 }
 
 function endpointOf(written: z.infer<typeof endpoint>, index: number, family: Family): Endpoint | undefined {

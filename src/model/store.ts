@@ -14,10 +14,10 @@ export class Store {
     Node: new Map(),
   };
   readonly #slicesByService = new Map<string, SliceRecord[]>();
-  onChange: (change: Change) => void;
+  readonly #onChange: (change: Change) => void;
 
   constructor(onChange: (change: Change) => void = () => {}) {
-    this.onChange = onChange;
+    this.#onChange = onChange;
   }
 
   all<K extends Kind>(kind: K): ReadonlyMap<string, Records[K]> {
@@ -37,7 +37,7 @@ export class Store {
     else records.set(key, after);
     const change = { kind, key, before, after } as Change;
     if (change.kind === "EndpointSlice") this.#index(change.before, change.after);
-    this.onChange(change);
+    this.#onChange(change);
   }
 
   /** Removes the records of a kind that a complete list did not name. */
@@ -53,6 +53,6 @@ export class Store {
       if (rest.length > 0) this.#slicesByService.set(before.service, rest);
       else this.#slicesByService.delete(before.service);
     }
-    if (after) this.#slicesByService.set(after.service, [...this.slicesOf(after.service), after]);
+    if (after) this.#slicesByService.set(after.service, this.slicesOf(after.service).concat(after));
   }
 }

@@ -13,3 +13,8 @@ export function shown(value: unknown): string {
   if (Array.isArray(value)) return "a list";
   return typeof value === "object" && value !== null ? "a mapping" : String(value);
 }
+
+/** For a key that is kept. A template would keep its pieces too, at several times the memory. */
+export function joined(...pieces: (string | number)[]): string {
+  return pieces.join("");
+}

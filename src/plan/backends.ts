@@ -83,7 +83,7 @@ export function planBackends(
   place: Place,
 ): Map<string, Backend> {
   const found = collect(slices, family, wanted, place);
-  const endpoints = Array.from(found.values(), ({ endpoint }) => endpoint);
+  const endpoints = [...found.values()].map(({ endpoint }) => endpoint);
   const inCluster = clusterSet(endpoints, place);
   const inLocal = localSet(endpoints, place);
   const backends = new Map<string, Backend>();

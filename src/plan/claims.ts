@@ -1,9 +1,11 @@
 import { withPort } from "../model/address.ts";
 import { objectKey } from "../model/records.ts";
-import { type Frontend, type FrontendKind, frontendId, type Notice, type Owner } from "./plan.ts";
+import type { Frontend, FrontendKind, Notice, Owner } from "./plan.ts";
 
 /** An owner's wish that a frontend lead to one of its ports. */
 export interface Claim {
+  /** The `frontendId`. */
+  readonly id: string;
   readonly frontend: Frontend;
   readonly owner: Owner;
   /** A `portId`. */
@@ -37,12 +39,12 @@ export class Claims {
   readonly #byFrontend = new Map<string, Claim[]>();
 
   add(claim: Claim): void {
-    const id = frontendId(claim.frontend);
-    this.#byFrontend.set(id, [...this.on(id), claim].sort(byPrecedence));
+    const others = this.#byFrontend.get(claim.id);
+    this.#byFrontend.set(claim.id, others ? [...others, claim].sort(byPrecedence) : [claim]);
   }
 
   remove(claim: Claim): void {
-    const id = frontendId(claim.frontend);
+    const { id } = claim;
     const rest = this.on(id).filter((other) => other !== claim);
     if (rest.length > 0) this.#byFrontend.set(id, rest);
     else this.#byFrontend.delete(id);

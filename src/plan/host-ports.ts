@@ -1,11 +1,23 @@
 import { FAMILIES, familyOf, UNSPECIFIED, withPort } from "../model/address.ts";
 import type { HostPort, PodRecord } from "../model/records.ts";
-import { type Backend, backendId, type Plan, type PortPlan, sctpNotice, type Transport } from "./plan.ts";
+import {
+  type Backend,
+  backendId,
+  isServed,
+  type Plan,
+  type PortPlan,
+  sctpNotice,
+  transportOf,
+} from "./plan.ts";
 
-function planHostPort(pod: PodRecord, mapping: HostPort, podAddress: string): PortPlan {
+function planHostPort(
+  pod: PodRecord,
+  mapping: HostPort & { protocol: "TCP" | "UDP" },
+  podAddress: string,
+): PortPlan {
   const family = familyOf(podAddress);
   const addr = mapping.hostIP || UNSPECIFIED[family];
-  const protocol = mapping.protocol.toLowerCase() as Transport;
+  const protocol = transportOf(mapping.protocol);
   const port = mapping.hostPort;
   const backend: Backend = {
     state: "ready",
@@ -48,7 +60,7 @@ export function planHostPorts(pod: PodRecord): Plan {
   const { namespace, name, uid, created, deleting } = pod;
   const addresses = FAMILIES.flatMap((family) => pod.addresses.find((a) => familyOf(a) === family) ?? []);
   const ports = pod.hostPorts
-    .filter((mapping) => mapping.protocol !== "SCTP")
+    .filter(isServed)
     .flatMap((mapping) =>
       addresses
         .filter((address) => !mapping.hostIP || familyOf(mapping.hostIP) === familyOf(address))

@@ -1,5 +1,6 @@
 import { withPort } from "../model/address.ts";
-import type { ObjectRecord } from "../model/records.ts";
+import type { ObjectRecord, Protocol } from "../model/records.ts";
+import { joined } from "../model/text.ts";
 
 /** What the planner makes of the records, and the datapath writes into the maps. */
 
@@ -90,12 +91,31 @@ export interface DeviceEntry {
   readonly clientsArePods: boolean;
 }
 
+export function isServed<T extends { protocol: Protocol }>(port: T): port is T & { protocol: "TCP" | "UDP" } {
+  return port.protocol !== "SCTP";
+}
+
+export function transportOf(protocol: "TCP" | "UDP"): Transport {
+  return protocol === "TCP" ? "tcp" : "udp";
+}
+
 export function portId(name: PortName): string {
-  return `${name.owner} ${name.namespace}/${name.name}:${name.port} ${name.protocol}${name.ipVersion}`;
+  return joined(
+    name.owner,
+    " ",
+    name.namespace,
+    "/",
+    name.name,
+    ":",
+    name.port,
+    " ",
+    name.protocol,
+    name.ipVersion,
+  );
 }
 
 export function frontendId(key: FrontendKey): string {
-  return `${withPort(key.addr, key.port)}/${key.protocol} ${key.match}`;
+  return joined(key.addr, " ", key.port, "/", key.protocol, " ", key.match);
 }
 
 export function backendId(endpoint: { readonly addr: string; readonly port: number }): string {

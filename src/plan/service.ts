@@ -1,14 +1,21 @@
 import { contains, familyOf, UNSPECIFIED } from "../model/address.ts";
-import type { Family, ServicePort, ServiceRecord, SliceRecord } from "../model/records.ts";
+import {
+  type Family,
+  NONE,
+  type ServicePort,
+  type ServiceRecord,
+  type SliceRecord,
+} from "../model/records.ts";
 import { type Place, planBackends } from "./backends.ts";
 import {
   type Frontend,
   type FrontendKind,
+  isServed,
   type Notice,
   type Plan,
   type PortPlan,
   sctpNotice,
-  type Transport,
+  transportOf,
 } from "./plan.ts";
 
 export interface ServiceContext extends Place {
@@ -22,7 +29,8 @@ function inFamily(addresses: readonly string[], family: Family): string[] {
 }
 
 /** A node that owns a load balancer IP dials it from that same address, so that is admitted with the node. */
-function sourceRanges(service: ServiceRecord, family: Family, context: ServiceContext): string[] {
+function sourceRanges(service: ServiceRecord, family: Family, context: ServiceContext): readonly string[] {
+  if (service.sourceRanges.length === 0) return NONE;
   const ranges = inFamily(service.sourceRanges, family);
   const [nodeIP] = inFamily(context.nodeAddresses, family);
   if (nodeIP === undefined || !ranges.some((range) => contains(range, nodeIP))) return ranges;
@@ -32,7 +40,8 @@ function sourceRanges(service: ServiceRecord, family: Family, context: ServiceCo
 
 function frontendsOf(
   service: ServiceRecord,
-  port: ServicePort,
+  externalIPs: readonly string[],
+  port: ServicePort & { protocol: "TCP" | "UDP" },
   family: Family,
   guarded: boolean,
 ): Frontend[] {
@@ -41,47 +50,45 @@ function frontendsOf(
   const frontend = (kind: FrontendKind, addr: string): Frontend => ({
     addr,
     port: kind === "node_port" ? port.nodePort : port.port,
-    protocol: port.protocol.toLowerCase() as Transport,
+    protocol: transportOf(port.protocol),
     match: kind === "node_port" ? "node_port" : "address",
     kind,
     inside: kind === "cluster_ip" ? internal : "cluster",
     outside: kind === "cluster_ip" ? internal : service.externalLocal ? "local" : "cluster",
     guarded: guarded && kind === "load_balancer",
   });
-  return [
-    ...inFamily(service.clusterIPs, family).map((ip) => frontend("cluster_ip", ip)),
-    ...(port.nodePort ? [frontend("node_port", UNSPECIFIED[family])] : []),
-    ...inFamily(service.loadBalancerIPs, family).map((ip) => frontend("load_balancer", ip)),
-    ...inFamily(service.externalIPs, family).map((ip) => frontend("external_ip", ip)),
-  ];
-}
-
-function refusedExternalIPs(service: ServiceRecord, { externalIpCidrs }: ServiceContext): string[] {
-  return externalIpCidrs
-    ? service.externalIPs.filter((ip) => !externalIpCidrs.some((c) => contains(c, ip)))
-    : [];
+  const frontends: Frontend[] = [];
+  const add = (kind: FrontendKind, addresses: readonly string[]): void => {
+    for (const addr of addresses) if (familyOf(addr) === family) frontends.push(frontend(kind, addr));
+  };
+  add("cluster_ip", service.clusterIPs);
+  if (port.nodePort) add("node_port", [UNSPECIFIED[family]]);
+  add("load_balancer", service.loadBalancerIPs);
+  add("external_ip", externalIPs);
+  return frontends;
 }
 
 export function planService(
-  declared: ServiceRecord,
+  service: ServiceRecord,
   slices: readonly SliceRecord[],
   context: ServiceContext,
 ): Plan {
-  const { namespace, name, uid, created } = declared;
-  const refused = refusedExternalIPs(declared, context);
-  const service = { ...declared, externalIPs: declared.externalIPs.filter((ip) => !refused.includes(ip)) };
-  const notices: Notice[] = refused.map((ip) => ({
-    reason: "ExternalIPNotAllowed",
-    message: `externalIP ${ip} is not served: it is outside --external-ip-cidrs.`,
-  }));
+  const { namespace, name, uid, created } = service;
+  const externalIPs: string[] = [];
+  const notices: Notice[] = [];
+  for (const ip of service.externalIPs) {
+    const message = `externalIP ${ip} is not served: it is outside --external-ip-cidrs.`;
+    if (context.externalIpCidrs?.some((cidr) => contains(cidr, ip)) ?? true) externalIPs.push(ip);
+    else notices.push({ reason: "ExternalIPNotAllowed", message });
+  }
   const ports: PortPlan[] = [];
 
   for (const port of service.ports) {
-    if (port.protocol === "SCTP") {
+    if (!isServed(port)) {
       notices.push(sctpNotice(port.port));
       continue;
     }
-    const protocol = port.protocol.toLowerCase() as Transport;
+    const protocol = transportOf(port.protocol);
     for (const family of service.families) {
       const ranges = sourceRanges(service, family, context);
       ports.push({
@@ -93,7 +100,7 @@ export function planService(
           protocol,
           ipVersion: family === "IPv4" ? 4 : 6,
         },
-        frontends: frontendsOf(service, port, family, ranges.length > 0),
+        frontends: frontendsOf(service, externalIPs, port, family, ranges.length > 0),
         backends: planBackends(slices, family, port, context),
         ranges,
         affinitySeconds: service.affinitySeconds,

@@ -5,7 +5,7 @@ import { checkServerIdentity } from "node:tls";
 import { canonical } from "../model/address.ts";
 import { dig } from "../model/problem.ts";
 import { oneLine } from "../model/text.ts";
-import type { Access } from "./kubeconfig.ts";
+import type { Access } from "./access.ts";
 
 export interface ApiRequest {
   /** GET by default. */

@@ -1,6 +1,6 @@
 import { SKIP_LABELS } from "../model/fields.ts";
+import { type ConnectOptions, loadAccess } from "./access.ts";
 import { ApiClient } from "./api-client.ts";
-import { type ConnectOptions, loadAccess } from "./kubeconfig.ts";
 import { type ApiTuning, ListWatch, type Resource } from "./list-watch.ts";
 import type { FirstView, Source, SourceContext } from "./source.ts";
 

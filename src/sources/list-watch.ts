@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { z } from "zod";
+import * as z from "zod";
 import { codeOf, messageOf } from "../fault.ts";
 import { keyOf, readObject, titleOf } from "../model/objects.ts";
 import { check, dig, explain } from "../model/problem.ts";

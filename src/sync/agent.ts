@@ -50,7 +50,7 @@ export class Agent {
     this.#services = new ServiceSync(this.#maps, (owner) => this.#plan(owner), parts.events);
     this.#node = new NodeSync(loaded, deviceHooks, parts.log);
     this.lifeline = parts.apiServer && new Lifeline(parts.apiServer, () => this.#maps);
-    parts.store.onChange = (change) => this.#onChange(change);
+    parts.events.on("change", (change) => this.#onChange(change));
   }
 
   /** How many updates have been seen and are not in the kernel yet. */
@@ -90,6 +90,7 @@ export class Agent {
         await this.#audit();
         nextAudit = performance.now() + config.syncPeriodMs;
       }
+      this.#parts.datapath.version.seal();
       if (this.#viewArrived) events.emit("idle");
       await this.#bell.wait(Math.min(this.pending > 0 ? RETRY_MS : Infinity, nextAudit - performance.now()));
     }
@@ -101,11 +102,11 @@ export class Agent {
   }
 
   #onChange(change: Change): void {
-    const { store, health, events } = this.#parts;
-    this.#services.mark(affectedBy(change, store));
+    const { store, health } = this.#parts;
+    // The first view marks everything.
+    if (this.#viewArrived) this.#services.mark(affectedBy(change, store));
     if (change.kind === "Node") this.#networkDirty = true;
     health.queued();
-    events.emit("change", change);
     this.#bell.ring();
   }
 

@@ -1,6 +1,7 @@
 import type { Config } from "../config/config.ts";
 import { type NodeRecord, objectKey } from "../model/records.ts";
 import type { Change, Store } from "../model/store.ts";
+import { joined } from "../model/text.ts";
 import { planHostPorts } from "../plan/host-ports.ts";
 import type { Plan } from "../plan/plan.ts";
 import { planService } from "../plan/service.ts";
@@ -17,13 +18,15 @@ export type OwnerId = `${"Service" | "Pod"} ${string}`;
 
 export function nodeOf(store: Store, { nodeName, nodeIP }: PlanOptions): NodeRecord | undefined {
   const node = store.all("Node").get(objectKey("", nodeName));
-  return node && nodeIP ? { ...node, addresses: [nodeIP, ...node.addresses] } : node;
+  if (!node || !nodeIP) return node;
+  const { zone, podCIDRs, addresses, eligible } = node;
+  return { zone, podCIDRs, addresses: [nodeIP, ...addresses], eligible };
 }
 
 export function allOwners(store: Store): OwnerId[] {
-  return (["Service", "Pod"] as const).flatMap((kind) =>
-    Array.from(store.all(kind).keys(), (key): OwnerId => `${kind} ${key}`),
-  );
+  const of = (kind: "Service" | "Pod"): OwnerId[] =>
+    [...store.all(kind).keys()].map((key) => joined(kind, " ", key) as OwnerId);
+  return of("Service").concat(of("Pod"));
 }
 
 /** The owners whose plan a change may alter. */
@@ -49,7 +52,8 @@ export function planOwner(owner: OwnerId, store: Store, options: PlanOptions): P
   }
   const service = store.all("Service").get(key);
   const node = nodeOf(store, options);
-  const context = { ...options, zone: node?.zone ?? "", nodeAddresses: node?.addresses ?? [] };
+  const { nodeName, externalIpCidrs } = options;
+  const context = { nodeName, externalIpCidrs, zone: node?.zone ?? "", nodeAddresses: node?.addresses ?? [] };
   return service && planService(service, store.slicesOf(key), context);
 }
 

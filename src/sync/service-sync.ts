@@ -1,5 +1,6 @@
 import type { ServiceMaps } from "../datapath/service-maps.ts";
 import { WriteError } from "../datapath/table.ts";
+import { compact } from "../model/records.ts";
 import { type Claim, Claims, conflictNotice } from "../plan/claims.ts";
 import { frontendId, type Owner, type Plan, type PortPlan, portId } from "../plan/plan.ts";
 import type { SyncEvents } from "./events.ts";
@@ -8,6 +9,12 @@ import type { OwnerId } from "./planner.ts";
 interface Wanted {
   readonly owner: Owner;
   readonly plan: PortPlan;
+}
+
+/** The ports of one round that no frontend may lead to, and those that lack some backends. */
+interface Shortfalls {
+  readonly unusable: Set<string>;
+  readonly incomplete: Set<string>;
 }
 
 /**
@@ -19,7 +26,7 @@ export class ServiceSync {
   readonly #plan: (owner: OwnerId) => Plan | undefined;
   readonly #events: SyncEvents;
   readonly #claims = new Claims();
-  readonly #planned = new Map<OwnerId, { ports: string[]; claims: Claim[] }>();
+  readonly #planned = new Map<OwnerId, { ports: readonly string[]; claims: readonly Claim[] }>();
 
   readonly #dirty = new Set<OwnerId>();
   /** Undefined for a port that is to go. */
@@ -74,16 +81,19 @@ export class ServiceSync {
   *round(): Generator<void> {
     const prune = this.#prune;
     this.#prune = false;
+    const shortfalls: Shortfalls = { unusable: new Set(), incomplete: new Set() };
+    const { unusable, incomplete } = shortfalls;
+    const retries = new Set(this.#pendingPorts.keys());
     for (const owner of [...this.#dirty]) {
       this.#dirty.delete(owner);
-      this.#replan(owner);
+      for (const port of this.#replan(owner)) {
+        retries.delete(port);
+        this.#prepare(port, shortfalls);
+      }
       yield;
     }
-    if (prune) this.#markUnplanned();
-
-    const unusable = new Set<string>();
-    const incomplete = new Set<string>();
-    yield* this.#preparePorts(unusable, incomplete);
+    for (const port of retries) yield this.#prepare(port, shortfalls);
+    if (prune) yield* this.#markUnplanned();
     yield* this.#writeFrontends(unusable);
 
     const reached = this.#maps.reachedBy(this.#pendingFrontends);
@@ -96,70 +106,79 @@ export class ServiceSync {
     this.#unsettled = !this.#attempt(undefined, () => this.#maps.settle());
   }
 
-  #replan(id: OwnerId): void {
+  /** Gives the owner's ports. */
+  #replan(id: OwnerId): readonly string[] {
     const before = this.#planned.get(id);
     for (const port of before?.ports ?? []) this.#pendingPorts.set(port, undefined);
     for (const claim of before?.claims ?? []) {
       this.#claims.remove(claim);
-      this.#pendingFrontends.add(frontendId(claim.frontend));
+      this.#pendingFrontends.add(claim.id);
     }
     this.#planned.delete(id);
 
     const after = this.#plan(id);
     this.#events.emit("planned", id, after);
-    if (!after) return;
-    const { owner, ports, notices } = after;
-    const planned = { ports: [] as string[], claims: [] as Claim[] };
-    for (const plan of ports) {
+    if (!after) return [];
+    const { owner, notices } = after;
+    const claims: Claim[] = [];
+    const ports = after.ports.map((plan) => {
       const port = portId(plan.name);
       this.#pendingPorts.set(port, { owner, plan });
-      planned.ports.push(port);
-      planned.claims.push(...plan.frontends.map((frontend) => ({ frontend, owner, port })));
-    }
-    for (const claim of planned.claims) {
+      for (const frontend of plan.frontends) claims.push({ id: frontendId(frontend), frontend, owner, port });
+      return port;
+    });
+    for (const claim of claims) {
       this.#claims.add(claim);
-      this.#pendingFrontends.add(frontendId(claim.frontend));
+      this.#pendingFrontends.add(claim.id);
     }
-    this.#planned.set(id, planned);
+    this.#planned.set(id, { ports, claims: compact(claims) });
     for (const notice of notices) this.#events.emit("notice", owner, notice);
+    return ports;
   }
 
-  #markUnplanned(): void {
-    const planned = new Set([...this.#planned.values()].flatMap(({ ports }) => ports));
+  *#markUnplanned(): Generator<void> {
+    const planned = new Set<string>();
+    for (const { ports } of this.#planned.values()) {
+      for (const port of ports) planned.add(port);
+      yield;
+    }
     for (const port of this.#maps.portIds()) {
       if (!planned.has(port)) this.#pendingPorts.set(port, undefined);
     }
     for (const frontend of this.#maps.frontendIds()) this.#pendingFrontends.add(frontend);
   }
 
-  *#preparePorts(unusable: Set<string>, incomplete: Set<string>): Generator<void> {
-    for (const [port, wanted] of this.#pendingPorts) {
-      if (!wanted) continue;
-      // Its slices may be in a manifest that cannot be read yet.
-      if (!this.#complete && wanted.plan.backends.size === 0 && this.#maps.hasBackends(port)) {
-        unusable.add(port);
-        continue;
-      }
-      const prepared = this.#attempt(wanted.owner, () => {
-        const shortfall = this.#maps.prepare(port, wanted.plan);
-        if (!shortfall) return;
+  #prepare(port: string, { unusable, incomplete }: Shortfalls): void {
+    const wanted = this.#pendingPorts.get(port);
+    if (!wanted) return;
+    // Its slices may be in a manifest that cannot be read yet.
+    if (!this.#complete && wanted.plan.backends.size === 0 && this.#maps.hasBackends(port)) {
+      unusable.add(port);
+      return;
+    }
+    const prepared = this.#attempt(wanted.owner, () => {
+      const shortfall = this.#maps.prepare(port, wanted.plan);
+      if (shortfall) {
         incomplete.add(port);
         this.#events.emit("failed", wanted.owner, shortfall);
-      });
-      if (!prepared) unusable.add(port);
-      yield;
-    }
+      } else if (!this.#maps.hasSurplus(port, wanted.plan)) {
+        // Kept until the round's end, the plans of a full sync would take as much memory as all else.
+        this.#pendingPorts.delete(port);
+      }
+    });
+    if (!prepared) unusable.add(port);
   }
 
   *#writeFrontends(unusable: ReadonlySet<string>): Generator<void> {
     for (const id of this.#pendingFrontends) {
-      const [winner, ...losers] = this.#claims.on(id);
+      const claims = this.#claims.on(id);
+      const winner = claims[0];
       if (winner && unusable.has(winner.port)) continue;
       const written = winner
         ? this.#attempt(winner.owner, () => this.#maps.setFrontend(id, winner.frontend, winner.port))
         : this.#attempt(undefined, () => this.#maps.deleteFrontend(id));
       if (written) this.#pendingFrontends.delete(id);
-      if (winner) this.#tellLosers(winner, losers);
+      if (winner && claims.length > 1) this.#tellLosers(winner, claims.slice(1));
       yield;
     }
   }

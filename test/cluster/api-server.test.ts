@@ -1,4 +1,4 @@
-import { writeFileSync } from "node:fs";
+import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import type { V1EndpointSlice, V1Service } from "@kubernetes/client-node";
 import { afterAll, afterEach, beforeAll, beforeEach, describe, expect, it } from "vitest";
@@ -262,6 +262,16 @@ describe("an agent that starts", () => {
       const { msg } = await agent().logged(new RegExp(`Cannot list ${resource}`));
       expect(msg).toContain(`Grant "list" on "${resource}" in the agent's ClusterRole.`);
     }
+  });
+
+  it("gets its token from a credential plugin, with the library that is bundled for that", async () => {
+    const kubeconfig = store.credentials.kubeconfig("nobody");
+    const config = JSON.parse(readFileSync(kubeconfig, "utf8"));
+    const credential = JSON.stringify({ status: { token: store.credentials.tokens.fairlead } });
+    config.users[0].user = { exec: { command: "echo", args: [credential] } };
+    writeFileSync(kubeconfig, JSON.stringify(config));
+    await lab.startAgent(lab.nodeA, { source: ["--kubeconfig", kubeconfig] });
+    expect(inMaps()).toEqual(await inCluster());
   });
 
   it("removes what was deleted meanwhile, but only once every first list has arrived", async () => {

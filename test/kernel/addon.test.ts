@@ -181,6 +181,31 @@ describe("an object", () => {
     expect(codeOf(() => object.map("numbers"))).toBe("EINVAL");
   });
 
+  it("loads in the background, and meanwhile lets nothing read what libbpf is changing", async () => {
+    const object = owned(native.openObject(fixture));
+    const loading = object.loadInBackground();
+    const calls = [
+      object.maps,
+      object.programs,
+      object.load,
+      object.loadInBackground,
+      () => object.struct("sample"),
+    ];
+    expect(calls.map((call) => codeOf(() => call.call(object)))).toEqual(calls.map(() => "EBUSY"));
+    await loading;
+    expect(object.program("count").testRun(Buffer.alloc(64)).result).toBe(0);
+  });
+
+  it("carries the log out of the background, also when it is closed meanwhile", async () => {
+    const object = native.openObject(unsafeFixture);
+    const loading = object.loadInBackground();
+    object.close();
+    await expect(loading).rejects.toMatchObject({
+      code: "EACCES",
+      log: expect.stringMatching(/invalid access/),
+    });
+  });
+
   it("prints nothing when opening or loading fails", () => {
     const child = inChild(`
       for (const path of ["/absent", "/etc/passwd", ${JSON.stringify(unsafeFixture)}])

@@ -61,14 +61,14 @@ describe("a start-up fault gives one line with its cause and remedy", () => {
     expect(new Pins(lab.nodeA.bpffs).list("links")).toEqual([]);
   });
 
-  it("a kernel that lacks a helper", () => {
+  it("a kernel that lacks a helper", async () => {
     // To the verifier, a helper number from the future is the same as a missing feature.
     const object = readFileSync(OBJECT_PATH);
     const callSetRetval = Buffer.from([0x85, 0, 0, 0, 187, 0, 0, 0]);
     object.writeUInt32LE(9999, object.indexOf(callSetRetval) + 4);
     const native = loadNative();
     const faulty = { ...native, openObject: () => native.openObject(file("future.o", object)) };
-    expect(() => loadDatapath(faulty, new Pins(lab.nodeB.bpffs), DEFAULT_LIMITS)).toThrow(
+    await expect(loadDatapath(faulty, new Pins(lab.nodeB.bpffs), DEFAULT_LIMITS)).rejects.toThrow(
       /^The kernel refused the BPF object \(.*9999.*\)\. Fairlead needs Linux 6\.1/,
     );
   });

@@ -67,7 +67,7 @@ describe("a running node", () => {
     const web = await lab.service({ type: "NodePort", backends: [lab.podOnB] });
     await lab.agent(lab.nodeA).stop();
     // This is as far as an agent gets that is killed before it swaps the programs.
-    loadDatapath(loadNative(), new Pins(lab.nodeA.bpffs), { ...DEFAULT_LIMITS, maxFlows: 5000 });
+    await loadDatapath(loadNative(), new Pins(lab.nodeA.bpffs), { ...DEFAULT_LIMITS, maxFlows: 5000 });
     const socket = await lab.outside.open(lab.nodeA.address(ipv4), web.nodePort);
     await lab.startAgent(lab.nodeA, { flags: ["--max-flows=5000"] });
     expect(await socket.ask()).toMatchObject({ backend: "pod-b" });
@@ -144,13 +144,14 @@ describe("a layout migration", () => {
     Buffer.from(value.map((byte) => byte * 2)),
   ];
   const history: History = { version: 3, steps: { 2: { fl_services: widen }, 3: { fl_services: double } } };
-  const load = (pins: Pins, known?: History) => loadDatapath(loadNative(), pins, limits, known).tables;
+  const load = async (pins: Pins, known?: History) =>
+    (await loadDatapath(loadNative(), pins, limits, known)).tables;
   const migrated = [[7, { clusterCount: 10, localCount: 0, affinitySeconds: 0 }]];
 
   /** Layout 1, with a services map whose values were shorter. */
   async function olderState(name: string) {
     const pins = new Pins(join(lab.nodeA.bpffs, name));
-    const { settings } = load(pins);
+    const { settings } = await load(pins);
     settings.set(0, { ...(settings.get(0) as Settings), natSecret: 9n });
     pins.remove("maps", "fl_services");
     const path = pins.path("maps", "fl_services");
@@ -164,9 +165,9 @@ describe("a layout migration", () => {
 
   it("takes each entry through every step, once, and leaves the other maps alone", async () => {
     const pins = await olderState("steps");
-    expect(() => load(pins)).toThrow(/fl_services has entries of another size.*Nothing was changed/);
+    await expect(load(pins)).rejects.toThrow(/fl_services has entries of another size.*Nothing was changed/);
     for (let run = 0; run < 2; run++) {
-      const { services, settings } = load(pins, history);
+      const { services, settings } = await load(pins, history);
       expect([...services.entries()]).toEqual(migrated);
       expect(settings.get(0)?.natSecret).toBe(9n);
     }
@@ -176,15 +177,15 @@ describe("a layout migration", () => {
   it("starts again if it was killed while it pinned the new maps", async () => {
     const pins = await olderState("early");
     mkdirSync(pins.path("", "staged-3"));
-    expect([...load(pins, history).services.entries()]).toEqual(migrated);
+    expect([...(await load(pins, history)).services.entries()]).toEqual(migrated);
   });
 
   it("is finished, not repeated, if it was killed between retiring the old maps and installing the new", async () => {
     const pins = await olderState("late");
-    load(pins, history);
+    await load(pins, history);
     renameSync(pins.path("", "maps"), pins.path("", "staged-3"));
     rmdirSync(pins.path("", "layout-3"));
     mkdirSync(pins.path("", "layout-1"));
-    expect([...load(pins, history).services.entries()]).toEqual(migrated);
+    expect([...(await load(pins, history)).services.entries()]).toEqual(migrated);
   });
 });

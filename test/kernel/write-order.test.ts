@@ -68,7 +68,13 @@ function wantedRoutes(plans: Iterable<Plan>): Routes {
   const routes: Routes = new Map();
   const all = [...plans].flatMap(({ owner, ports }) =>
     ports.flatMap((plan) =>
-      plan.frontends.map((frontend) => ({ owner, frontend, plan, port: portId(plan.name) })),
+      plan.frontends.map((frontend) => ({
+        id: frontendId(frontend),
+        owner,
+        frontend,
+        plan,
+        port: portId(plan.name),
+      })),
     ),
   );
   for (const claim of all) claims.add(claim);
@@ -127,11 +133,11 @@ let faulty: Tables;
 let beforeWrite = () => {};
 let afterWrite = () => {};
 
-beforeAll(() => {
+beforeAll(async () => {
   const native = loadNative();
   const pins = new Pins(lab.nodeA.bpffs);
   const limits = { maxFrontends: 256, maxBackends: 256, maxFlows: 16, maxAffinities: 16 };
-  real = loadDatapath(native, pins, limits).tables;
+  real = (await loadDatapath(native, pins, limits)).tables;
   const watched = (map: BpfMap, method: keyof BpfMap) => {
     const call = (map[method] as (...args: unknown[]) => unknown).bind(map);
     if (method !== "update" && method !== "delete") return call;

@@ -3,6 +3,7 @@ import * as fs from "node:fs";
 import { basename, dirname, join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { beforeAll, describe, expect, it } from "vitest";
+import { fairlead } from "../lab/agent.ts";
 import { useLab } from "../lab/fixtures.ts";
 import { hooksOf } from "../lab/hooks.ts";
 import { Process, run } from "../lab/process.ts";
@@ -62,7 +63,7 @@ async function expectToServe(program: string): Promise<void> {
   expect(await hooksOf(lab.nodeA)).toEqual([]);
   const agent = await lab.startAgent(lab.nodeA, {
     // In place of the checkout's `node main.js`.
-    wrapper: ["sh", "-c", 'shift 2 && exec "$0" "$@"', program],
+    wrapper: ["sh", "-c", `shift ${fairlead.length} && exec "$0" "$@"`, program],
     env: { PATH: at("no-clang") },
   });
   try {

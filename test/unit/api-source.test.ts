@@ -152,6 +152,12 @@ describe("connect", () => {
       kubeconfigText({ server }, { "client-certificate-data": "eA==", "client-key-data": "eA==" }),
       /certificate and key/,
     ],
+    [
+      "has a token that is no text",
+      kubeconfigText({ server }, { token: ["secret"] }),
+      /users\[0\]\.user\.token: must be a string/,
+    ],
+    ["has no server", kubeconfigText({}, {}), /clusters\[0\]\.cluster\.server/],
     ["uses plain HTTP to another host", kubeconfigText({ server: "http://192.0.2.1" }, {}), /https:\/\/HOST/],
   ])("gives one line when the kubeconfig %s", (_, content, cause) => {
     const kubeconfig = join(tempFolder(), "kubeconfig");

@@ -90,11 +90,13 @@ const samples: Layout = {
       phase: "finished",
       started: 1n,
       seen: 2n,
+      checked: 3n,
     },
   ],
   connections: [7, 9n],
   monitor: [1, 2n],
   xdp_devices: [2, "no_transmit"],
+  version: [0, 5n],
   xdp_packets: [0, 4n],
   drops: ["no_local_backend", 3n],
 };

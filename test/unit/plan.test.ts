@@ -188,6 +188,7 @@ describe("claims", () => {
     };
     const key = { addr: "10.0.0.1", port: 80, protocol: "tcp", match: "address" } as const;
     return {
+      id: frontendId(key),
       owner,
       port: name,
       frontend: { ...key, kind, inside: "cluster", outside: "cluster", guarded: false },

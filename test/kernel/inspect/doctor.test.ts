@@ -256,7 +256,7 @@ it("finds a TCX program that was attached ahead of ours", async () => {
   const other = await Lab.start();
   const { nodeA } = other;
   const attach = `
-    const native = (await import(${JSON.stringify(new URL("../../../dist/native.js", import.meta.url))})).loadNative();
+    const native = (await import("node:module")).createRequire(${JSON.stringify(import.meta.url)})("../../../build/Release/fairlead.node");
     const program = native.openProgram("${nodeA.bpffs}/fairlead/programs/fl_ingress_l3");
     native.linkTcx(program, native.links().find(({ name }) => name === "eth0").index, "ingress").pin("${nodeA.bpffs}/theirs");`;
   await nodeA.run(process.execPath, "--input-type=module", "-e", attach);

@@ -1,0 +1,42 @@
+// Bundles the agent with its libraries into dist/. As hundreds of files they would take a second to load.
+import { chmodSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { build } from "esbuild";
+
+const { metafile } = await build({
+  entryPoints: { "cli/main": "src/cli/main.ts" },
+  // What a command imports when it runs goes to a file of its own, as deep in the tree as src/native.ts.
+  outdir: "dist",
+  bundle: true,
+  splitting: true,
+  format: "esm",
+  platform: "node",
+  target: "node20",
+  // Names stay, for stack traces and profiles.
+  minifyWhitespace: true,
+  lineLimit: 120,
+  // CommonJS libraries require Node's own modules.
+  banner: {
+    js: 'import { createRequire as requireFrom } from "node:module"; const require = requireFrom(import.meta.url);',
+  },
+  metafile: true,
+  logLevel: "warning",
+});
+
+for (const file of readdirSync("dist", { recursive: true })) {
+  if (file.endsWith(".js") && !metafile.outputs[`dist/${file}`]) rmSync(`dist/${file}`);
+}
+chmodSync("dist/cli/main.js", 0o755);
+
+const inputs = Object.values(metafile.outputs).flatMap((output) => Object.keys(output.inputs));
+const libraries = new Set(
+  inputs.flatMap((input) => /.*node_modules\/(@[^/]+\/)?[^/]+/.exec(input)?.[0] ?? []),
+);
+const notices = [...libraries].sort().map((folder) => {
+  const { name, version, license } = JSON.parse(readFileSync(`${folder}/package.json`, "utf8"));
+  const files = readdirSync(folder).filter((file) => /^(licen[cs]e|notice)/i.test(file));
+  return [
+    `${name} ${version} (${license})`,
+    ...files.map((file) => readFileSync(`${folder}/${file}`, "utf8")),
+  ].join("\n\n");
+});
+writeFileSync("dist/LIBRARIES.txt", notices.join(`\n\n${"-".repeat(80)}\n\n`));

@@ -1,0 +1,28 @@
+import type { Tables } from "./tables.ts";
+
+/**
+ * Keeps fl_version, by which a UDP flow knows that it need not look its backend up again. It is 0 from
+ * before the first write until `seal`, so an agent that dies in between leaves every flow checking.
+ */
+export class Version {
+  readonly #table: Tables["version"];
+  #sealed: boolean;
+
+  /** The tables are those that `maps_uphold` in bpf/track.h reads. */
+  constructor({ version, frontends, backends, addresses, ports }: Tables) {
+    this.#table = version;
+    this.#sealed = Boolean(version.get(0));
+    for (const table of [frontends, backends, addresses, ports]) table.beforeWrite = () => this.unseal();
+  }
+
+  unseal(): void {
+    if (this.#sealed) this.#table.set(0, 0n);
+    this.#sealed = false;
+  }
+
+  /** The clock never repeats a number for as long as a flow can live, whoever made the map. */
+  seal(): void {
+    if (!this.#sealed) this.#table.set(0, process.hrtime.bigint());
+    this.#sealed = true;
+  }
+}

@@ -1,0 +1,90 @@
+import { once } from "node:events";
+import { copyFileSync, readFileSync, writeFileSync } from "node:fs";
+import { createServer } from "node:https";
+import type { AddressInfo } from "node:net";
+import { dirname, join } from "node:path";
+import type { TLSSocket } from "node:tls";
+import { expect, it, onTestFinished } from "vitest";
+import { connect } from "../../src/sources/api.ts";
+import { Credentials } from "../lab/api/credentials.ts";
+import { tempFolder } from "./sources-support/context.ts";
+import { kubeconfigText } from "./sources-support/scripted-api.ts";
+
+async function certificate(): Promise<Credentials> {
+  const made = new Credentials(tempFolder());
+  await made.create();
+  return made;
+}
+
+const base64 = (path: string) => readFileSync(path, "base64");
+
+/** A server that tells each client how it has seen it. `ask` reads a kubeconfig beside the server's certificate. */
+async function mirror() {
+  const own = await certificate();
+  const tls = {
+    key: readFileSync(own.keyFile),
+    cert: own.certificate,
+    requestCert: true,
+    rejectUnauthorized: false,
+  };
+  const server = createServer(tls, ({ socket, headers }, response) => {
+    const { servername } = socket as TLSSocket & { servername: string };
+    const client = (socket as TLSSocket).getPeerCertificate().fingerprint256;
+    response.end(JSON.stringify({ ...headers, port: socket.remotePort, client, servername }));
+  });
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  onTestFinished(() => server.close().closeAllConnections());
+  const asker = (cluster: object, user: object) => {
+    const kubeconfig = join(dirname(own.keyFile), "kubeconfig");
+    const url = `https://127.0.0.1:${(server.address() as AddressInfo).port}`;
+    writeFileSync(kubeconfig, kubeconfigText({ server: url, ...cluster }, user));
+    const client = connect({ kubeconfig });
+    return () => client.request({ path: "/" }) as Promise<Record<string, unknown>>;
+  };
+  return { own, asker };
+}
+
+const trusting = { "certificate-authority": "server.crt" };
+
+it("trusts only the kubeconfig's CA, under the name that it gives, unless told not to check", async () => {
+  const [{ own, asker }, other] = await Promise.all([mirror(), certificate()]);
+  const ask = (cluster: object) => asker(cluster, { token: "t" })();
+  expect(await ask(trusting)).toMatchObject({ authorization: "Bearer t" });
+  expect(await ask({ "certificate-authority-data": base64(own.certificateFile) })).toHaveProperty("port");
+  expect(await ask({ ...trusting, "tls-server-name": "kubernetes" })).toMatchObject({
+    servername: "kubernetes",
+  });
+  expect(await ask({ "insecure-skip-tls-verify": true })).toHaveProperty("port");
+  await expect(ask({})).rejects.toThrow(/self-signed/);
+  await expect(ask({ "certificate-authority": other.certificateFile })).rejects.toThrow(/self-signed/);
+  await expect(ask({ ...trusting, "tls-server-name": "other" })).rejects.toThrow(/altnames/);
+});
+
+it("keeps its connection from one request to the next, until the client's certificate rotates", async () => {
+  const [{ asker }, first, second] = await Promise.all([mirror(), certificate(), certificate()]);
+  const ask = asker(trusting, { "client-certificate": first.certificateFile, "client-key": first.keyFile });
+  const before = await ask();
+  expect(before.client).toBeTruthy();
+  expect(await ask()).toEqual(before);
+
+  copyFileSync(second.certificateFile, first.certificateFile);
+  copyFileSync(second.keyFile, first.keyFile);
+  const inline = {
+    "client-certificate-data": base64(second.certificateFile),
+    "client-key-data": base64(second.keyFile),
+  };
+  const { client } = await ask();
+  expect(client).not.toBe(before.client);
+  expect(await asker(trusting, inline)()).toMatchObject({ client });
+});
+
+it.each([
+  [{ username: "a", password: "b" }, { authorization: "Basic YTpi" }],
+  [
+    { token: "t", as: "other" },
+    { authorization: "Bearer t", "impersonate-user": "other" },
+  ],
+  [{ exec: { command: "echo", args: ['{"status":{"token":"made"}}'] } }, { authorization: "Bearer made" }],
+])("has the library send the credentials %j", async (user, headers) => {
+  expect(await (await mirror()).asker(trusting, user)()).toMatchObject(headers);
+});
