@@ -4,6 +4,14 @@ const project = (name: string, testTimeout: number, options = {}) => ({
   test: { name, include: [`test/${name}/**/*.test.ts`], testTimeout, hookTimeout: 120_000, ...options },
 });
 
+/** The files whose clients come from outside, to a backend on another node. They run again with XDP. */
+const OUTSIDE_CLIENTS = [
+  "test/cluster/{external-addresses,reachability,sockets}.test.ts",
+  "test/kernel/{packet-errors,packet-sizes,restart,tcp-flows,udp-flows,upgrade,flow-table}.test.ts",
+  "test/kernel/sharing/{devices,foreign-flows,one-port}.test.ts",
+  "test/kernel/semantics/{claims,selection}.test.ts",
+];
+
 export default defineConfig({
   test: {
     // Tests run as root, and a cache would leave root's files in the work tree.
@@ -14,6 +22,7 @@ export default defineConfig({
       project("unit", 20_000),
       project("kernel", 60_000),
       project("cluster", 60_000),
+      project("xdp", 60_000, { include: OUTSIDE_CLIENTS, env: { LAB_XDP: "1" } }),
       // Each of these can fill the machine, so they run last and one at a time.
       project("slow", 300_000, { maxWorkers: 1, sequence: { groupOrder: 1 } }),
     ],

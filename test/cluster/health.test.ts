@@ -132,7 +132,7 @@ describe("Events", () => {
   type Event = { reason: string; message: string; type: string; involvedObject: { uid: string } };
   const eventsOf = (name: string, count = 1) =>
     until(`an Event on ${name}`, async () => {
-      const path = `/api/v1/namespaces/default/events?fieldSelector=involvedObject.name=${name}`;
+      const path = `/api/v1/namespaces/default/events?fieldSelector=source=fairlead,involvedObject.name=${name}`;
       const { items } = await store.client.get<{ items: Event[] }>(path);
       return items.length >= count && items;
     });

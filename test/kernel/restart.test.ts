@@ -4,6 +4,7 @@ import { families, ipv4 } from "../lab/family.ts";
 import { useLab } from "../lab/fixtures.ts";
 import { hooksOf, linkedPrograms } from "../lab/hooks.ts";
 import { tablesOf } from "../lab/maps.ts";
+import { withXdp } from "../lab/network/network.ts";
 import { startTraffic } from "../lab/traffic.ts";
 import { slowdown, until } from "../lab/wait.ts";
 import { expectToSurviveKills } from "./kills.ts";
@@ -36,7 +37,8 @@ describe("a restart", () => {
     const after = await hooksOf(lab.nodeA);
     const names = after.map(({ hook }) => hook);
     // Four on the cgroup, both ways on eth0, the overlay and two veths, and egress on lo and the bridge.
-    expect(new Set(names).size).toBe(4 + 8 + 2);
+    // The routed network of the run with XDP has neither an overlay nor a bridge.
+    expect(new Set(names).size).toBe(withXdp ? 4 + 6 + 1 : 4 + 8 + 2);
     expect(names).toEqual(before.map(({ hook }) => hook));
     const running = [...after.map(({ program }) => program), ...(await linkedPrograms())];
     expect(before.filter(({ program }) => running.includes(program))).toEqual([]);

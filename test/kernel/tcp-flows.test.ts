@@ -4,6 +4,7 @@ import { families } from "../lab/family.ts";
 import { useLab } from "../lab/fixtures.ts";
 import { load } from "../lab/load/load.ts";
 import { flowsTo } from "../lab/maps.ts";
+import { withXdp } from "../lab/network/network.ts";
 import { servicePaths } from "../lab/table.ts";
 import { until } from "../lab/wait.ts";
 
@@ -67,7 +68,10 @@ describe.each(families)("$name", (family) => {
     await socket.ask();
     const phase = () => flowsTo(lab.nodeA, web.nodePort)[0]?.[1].phase;
 
-    const capture = await lab.nodeA.capture(`dst host ${lab.podOnB.address(family)}`, "flannel.1");
+    const capture = await lab.nodeB.capture(
+      `dst host ${lab.podOnB.address(family)}`,
+      withXdp ? "eth0" : "flannel.1",
+    );
     await load(lab.outside, "segment", address, web.nodePort, socket.local.port, ACK);
     await load(lab.outside, "segment", address, web.nodePort, socket.local.port, RST);
     await until("the reset", () => phase() === "reset");

@@ -3,6 +3,7 @@ import { cli } from "../lab/cli.ts";
 import { families, protocols } from "../lab/family.ts";
 import { useLab } from "../lab/fixtures.ts";
 import { tablesOf } from "../lab/maps.ts";
+import { allowXdp } from "../lab/network/network.ts";
 import { servicePaths } from "../lab/table.ts";
 import { startTraffic } from "../lab/traffic.ts";
 
@@ -23,8 +24,7 @@ it("leaves a device that could not send the frames on tc, and says why", async (
 
 describe("with an uplink that can", () => {
   beforeAll(async () => {
-    // As with a NIC, frames arrive with their checksums, and the other end takes what XDP sends.
-    await lab.router.sh("ethtool -K node-a gro on tx off");
+    await allowXdp(lab.router, lab.nodeA);
     await restart("auto");
   });
 
@@ -92,4 +92,29 @@ describe("with an uplink that can", () => {
     expect(await status()).toMatch(/^eth0 +off: it has another XDP program/m);
     expect(await lab.nodeA.run("ip", "-d", "link", "show", "eth0")).toContain("theirs");
   });
+});
+
+describe("with an overlay", () => {
+  const bridged = useLab({ cni: "bridge", agents: false });
+
+  it.each(families)(
+    "leaves to tc what must go into it, and forwards to a node's own address: $name",
+    async (family) => {
+      await allowXdp(bridged.router, bridged.nodeA);
+      const agent = await bridged.startAgent(bridged.nodeA, { flags: ["--xdp=on"] });
+      const count = () => Number(tablesOf(bridged.nodeA).xdp_packets.get(0));
+      const carried = [];
+      for (const backend of [bridged.podOnB, bridged.nodeB]) {
+        const web = await bridged.service({ type: "NodePort", backends: [backend] });
+        const socket = await bridged.outside.open(bridged.nodeA.address(family), web.nodePort, {
+          protocol: "UDP",
+        });
+        const before = count();
+        for (let i = 0; i < 10; i++) expect(await socket.ask()).toMatchObject({ backend: backend.name });
+        carried.push(count() - before > 0);
+      }
+      await agent.stop();
+      expect([carried, agent.complaints]).toEqual([[false, true], []]);
+    },
+  );
 });

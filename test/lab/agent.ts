@@ -1,12 +1,17 @@
+import { readFileSync } from "node:fs";
 import { fileURLToPath } from "node:url";
 import { podRange } from "./addresses.ts";
 import { bareEnv } from "./host.ts";
+import { withXdp } from "./network/network.ts";
 import type { Node } from "./network/node.ts";
 import type { HttpResponse } from "./probe/types.ts";
 import type { Outcome, Process } from "./process.ts";
 import { until } from "./wait.ts";
 
-export const fairlead = [process.execPath, fileURLToPath(new URL("../../dist/cli/main.js", import.meta.url))];
+const main = fileURLToPath(new URL("../../dist/cli/main.js", import.meta.url));
+const nodeOptions = /^#!.*/.exec(readFileSync(main, "utf8"))?.[0].match(/--\S+/g) ?? [];
+/** As its first line starts it, but with no need for a PATH. */
+export const fairlead = [process.execPath, ...nodeOptions, main];
 
 export interface AgentOptions {
   /** Come after the lab's own, and so override them. */
@@ -38,6 +43,7 @@ export class Agent {
       "--cluster-cidr": node.families.map((family) => podRange[family.name]).join(","),
       "--cgroup-root": node.cgroup,
       "--bpf-root": node.bpffs,
+      ...(withXdp ? { "--xdp": "auto" } : {}),
     };
     const command = [...wrapper, ...fairlead, "run", ...Object.entries(own).flat(), ...source, ...flags];
     this.process = node.spawn(command, { env: { ...bareEnv(), ...env } });

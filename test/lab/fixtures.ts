@@ -1,7 +1,10 @@
 /** The only part of the lab that knows vitest. */
-import { afterAll, beforeAll } from "vitest";
+import { afterAll, afterEach, beforeAll, expect } from "vitest";
+import { Pins } from "../../src/datapath/pins.ts";
 import { ApiServer } from "./api/server.ts";
 import { Lab, type LabOptions } from "./lab.ts";
+import { tablesOf } from "./maps.ts";
+import { withXdp } from "./network/network.ts";
 
 /** Gives a stand-in that tests can use as the object itself, which exists only while its suite runs. */
 function use<T extends { close(): Promise<void> }>(start: () => Promise<T>): T {
@@ -20,9 +23,22 @@ function use<T extends { close(): Promise<void> }>(start: () => Promise<T>): T {
   });
 }
 
+/** Fails the suite unless node-a's counter shows that XDP has had a part in it. */
+function expectXdp(lab: Lab): void {
+  let forwarded = 0;
+  afterEach(() => {
+    // A test may have removed the maps.
+    if (!new Pins(lab.nodeA.bpffs).has("maps", "fl_xdp_packets")) return;
+    forwarded = Math.max(forwarded, Number(tablesOf(lab.nodeA).xdp_packets.get(0)));
+  });
+  afterAll(() => expect(forwarded, "packets that XDP forwarded").toBeGreaterThan(0));
+}
+
 /** A lab for the enclosing `describe`, or for the file. */
 export function useLab(options: LabOptions = {}): Lab {
-  return use(() => Lab.start(options));
+  const lab = use(() => Lab.start(options));
+  if (withXdp && options.agents !== false) expectXdp(lab);
+  return lab;
 }
 
 /** An API server for the enclosing `describe`, or for the file. It takes seconds to start, so share it. */

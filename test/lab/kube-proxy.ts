@@ -12,6 +12,8 @@ export interface KubeProxyOptions {
   readonly mode?: "nftables" | "iptables";
   /** Come after the lab's own. */
   readonly flags?: readonly string[];
+  /** A command that ends by executing its arguments. */
+  readonly wrapper?: readonly string[];
 }
 
 /** Without these, kube-proxy writes settings that belong to the whole machine. */
@@ -31,10 +33,11 @@ export class KubeProxy {
   readonly #markerIPs: string[];
   readonly #nextPort = cycle(21000, 21999);
 
-  private constructor(
+  /** Does not wait, as `start` does. */
+  constructor(
     readonly node: Node,
     private readonly api: ApiServer,
-    { mode = "nftables", flags = [] }: KubeProxyOptions,
+    { mode = "nftables", flags = [], wrapper = [] }: KubeProxyOptions,
   ) {
     const addresses = api.allocator.clusterIP();
     this.#marker = `marker-${api.allocator.serial()}`;
@@ -47,7 +50,7 @@ export class KubeProxy {
       // Both modes read this flag. By default a change can wait a second.
       "--iptables-min-sync-period=100ms",
     ];
-    this.process = node.spawn(["kube-proxy", ...own, ...flags, ...LEAVE_THE_MACHINE_ALONE], {
+    this.process = node.spawn([...wrapper, "kube-proxy", ...own, ...flags, ...LEAVE_THE_MACHINE_ALONE], {
       env: bareEnv(),
     });
   }

@@ -3,7 +3,7 @@ import { Agent, type AgentOptions } from "./agent.ts";
 import { type Family, families, familyOf, ipv4, type Pair } from "./family.ts";
 import { Host } from "./host.ts";
 import { baseSettings } from "./network/links.ts";
-import { buildNetwork, type CniName, hostSpec, type Network } from "./network/network.ts";
+import { buildNetwork, type CniName, cnis, hostSpec, type Network } from "./network/network.ts";
 import type { Node, Pod } from "./network/node.ts";
 import { nodeObject } from "./objects/build.ts";
 import { HostPort, type HostPortOptions } from "./objects/host-port.ts";
@@ -60,7 +60,7 @@ export class Lab implements Network {
     this.#writer = new Writer(store, () => [...this.#agents.values()].filter((agent) => !agent.stopped));
   }
 
-  static async start({ cni = "bridge", ipv6 = true, store, agents = {} }: LabOptions = {}): Promise<Lab> {
+  static async start({ cni = cnis[0], ipv6 = true, store, agents = {} }: LabOptions = {}): Promise<Lab> {
     const sandbox = new Sandbox();
     try {
       const network = await buildNetwork(sandbox, cni, ipv6 ? families : [ipv4]);

@@ -1,6 +1,7 @@
 import { once } from "node:events";
 import type { IncomingMessage } from "node:http";
 import { Agent, request } from "node:https";
+import { dirname } from "node:path";
 import { text } from "node:stream/consumers";
 import type { ApiObject } from "../objects/store.ts";
 
@@ -50,6 +51,16 @@ export class ApiClient {
     await this.#expect("PATCH", `${pathOf(object)}?fieldManager=lab&force=true`, rest, APPLY);
     // Not applied, since that allows a Node only one InternalIP.
     if (status) await this.#expect("PATCH", `${pathOf(object)}/status`, { status }, MERGE);
+  }
+
+  /** Quicker than `apply`, for an object that does not exist yet and has no status. */
+  async create(object: ApiObject): Promise<void> {
+    await this.#expect("POST", dirname(pathOf(object)), object);
+  }
+
+  /** Quicker than `apply`, for an object that exists. */
+  async replace(object: ApiObject): Promise<void> {
+    await this.#expect("PUT", pathOf(object), object);
   }
 
   async delete(object: ApiObject): Promise<void> {

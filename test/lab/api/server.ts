@@ -1,3 +1,4 @@
+import { cpSync } from "node:fs";
 import { join } from "node:path";
 import { Allocator, apiServerAddress, cycle, serviceRange } from "../addresses.ts";
 import type { AgentOptions } from "../agent.ts";
@@ -31,8 +32,11 @@ export class ApiServer implements Store {
     this.agentFlags = ["--kubeconfig", credentials.kubeconfig("fairlead")];
   }
 
-  /** Takes extra flags for kube-apiserver, and whether the caller will run the controllers. */
-  static async start(extra: readonly string[] = [], { controllers = false } = {}): Promise<ApiServer> {
+  /** Takes extra flags for kube-apiserver, whether the caller will run the controllers, and what `save` wrote. */
+  static async start(
+    extra: readonly string[] = [],
+    { controllers = false, saved = "" } = {},
+  ): Promise<ApiServer> {
     // Only a controller makes the ServiceAccount that this plugin wants for each Pod.
     const flags = controllers ? extra : ["--disable-admission-plugins=ServiceAccount", ...extra];
     const sandbox = new Sandbox();
@@ -40,6 +44,7 @@ export class ApiServer implements Store {
       const host = new Host(await hostSpec(sandbox, "control", { IPv4: apiServerAddress, IPv6: "::1" }));
       const credentials = new Credentials(sandbox.folder);
       await host.ip("link set lo up", `address add ${apiServerAddress}/32 dev lo`);
+      if (saved) cpSync(saved, join(sandbox.folder, "etcd"), { recursive: true });
       await Promise.all([credentials.create(), startEtcd(host, join(sandbox.folder, "etcd"))]);
       const socket = await host.relay(apiServerAddress, API_PORT);
       const client = new ApiClient(socket, credentials.certificate, credentials.tokens.admin);
@@ -113,6 +118,12 @@ export class ApiServer implements Store {
       };
       await until(`${path} of kube-apiserver`, answers, 90_000);
     }
+  }
+
+  /** Kills kube-apiserver, and copies etcd's files to a folder. */
+  async save(folder: string): Promise<void> {
+    await this.stop();
+    cpSync(join(this.sandbox.folder, "etcd"), folder, { recursive: true });
   }
 
   async restart(): Promise<void> {

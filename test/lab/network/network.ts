@@ -23,7 +23,14 @@ import { routed } from "./routed.ts";
 
 const plugins = { bridge, routed };
 export type CniName = keyof typeof plugins;
-export const cnis = ["bridge", "routed"] as const satisfies CniName[];
+/** Set for the run that repeats the outside client's tests with XDP, which forwards into no overlay. */
+export const withXdp = process.env.LAB_XDP === "1";
+export const cnis: readonly [CniName, ...CniName[]] = withXdp ? ["routed"] : ["bridge", "routed"];
+
+/** As with a NIC, frames then arrive with their checksums, and the other end takes what XDP sends. */
+export async function allowXdp(router: Host, node: Host): Promise<void> {
+  await router.run("ethtool", "--features", node.name, "gro", "on", "tx", "off");
+}
 
 export interface Network {
   readonly router: Host;
@@ -101,7 +108,13 @@ export async function buildNetwork(
     }),
     outside.sysctl(baseSettings(outside)),
     ...nodes.map((node) =>
-      node.sysctl({ ...baseSettings(node), ...forwardingSettings({ filterBridges: true }) }),
+      node.sysctl({
+        ...baseSettings(node),
+        ...forwardingSettings({ filterBridges: true }),
+        // Or the ICMP of one test could use up what the next needs for a refusal.
+        "ipv4/icmp_ratelimit": 0,
+        "ipv6/icmp/ratelimit": 0,
+      }),
     ),
   ]);
   await wireRouter(router, outside, nodes);
@@ -114,6 +127,7 @@ export async function buildNetwork(
     plugin.setUp(nodeA, [nodeB]),
     plugin.setUp(nodeB, [nodeA]),
   ]);
+  if (withXdp) await Promise.all(nodes.map((node) => allowXdp(router, node)));
   const [podOnA, client, podOnB] = await Promise.all([
     nodeA.addPod("pod-a"),
     nodeA.addPod("client"),
