@@ -6,11 +6,13 @@
 #   make demo CNI=routed           routed veths in place of a bridge and an overlay
 #   make test                      lint, then the unit, kernel and cluster tests
 #   make test T=kernel N=hostPort  no lint; only files that match T and test names that match N
-#   make test-full                 make test, then the slow tests; with T or N, what matches of both
+#   make test-full                 make test, again with XDP, then the slow tests; with T or N, what matches of both
 #   make soak                      the churn test, 20 times as long
+#   make bench                     speed beside kube-proxy; rewrites the figures in the docs
+#   make bench ONLY=traffic,idle   some parts, which leave the docs alone
 #   make lint, make format, make clean
 
-.PHONY: build demo test test-full soak lint format clean
+.PHONY: build demo test test-full soak bench lint format clean
 .NOTPARALLEL:
 
 FILTER = $(strip $(T) $(if $(N),--testNamePattern '$(N)'))
@@ -32,11 +34,15 @@ test-full: $(if $(FILTER),build,test)
 	@scripts/setup.sh lab cluster qemu package kubelet
 	@scripts/fill-npm-cache.sh
 	@scripts/lab-images.sh
-	@scripts/test.sh $(or $(FILTER),--project=slow)
+	@scripts/test.sh $(or $(FILTER),--project=xdp --project=slow)
 
 soak: build
 	@scripts/setup.sh lab
 	@LAB_SOAK=20 scripts/test.sh test/slow/scale.test.ts --testNamePattern churn
+
+bench: build
+	@scripts/setup.sh lab cluster bench
+	@scripts/bench.sh $(if $(ONLY),--only $(ONLY))
 
 lint:
 	@scripts/setup.sh lint

@@ -6,7 +6,7 @@ set -euo pipefail
 # shellcheck source=scripts/env.sh
 source "$(dirname "$0")/env.sh"
 
-mapfile -t c_files < <(find bpf native test -type f -regex '.*\.\(c\|cc\|cpp\|h\|hpp\)')
+mapfile -t c_files < <(find bench bpf native test -type f -regex '.*\.\(c\|cc\|cpp\|h\|hpp\)')
 
 if [[ ${1-} == --fix ]]; then
   biome check --write

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: scripts/setup.sh build|package|lab|lint|cluster|qemu|kubelet...
+# Usage: scripts/setup.sh build|package|lab|lint|cluster|qemu|kubelet|bench...
 #
 # Installs what each named job needs and the machine lacks. Debian packages go to the system,
 # everything else to .tools/ and node_modules/.
@@ -178,7 +178,6 @@ install_node_programs() {
     have apt-get || fail "there is no apt-get here. Unpack Debian's $package into $tools/$package."
     apt_unpack "$package" "$tools/$package"
   done
-  [[ -x $tools/image-node/bin/node ]] || fetch_node "$tools/image-node"
 }
 
 install_kubernetes() {
@@ -239,7 +238,8 @@ for job; do
     cluster) packages+=(openssl:openssl conntrack:conntrack) ;;
     qemu) packages+=(qemu-system-x86:qemu-system-x86_64 busybox-static kmod:modprobe) ;;
     kubelet) packages+=(buildah:buildah mmdebstrap:mmdebstrap debian-archive-keyring ca-certificates) ;;
-    *) fail "there is no job named $job. Usage: scripts/setup.sh build|package|lab|lint|cluster|qemu|kubelet..." ;;
+    bench) packages+=(iperf3:iperf3) ;;
+    *) fail "there is no job named $job. Usage: scripts/setup.sh build|package|lab|lint|cluster|qemu|kubelet|bench..." ;;
   esac
 done
 
@@ -260,4 +260,8 @@ if [[ " $* " == *" qemu "* ]]; then
 fi
 if [[ " $* " == *" kubelet "* ]]; then
   install_node_programs
+fi
+# The Node.js of the image, whatever the machine has.
+if [[ " $* " == *" kubelet "* || " $* " == *" bench "* ]]; then
+  [[ -x $tools/image-node/bin/node ]] || fetch_node "$tools/image-node"
 fi

@@ -1,0 +1,59 @@
+/** What is measured, and the samples of one run. */
+
+export const MEASURES = {
+  connect: { title: "TCP connect", unit: "µs" },
+  tcp: { title: "TCP round trip", unit: "µs" },
+  udp: { title: "UDP round trip", unit: "µs" },
+  throughput: { title: "TCP throughput", unit: "Gbit/s" },
+  directConnect: { title: "TCP connect", unit: "µs" },
+  directTcp: { title: "TCP round trip", unit: "µs" },
+  directUdp: { title: "UDP round trip", unit: "µs" },
+  directThroughput: { title: "TCP throughput", unit: "Gbit/s" },
+  packetTotal: { title: "with generator and sink", unit: "ns a packet" },
+  packet: { title: "the node's CPU", unit: "ns a packet" },
+  packetRate: { title: "rate", unit: "million a CPU-second" },
+  start: { title: "start to all programmed", unit: "ms" },
+  change: { title: "endpoint change to traffic", unit: "ms" },
+  memory: { title: "resident memory", unit: "MB" },
+  peakMemory: { title: "its peak", unit: "MB" },
+  mapMemory: { title: "the maps", unit: "MB" },
+  busyChange: { title: "p99 of a change, at 200 a second", unit: "ms" },
+  changeCost: { title: "the agent's CPU for one changed endpoint", unit: "ms" },
+  idle: { title: "idle CPU", unit: "% of a core" },
+  health: { title: "slowest health check during a full sync", unit: "ms" },
+} as const;
+
+export type Measure = keyof typeof MEASURES;
+
+/** By measure and candidate, in the order of the rounds. */
+export type Samples = Partial<Record<Measure, Record<string, number[]>>>;
+
+export type Recorder = (measure: Measure, candidate: string, value: number) => void;
+
+export function recordInto(samples: Samples): Recorder {
+  return (measure, candidate, value) => {
+    if (!Number.isFinite(value)) throw new Error(`${measure} of ${candidate} is ${value}.`);
+    const byCandidate = samples[measure] ?? {};
+    byCandidate[candidate] = [...(byCandidate[candidate] ?? []), Number(value.toPrecision(5))];
+    samples[measure] = byCandidate;
+  };
+}
+
+/** A candidate's name, with the number of Services that it had. */
+export const at = (name: string, services: number): string => `${name}, ${services.toLocaleString("en")}`;
+
+/** Interpolates between neighbours. Of no values it is NaN. */
+export function quantile(values: readonly number[], share: number): number {
+  const sorted = values.toSorted((a, b) => a - b);
+  const place = (sorted.length - 1) * share;
+  const [low = Number.NaN, high = Number.NaN] = [sorted[Math.floor(place)], sorted[Math.ceil(place)]];
+  return low + (high - low) * (place % 1);
+}
+
+export const median = (values: readonly number[]): number => quantile(values, 0.5);
+
+/** Each round starts one further on, so that no candidate is always first. */
+export function rotated<T>(candidates: readonly T[], round: number): T[] {
+  const first = round % candidates.length;
+  return [...candidates.slice(first), ...candidates.slice(0, first)];
+}
