@@ -91,12 +91,9 @@ STEP find_route(struct __sk_buff *skb, const struct tuple *to, __u32 length, str
 	}
 }
 
-STEP find_hop(struct __sk_buff *skb, const struct packet *pkt, const struct translation *t,
-              struct hop *hop)
+INLINE enum drop_reason find_hop(struct __sk_buff *skb, const struct packet *pkt,
+                                 const struct translation *t, struct hop *hop)
 {
-	if (!pkt || !t || !hop)
-		return DROP_NO_ROUTE;
-
 	__u32 length = wire_length(skb, pkt), mtu = 0;
 
 	switch (t->exit) {

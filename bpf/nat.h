@@ -103,6 +103,22 @@ INLINE __u32 checksum_offset(const struct packet *pkt)
 	return pkt->l4 + (is_tcp(pkt) ? TCP_CHECKSUM : UDP_CHECKSUM);
 }
 
+INLINE bool store_tuple(struct __sk_buff *skb, const struct packet *pkt, const struct tuple *to,
+                        __u32 change, bool routed)
+{
+	bool has_ports = !pkt->fragment_offset && !pkt->icmp_error;
+	struct {
+		struct ipv4_tail tail;
+		__be32 ports;
+	} bytes = {new_ipv4_tail(pkt, to, change, routed), ports_of(to)};
+
+	/* With no IPv4 options the ports follow the addresses, and one call does for both. */
+	if (has_ports && pkt->l4 == pkt->l3 + sizeof(struct iphdr))
+		return store(skb, pkt->l3 + offsetof(struct iphdr, ttl), &bytes, sizeof(bytes));
+	return store_addresses(skb, pkt, to, change, routed) &&
+	       (!has_ports || store(skb, pkt->l4, &bytes.ports, sizeof(bytes.ports)));
+}
+
 STEP rewrite(struct __sk_buff *skb, const struct packet *pkt, const struct tuple *to, bool routed)
 {
 	if (!pkt || !to)
@@ -111,19 +127,16 @@ STEP rewrite(struct __sk_buff *skb, const struct packet *pkt, const struct tuple
 	__u32 change = address_change(&pkt->tuple, to), checksum = checksum_offset(pkt);
 	/* A UDP checksum of zero means that there is none, and stays zero. */
 	__u64 udp = is_udp(pkt) ? BPF_F_MARK_MANGLED_0 : 0;
-	__be32 ports = ports_of(to);
+	__be32 old_ports = ports_of(&pkt->tuple), ports = ports_of(to);
 
-	if (!store_addresses(skb, pkt, to, change, routed))
+	if (!store_tuple(skb, pkt, to, change, routed))
 		return false;
 	if (pkt->fragment_offset || (pkt->icmp_error && !pkt->ipv6))
 		return true;
 	if (bpf_l4_csum_replace(skb, checksum, 0, change, BPF_F_PSEUDO_HDR | udp))
 		return false;
-	if (pkt->icmp_error || ports == ports_of(&pkt->tuple))
-		return true;
-	return !bpf_l4_csum_replace(skb, checksum, ports_of(&pkt->tuple), ports,
-	                            sizeof(ports) | udp) &&
-	       store(skb, pkt->l4, &ports, sizeof(ports));
+	return pkt->icmp_error || ports == old_ports ||
+	       !bpf_l4_csum_replace(skb, checksum, old_ports, ports, sizeof(ports) | udp);
 }
 
 /* Clears an IPv4 packet's DF. It gets an id too, since with DF it need not have had one. */

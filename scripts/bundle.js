@@ -2,6 +2,19 @@
 import { chmodSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { build } from "esbuild";
 
+/** An `import` of one of Node's modules runs all of its lazy getters, and http's load a second HTTP client. */
+const requireBuiltins = {
+  name: "require-builtins",
+  setup({ onResolve, onLoad }) {
+    onResolve({ filter: /^node:/ }, ({ path, kind }) =>
+      kind === "import-statement" ? { path, namespace: "builtin" } : undefined,
+    );
+    onLoad({ filter: /./, namespace: "builtin" }, ({ path }) => ({
+      contents: `module.exports = require("${path}");`,
+    }));
+  },
+};
+
 const { metafile } = await build({
   entryPoints: { "cli/main": "src/cli/main.ts" },
   // What a command imports when it runs goes to a file of its own, as deep in the tree as src/native.ts.
@@ -14,10 +27,11 @@ const { metafile } = await build({
   // Names stay, for stack traces and profiles.
   minifyWhitespace: true,
   lineLimit: 120,
-  // CommonJS libraries require Node's own modules.
+  // An ES module has no `require` of its own.
   banner: {
     js: 'import { createRequire as requireFrom } from "node:module"; const require = requireFrom(import.meta.url);',
   },
+  plugins: [requireBuiltins],
   metafile: true,
   logLevel: "warning",
 });

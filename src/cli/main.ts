@@ -1,5 +1,6 @@
-#!/usr/bin/env -S node --max-semi-space-size=2
-// By default V8 takes tens of MB for young objects during a full sync, and is slow to give them back.
+#!/usr/bin/env -S node --max-semi-space-size=4 --v8-pool-size=2
+// By default V8 takes tens of MB for young objects during a full sync, and is slow to give them back. And on a
+// busy CPU, its four helper threads would leave the one that answers health checks a fifth of the time.
 // Each command imports its code when it runs, so that none pays for another's libraries.
 import { createRequire } from "node:module";
 import { Command } from "commander";

@@ -1,4 +1,5 @@
 import { EventEmitter } from "node:events";
+import { setImmediate as breathe } from "node:timers/promises";
 import { type Logger, pino } from "pino";
 import { Registry } from "prom-client";
 import type { Config } from "../config/config.ts";
@@ -75,8 +76,11 @@ export async function run(config: Config, signal: AbortSignal): Promise<void> {
   if (config.manifests !== undefined) await firstView;
 
   const loaded = await loadDatapath(native, pins, config);
+  // Each of these steps takes tens of milliseconds, and health checks are answered in between.
+  await breathe();
   const datapath = new Datapath(native, pins, loaded, { ...config, cgroup });
   datapath.install();
+  await breathe();
   const agent = new Agent({
     config,
     store,

@@ -22,7 +22,7 @@ export async function start(flags: Flags): Promise<void> {
   if (config.initOnly) return warn([...config.warnings, ...applySysctls(config.sysctls)]);
   // V8 would let garbage grow to several times what is alive. This option has no promise to stay, and
   // unlike one in the first line of main.ts, an unknown one does not end the process here.
-  setFlagsFromString("--heap-growing-percent=20");
+  setFlagsFromString("--heap-growing-percent=40");
   const signal = untilSignal();
   const { run } = await import("./run.ts");
   await run(config, signal).catch((error) => {

@@ -15,7 +15,7 @@ export interface Codec<T> {
 
 type Of<K extends CType["kind"]> = Extract<CType, { kind: K }>;
 
-const MAPPED: Buffer = Buffer.from([0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff]);
+const MAPPED: readonly number[] = [0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff];
 
 const [DOT, ZERO] = [46, 48];
 
@@ -31,8 +31,8 @@ function writeDotted(buffer: Buffer, at: number, dotted: string): void {
 const address: Codec<string> = {
   size: 16,
   read: (buffer, at) =>
-    MAPPED.compare(buffer, at, at + 12) === 0
-      ? buffer.subarray(at + 12, at + 16).join(".")
+    MAPPED.every((byte, i) => buffer[at + i] === byte)
+      ? [buffer[at + 12], buffer[at + 13], buffer[at + 14], buffer[at + 15]].join(".")
       : ipaddr.fromByteArray([...buffer.subarray(at, at + 16)]).toString(),
   write(buffer, at, value) {
     if (value.includes(":")) {
@@ -67,7 +67,11 @@ function integer(size: number): Codec<number> {
 function text(size: number): Codec<string> {
   return {
     size,
-    read: (buffer, at) => buffer.toString("utf8", at, at + size).replace(/\0.*/s, ""),
+    read(buffer, at) {
+      let end = at;
+      while (end < at + size && buffer[end] !== 0) end++;
+      return buffer.toString("utf8", at, end);
+    },
     write: (buffer, at, value) => buffer.write(value, at, size - 1),
   };
 }

@@ -67,15 +67,15 @@ export class ServiceMaps {
       const name = stored.name && portId(stored.name);
       this.#ports.set(name && !this.#ports.has(name) ? name : `unnamed ${id}`, stored);
       this.#nextId = Math.max(this.#nextId, id + 1);
+      yield;
     }
   }
 
-  /** Whether the maps hold anything but what we wrote. It yields between maps. */
+  /** Whether the maps hold anything but what we wrote. It yields often. */
   *audit(): Generator<void, boolean> {
     const { names, services, backends, slots, ranges, frontends, ports } = this.#maps.tables;
     for (const table of [names, services, backends, slots, ranges, frontends, ports]) {
-      if (table.drifted()) return true;
-      yield;
+      if (yield* table.drifted()) return true;
     }
     return false;
   }

@@ -70,7 +70,7 @@ export class StoredPort {
 
     const shortfalls: WriteError[] = [];
     for (const [id, backend] of plan.backends) {
-      if (sameFields(this.backends.get(id), backend)) continue;
+      if (this.#holds(id, backend)) continue;
       const set = (): boolean => fits(() => this.#setBackend(id, backend), shortfalls);
       if (!set() && !(this.#makeRoom(plan) && set())) break;
     }
@@ -114,6 +114,15 @@ export class StoredPort {
     const backend: Backend = { state, node, addr, port, onThisNode, inClusterSet, inLocalSet };
     this.backends.set(backendId(backend), backend);
     if (this.name?.protocol === "udp") this.#maps.uses.count(backend.port, "udpBackend", 1);
+  }
+
+  /** Of two equal backends the plan's is kept, since it shares its strings with the records. */
+  #holds(id: string, backend: Backend): boolean {
+    const stored = this.backends.get(id);
+    if (stored === backend) return true;
+    if (!sameFields(stored, backend)) return false;
+    this.backends.set(id, backend);
+    return true;
   }
 
   /** In a full map a backend that is leaving gives its place to a new one. Its slot still leads to it. */

@@ -1,21 +1,14 @@
 import { codeOf, messageOf } from "../fault.ts";
 import type { BpfMap } from "../native.ts";
 import type { Codec } from "./codec.ts";
+import { hashOf, viewOf } from "./digest.ts";
 
 type Batch = ReturnType<BpfMap["read"]>;
 
 const BATCH = 1024;
-const SEED = 0x811c9dc5;
 
-/** FNV-1a, with a last step so that a sum of hashes notices entries that have swapped values. */
-function hash(bytes: Buffer, at: number, length: number, seed: number): number {
-  let sum = seed;
-  for (let i = at; i < at + length; i++) sum = Math.imul(sum ^ (bytes[i] ?? 0), 0x01000193);
-  return Math.imul(sum ^ (sum >>> 15), 0x85ebca6b);
-}
-
-function entryHash(key: Buffer, value: Buffer | undefined): number {
-  return value ? hash(value, 0, value.length, hash(key, 0, key.length, SEED)) : 0;
+function hashOfBatch({ count, keys, values }: Batch): number {
+  return hashOf(count, viewOf(keys), viewOf(values));
 }
 
 export class WriteError extends Error {
@@ -44,6 +37,8 @@ export class Table<K, V> {
   readonly #value: Codec<V>;
   readonly #keyBytes: Buffer;
   readonly #valueBytes: Buffer;
+  readonly #keyView: DataView;
+  readonly #valueView: DataView;
 
   constructor(name: string, map: BpfMap, key: Codec<K>, value: Codec<V>) {
     this.name = name;
@@ -52,6 +47,8 @@ export class Table<K, V> {
     this.#value = value;
     this.#keyBytes = Buffer.alloc(key.size);
     this.#valueBytes = Buffer.alloc(value.size);
+    this.#keyView = viewOf(this.#keyBytes);
+    this.#valueView = viewOf(this.#valueBytes);
   }
 
   get(key: K): V | undefined {
@@ -84,28 +81,22 @@ export class Table<K, V> {
     return this.#decode(this.#summing(batches(this.map)), skipZeros);
   }
 
-  /** Decodes nothing, and so is cheap enough to ask often. */
-  drifted(): boolean {
+  /** Decodes nothing, and so is cheap enough to ask often. It yields between batches. */
+  *drifted(): Generator<void, boolean> {
     let digest = 0;
-    for (const batch of batches(this.map)) digest = (digest + this.#sum(batch)) | 0;
+    for (const batch of batches(this.map)) {
+      digest = (digest + hashOfBatch(batch)) | 0;
+      yield;
+    }
     return digest !== this.#digest;
   }
 
   *#summing(source: Iterable<Batch>): Generator<Batch> {
     this.#digest = 0;
     for (const batch of source) {
-      this.#digest = (this.#digest + this.#sum(batch)) | 0;
+      this.#digest = (this.#digest + hashOfBatch(batch)) | 0;
       yield batch;
     }
-  }
-
-  #sum({ count, keys, values }: Batch): number {
-    const [keySize, valueSize] = [this.#key.size, this.#value.size];
-    let sum = 0;
-    for (let i = 0; i < count; i++) {
-      sum = (sum + hash(values, i * valueSize, valueSize, hash(keys, i * keySize, keySize, SEED))) | 0;
-    }
-    return sum;
   }
 
   *#decode(source: Iterable<Batch>, skipZeros: boolean = false): Generator<[K, V]> {
@@ -127,8 +118,10 @@ export class Table<K, V> {
     const keys = this.#encodeKey(key);
     try {
       const old = isNew && value && this.#created(keys, value) ? undefined : this.#replace(keys, value);
-      if (this.#digest !== undefined)
-        this.#digest = (this.#digest + entryHash(keys, value) - entryHash(keys, old)) | 0;
+      if (this.#digest !== undefined) {
+        const added = value ? hashOf(1, this.#keyView, this.#valueView) : 0;
+        this.#digest = (this.#digest + added - (old ? hashOf(1, this.#keyView, viewOf(old)) : 0)) | 0;
+      }
     } catch (error) {
       throw new WriteError(this.name, error);
     }

@@ -3,7 +3,7 @@ import type { Loaded } from "../datapath/load.ts";
 import { batches } from "../datapath/table.ts";
 import { boundedTables, type Tables } from "../datapath/tables.ts";
 import type { BpfMap } from "../native.ts";
-import { paced } from "../sync/loop.ts";
+import { paced } from "../paced.ts";
 
 /** The metrics that are read from the maps when they are asked for. Long reads pause for other work. */
 

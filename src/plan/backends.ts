@@ -49,24 +49,54 @@ function health(endpoint: Endpoint, place: Place): number {
   );
 }
 
+/** An endpoint at one port, with the backend that was last made of it. */
+interface Member {
+  readonly id: string;
+  readonly endpoint: Endpoint;
+  readonly port: number;
+  backend: Backend | undefined;
+}
+
+function membersOf(slice: SliceRecord, port: number): Member[] {
+  return slice.endpoints
+    .filter((endpoint) => !isLoopback(endpoint.address))
+    .map((endpoint) => ({
+      id: backendId({ addr: endpoint.address, port }),
+      endpoint,
+      port,
+      backend: undefined,
+    }));
+}
+
+/** A record never changes. So when one slice of a large Service is replaced, only that is read again. */
+const remembered = new WeakMap<SliceRecord, Map<number, Member[]>>();
+const MANY_SLICES = 3;
+
+function rememberedMembersOf(slice: SliceRecord, port: number): Member[] {
+  const byPort = remembered.get(slice) ?? new Map<number, Member[]>();
+  const members = byPort.get(port) ?? membersOf(slice, port);
+  remembered.set(slice, byPort.set(port, members));
+  return members;
+}
+
 function collect(
   slices: readonly SliceRecord[],
   family: Family,
   wanted: ServicePort,
   place: Place,
-): Map<string, { endpoint: Endpoint; port: number }> {
-  const found = new Map<string, { endpoint: Endpoint; port: number }>();
+): Member[] {
+  const read = slices.length < MANY_SLICES ? membersOf : rememberedMembersOf;
+  const found = new Map<string, Member>();
   for (const slice of slices) {
     const port = slice.ports.find((p) => p.name === wanted.name && p.protocol === wanted.protocol)?.port;
     if (slice.family !== family || port === undefined) continue;
-    for (const endpoint of slice.endpoints) {
-      if (isLoopback(endpoint.address)) continue;
-      const id = backendId({ addr: endpoint.address, port });
-      const twin = found.get(id)?.endpoint;
-      if (!twin || health(endpoint, place) > health(twin, place)) found.set(id, { endpoint, port });
+    for (const member of read(slice, port)) {
+      const twin = found.get(member.id);
+      if (!twin || health(member.endpoint, place) > health(twin.endpoint, place))
+        found.set(member.id, member);
     }
   }
-  return found;
+  return [...found.values()];
 }
 
 function stateOf(endpoint: Endpoint): BackendState {
@@ -82,21 +112,31 @@ export function planBackends(
   wanted: ServicePort,
   place: Place,
 ): Map<string, Backend> {
-  const found = collect(slices, family, wanted, place);
-  const endpoints = [...found.values()].map(({ endpoint }) => endpoint);
+  const members = collect(slices, family, wanted, place);
+  const endpoints = members.map(({ endpoint }) => endpoint);
   const inCluster = clusterSet(endpoints, place);
   const inLocal = localSet(endpoints, place);
   const backends = new Map<string, Backend>();
-  for (const [id, { endpoint, port }] of found) {
-    backends.set(id, {
-      state: stateOf(endpoint),
-      node: endpoint.nodeName.slice(0, MAX_NODE_NAME),
-      addr: endpoint.address,
-      port,
-      onThisNode: endpoint.nodeName === place.nodeName,
-      inClusterSet: inCluster(endpoint),
-      inLocalSet: inLocal(endpoint),
-    });
+  for (const member of members) {
+    const { endpoint, port, backend: last } = member;
+    const onThisNode = endpoint.nodeName === place.nodeName;
+    const inClusterSet = inCluster(endpoint);
+    const inLocalSet = inLocal(endpoint);
+    const same =
+      last?.onThisNode === onThisNode && last.inClusterSet === inClusterSet && last.inLocalSet === inLocalSet;
+    const node = endpoint.nodeName.slice(0, MAX_NODE_NAME);
+    member.backend = same
+      ? last
+      : {
+          state: stateOf(endpoint),
+          node,
+          addr: endpoint.address,
+          port,
+          onThisNode,
+          inClusterSet,
+          inLocalSet,
+        };
+    backends.set(member.id, member.backend);
   }
   return backends;
 }

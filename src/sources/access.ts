@@ -128,7 +128,8 @@ function checkFiles({ cluster, user, tokenFile }: Entries, origin: string): void
   const key = load("client key", user.keyFile, user.keyData);
   try {
     if (!cert !== !key) throw new Error("one of the two is missing");
-    createSecureContext({ cert, key });
+    // With no `ca` of its own, a context would parse every certificate that Node.js comes with.
+    if (cert) createSecureContext({ cert, key, ca: cert });
   } catch (error) {
     throw new Fault(
       `The client certificate and key of ${origin} cannot be used (${oneLine(messageOf(error))}). Replace them.`,

@@ -8,7 +8,8 @@ export { type ApiClient, ApiError, type ApiRequest } from "./api-client.ts";
 export type { ApiTuning, ConnectOptions };
 
 const TUNING: ApiTuning = {
-  pageSize: 500,
+  // A page is parsed in one go, and health checks wait for that.
+  pageSize: 250,
   // The server sends a bookmark about once a minute.
   silenceMs: 90_000,
   watchSeconds: 300,

@@ -5,6 +5,7 @@ import { keyOf, readObject, titleOf } from "../model/objects.ts";
 import { check, dig, explain } from "../model/problem.ts";
 import type { Kind } from "../model/records.ts";
 import { oneLine } from "../model/text.ts";
+import { paced } from "../paced.ts";
 import { type ApiClient, ApiError, Silence } from "./api-client.ts";
 import type { SourceContext } from "./source.ts";
 
@@ -95,7 +96,7 @@ export class ListWatch {
       // No resourceVersion: with "0" the server would not page, and could answer from the past.
       const query = { ...selectors, limit: String(pageSize), ...(next ? { continue: next } : {}) };
       const page = check(listPage, await this.#client.request({ path, query, signal, silenceMs }));
-      for (const object of page.items ?? []) keys.add(this.#put(object));
+      await paced(this.#putAll(page.items ?? [], keys));
       ({ continue: next, resourceVersion: version } = page.metadata);
     } while (next);
     store.retain(kind, keys);
@@ -157,6 +158,13 @@ export class ListWatch {
     else if (type !== "BOOKMARK") throw new Error("an event has an unknown type");
     if (version !== resumable) this.#failures = 0;
     this.#version = version;
+  }
+
+  *#putAll(objects: readonly unknown[], keys: Set<string>): Generator<void> {
+    for (const object of objects) {
+      keys.add(this.#put(object));
+      yield;
+    }
   }
 
   #put(object: unknown): string {

@@ -6,11 +6,12 @@ import { XDP_REASONS } from "../datapath/xdp-hooks.ts";
 import { messageOf } from "../fault.ts";
 import type { Health } from "../health/health.ts";
 import type { Change, Store } from "../model/store.ts";
+import { paced } from "../paced.ts";
 import { type Network, type NodePlan, planNode } from "../plan/node.ts";
 import type { Plan } from "../plan/plan.ts";
+import { Bell } from "./bell.ts";
 import type { SyncEvents } from "./events.ts";
 import { Lifeline } from "./lifeline.ts";
-import { Bell, paced } from "./loop.ts";
 import { NodeSync } from "./node-sync.ts";
 import { affectedBy, allOwners, nodeOf, nodeProblems, type OwnerId, planOwner } from "./planner.ts";
 import { ServiceSync } from "./service-sync.ts";
@@ -79,19 +80,21 @@ export class Agent {
   async run(signal: AbortSignal): Promise<void> {
     const { config, events } = this.#parts;
     signal.addEventListener("abort", () => this.#bell.ring());
-    this.#syncNode();
+    await this.#syncNode();
     await paced(this.#maps.adopt());
 
     let nextAudit = performance.now() + config.syncPeriodMs;
     while (!signal.aborted) {
-      if (this.#networkDirty || this.#node.failing) this.#syncNode();
-      if (this.#viewArrived) await this.#syncServices();
+      // If the view arrives while the node is synced without it, the Services wait for the next turn.
+      const hasView = this.#viewArrived;
+      if (this.#networkDirty || this.#node.failing) await this.#syncNode();
+      if (hasView) await this.#syncServices();
       if (performance.now() >= nextAudit) {
-        await this.#audit();
+        await this.#audit(hasView);
         nextAudit = performance.now() + config.syncPeriodMs;
       }
       this.#parts.datapath.version.seal();
-      if (this.#viewArrived) events.emit("idle");
+      if (hasView) events.emit("idle");
       await this.#bell.wait(Math.min(this.pending > 0 ? RETRY_MS : Infinity, nextAudit - performance.now()));
     }
   }
@@ -111,18 +114,21 @@ export class Agent {
   }
 
   /** Returns how many hooks it had to attach. */
-  #syncNode(): number {
+  async #syncNode(): Promise<number> {
     const { config, store, readNetwork, health, log } = this.#parts;
     const node = nodeOf(store, config);
     health.nodeEligible = node?.eligible ?? true;
     const problems = this.#viewArrived ? nodeProblems(node, config) : [];
     for (const problem of problems) if (!this.#nodeProblems.includes(problem)) log.warn(problem);
     this.#nodeProblems = problems;
+    // Before the work, since another change may come during it.
+    this.#networkDirty = false;
+    this.#busy = true;
     try {
       const plan = planNode(readNetwork(), node, config);
-      const attached = this.#node.apply(plan, this.#viewArrived);
+      const attached = await paced(this.#node.apply(plan, this.#viewArrived));
       this.#syncXdp(plan);
-      this.#networkDirty = this.#nodeFailed = false;
+      this.#nodeFailed = false;
       // Only now is no old program left that uses them.
       if (!this.#node.failing) this.#parts.datapath.pins.dropRetired();
       return attached;
@@ -132,6 +138,8 @@ export class Agent {
         `The node's devices and addresses were not updated: ${messageOf(error)}. It will be tried again.`,
       );
       return 0;
+    } finally {
+      this.#busy = false;
     }
   }
 
@@ -170,16 +178,16 @@ export class Agent {
   }
 
   /** Finds and undoes what others have done to our maps, pins and hooks. */
-  async #audit(): Promise<void> {
+  async #audit(hasView: boolean): Promise<void> {
     const { datapath, events, store, log } = this.#parts;
     const writes = datapath.writes;
     try {
       events.emit("repaired", "pin", datapath.loaded.repin());
-      events.emit("repaired", "hook", (this.#networkDirty ? 0 : this.#syncNode()) + datapath.install());
+      events.emit("repaired", "hook", (this.#networkDirty ? 0 : await this.#syncNode()) + datapath.install());
     } catch (error) {
       log.error(`${messageOf(error)} It will be tried again.`);
     }
-    if (this.#viewArrived && (await paced(this.#maps.audit()))) {
+    if (hasView && (await paced(this.#maps.audit()))) {
       const maps = new ServiceMaps(datapath.loaded.tables);
       await paced(maps.adopt());
       this.#maps = maps;

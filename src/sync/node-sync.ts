@@ -27,18 +27,24 @@ export class NodeSync {
     return this.#failures.size > 0;
   }
 
-  /** A device's entry is there before its programs are, and until they have gone. Returns how many hooks it had to attach. */
-  apply(plan: NodePlan, nodeKnown: boolean): number {
+  /** A device's entry is there before its programs are, and until they have gone. It yields between devices, since the kernel takes milliseconds for each hook. Returns how many it had to attach. */
+  *apply(plan: NodePlan, nodeKnown: boolean): Generator<void, number> {
     const planned = new Set(plan.devices.map((device) => device.link.index));
     for (const index of this.#attached) {
       if (planned.has(index)) continue;
       this.#hooks.release(index);
       this.#attached.delete(index);
       this.#failures.delete(index);
+      yield;
     }
     (nodeKnown ? writeNodeMaps : addMissingEntries)(this.#loaded.tables, plan);
     // Each time: a device may have been replaced under the same index, or have lost its qdisc.
-    return plan.devices.reduce((attached, device) => attached + this.#attach(device), 0);
+    let attached = 0;
+    for (const device of plan.devices) {
+      attached += this.#attach(device);
+      yield;
+    }
+    return attached;
   }
 
   /** One device that cannot be hooked must not keep the others from it. */

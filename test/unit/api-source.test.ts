@@ -29,7 +29,7 @@ describe("the API source", () => {
   it("resolves after the last page, then watches from the list's version", async () => {
     const run = await follow([page([service("a")], "7", "more"), page([service("b")], "7")]);
     expect(run.ports()).toEqual({ a: 80, b: 80 });
-    expect(run.seen[1]?.query).toMatchObject({ continue: "more", limit: "500" });
+    expect(run.seen[1]?.query).toMatchObject({ continue: "more", limit: "250" });
     await expect.poll(() => run.seen[2]?.query, WAIT).toMatchObject({ watch: "true", resourceVersion: "7" });
   });
 
