@@ -101,8 +101,7 @@ export function measureBusyChanges({ api, services, rounds, record }: Trial): Pr
         else writes.push(api.client.replace(plainSlice(i % 50, Math.floor(i / 50) + 1)));
       }
       await Promise.all([timed, ...writes]);
-      if (nowMs() - started > SECONDS * 1100)
-        throw new Error("The API server cannot take 200 changes a second.");
+      record("busyRate", at("Fairlead", services), (PER_SECOND * SECONDS * 1000) / (nowMs() - started));
       for (const [name, each] of Object.entries(delays))
         record("busyChange", at(name, services), quantile(each, 0.99));
     }
@@ -164,7 +163,9 @@ export async function measureHealth({ api, services, rounds, record }: Trial): P
         const longest = checker.tell("http", 10, 10256, "127.0.0.1").number();
         stand.lab.spawnAgent(stand.lab.nodeA, { wrapper: MEASURED });
         record("health", at(name, services), await longest);
-        await stand.lab.agent(stand.lab.nodeA).stop();
+        const agent = stand.lab.agent(stand.lab.nodeA);
+        record("syncedMemory", at(name, services), megabytes(agent.process.child.pid ?? 0, "VmHWM"));
+        await agent.stop();
       }
     });
   }

@@ -84,6 +84,8 @@ const machine = await describeMachine();
 const clusters = new Map<number, string>();
 for (const size of options.sizes) if (NEEDED[size]) clusters.set(size, await prepareCluster(size));
 await stepAside();
+// What was measured before a failure is not lost.
+process.on("uncaughtExceptionMonitor", () => report({ machine, samples }, { intoDocs: false }));
 for (const [services, saved] of clusters) {
   progress(`Starting an API server with ${services} Services`);
   const api = await ApiServer.start([], { saved });

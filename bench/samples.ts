@@ -17,9 +17,11 @@ export const MEASURES = {
   memory: { title: "resident memory", unit: "MB" },
   peakMemory: { title: "its peak", unit: "MB" },
   mapMemory: { title: "the maps", unit: "MB" },
-  busyChange: { title: "p99 of a change, at 200 a second", unit: "ms" },
+  busyChange: { title: "p99 of a change while busy", unit: "ms" },
+  busyRate: { title: "how busy", unit: "changes a second" },
   changeCost: { title: "the agent's CPU for one changed endpoint", unit: "ms" },
   idle: { title: "idle CPU", unit: "% of a core" },
+  syncedMemory: { title: "peak memory", unit: "MB" },
   health: { title: "slowest health check during a full sync", unit: "ms" },
 } as const;
 

@@ -41,10 +41,10 @@ export function tablesOf(samples: Samples): Record<string, string> {
     service: table(samples, who, ["connect", "tcp", "throughput", "udp"]),
     direct: table(samples, who, ["directConnect", "directTcp", "directThroughput", "directUdp"]),
     forwarding: table(samples, who, ["packetTotal", "packet", "packetRate"]),
-    control: table(samples, who, ["start", "change", "busyChange"]),
+    control: table(samples, who, ["start", "change", "busyChange", "busyRate"]),
     wide: table(samples, "the Service's", ["changeCost"]),
     resources: table(samples, who, ["memory", "peakMemory", "mapMemory", "idle"]),
-    health: table(samples, "Services", ["health"]),
+    health: table(samples, "Services", ["health", "syncedMemory"]),
     targets: markdown(
       ["measure", "target", "measured", ""],
       verdicts(samples).map((each) => [

@@ -3,13 +3,13 @@ import { setImmediate as breathe } from "node:timers/promises";
 const SLICE_MS = 5;
 
 /** Runs a long job in slices, so that health checks and watches are served in between. */
-export async function paced<T>(steps: Iterator<void, T>): Promise<T> {
-  let sliceEnd = performance.now() + SLICE_MS;
+export async function paced<T>(steps: Iterator<void, T>, sliceMs: number = SLICE_MS): Promise<T> {
+  let sliceEnd = performance.now() + sliceMs;
   for (;;) {
     const step = steps.next();
     if (step.done) return step.value;
     if (performance.now() < sliceEnd) continue;
     await breathe();
-    sliceEnd = performance.now() + SLICE_MS;
+    sliceEnd = performance.now() + sliceMs;
   }
 }

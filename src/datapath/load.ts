@@ -12,6 +12,8 @@ export interface Loaded {
   /** What had to be done to an earlier run's maps. */
   readonly copied: Readonly<Record<string, number>>;
   readonly warnings: readonly string[];
+  /** The flow table was replaced, so the flows that begin are lost until the programs have been swapped. */
+  readonly losingFlows: boolean;
   program(name: string): BpfProgram;
   /** Pins again whatever has lost its pin, and returns how many that was. */
   repin(): number;
@@ -170,6 +172,7 @@ export async function loadDatapath(
     dropReasons,
     copied,
     warnings,
+    losingFlows: toCopy.has("fl_flows") || rescued > 0,
     program: (name) => named(programs, name),
     repin(): number {
       pins.note("", `layout-${history.version}`);

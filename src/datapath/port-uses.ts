@@ -18,11 +18,13 @@ export class PortUses {
 
   constructor(table: Table<number, PortUse>) {
     this.#table = table;
-    for (const [port, use] of table.track({ skipZeros: true })) {
-      if (!use.tcpFrontend && !use.udpFrontend && !use.udpBackend) continue;
-      this.#stored.set(port, use);
-      this.#unsettled.add(port);
-    }
+  }
+
+  /** Takes an entry that was read back from the map. */
+  adopt(port: number, use: PortUse): void {
+    if (!use.tcpFrontend && !use.udpFrontend && !use.udpBackend) return;
+    this.#stored.set(port, use);
+    this.#unsettled.add(port);
   }
 
   raise(port: number, use: Use): void {

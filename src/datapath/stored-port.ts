@@ -168,13 +168,8 @@ export class StoredPort {
     }
     for (const [id, backend] of unplaced) {
       const slot = free.pop() ?? 0;
-      if (
-        !fits(
-          () =>
-            this.#maps.tables.slots[slots[slot] ? "set" : "add"]({ service: this.id, set, slot }, backend),
-          shortfalls,
-        )
-      ) {
+      const key = { service: this.id, set, slot };
+      if (!fits(() => this.#maps.tables.slots[slots[slot] ? "set" : "add"](key, backend), shortfalls)) {
         count = slot;
         break;
       }

@@ -76,7 +76,10 @@ export class Table<K, V> {
     return this.#decode(batches(this.map));
   }
 
-  /** Like `entries`, and from then on `drifted` can tell whether anyone else has written. `skipZeros` may leave out the unused entries of an array. */
+  /**
+   * Like `entries`, and from then on `drifted` can tell whether anyone else has written. `skipZeros`
+   * may leave out the unused entries of an array.
+   */
   track({ skipZeros = false }: { skipZeros?: boolean } = {}): Generator<[K, V]> {
     return this.#decode(this.#summing(batches(this.map)), skipZeros);
   }
@@ -101,8 +104,9 @@ export class Table<K, V> {
 
   *#decode(source: Iterable<Batch>, skipZeros: boolean = false): Generator<[K, V]> {
     for (const { count, keys, values } of source) {
-      if (skipZeros && values.equals(Buffer.alloc(values.length))) continue;
-      for (let i = 0; i < count; i++) {
+      // One entry of each batch is still given, or a caller that pauses between entries never could.
+      const wanted = skipZeros && values.equals(Buffer.alloc(values.length)) ? Math.min(count, 1) : count;
+      for (let i = 0; i < wanted; i++) {
         yield [this.#key.read(keys, i * this.#key.size), this.#value.read(values, i * this.#value.size)];
       }
     }

@@ -80,7 +80,7 @@ export class Agent {
   async run(signal: AbortSignal): Promise<void> {
     const { config, events } = this.#parts;
     signal.addEventListener("abort", () => this.#bell.ring());
-    await this.#syncNode();
+    await this.#syncNode(this.#parts.datapath.loaded.losingFlows ? Infinity : undefined);
     await paced(this.#maps.adopt());
 
     let nextAudit = performance.now() + config.syncPeriodMs;
@@ -114,7 +114,7 @@ export class Agent {
   }
 
   /** Returns how many hooks it had to attach. */
-  async #syncNode(): Promise<number> {
+  async #syncNode(sliceMs?: number): Promise<number> {
     const { config, store, readNetwork, health, log } = this.#parts;
     const node = nodeOf(store, config);
     health.nodeEligible = node?.eligible ?? true;
@@ -126,7 +126,7 @@ export class Agent {
     this.#busy = true;
     try {
       const plan = planNode(readNetwork(), node, config);
-      const attached = await paced(this.#node.apply(plan, this.#viewArrived));
+      const attached = await paced(this.#node.apply(plan, this.#viewArrived), sliceMs);
       this.#syncXdp(plan);
       this.#nodeFailed = false;
       // Only now is no old program left that uses them.

@@ -27,7 +27,10 @@ export class NodeSync {
     return this.#failures.size > 0;
   }
 
-  /** A device's entry is there before its programs are, and until they have gone. It yields between devices, since the kernel takes milliseconds for each hook. Returns how many it had to attach. */
+  /**
+   * A device's entry is there before its programs are, and until they have gone. It yields between
+   * devices, since the kernel takes milliseconds for each hook. Returns how many it had to attach.
+   */
   *apply(plan: NodePlan, nodeKnown: boolean): Generator<void, number> {
     const planned = new Set(plan.devices.map((device) => device.link.index));
     for (const index of this.#attached) {

@@ -96,6 +96,15 @@ describe("backend sets", () => {
     expect([sets(...slices), sets(...slices.reverse())]).toEqual(["C C", "C C"]);
   });
 
+  it("gives the slices that it has seen before the sets that the other slices now call for", () => {
+    const at = (last: number, fields: Partial<Endpoint>) => slice([{ address: `10.0.1.${last}`, ...fields }]);
+    const kept = [at(1, east), at(2, west), at(3, { ...draining, ...here })];
+    expect(sets(...kept)).toBe("C kept L");
+    expect(sets(...kept, at(4, here))).toBe("C C kept CL");
+    expect(sets(...kept, at(3, { ...here, ...east }))).toBe("C kept CL");
+    expect(sets(...kept)).toBe("C kept L");
+  });
+
   it.each<Partial<SliceRecord>>([
     { family: "IPv6" },
     { ports: [{ ...http, name: "other" }] },
