@@ -2,6 +2,7 @@ import { readFileSync, statSync, writeFileSync } from "node:fs";
 import { parseAllDocuments, stringify } from "yaml";
 import { Fault, messageOf } from "../fault.ts";
 import { oneLine, shown } from "../model/text.ts";
+import { decode } from "../sources/document.ts";
 import { ALL_OPTIONS } from "./options.ts";
 import { closest } from "./suggest.ts";
 
@@ -32,9 +33,7 @@ function readText(path: string): string {
   try {
     const stat = statSync(path);
     if (stat.size > MAX_BYTES || stat.isCharacterDevice()) throw new Error("it is larger than 1 MiB");
-    const bytes = readFileSync(path);
-    const marks: Record<string, string> = { fffe: "utf-16le", feff: "utf-16be" };
-    return new TextDecoder(marks[bytes.toString("hex", 0, 2)] ?? "utf-8").decode(bytes);
+    return decode(readFileSync(path));
   } catch (error) {
     throw new Fault(`--config ${oneLine(path)} cannot be read: ${messageOf(error)}. Name a ${KIND} file.`);
   }
@@ -42,8 +41,7 @@ function readText(path: string): string {
 
 /** Kubernetes reads YAML 1.1. kube-proxy starts in spite of a repeated key, and takes the last. */
 function parse(path: string, warnings: string[]): unknown[] {
-  // A lone CR is a line break in YAML, but not to this parser.
-  const text = readText(path).replace(/\r\n?/g, "\n");
+  const text = readText(path);
   const pasted = text.split("\n").findIndex((line) => /^[^#"']*\u00a0/.test(line));
   if (pasted >= 0)
     throw new Fault(

@@ -29,7 +29,7 @@ export function lineAt(text: string, offset: number): number {
   return line;
 }
 
-/** Decodes UTF-8 or UTF-16, and ends every line with a bare line feed. */
+/** Decodes UTF-8 or UTF-16, and ends every line with a bare line feed, since the YAML parser takes no lone CR. */
 export function decode(bytes: Uint8Array): string {
   const text = new TextDecoder(encodingOf(bytes))
     .decode(bytes)
@@ -41,7 +41,7 @@ export function decode(bytes: Uint8Array): string {
   return text;
 }
 
-/** A manifest begins with a byte order mark or with ASCII, which UTF-16 pads with a zero. */
+/** A file begins with a byte order mark or with ASCII, which UTF-16 pads with a zero. */
 function encodingOf([first, second]: Uint8Array): string {
   if ((first === 0xff && second === 0xfe) || (first !== 0 && second === 0)) return "utf-16le";
   if ((first === 0xfe && second === 0xff) || (first === 0 && second !== 0)) return "utf-16be";

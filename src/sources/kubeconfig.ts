@@ -6,6 +6,7 @@ import * as z from "zod";
 import { Fault, messageOf } from "../fault.ts";
 import { expectation, explain } from "../model/problem.ts";
 import { oneLine, shown } from "../model/text.ts";
+import { decode } from "./document.ts";
 
 /** The server and credentials to use, with absolute paths. */
 export interface Entries {
@@ -51,7 +52,7 @@ const schema = z.object({
 
 /** No error quotes the file, which holds secrets. */
 function read(path: string): z.infer<typeof schema> {
-  const content = readFileSync(path, "utf8");
+  const content = decode(readFileSync(path));
   if (content.trim() === "") throw new Error("it is empty");
   const result = schema.safeParse(parse(content, { logLevel: "error", merge: true }), { error: expectation });
   if (result.success) return result.data;

@@ -5,6 +5,7 @@ import type { AddressInfo } from "node:net";
 import { dirname, join } from "node:path";
 import type { TLSSocket } from "node:tls";
 import { expect, it, onTestFinished } from "vitest";
+import { parse, stringify } from "yaml";
 import { connect } from "../../src/sources/api.ts";
 import { Credentials } from "../lab/api/credentials.ts";
 import { tempFolder } from "./sources-support/context.ts";
@@ -87,4 +88,14 @@ it.each([
   [{ exec: { command: "echo", args: ['{"status":{"token":"made"}}'] } }, { authorization: "Bearer made" }],
 ])("has the library send the credentials %j", async (user, headers) => {
   expect(await (await mirror()).asker(trusting, user)()).toMatchObject(headers);
+});
+
+it.each<[string, (text: string) => Buffer]>([
+  ["UTF-16, as PowerShell saves it", (text) => Buffer.from(`\uFEFF${text}`, "utf16le")],
+  ["lone carriage returns", (text) => Buffer.from(text.replaceAll("\n", "\r"))],
+])("reads a kubeconfig with %s", (_, saved) => {
+  const kubeconfig = join(tempFolder(), "kubeconfig");
+  const config = parse(kubeconfigText({ server: "https://192.0.2.1:6443" }, { token: "t" }));
+  writeFileSync(kubeconfig, saved(stringify(config)));
+  expect(connect({ kubeconfig }).server).toBe("https://192.0.2.1:6443");
 });
