@@ -1,6 +1,7 @@
 import { setImmediate as breathe } from "node:timers/promises";
 
-const SLICE_MS = 5;
+/** Up to three jobs run at once, and a request waits for two turns of each: to be accepted, and to be read. */
+const SLICE_MS = 2;
 
 /** Runs a long job in slices, so that health checks and watches are served in between. */
 export async function paced<T>(steps: Iterator<void, T>, sliceMs: number = SLICE_MS): Promise<T> {

@@ -1,6 +1,6 @@
-#!/usr/bin/env -S node --max-semi-space-size=4 --v8-pool-size=2
+#!/usr/bin/env -S node --max-semi-space-size=4 --v8-pool-size=1
 // By default V8 takes tens of MB for young objects during a full sync, and is slow to give them back. And on
-// one CPU, four helper threads would leave little of it to the thread that answers health checks.
+// one CPU, each helper thread takes as much of it as the one that answers health checks.
 
 // Each command imports its code when it runs, so that none pays for another's libraries.
 import { createRequire } from "node:module";
