@@ -204,7 +204,7 @@ STEP plan_direct(struct __sk_buff *skb, const struct packet *pkt, struct transla
 		return NOT_OURS;
 	reverse(&reply, &pkt->tuple, HOOK_EGRESS);
 
-	const struct flow *translated = bpf_map_lookup_elem(&fl_flows, &reply);
+	const struct flow *translated = look_up_flow(&reply);
 
 	if (translated && translated->translation.side != SIDE_BACKEND)
 		translated = NULL;
@@ -225,9 +225,8 @@ STEP plan_direct(struct __sk_buff *skb, const struct packet *pkt, struct transla
 		return frontend_for(skb, &reply, &frontend) ? DROP_NONE : NOT_OURS;
 
 	/* A SYN-ACK opens nothing, but it would match a flow that the peer had to that frontend. */
-	return is_frontend_port(reply.dport, PROTOCOL_TCP) && bpf_map_lookup_elem(&fl_flows, &reply)
-	               ? DROP_NONE
-	               : NOT_OURS;
+	return is_frontend_port(reply.dport, PROTOCOL_TCP) && look_up_flow(&reply) ? DROP_NONE
+	                                                                           : NOT_OURS;
 }
 
 /* Whether a connection of this node would get the packet. */

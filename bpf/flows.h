@@ -24,6 +24,35 @@ INLINE bool same_endpoints(const struct tuple *a, const struct tuple *b)
 	       same_addr(&a->dst, &b->dst);
 }
 
+/* Comes before the entry is added. The client's own port is left out, or soon all would be noted.
+ */
+INLINE void note_port(const struct tuple *key, enum side side)
+{
+	struct flow_port *port = get_flow_port(side == SIDE_CLIENT ? key->dport : key->sport);
+
+	if (!port || key->protocol != PROTOCOL_TCP)
+		return;
+
+	bool *used = side == SIDE_CLIENT ? &port->to : &port->from;
+
+	/* A write would take the line from the cache of every other CPU. */
+	if (!*used)
+		*used = true;
+}
+
+/* Most of a node's TCP has no flow, and its ports often tell so without a hash lookup. */
+INLINE struct flow *look_up_flow(const struct tuple *key)
+{
+	if (key->protocol == PROTOCOL_TCP) {
+		const struct flow_port *dst = get_flow_port(key->dport);
+		const struct flow_port *src = get_flow_port(key->sport);
+
+		if (dst && src && !dst->to && !src->from)
+			return NULL;
+	}
+	return bpf_map_lookup_elem(&fl_flows, key);
+}
+
 /* `at` is room on the caller's stack, which is too scarce for a copy of our own. */
 INLINE struct flow *find_flow(const struct tuple *key, struct tuple *at)
 {
@@ -185,6 +214,7 @@ INLINE bool start_timer(struct flow *flow, __u64 delay)
 static int adopt_entry(void *map, const struct tuple *key, struct flow *flow, void *unused)
 {
 	(void)map, (void)unused;
+	note_port(key, flow->translation.side);
 	start_timer(flow, bpf_get_prandom_u32());
 	if (flow->translation.side == SIDE_CLIENT)
 		bpf_map_push_elem(&fl_recent_flows, key, BPF_EXIST);
@@ -219,6 +249,8 @@ STEP insert_entry(const struct tuple *key, const struct translation *t, const st
 		entry.translation.exit = reply_exit(t);
 		entry.phase = PHASE_SILENT;
 	}
+
+	note_port(key, entry.translation.side);
 
 	struct tuple at = *key;
 	int error = bpf_map_update_elem(&fl_flows, &at, &entry, BPF_NOEXIST);

@@ -127,6 +127,13 @@ struct port_use {
 	__u8 pad;
 };
 
+/* Whether TCP flows have ever led to or from a port. It is never cleared, so it cannot hide one. */
+struct flow_port {
+	bool to;   /* a client has dialled it */
+	bool from; /* a reply has been due from it */
+	__u8 pad[2];
+};
+
 struct node_address {
 	bool node_ports;
 	bool host_ports;

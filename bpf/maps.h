@@ -38,6 +38,7 @@ MAP(fl_xdp_devices, HASH, ON_DEMAND, __u32, enum xdp_state, 1024);
 MAP(fl_pod_cidrs, LPM_TRIE, ON_DEMAND, struct cidr_key, bool, 64);
 
 MAP(fl_flows, HASH, ON_DEMAND, struct tuple, struct flow, SIZED_BY_AGENT);
+MAP(fl_flow_ports, ARRAY, 0, __u32, struct flow_port, 65536);
 MAP(fl_affinity, LRU_HASH, 0, struct affinity_key, struct affinity, SIZED_BY_AGENT);
 MAP(fl_datagrams, LRU_HASH, 0, struct datagram_key, struct datagram, 8192);
 MAP(fl_xdp_packets, PERCPU_ARRAY, 0, __u32, __u64, 1);
@@ -118,6 +119,11 @@ INLINE const struct service *get_service(__u32 id)
 INLINE const struct port_use *get_port_use(__u32 port)
 {
 	return bpf_map_lookup_elem(&fl_ports, &port);
+}
+
+INLINE struct flow_port *get_flow_port(__u32 port)
+{
+	return bpf_map_lookup_elem(&fl_flow_ports, &port);
 }
 
 INLINE bool is_frontend_port(__u16 port, enum protocol protocol)

@@ -169,7 +169,7 @@ STEP track_error(struct __sk_buff *skb, const struct packet *pkt, struct transla
 
 INLINE int track_known(struct __sk_buff *skb, const struct packet *pkt, struct translation *t)
 {
-	struct flow *flow = bpf_map_lookup_elem(&fl_flows, &pkt->tuple);
+	struct flow *flow = look_up_flow(&pkt->tuple);
 
 	if (!flow)
 		return NO_FLOW;

@@ -19,6 +19,9 @@ export interface Loaded {
   repin(): number;
 }
 
+/** `fl_adopt_flows` brings these into line with each other. */
+const FLOW_MAPS: readonly string[] = ["fl_flows", "fl_flow_ports", "fl_recent_flows"];
+
 /** The lock goes with the process, however that ends. */
 export function lockState(native: Native, pins: Pins, tries: number = 4): { close(): void } {
   try {
@@ -97,7 +100,8 @@ function rescueFlows(native: Native, pins: Pins, flows: BpfMap): number {
 interface Inherited {
   readonly toCopy: Map<string, BpfMap>;
   readonly warnings: string[];
-  readonly allReused: boolean;
+  /** The maps that the earlier run has no part in, or only by a copy. */
+  readonly fresh: ReadonlySet<string>;
 }
 
 /** Gives the object each pinned map that it can use as it is. */
@@ -110,8 +114,8 @@ function inherit(
   const toCopy = new Map<string, BpfMap>();
   const warnings: string[] = [];
   const shapes = object.maps();
-  const pinned = shapes.filter(({ name }) => pins.has("maps", name));
-  for (const shape of pinned) {
+  const fresh = new Set(shapes.map(({ name }) => name));
+  for (const shape of shapes.filter(({ name }) => pins.has("maps", name))) {
     const old = native.openMap(pins.path("maps", shape.name));
     const maxEntries = sizeFor(old, shape);
     if (maxEntries !== shape.maxEntries) {
@@ -125,9 +129,10 @@ function inherit(
       continue;
     }
     object.reuse(shape.name, old);
+    fresh.delete(shape.name);
     old.close();
   }
-  return { toCopy, warnings, allReused: toCopy.size === 0 && pinned.length === shapes.length };
+  return { toCopy, warnings, fresh };
 }
 
 /** Loads the programs on top of an earlier run's maps, and pins what is new. Attaches nothing. */
@@ -144,7 +149,7 @@ export async function loadDatapath(
   const cpus = native.possibleCpus();
   for (const [name, entries] of Object.entries(mapSizes(limits, cpus))) object.resize(name, entries);
   const converts = (map: string): boolean => conversionsFor(map, stored, history).length > 0;
-  const { toCopy, warnings, allReused } = inherit(native, object, pins, converts);
+  const { toCopy, warnings, fresh } = inherit(native, object, pins, converts);
   await loadIntoKernel(object);
 
   const maps = new Map(object.maps().map(({ name }) => [name, object.map(name)]));
@@ -162,9 +167,10 @@ export async function loadDatapath(
     old.close();
   }
   const rescued = converts("fl_flows") ? 0 : rescueFlows(native, pins, named(maps, "fl_flows"));
-  if (rescued > 0 || toCopy.has("fl_flows") || toCopy.has("fl_recent_flows"))
+  // Programs that an earlier run did not get to swap may have noted their ports in a retired map.
+  if (FLOW_MAPS.some((name) => fresh.has(name)) || pins.retired().length > 0)
     named(programs, "fl_adopt_flows").testRun(Buffer.alloc(64));
-  if (!allReused || pins.version() !== history.version) pins.replaceMaps(maps, history.version);
+  if (fresh.size > 0 || pins.version() !== history.version) pins.replaceMaps(maps, history.version);
   for (const [name, program] of programs) pins.put("programs", name, program);
 
   return {

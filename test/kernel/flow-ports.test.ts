@@ -1,0 +1,51 @@
+import { describe, expect, it, onTestFinished } from "vitest";
+import { loadDatapath } from "../../src/datapath/load.ts";
+import { Pins } from "../../src/datapath/pins.ts";
+import { DEFAULT_LIMITS } from "../../src/datapath/sizes.ts";
+import { loadNative } from "../../src/native.ts";
+import { families } from "../lab/family.ts";
+import { useLab } from "../lab/fixtures.ts";
+
+describe.each(families)("$name", (family) => {
+  const lab = useLab();
+  const pins = () => new Pins(lab.nodeA.bpffs);
+
+  function noted(port: number): string {
+    const map = loadNative().openMap(pins().path("maps", "fl_flow_ports"));
+    onTestFinished(() => map.close());
+    const [to, from] = map.lookup(Buffer.from(Uint32Array.of(port).buffer)) ?? [];
+    return `${to ? "to" : ""}${from ? "from" : ""}`;
+  }
+
+  const serviceOn = (targetPort: number) =>
+    lab.service({ type: "NodePort", backends: [lab.podOnA], ports: [{ port: 80, targetPort }] });
+
+  it("notes the frontend's and the backend's port of a TCP flow, and no other", async () => {
+    const web = await serviceOn(8101);
+    const address = lab.nodeA.address(family);
+    await (await lab.client.open(lab.podOnA.address(family), 8101)).ask();
+    await (await lab.outside.open(address, web.nodePort, { protocol: "UDP" })).ask();
+    expect([web.nodePort, 8101].map(noted)).toEqual(["", ""]);
+
+    const socket = await lab.outside.open(address, web.nodePort);
+    expect([web.nodePort, 8101, socket.local.port].map(noted)).toEqual(["to", "from", ""]);
+  });
+
+  it("keeps a connection when the map of ports was lost while no agent ran", async () => {
+    const socket = await lab.outside.open(lab.nodeA.address(family), (await serviceOn(8102)).nodePort);
+    await lab.agent(lab.nodeA).stop();
+    pins().remove("maps", "fl_flow_ports");
+    await lab.startAgent(lab.nodeA);
+    expect(await socket.ask()).toMatchObject({ backend: "pod-a" });
+  });
+
+  it("keeps one that began after the map's replacement was cut short", async () => {
+    const web = await serviceOn(8103);
+    await lab.agent(lab.nodeA).stop();
+    pins().remove("maps", "fl_flow_ports");
+    await loadDatapath(loadNative(), pins(), DEFAULT_LIMITS);
+    const socket = await lab.outside.open(lab.nodeA.address(family), web.nodePort);
+    await lab.startAgent(lab.nodeA);
+    expect(await socket.ask()).toMatchObject({ backend: "pod-a" });
+  });
+});
