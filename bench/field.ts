@@ -14,6 +14,8 @@ async function programmed(name: ProxyName, api: ApiServer, xdp: boolean = false)
   if (xdp) await allowXdp(stand.lab.router, stand.lab.nodeA);
   await stand.start(name, api, xdp ? ["--xdp=on"] : []);
   await stand.stopProxy();
+  // The client that waited for the start was masqueraded until then, and so has had flows.
+  if (name === "Fairlead") await stand.markPorts(false);
   return stand;
 }
 
@@ -35,6 +37,10 @@ export class Field {
       this.runners.push({ name, stand, addresses: LIVE_ADDRESSES, direct: true });
       this.forwarders.push({ name, stand, by: "proxy" });
     }
+    const marked = await programmed("Fairlead", api);
+    await marked.markPorts(true);
+    const name = `${at("Fairlead", services)}, marked ports`;
+    this.runners.push({ name, stand: marked, addresses: LIVE_ADDRESSES, direct: true });
     const stand = await programmed("Fairlead", api, true);
     this.forwarders.push({ name: at("Fairlead with XDP", services), stand, by: "xdp" });
   }

@@ -80,6 +80,16 @@ export class Stand {
     return bytes / 1e6;
   }
 
+  /** Sets whether the servers' ports count as used by TCP flows, as after a client from outside. */
+  async markPorts(used: boolean): Promise<void> {
+    const { nodeA } = this.lab;
+    const update = ["map", "update", "pinned", join(nodeA.bpffs, "fairlead/maps/fl_flow_ports")];
+    for (const port of Object.values(PORTS)) {
+      const entry = ["key", port & 0xff, port >> 8, 0, 0, "value", Number(used), Number(used), 0, 0];
+      await nodeA.run("bpftool", ...update, ...entry.map(String));
+    }
+  }
+
   /** What it has programmed stays. */
   async stopProxy(): Promise<void> {
     await this.#proxy?.stop();

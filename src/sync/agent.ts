@@ -67,7 +67,7 @@ export class Agent {
   /** Until now, a Service whose slices have not been listed would look as if it had no backends. */
   viewArrived(): void {
     this.#viewArrived = true;
-    this.#services.mark(allOwners(this.#parts.store));
+    this.#services.markAll(allOwners(this.#parts.store));
     this.networkChanged();
   }
 
@@ -107,7 +107,9 @@ export class Agent {
   #onChange(change: Change): void {
     const { store, health } = this.#parts;
     // The first view marks everything.
-    if (this.#viewArrived) this.#services.mark(affectedBy(change, store));
+    const owners = this.#viewArrived ? affectedBy(change) : [];
+    if (owners === "all") this.#services.markAll(allOwners(store));
+    else this.#services.mark(owners);
     if (change.kind === "Node") this.#networkDirty = true;
     health.queued();
     this.#bell.ring();
@@ -192,7 +194,7 @@ export class Agent {
       await paced(maps.adopt());
       this.#maps = maps;
       this.#services.replaceMaps(maps);
-      this.#services.mark(allOwners(store));
+      this.#services.markAll(allOwners(store));
       await this.#round(true);
     }
     events.emit("repaired", "entry", datapath.writes - writes);

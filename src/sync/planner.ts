@@ -23,14 +23,14 @@ export function nodeOf(store: Store, { nodeName, nodeIP }: PlanOptions): NodeRec
   return { zone, podCIDRs, addresses: [nodeIP, ...addresses], eligible };
 }
 
-export function allOwners(store: Store): OwnerId[] {
-  const of = (kind: "Service" | "Pod"): OwnerId[] =>
-    [...store.all(kind).keys()].map((key) => joined(kind, " ", key) as OwnerId);
-  return of("Service").concat(of("Pod"));
+export function* allOwners(store: Store): Generator<OwnerId> {
+  for (const kind of ["Service", "Pod"] as const) {
+    for (const key of store.all(kind).keys()) yield joined(kind, " ", key) as OwnerId;
+  }
 }
 
 /** The owners whose plan a change may alter. */
-export function affectedBy(change: Change, store: Store): OwnerId[] {
+export function affectedBy(change: Change): OwnerId[] | "all" {
   if (change.kind === "EndpointSlice") {
     return [change.before, change.after].flatMap((slice): OwnerId[] =>
       slice ? [`Service ${slice.service}`] : [],
@@ -38,9 +38,7 @@ export function affectedBy(change: Change, store: Store): OwnerId[] {
   }
   if (change.kind !== "Node") return [`${change.kind} ${change.key}`];
   const { before, after } = change;
-  return before?.zone === after?.zone && before?.addresses.join() === after?.addresses.join()
-    ? []
-    : allOwners(store);
+  return before?.zone === after?.zone && before?.addresses.join() === after?.addresses.join() ? [] : "all";
 }
 
 /** Undefined if the owner is gone. */

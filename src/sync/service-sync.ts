@@ -29,6 +29,7 @@ export class ServiceSync {
   readonly #planned = new Map<OwnerId, { ports: readonly string[]; claims: readonly Claim[] }>();
 
   readonly #dirty = new Set<OwnerId>();
+  #everyOwner: Iterable<OwnerId> | undefined;
   /** Undefined for a port that is to go. */
   readonly #pendingPorts = new Map<string, Wanted | undefined>();
   readonly #pendingFrontends = new Set<string>();
@@ -46,6 +47,11 @@ export class ServiceSync {
     for (const owner of owners) this.#dirty.add(owner);
   }
 
+  /** Leaves the listing to the next round, which can pause in it. */
+  markAll(everyOwner: Iterable<OwnerId>): void {
+    this.#everyOwner = everyOwner;
+  }
+
   /** Says that the records are complete. The next round removes whatever the maps hold that no plan has. */
   prune(): void {
     this.#complete = true;
@@ -60,7 +66,7 @@ export class ServiceSync {
 
   /** Whether something has changed since the last round began. */
   get dirty(): boolean {
-    return this.#dirty.size > 0 || this.#prune;
+    return this.#dirty.size > 0 || this.#everyOwner !== undefined || this.#prune;
   }
 
   /** Whether the last round left something unwritten. */
@@ -71,7 +77,7 @@ export class ServiceSync {
   get pending(): number {
     return (
       this.#dirty.size +
-      Number(this.#prune || this.#unsettled) +
+      Number(this.#everyOwner !== undefined || this.#prune || this.#unsettled) +
       this.#pendingPorts.size +
       this.#pendingFrontends.size
     );
@@ -81,6 +87,7 @@ export class ServiceSync {
   *round(): Generator<void> {
     const prune = this.#prune;
     this.#prune = false;
+    yield* this.#markEveryOwner();
     const shortfalls: Shortfalls = { unusable: new Set(), incomplete: new Set() };
     const { unusable, incomplete } = shortfalls;
     const retries = new Set(this.#pendingPorts.keys());
@@ -104,6 +111,15 @@ export class ServiceSync {
       yield;
     }
     this.#unsettled = !this.#attempt(undefined, () => this.#maps.settle());
+  }
+
+  *#markEveryOwner(): Generator<void> {
+    const owners = this.#everyOwner ?? [];
+    this.#everyOwner = undefined;
+    for (const owner of owners) {
+      this.#dirty.add(owner);
+      yield;
+    }
   }
 
   /** Gives the owner's ports. */
@@ -144,8 +160,12 @@ export class ServiceSync {
     }
     for (const port of this.#maps.portIds()) {
       if (!planned.has(port)) this.#pendingPorts.set(port, undefined);
+      yield;
     }
-    for (const frontend of this.#maps.frontendIds()) this.#pendingFrontends.add(frontend);
+    for (const frontend of this.#maps.frontendIds()) {
+      this.#pendingFrontends.add(frontend);
+      yield;
+    }
   }
 
   #prepare(port: string, { unusable, incomplete }: Shortfalls): void {
