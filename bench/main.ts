@@ -80,9 +80,13 @@ const NEEDED: Record<number, boolean> = {
   30000: wants("start", "health", "traffic"),
 };
 
+const sizes = options.sizes.filter((size) => NEEDED[size]);
+if (sizes.length === 0 || (wants("traffic", "forwarding") && !sizes.includes(2000)))
+  program.error("error: those parts are not measured at those sizes. Leave out --sizes.");
+
 const machine = await describeMachine();
 const clusters = new Map<number, string>();
-for (const size of options.sizes) if (NEEDED[size]) clusters.set(size, await prepareCluster(size));
+for (const size of sizes) clusters.set(size, await prepareCluster(size));
 await stepAside();
 // What was measured before a failure is not lost.
 process.on("uncaughtExceptionMonitor", () => report({ machine, samples }, { intoDocs: false }));

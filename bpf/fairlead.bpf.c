@@ -62,7 +62,7 @@ int fl_xdp(struct xdp_md *ctx)
 	return serve_in_driver(ctx);
 }
 
-/* Attached nowhere. The agent runs it once after it has replaced one of the flows' maps. */
+/* Attached nowhere. The agent runs it once after it has copied the flow table. */
 SEC("tc")
 int fl_adopt_flows(struct __sk_buff *skb __attribute__((unused)))
 {

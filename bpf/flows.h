@@ -214,7 +214,6 @@ INLINE bool start_timer(struct flow *flow, __u64 delay)
 static int adopt_entry(void *map, const struct tuple *key, struct flow *flow, void *unused)
 {
 	(void)map, (void)unused;
-	note_port(key, flow->translation.side);
 	start_timer(flow, bpf_get_prandom_u32());
 	if (flow->translation.side == SIDE_CLIENT)
 		bpf_map_push_elem(&fl_recent_flows, key, BPF_EXIST);

@@ -5,7 +5,8 @@
  *   tcp MS       round trips of 64 bytes, for that long: prints µs for each
  *   udp MS       the same
  *   flows COUNT  one UDP round trip from each of that many ports: prints the first port
- *   a PAUSE      dials every PAUSE µs until a server greets with "a", or "b": prints the time
+ *   a PAUSE      dials until a server greets with "a", or "b", with at least PAUSE µs in between:
+ *                prints the time
  *   http MS      asks /healthz every MS from when it first answers until it says 200: prints the
  *                longest wait in ms
  */
@@ -75,7 +76,7 @@ static double flows(int count)
 
 static double await_greeting(char wanted, int pause_us)
 {
-	for (double deadline = now_ms() + PATIENCE_MS; now_ms() < deadline; usleep(pause_us)) {
+	for (double start = now_ms(); now_ms() < start + PATIENCE_MS;) {
 		struct pollfd greeting = {open_socket(SOCK_STREAM | SOCK_NONBLOCK, 0), POLLIN, 0};
 		char letter = 0;
 
@@ -85,6 +86,11 @@ static double await_greeting(char wanted, int pause_us)
 		close(greeting.fd);
 		if (letter == wanted)
 			return now_ms();
+
+		/* 1% of the wait so far, or the dialling would take a slow proxy's CPU. */
+		double share_us = (now_ms() - start) * 10;
+
+		usleep(share_us > pause_us ? share_us : pause_us);
 	}
 	fprintf(stderr, "no greeting from %c\n", wanted);
 	exit(1);

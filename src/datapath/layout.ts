@@ -122,6 +122,7 @@ export interface Layout {
   devices: [number, DeviceEntry];
   pod_cidrs: [CidrKey, boolean];
   flows: [Tuple, FlowEntry];
+  flow_ports: [number, { to: boolean; from: boolean }];
   connections: [number, bigint];
   /** Entry 0 is the time at which the monitor's lease ends, and entry 1 counts lost events. */
   monitor: [number, bigint];

@@ -19,9 +19,6 @@ export interface Loaded {
   repin(): number;
 }
 
-/** `fl_adopt_flows` brings these into line with each other. */
-const FLOW_MAPS: readonly string[] = ["fl_flows", "fl_flow_ports", "fl_recent_flows"];
-
 /** The lock goes with the process, however that ends. */
 export function lockState(native: Native, pins: Pins, tries: number = 4): { close(): void } {
   try {
@@ -167,9 +164,12 @@ export async function loadDatapath(
     old.close();
   }
   const rescued = converts("fl_flows") ? 0 : rescueFlows(native, pins, named(maps, "fl_flows"));
-  // Programs that an earlier run did not get to swap may have noted their ports in a retired map.
-  if (FLOW_MAPS.some((name) => fresh.has(name)) || pins.retired().length > 0)
+  if (rescued > 0 || toCopy.has("fl_flows") || toCopy.has("fl_recent_flows"))
     named(programs, "fl_adopt_flows").testRun(Buffer.alloc(64));
+  // Until they are swapped, an earlier run's programs open flows and mark their ports in another map.
+  if (fresh.has("fl_flow_ports") && pins.version() !== undefined) {
+    for (let port = 0; port <= 0xffff; port++) tables.flow_ports.set(port, { to: true, from: true });
+  }
   if (fresh.size > 0 || pins.version() !== history.version) pins.replaceMaps(maps, history.version);
   for (const [name, program] of programs) pins.put("programs", name, program);
 

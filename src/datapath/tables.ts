@@ -19,6 +19,7 @@ const NAMES: readonly (keyof Layout)[] = [
   "devices",
   "pod_cidrs",
   "flows",
+  "flow_ports",
   "connections",
   "monitor",
   "xdp_devices",

@@ -21,8 +21,7 @@ export class XdpHooks {
   readonly #links: Links;
   readonly #loaded: Loaded;
   readonly #mode: XdpMode;
-  /** Attaching resets some NICs, so one that turned out not to transmit is not tried again. */
-  readonly #mute = new Set<number>();
+  #applied = false;
 
   constructor(native: Native, pins: Pins, loaded: Loaded, mode: XdpMode) {
     this.#native = native;
@@ -31,7 +30,7 @@ export class XdpHooks {
     this.#mode = mode;
   }
 
-  /** Returns the devices whose state has changed. Frames go only to a device whose entry says "on". */
+  /** Returns the devices whose state has changed, and at first all. Frames go only to a device whose entry says "on". */
   apply(devices: readonly DevicePlan[]): { link: Link; state: XdpState }[] {
     const table = this.#loaded.tables.xdp_devices;
     const uplinks =
@@ -41,26 +40,27 @@ export class XdpHooks {
     for (const name of this.#links.names()) {
       if (name.startsWith("xdp-") && !wanted.has(Number(name.slice(4)))) this.#links.remove(name);
     }
-    return uplinks.flatMap(({ link }) => {
-      const state = this.#attach(link);
-      const changed = table.get(link.index) !== state;
-      if (changed) table.set(link.index, state);
+    const news = uplinks.flatMap(({ link }) => {
+      const before = table.get(link.index);
+      const state = this.#attach(link, before);
+      if (state !== before) table.set(link.index, state);
       if (state !== "on") this.#links.remove(`xdp-${link.index}`);
-      return changed ? [{ link, state }] : [];
+      return state !== before || !this.#applied ? [{ link, state }] : [];
     });
+    this.#applied = true;
+    return news;
   }
 
-  #attach({ index, kind }: Link): XdpState {
+  #attach({ index, kind }: Link, before: XdpState | undefined): XdpState {
     const program = this.#loaded.program("fl_xdp");
     try {
       // A veth whose peer does not poll loses each frame. Before Linux 6.3 that cannot be asked.
-      if (this.#mute.has(index) || (kind === "veth" && !this.#native.transmitsXdp(index)))
+      // Any other device has to be tried, and only once, since attaching resets some NICs.
+      if (kind === "veth" ? !this.#native.transmitsXdp(index) : before === "no_transmit")
         return "no_transmit";
       this.#links.ensure(`xdp-${index}`, program, index, () => this.#native.linkXdp(program, index));
       // Most drivers can transmit only once they have a program.
-      if (this.#native.transmitsXdp(index) !== false) return "on";
-      this.#mute.add(index);
-      return "no_transmit";
+      return this.#native.transmitsXdp(index) === false ? "no_transmit" : "on";
     } catch (error) {
       return codeOf(error) === "EBUSY" || codeOf(error) === "EEXIST" ? "busy" : "no_driver";
     }

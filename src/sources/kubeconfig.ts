@@ -4,7 +4,7 @@ import type { Cluster, User } from "@kubernetes/client-node";
 import { parse } from "yaml";
 import * as z from "zod";
 import { Fault, messageOf } from "../fault.ts";
-import { expectation, explain } from "../model/problem.ts";
+import { dig, expectation, explain } from "../model/problem.ts";
 import { oneLine, shown } from "../model/text.ts";
 import { decode } from "./document.ts";
 
@@ -54,10 +54,13 @@ const schema = z.object({
 function read(path: string): z.infer<typeof schema> {
   const content = decode(readFileSync(path));
   if (content.trim() === "") throw new Error("it is empty");
-  const result = schema.safeParse(parse(content, { logLevel: "error", merge: true }), { error: expectation });
+  const written: unknown = parse(content, { logLevel: "error", merge: true });
+  const result = schema.safeParse(written, { error: expectation });
   if (result.success) return result.data;
   const { path: field = [], message = "" } = result.error.issues[0] ?? {};
-  throw new Error(explain({ path: field, cause: message }));
+  throw new Error(
+    explain({ path: field, cause: dig(written, ...field) === undefined ? "is missing" : message }),
+  );
 }
 
 /** Reads the current context. KubeConfig could, but its package costs 80 MB and half a second to load. */
@@ -105,7 +108,7 @@ export function readKubeconfig(path: string): Entries {
       certData: user?.["client-certificate-data"],
       keyFile: file(user?.["client-key"]),
       keyData: user?.["client-key-data"],
-      token: user?.token,
+      token: user?.token?.trim(),
       username: user?.username,
       password: user?.password,
       impersonateUser: user?.as,

@@ -1,19 +1,18 @@
-import { describe, expect, it, onTestFinished } from "vitest";
+import { describe, expect, it } from "vitest";
 import { loadDatapath } from "../../src/datapath/load.ts";
 import { Pins } from "../../src/datapath/pins.ts";
 import { DEFAULT_LIMITS } from "../../src/datapath/sizes.ts";
 import { loadNative } from "../../src/native.ts";
 import { families } from "../lab/family.ts";
 import { useLab } from "../lab/fixtures.ts";
+import { tablesOf } from "../lab/maps.ts";
 
 describe.each(families)("$name", (family) => {
   const lab = useLab();
   const pins = () => new Pins(lab.nodeA.bpffs);
 
   function noted(port: number): string {
-    const map = loadNative().openMap(pins().path("maps", "fl_flow_ports"));
-    onTestFinished(() => map.close());
-    const [to, from] = map.lookup(Buffer.from(Uint32Array.of(port).buffer)) ?? [];
+    const { to, from } = tablesOf(lab.nodeA).flow_ports.get(port) ?? {};
     return `${to ? "to" : ""}${from ? "from" : ""}`;
   }
 
@@ -39,12 +38,13 @@ describe.each(families)("$name", (family) => {
     expect(await socket.ask()).toMatchObject({ backend: "pod-a" });
   });
 
-  it("keeps one that began after the map's replacement was cut short", async () => {
+  it("keeps one that the old programs opened after the new ones were loaded", async () => {
     const web = await serviceOn(8103);
     await lab.agent(lab.nodeA).stop();
     pins().remove("maps", "fl_flow_ports");
     await loadDatapath(loadNative(), pins(), DEFAULT_LIMITS);
     const socket = await lab.outside.open(lab.nodeA.address(family), web.nodePort);
+    expect([web.nodePort, 8103].map(noted)).toEqual(["tofrom", "tofrom"]);
     await lab.startAgent(lab.nodeA);
     expect(await socket.ask()).toMatchObject({ backend: "pod-a" });
   });

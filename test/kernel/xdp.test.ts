@@ -20,6 +20,22 @@ it("leaves a device that could not send the frames on tc, and says why", async (
   expect(await status()).not.toContain("XDP");
   expect((await restart("auto")).complaints).toEqual([]);
   expect(await status()).toMatch(/^eth0 +off: it cannot transmit XDP frames/m);
+  expect((await restart("on")).complaints).toMatchObject([{ level: "error", device: "eth0" }]);
+});
+
+it("does not reset a NIC again that an earlier run found unable to send them", async () => {
+  await lab.agent(lab.nodeA).stop();
+  await lab.nodeA.sh(
+    "ip tuntap add nic mode tap; ip address add 198.51.100.1/24 dev nic; ip link set nic up",
+  );
+  const shown = async () => JSON.parse(await lab.nodeA.run("ip", "-json", "link", "show", "nic"))[0];
+  tablesOf(lab.nodeA).xdp_devices.set((await shown()).ifindex, "no_transmit");
+  await lab.startAgent(lab.nodeA, { flags: ["--xdp=auto"] });
+  expect(await status()).toMatch(/^nic +off: it cannot transmit XDP frames/m);
+  await restart("off");
+  await restart("auto");
+  expect(await shown()).toHaveProperty("xdp");
+  await lab.nodeA.sh("ip link delete nic");
 });
 
 describe("with an uplink that can", () => {

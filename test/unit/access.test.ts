@@ -79,6 +79,12 @@ it("keeps its connection from one request to the next, until the client's certif
   expect(await asker(trusting, inline)()).toMatchObject({ client });
 });
 
+it("leaves out the line break that a YAML block puts after a token", async () => {
+  expect(await (await mirror()).asker(trusting, { token: "t\n" })()).toMatchObject({
+    authorization: "Bearer t",
+  });
+});
+
 it.each([
   [{ username: "a", password: "b" }, { authorization: "Basic YTpi" }],
   [

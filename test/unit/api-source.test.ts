@@ -157,6 +157,7 @@ describe("connect", () => {
       kubeconfigText({ server }, { token: ["secret"] }),
       /users\[0\]\.user\.token: must be a string/,
     ],
+    ["has a context with no cluster", "contexts: [{ name: a, context: {} }]", /context\.cluster: is missing/],
     ["has no server", kubeconfigText({}, {}), /clusters\[0\]\.cluster\.server/],
     ["uses plain HTTP to another host", kubeconfigText({ server: "http://192.0.2.1" }, {}), /https:\/\/HOST/],
   ])("gives one line when the kubeconfig %s", (_, content, cause) => {

@@ -93,6 +93,7 @@ const samples: Layout = {
       checked: 3n,
     },
   ],
+  flow_ports: [8080, { to: false, from: true }],
   connections: [7, 9n],
   monitor: [1, 2n],
   xdp_devices: [2, "no_transmit"],
