@@ -25,9 +25,7 @@ it("leaves a device that could not send the frames on tc, and says why", async (
 
 it("does not reset a NIC again that an earlier run found unable to send them", async () => {
   await lab.agent(lab.nodeA).stop();
-  await lab.nodeA.sh(
-    "ip tuntap add nic mode tap; ip address add 198.51.100.1/24 dev nic; ip link set nic up",
-  );
+  await lab.nodeA.sh("ip tuntap add nic mode tap; ip address add 198.18.0.1/24 dev nic; ip link set nic up");
   const shown = async () => JSON.parse(await lab.nodeA.run("ip", "-json", "link", "show", "nic"))[0];
   tablesOf(lab.nodeA).xdp_devices.set((await shown()).ifindex, "no_transmit");
   await lab.startAgent(lab.nodeA, { flags: ["--xdp=auto"] });
