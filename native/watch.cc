@@ -9,9 +9,10 @@
 #include "handle.h"
 #include "netlink.h"
 #include "system.h"
+#include "xdp.h"
 
 // N-API cannot put a descriptor on the event loop and its headers do not include libuv's, so a
-// thread waits on the socket.
+// thread waits on the sockets.
 namespace fairlead {
 namespace {
 
@@ -49,18 +50,22 @@ class Listener {
     eventfd_write(quit_.get(), 1);
     thread_.join();
     socket_.reset();
+    xdpSocket_.reset();
     return true;
   }
 
   void run() {
-    pollfd waits[] = {{quit_.get(), POLLIN, 0}, {mnl_socket_get_fd(socket_.get()), POLLIN, 0}};
+    // A negative descriptor is never ready, and has nothing to drain.
+    pollfd waits[] = {{quit_.get(), POLLIN, 0},
+                      {mnl_socket_get_fd(socket_.get()), POLLIN, 0},
+                      {xdpSocket_ ? mnl_socket_get_fd(xdpSocket_.get()) : -1, POLLIN, 0}};
     for (;;) {
-      if (poll(waits, 2, -1) < 0)
+      if (poll(waits, 3, -1) < 0)
         continue;
       if (waits[0].revents)
         return;
       // At most one call is queued. Later events join it.
-      const unsigned seen = drain(waits[1].fd);
+      const unsigned seen = drain(waits[1].fd) | drain(waits[2].fd);
       if (seen && pending_.fetch_or(seen) == 0 && wake_.NonBlockingCall() != napi_ok)
         return;
     }
@@ -98,6 +103,7 @@ class Listener {
 
   // Joining the IPv6 group succeeds on a kernel without IPv6 too.
   RouteSocket socket_ = openRouteSocket(RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR);
+  RouteSocket xdpSocket_ = openXdpEvents();
   const Fd quit_{check(eventfd(0, EFD_CLOEXEC), "create an eventfd")};
   std::atomic<unsigned> pending_{0};
   Wake wake_;

@@ -1,3 +1,5 @@
+#include "xdp.h"
+
 #include <linux/genetlink.h>
 #include <linux/if_link.h>
 
@@ -19,27 +21,27 @@ const nlattr* attributeOf(const std::vector<Reply>& replies, uint16_t type, size
   return found && mnl_attr_get_payload_len(found) == size ? found : nullptr;
 }
 
-std::optional<uint16_t> netdevFamily() {
+// No reply if the kernel has no such family.
+std::vector<Reply> describeNetdevFamily() {
   Request request(GENL_ID_CTRL, 0);
   request.putHeader<genlmsghdr>().cmd = CTRL_CMD_GETFAMILY;
   mnl_attr_put_strz(request.message(), CTRL_ATTR_FAMILY_NAME, "netdev");
   try {
-    const std::vector<Reply> replies = request.send("find the netdev family", NETLINK_GENERIC);
-    if (const nlattr* id = attributeOf(replies, CTRL_ATTR_FAMILY_ID, sizeof(uint16_t)))
-      return mnl_attr_get_u16(id);
+    return request.send("find the netdev family", NETLINK_GENERIC);
   } catch (const Failure& failure) {
     if (failure.code != "ENOENT")
       throw;
+    return {};
   }
-  return std::nullopt;
 }
 
 Napi::Value transmitsXdp(const Call& call) {
   const int index = toDeviceIndex(call[0]);
-  const auto family = netdevFamily();
-  if (!family)
+  const std::vector<Reply> family = describeNetdevFamily();
+  const nlattr* id = attributeOf(family, CTRL_ATTR_FAMILY_ID, sizeof(uint16_t));
+  if (!id)
     return {};
-  Request request(*family, 0);
+  Request request(mnl_attr_get_u16(id), 0);
   request.putHeader<genlmsghdr>().cmd = kGetDevice;
   mnl_attr_put_u32(request.message(), kDeviceIndex, index);
   const std::vector<Reply> replies = request.send("read a device's XDP features", NETLINK_GENERIC);
@@ -60,6 +62,21 @@ Napi::Value linkXdp(const Call& call) {
 }
 
 }  // namespace
+
+RouteSocket openXdpEvents() {
+  for (const Reply& family : describeNetdevFamily()) {
+    const Attributes groups = family.attributes<genlmsghdr>().nested(CTRL_ATTR_MCAST_GROUPS);
+    for (uint16_t i = 1; auto id = groups.nested(i).number(CTRL_ATTR_MCAST_GRP_ID); i++) {
+      if (groups.nested(i).text(CTRL_ATTR_MCAST_GRP_NAME) != "mgmt")
+        continue;
+      RouteSocket socket = openRouteSocket(0, NETLINK_GENERIC);
+      check(mnl_socket_setsockopt(socket.get(), NETLINK_ADD_MEMBERSHIP, &*id, sizeof *id),
+            "watch the devices' XDP features");
+      return socket;
+    }
+  }
+  return {nullptr, mnl_socket_close};
+}
 
 void exportXdp(Napi::Object exports) {
   defineMethods(exports, {{"linkXdp", linkXdp}, {"transmitsXdp", transmitsXdp}});

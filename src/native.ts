@@ -142,7 +142,7 @@ export interface Native {
   links(): Link[];
   addresses(): LinkAddress[];
   /**
-   * Calls back on the event loop after links or addresses changed, or events were lost (an overrun).
+   * Calls back on the event loop after links, addresses or XDP features changed, or events were lost (an overrun).
    * Keeps the process alive until it is closed.
    */
   watchLinks(onChange: (overrun: boolean) => void): { close(): void };

@@ -6,6 +6,7 @@ import { tablesOf } from "../lab/maps.ts";
 import { allowXdp } from "../lab/network/network.ts";
 import { servicePaths } from "../lab/table.ts";
 import { startTraffic } from "../lab/traffic.ts";
+import { until } from "../lab/wait.ts";
 
 // No overlay, so a packet for node-b's pod leaves by the uplink.
 const lab = useLab({ cni: "routed" });
@@ -92,6 +93,18 @@ describe("with an uplink that can", () => {
     expect(await status()).toMatch(/^eth0 +on$/m);
     expect((await stopTraffic()).faults).toEqual([]);
     expect(forwarded()).toBeGreaterThan(whileOff);
+  });
+
+  it("goes back to tc as soon as the device can no longer send the frames, and returns when it can", async () => {
+    await restart("auto");
+    const { ifindex } = JSON.parse(await lab.nodeA.run("ip", "-json", "link", "show", "eth0"))[0];
+    const becomes = (state: string) =>
+      until(`eth0's XDP to be ${state}`, () => tablesOf(lab.nodeA).xdp_devices.get(ifindex) === state, 3000);
+    await lab.router.run("ethtool", "--features", "node-a", "gro", "off");
+    await becomes("no_transmit");
+    expect(await lab.nodeA.run("ip", "link", "show", "eth0")).not.toContain("xdp");
+    await allowXdp(lab.router, lab.nodeA);
+    await becomes("on");
   });
 
   it("leaves someone else's program where it is", async () => {
