@@ -4,6 +4,7 @@
 
 #include "decide.h"
 #include "icmp.h"
+#include "open.h"
 
 /* Beside DROP_NONE and NOT_OURS. */
 #define NO_FLOW (-2)
