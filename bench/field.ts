@@ -15,7 +15,7 @@ async function programmed(name: ProxyName, api: ApiServer, xdp: boolean = false)
   await stand.start(name, api, xdp ? ["--xdp=on"] : []);
   await stand.stopProxy();
   // The client that waited for the start was masqueraded until then, and so has had flows.
-  if (name === "Fairlead") await stand.markPorts(false);
+  if (name === "Fairlead") stand.markPorts(false);
   return stand;
 }
 
@@ -38,7 +38,7 @@ export class Field {
       this.forwarders.push({ name, stand, by: "proxy" });
     }
     const marked = await programmed("Fairlead", api);
-    await marked.markPorts(true);
+    marked.markPorts(true);
     const name = `${at("Fairlead", services)}, marked ports`;
     this.runners.push({ name, stand: marked, addresses: LIVE_ADDRESSES, direct: true });
     const stand = await programmed("Fairlead", api, true);

@@ -5,6 +5,7 @@ import { Agent } from "../test/lab/agent.ts";
 import type { ApiServer } from "../test/lab/api/server.ts";
 import { KubeProxy } from "../test/lab/kube-proxy.ts";
 import { Lab } from "../test/lab/lab.ts";
+import { tablesOf } from "../test/lab/maps.ts";
 import type { Process } from "../test/lab/process.ts";
 import { MEASURED, nowMs, quiet } from "./cpus.ts";
 import { POD_A, POD_B, PORTS, SWITCH, switchSlice } from "./objects.ts";
@@ -81,13 +82,9 @@ export class Stand {
   }
 
   /** Sets whether the servers' ports count as used by TCP flows, as after a client from outside. */
-  async markPorts(used: boolean): Promise<void> {
-    const { nodeA } = this.lab;
-    const update = ["map", "update", "pinned", join(nodeA.bpffs, "fairlead/maps/fl_flow_ports")];
-    for (const port of Object.values(PORTS)) {
-      const entry = ["key", port & 0xff, port >> 8, 0, 0, "value", Number(used), Number(used), 0, 0];
-      await nodeA.run("bpftool", ...update, ...entry.map(String));
-    }
+  markPorts(used: boolean): void {
+    const { flow_ports } = tablesOf(this.lab.nodeA);
+    for (const port of Object.values(PORTS)) flow_ports.set(port, { to: used, from: used });
   }
 
   /** What it has programmed stays. */
