@@ -140,6 +140,9 @@ describe("with an overlay", () => {
         for (let i = 0; i < 10; i++) expect(await socket.ask()).toMatchObject({ backend: backend.name });
         carried.push(count() - before > 0);
       }
+      expect(await cli(bridged.nodeA, "status").output()).toMatch(
+        /^flannel\.1 +off: its driver cannot run XDP/m,
+      );
       await agent.stop();
       expect([carried, agent.complaints]).toEqual([[false, true], []]);
     },
