@@ -1,7 +1,7 @@
 /** What a new flow costs in a table that is 10% full and in one that is full, and what a full table costs when idle. */
 import { readFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
-import { countEntries } from "../src/datapath/migrate.ts";
+import { countEntries } from "../src/datapath/state/migrate.ts";
 import { inPodRange } from "../test/lab/addresses.ts";
 import { ApiServer } from "../test/lab/api/server.ts";
 import { setTimeouts, tablesOf } from "../test/lab/maps.ts";

@@ -11,7 +11,8 @@
 #include "flow/evict.h"
 #include "packet/context.h"
 
-/* Returns only if the new programs are to serve. The order is that of src/datapath/handover.ts. */
+/* Returns only if the new programs are to serve. The order is that of
+ * src/datapath/state/handover.ts. */
 INLINE void defer_to_old_program(struct __sk_buff *skb, enum hook hook, __u16 l3)
 {
 	if (get_handover() == HANDOVER_ATTACHING)

@@ -1,9 +1,10 @@
 import { rmSync } from "node:fs";
-import { DeviceHooks } from "../datapath/device-hooks.ts";
-import { BPFFS, locate, requirePrivileges } from "../datapath/host.ts";
-import { Links } from "../datapath/links.ts";
-import { lockState } from "../datapath/load.ts";
-import { Pins } from "../datapath/pins.ts";
+import { DeviceHooks } from "../datapath/attach/device-hooks.ts";
+import { Links } from "../datapath/attach/links.ts";
+import { lockState } from "../datapath/state/load.ts";
+import { Pins } from "../datapath/state/pins.ts";
+import { requirePrivileges } from "../host/capabilities.ts";
+import { BPFFS, locate } from "../host/mounts.ts";
 import { loadNative } from "../native.ts";
 
 /** Takes all of ours out of the kernel. It reads no map, so it works on state of any layout. */

@@ -1,4 +1,4 @@
-import type { Tables } from "../datapath/tables.ts";
+import type { Tables } from "../datapath/maps/tables.ts";
 import { Fault } from "../fault.ts";
 import { type Client, type Dialled, Explainer, type Explanation } from "../inspect/explain.ts";
 import { splitHostPort } from "../inspect/filter.ts";

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { codecFor } from "../datapath/codec.ts";
-import type { Event } from "../datapath/layout.ts";
+import { codecFor } from "../datapath/maps/codec.ts";
+import type { Event } from "../datapath/maps/layout.ts";
 import { codeOf, Fault } from "../fault.ts";
 import { type FilterFlags, filterFrom, unknownService } from "../inspect/filter.ts";
 import { ownerNames } from "../inspect/ports.ts";

@@ -3,28 +3,29 @@ import { setImmediate as breathe } from "node:timers/promises";
 import { type Logger, pino } from "pino";
 import { Registry } from "prom-client";
 import type { Config } from "../config/config.ts";
-import { applySysctls } from "../config/conntrack.ts";
-import { coverageProblems } from "../datapath/coverage.ts";
 import { Datapath } from "../datapath/datapath.ts";
-import { BPFFS, CGROUP2, forwardingProblems, locate, requirePrivileges } from "../datapath/host.ts";
-import { loadDatapath, lockState, refuseNewerLayout, refuseOtherNamespace } from "../datapath/load.ts";
-import { Pins } from "../datapath/pins.ts";
-import { Health } from "../health/health.ts";
+import { loadDatapath, lockState, refuseNewerLayout, refuseOtherNamespace } from "../datapath/state/load.ts";
+import { Pins } from "../datapath/state/pins.ts";
 import { EventWriter } from "../health/kube-events.ts";
-import { addKubeProxyMetrics } from "../health/kube-proxy-metrics.ts";
 import { keepListening } from "../health/listen.ts";
-import { addMapMetrics } from "../health/map-metrics.ts";
-import { addFairleadMetrics } from "../health/metrics.ts";
 import { HealthCheckNodePorts } from "../health/node-ports.ts";
-import { addClientMetrics, addProcessMetrics } from "../health/process-metrics.ts";
 import { healthRoutes, metricsRoutes } from "../health/routes.ts";
+import { requirePrivileges } from "../host/capabilities.ts";
+import { coverageProblems } from "../host/coverage.ts";
+import { BPFFS, CGROUP2, locate } from "../host/mounts.ts";
+import { applySysctls, forwardingProblems } from "../host/sysctls.ts";
+import { addFairleadMetrics } from "../metrics/agent.ts";
+import { addKubeProxyMetrics } from "../metrics/kube-proxy.ts";
+import { addMapMetrics } from "../metrics/maps.ts";
+import { addClientMetrics, addProcessMetrics } from "../metrics/process.ts";
 import { Store } from "../model/store.ts";
 import { loadNative } from "../native.ts";
 import { servesNodePorts } from "../plan/node.ts";
-import type { ApiClient } from "../sources/api-client.ts";
+import type { ApiClient } from "../sources/api/client.ts";
 import type { Source } from "../sources/source.ts";
 import { Agent } from "../sync/agent.ts";
 import type { SyncEvents } from "../sync/events.ts";
+import { Health } from "../sync/health.ts";
 import { nodeOf } from "../sync/planner.ts";
 import { watchRefusals } from "../sync/refusal-watch.ts";
 import { Reporter } from "../sync/reporter.ts";
@@ -32,8 +33,8 @@ import { Reporter } from "../sync/reporter.ts";
 /** Each source's libraries are loaded only when it is used. */
 async function chooseSource(config: Config): Promise<{ source: Source; client?: ApiClient }> {
   if (config.manifests !== undefined)
-    return { source: (await import("../sources/manifests.ts")).manifestSource(config.manifests) };
-  const { apiSource, connect } = await import("../sources/api.ts");
+    return { source: (await import("../sources/files/source.ts")).manifestSource(config.manifests) };
+  const { apiSource, connect } = await import("../sources/api/source.ts");
   const client = connect({ kubeconfig: config.kubeconfig, master: config.master });
   return { source: apiSource(client), client };
 }
@@ -83,7 +84,7 @@ export async function run(config: Config, signal: AbortSignal): Promise<void> {
   datapath.install();
   await breathe();
   const agent = new Agent({
-    config,
+    options: config,
     store,
     datapath,
     apiServer: client?.address,

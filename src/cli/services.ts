@@ -1,4 +1,4 @@
-import type { Tables } from "../datapath/tables.ts";
+import type { Tables } from "../datapath/maps/tables.ts";
 import { Fault } from "../fault.ts";
 import { readFlows } from "../inspect/flows.ts";
 import { KIND_NAMES, ownerOf, type Port, qualified, readPorts, showFrontend } from "../inspect/ports.ts";

@@ -1,8 +1,8 @@
 import { setFlagsFromString } from "node:v8";
 import { configFrom } from "../config/config.ts";
-import { applySysctls } from "../config/conntrack.ts";
 import { writeConfigFile } from "../config/file.ts";
 import type { Flags } from "../config/flags.ts";
+import { applySysctls } from "../host/sysctls.ts";
 import { untilSignal } from "./signal.ts";
 
 async function warn(warnings: readonly string[]): Promise<void> {

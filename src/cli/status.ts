@@ -1,5 +1,5 @@
-import { NEARLY_FULL } from "../datapath/sizes.ts";
-import { XDP_REASONS } from "../datapath/xdp-hooks.ts";
+import { XDP_REASONS } from "../datapath/attach/xdp-hooks.ts";
+import { NEARLY_FULL } from "../datapath/maps/sizes.ts";
 import { agentIsRunning, isHandingOver, openState } from "../inspect/state.ts";
 import { deviceStatus, dropCounts, mapUse, socketHooks } from "../inspect/status.ts";
 import { type Cell, duration, heading, type OutputFlags, print, printJson, table } from "./output.ts";

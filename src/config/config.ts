@@ -1,20 +1,19 @@
 import { cpus, hostname } from "node:os";
-import type { Timeouts } from "../datapath/layout.ts";
-import { DEFAULT_LIMITS, type Limits } from "../datapath/sizes.ts";
-import type { XdpMode } from "../datapath/xdp-hooks.ts";
+import type { Timeouts } from "../datapath/maps/layout.ts";
+import { DEFAULT_LIMITS, type Limits } from "../datapath/maps/sizes.ts";
 import type { BindAddress } from "../health/http.ts";
+import type { Sysctls } from "../host/sysctls.ts";
 import { familyOf, isLoopback, UNSPECIFIED } from "../model/address.ts";
-import type { NodePolicy, PodDetection } from "../plan/node.ts";
-import type { PlanOptions } from "../sync/planner.ts";
-import { conntrackSysctls, flowTimeouts, type Sysctls } from "./conntrack.ts";
+import type { PodDetection } from "../plan/node.ts";
+import type { SyncOptions } from "../sync/options.ts";
+import { conntrackSysctls, flowTimeouts } from "./conntrack.ts";
 import type { Flags } from "./flags.ts";
 import { Given, type Values } from "./given.ts";
 import { InvalidConfig } from "./invalid.ts";
 
-export interface Config extends NodePolicy, PlanOptions, Limits {
+export interface Config extends SyncOptions, Limits {
   readonly kubeconfig: string | undefined;
   readonly master: string | undefined;
-  readonly manifests: string | undefined;
   readonly cgroupRoot: string | undefined;
   readonly bpfRoot: string | undefined;
   /** Undefined turns the server off. */
@@ -22,9 +21,7 @@ export interface Config extends NodePolicy, PlanOptions, Limits {
   readonly metricsAddress: BindAddress | undefined;
   /** Otherwise a port that is taken is tried again. */
   readonly bindHardFail: boolean;
-  readonly syncPeriodMs: number;
   readonly serviceMetrics: boolean;
-  readonly xdp: XdpMode;
   readonly podSockets: boolean;
   readonly masqueradeAll: boolean;
   readonly natPorts: readonly [number, number];

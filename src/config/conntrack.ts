@@ -1,14 +1,8 @@
-import { readFileSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
-import type { Timeouts } from "../datapath/layout.ts";
-import { codeOf, messageOf } from "../fault.ts";
+import type { Timeouts } from "../datapath/maps/layout.ts";
+import { HASH_SIZE, type Sysctls } from "../host/sysctls.ts";
 import type { Values } from "./given.ts";
 
-/** Values by absolute path, below /proc/sys or /sys/module. */
-export type Sysctls = Readonly<Record<string, string>>;
-
 const PREFIX = "/proc/sys/net/netfilter/nf_conntrack_";
-const HASH_SIZE = "/sys/module/nf_conntrack/parameters/hashsize";
 
 /** Zero means "leave it". A fraction is rounded up, since a timeout of 0 would end every flow at once. */
 function seconds(milliseconds: number | undefined): number | undefined {
@@ -48,27 +42,4 @@ export function conntrackSysctls(values: Values, cpus: number): Sysctls {
     [`${PREFIX}udp_timeout_stream`]: seconds(values.udpStream),
   };
   return Object.fromEntries(Object.entries(wanted).flatMap(([path, n]) => (n ? [[path, String(n)]] : [])));
-}
-
-function remedy(error: unknown): string {
-  if (codeOf(error) === "ENOENT")
-    return "it does not exist. Load the nf_conntrack module, or drop the option";
-  if (["EROFS", "EACCES", "EPERM"].includes(codeOf(error) ?? ""))
-    return "it is read-only here. Set it on the host, or run the agent privileged";
-  return `${messageOf(error)}. Check the value`;
-}
-
-/** Returns a warning for each that could not be set. Services do not depend on them, so none is fatal. */
-export function applySysctls(sysctls: Sysctls, root: string = "/"): string[] {
-  return Object.entries(sysctls).flatMap(([path, value]) => {
-    try {
-      const present = readFileSync(join(root, path), "utf8").trim();
-      // The kernel rounds the hash size up, and a larger one does no harm.
-      const enough = path === HASH_SIZE ? Number(present) >= Number(value) : present === value;
-      if (!enough) writeFileSync(join(root, path), value);
-      return [];
-    } catch (error) {
-      return [`${path} was not set to ${value}: ${remedy(error)}.`];
-    }
-  });
 }

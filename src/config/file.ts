@@ -2,7 +2,7 @@ import { readFileSync, statSync, writeFileSync } from "node:fs";
 import { parseAllDocuments, stringify } from "yaml";
 import { Fault, messageOf } from "../fault.ts";
 import { oneLine, shown } from "../model/text.ts";
-import { decode } from "../sources/document.ts";
+import { decode } from "../sources/files/document.ts";
 import { ALL_OPTIONS } from "./options.ts";
 import { closest } from "./suggest.ts";
 

@@ -1,14 +1,14 @@
 import { randomBytes } from "node:crypto";
 import { isDeepStrictEqual } from "node:util";
 import type { Native } from "../native.ts";
-import { DeviceHooks } from "./device-hooks.ts";
-import type { Settings, Timeouts } from "./layout.ts";
-import { Links } from "./links.ts";
-import type { Loaded } from "./load.ts";
-import type { Pins } from "./pins.ts";
-import { attachSocketHooks } from "./socket-hooks.ts";
-import { Version } from "./version.ts";
-import { XdpHooks, type XdpMode } from "./xdp-hooks.ts";
+import { DeviceHooks } from "./attach/device-hooks.ts";
+import { Links } from "./attach/links.ts";
+import { attachSocketHooks } from "./attach/socket-hooks.ts";
+import { XdpHooks, type XdpMode } from "./attach/xdp-hooks.ts";
+import type { Settings, Timeouts } from "./maps/layout.ts";
+import { Version } from "./maps/version.ts";
+import type { Loaded } from "./state/load.ts";
+import type { Pins } from "./state/pins.ts";
 
 export interface DatapathOptions {
   readonly xdp: XdpMode;

@@ -1,6 +1,6 @@
 import { existsSync, readFileSync } from "node:fs";
-import { lastRefusals } from "../datapath/refusals.ts";
-import { NEARLY_FULL } from "../datapath/sizes.ts";
+import { lastRefusals } from "../datapath/maps/refusals.ts";
+import { NEARLY_FULL } from "../datapath/maps/sizes.ts";
 import { readFlows } from "../inspect/flows.ts";
 import { hostListeners, type Listener } from "../inspect/listeners.ts";
 import { KIND_NAMES, ownerNames, type StoredFrontend } from "../inspect/ports.ts";

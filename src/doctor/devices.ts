@@ -1,4 +1,4 @@
-import { HOOKS } from "../datapath/device-hooks.ts";
+import { HOOKS } from "../datapath/attach/device-hooks.ts";
 import type { State } from "../inspect/state.ts";
 import { deviceStatus } from "../inspect/status.ts";
 import { type Hook, loadNative, type TcFilter } from "../native.ts";

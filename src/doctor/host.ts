@@ -1,11 +1,13 @@
 import { readdirSync, statSync } from "node:fs";
 import { release } from "node:os";
 import { join } from "node:path";
-import { coverageProblems } from "../datapath/coverage.ts";
-import { BPFFS, CGROUP2, forwardingProblems, locate, missingCapabilities } from "../datapath/host.ts";
-import { KERNEL_NEEDS } from "../datapath/load.ts";
-import { mapSizes } from "../datapath/sizes.ts";
+import { mapSizes } from "../datapath/maps/sizes.ts";
+import { KERNEL_NEEDS } from "../datapath/state/load.ts";
 import { codeOf, messageOf } from "../fault.ts";
+import { missingCapabilities } from "../host/capabilities.ts";
+import { coverageProblems } from "../host/coverage.ts";
+import { BPFFS, CGROUP2, locate } from "../host/mounts.ts";
+import { forwardingProblems } from "../host/sysctls.ts";
 import { agentIsRunning, isHandingOver } from "../inspect/state.ts";
 import { socketHooks } from "../inspect/status.ts";
 import { familyOf } from "../model/address.ts";

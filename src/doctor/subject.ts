@@ -1,7 +1,7 @@
 import { statSync } from "node:fs";
-import { BPFFS, locate } from "../datapath/host.ts";
-import { Pins } from "../datapath/pins.ts";
+import { Pins } from "../datapath/state/pins.ts";
 import { Fault } from "../fault.ts";
+import { BPFFS, locate } from "../host/mounts.ts";
 import { openState, type State } from "../inspect/state.ts";
 import { loadNative } from "../native.ts";
 import { type DevicePlan, planNode } from "../plan/node.ts";

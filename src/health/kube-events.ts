@@ -3,7 +3,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { Logger } from "pino";
 import { messageOf } from "../fault.ts";
 import type { Notice, Subject } from "../plan/plan.ts";
-import { type ApiClient, ApiError } from "../sources/api-client.ts";
+import { type ApiClient, ApiError } from "../sources/api/client.ts";
 
 const MAX_QUEUED = 200;
 const PAUSE_MS = 100;

@@ -4,7 +4,7 @@ import { canonical, familyOf } from "../model/address.ts";
 import { objectKey, type ServiceRecord } from "../model/records.ts";
 import type { Store } from "../model/store.ts";
 import type { SyncEvents } from "../sync/events.ts";
-import type { Health } from "./health.ts";
+import type { Health } from "../sync/health.ts";
 import { type Answer, close, json, serve } from "./http.ts";
 
 export interface NodePortParts {

@@ -1,6 +1,6 @@
 import { Counter, type Registry } from "prom-client";
 import { FAMILIES } from "../model/address.ts";
-import type { Health } from "./health.ts";
+import type { Health } from "../sync/health.ts";
 import { type Answer, type Handler, json, NOT_FOUND, text } from "./http.ts";
 
 /** As in kube-proxy, `healthy` is about the proxy alone, and the Node's state shows only in the status code. */

@@ -1,4 +1,4 @@
-import type { Tables } from "../datapath/tables.ts";
+import type { Tables } from "../datapath/maps/tables.ts";
 import { familyOf, isLoopback, UNSPECIFIED } from "../model/address.ts";
 import type { Backend, BackendSet } from "../plan/plan.ts";
 import type { Dialled, Explanation } from "./explain.ts";

@@ -1,6 +1,6 @@
-import { codecFor } from "../datapath/codec.ts";
-import type { Endpoint, FrontendEntry, Tuple } from "../datapath/layout.ts";
-import { runProgram } from "../datapath/query.ts";
+import { codecFor } from "../datapath/maps/codec.ts";
+import type { Endpoint, FrontendEntry, Tuple } from "../datapath/maps/layout.ts";
+import { runProgram } from "../datapath/maps/query.ts";
 import type { BackendSet, FrontendKey, Transport } from "../plan/plan.ts";
 import type { State } from "./state.ts";
 

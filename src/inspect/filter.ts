@@ -1,4 +1,4 @@
-import type { Tables } from "../datapath/tables.ts";
+import type { Tables } from "../datapath/maps/tables.ts";
 import { Fault } from "../fault.ts";
 import { canonical, canonicalCidr, contains } from "../model/address.ts";
 import { shown } from "../model/text.ts";

@@ -1,4 +1,4 @@
-import type { Tuple } from "../datapath/layout.ts";
+import type { Tuple } from "../datapath/maps/layout.ts";
 import { withPort } from "../model/address.ts";
 import { askAboutFlows, type KernelFlowState } from "./ask.ts";
 import { ownerNames } from "./ports.ts";

@@ -1,5 +1,5 @@
-import { type FrontendEntry, ID_BITS, type ServiceEntry } from "../datapath/layout.ts";
-import type { Tables } from "../datapath/tables.ts";
+import { type FrontendEntry, ID_BITS, type ServiceEntry } from "../datapath/maps/layout.ts";
+import type { Tables } from "../datapath/maps/tables.ts";
 import { withPort } from "../model/address.ts";
 import { objectKey } from "../model/records.ts";
 import { type Backend, backendId, type FrontendKey, type FrontendKind, type PortName } from "../plan/plan.ts";

@@ -1,10 +1,10 @@
 import { existsSync } from "node:fs";
-import { BPFFS, locate } from "../datapath/host.ts";
-import { refuseNewerLayout } from "../datapath/load.ts";
-import { HISTORY } from "../datapath/migrate.ts";
-import { Pins } from "../datapath/pins.ts";
-import { openTables, type Tables } from "../datapath/tables.ts";
+import { openTables, type Tables } from "../datapath/maps/tables.ts";
+import { refuseNewerLayout } from "../datapath/state/load.ts";
+import { HISTORY } from "../datapath/state/migrate.ts";
+import { Pins } from "../datapath/state/pins.ts";
 import { codeOf, Fault, messageOf } from "../fault.ts";
+import { BPFFS, locate } from "../host/mounts.ts";
 import {
   type BpfMap,
   type BpfObject,

@@ -1,8 +1,8 @@
-import type { XdpState } from "../datapath/layout.ts";
-import { countEntries } from "../datapath/migrate.ts";
-import { flagFor } from "../datapath/sizes.ts";
-import { SOCKET_HOOKS } from "../datapath/socket-hooks.ts";
-import { boundedTables, dropReasonsOf } from "../datapath/tables.ts";
+import { SOCKET_HOOKS } from "../datapath/attach/socket-hooks.ts";
+import type { XdpState } from "../datapath/maps/layout.ts";
+import { flagFor } from "../datapath/maps/sizes.ts";
+import { boundedTables, dropReasonsOf } from "../datapath/maps/tables.ts";
+import { countEntries } from "../datapath/state/migrate.ts";
 import type { Hook } from "../native.ts";
 import type { State } from "./state.ts";
 

@@ -1,23 +1,23 @@
 import type { Logger } from "pino";
-import type { Config } from "../config/config.ts";
+import { XDP_REASONS } from "../datapath/attach/xdp-hooks.ts";
 import type { Datapath } from "../datapath/datapath.ts";
-import { ServiceMaps } from "../datapath/service-maps.ts";
-import { XDP_REASONS } from "../datapath/xdp-hooks.ts";
+import { ServiceMaps } from "../datapath/maps/service-maps.ts";
 import { messageOf } from "../fault.ts";
-import type { Health } from "../health/health.ts";
 import type { Change, Store } from "../model/store.ts";
 import { paced } from "../paced.ts";
 import { type Network, type NodePlan, planNode } from "../plan/node.ts";
 import type { Plan } from "../plan/plan.ts";
 import { Bell } from "./bell.ts";
 import type { SyncEvents } from "./events.ts";
+import type { Health } from "./health.ts";
 import { Lifeline } from "./lifeline.ts";
 import { NodeSync } from "./node-sync.ts";
+import type { SyncOptions } from "./options.ts";
 import { affectedBy, allOwners, nodeOf, nodeProblems, type OwnerId, planOwner } from "./planner.ts";
 import { ServiceSync } from "./service-sync.ts";
 
 export interface AgentParts {
-  readonly config: Config;
+  readonly options: SyncOptions;
   readonly store: Store;
   readonly datapath: Datapath;
   readonly readNetwork: () => Network;
@@ -78,12 +78,12 @@ export class Agent {
 
   /** Stopping changes nothing in the kernel. */
   async run(signal: AbortSignal): Promise<void> {
-    const { config, events } = this.#parts;
+    const { options, events } = this.#parts;
     signal.addEventListener("abort", () => this.#bell.ring());
     await this.#syncNode();
     await paced(this.#maps.adopt());
 
-    let nextAudit = performance.now() + config.syncPeriodMs;
+    let nextAudit = performance.now() + options.syncPeriodMs;
     while (!signal.aborted) {
       // If the view arrives while the node is synced without it, the Services wait for the next turn.
       const hasView = this.#viewArrived;
@@ -91,7 +91,7 @@ export class Agent {
       if (hasView) await this.#syncServices();
       if (performance.now() >= nextAudit) {
         await this.#audit(hasView);
-        nextAudit = performance.now() + config.syncPeriodMs;
+        nextAudit = performance.now() + options.syncPeriodMs;
       }
       this.#parts.datapath.version.seal();
       if (hasView) events.emit("idle");
@@ -100,7 +100,7 @@ export class Agent {
   }
 
   #plan(owner: OwnerId): Plan | undefined {
-    const plan = planOwner(owner, this.#parts.store, this.#parts.config);
+    const plan = planOwner(owner, this.#parts.store, this.#parts.options);
     return plan && (this.lifeline?.keep(plan) ?? plan);
   }
 
@@ -117,17 +117,17 @@ export class Agent {
 
   /** Returns how many hooks it had to attach. */
   async #syncNode(): Promise<number> {
-    const { config, store, readNetwork, health, log } = this.#parts;
-    const node = nodeOf(store, config);
+    const { options, store, readNetwork, health, log } = this.#parts;
+    const node = nodeOf(store, options);
     health.nodeEligible = node?.eligible ?? true;
-    const problems = this.#viewArrived ? nodeProblems(node, config) : [];
+    const problems = this.#viewArrived ? nodeProblems(node, options) : [];
     for (const problem of problems) if (!this.#nodeProblems.includes(problem)) log.warn(problem);
     this.#nodeProblems = problems;
     // Before the work, since another change may come during it.
     this.#networkDirty = false;
     this.#busy = true;
     try {
-      const plan = planNode(readNetwork(), node, config);
+      const plan = planNode(readNetwork(), node, options);
       const attached = await paced(this.#node.apply(plan, this.#viewArrived));
       this.#syncXdp(plan);
       const imported = await paced(this.#parts.datapath.loaded.handover.finish());
@@ -149,10 +149,10 @@ export class Agent {
 
   /** tc serves whatever XDP does not, so a device without it is an error only if the operator insists. */
   #syncXdp({ devices }: NodePlan): void {
-    const { datapath, config, log } = this.#parts;
+    const { datapath, options, log } = this.#parts;
     for (const { link, state } of datapath.xdpHooks.apply(devices)) {
       const tunnel = link.kind !== "" && link.kind !== "veth" && link.kind !== "bond";
-      const level = state !== "on" && config.xdp === "on" && !tunnel ? "error" : "info";
+      const level = state !== "on" && options.xdp === "on" && !tunnel ? "error" : "info";
       log[level](
         { device: link.name },
         state === "on" ? `${link.name} has XDP.` : `${link.name} stays on tc: ${XDP_REASONS[state]}.`,

@@ -1,5 +1,5 @@
 import type { EventEmitter } from "node:events";
-import type { WriteError } from "../datapath/table.ts";
+import type { WriteError } from "../datapath/maps/table.ts";
 import type { Change } from "../model/store.ts";
 import type { Notice, Owner, Plan } from "../plan/plan.ts";
 import type { OwnerId } from "./planner.ts";

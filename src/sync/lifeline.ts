@@ -1,4 +1,4 @@
-import type { ServiceMaps } from "../datapath/service-maps.ts";
+import type { ServiceMaps } from "../datapath/maps/service-maps.ts";
 import { type Backend, backendId, frontendId, type Plan } from "../plan/plan.ts";
 
 /**

@@ -1,7 +1,7 @@
 import type { Logger } from "pino";
-import { type DeviceHooks, HOOKS } from "../datapath/device-hooks.ts";
-import type { Loaded } from "../datapath/load.ts";
-import { addMissingEntries, writeNodeMaps } from "../datapath/node-maps.ts";
+import { type DeviceHooks, HOOKS } from "../datapath/attach/device-hooks.ts";
+import { addMissingEntries, writeNodeMaps } from "../datapath/maps/node-maps.ts";
+import type { Loaded } from "../datapath/state/load.ts";
 import { codeOf, messageOf } from "../fault.ts";
 import type { DevicePlan, NodePlan } from "../plan/node.ts";
 

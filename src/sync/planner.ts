@@ -1,22 +1,15 @@
-import type { Config } from "../config/config.ts";
 import { type NodeRecord, objectKey } from "../model/records.ts";
 import type { Change, Store } from "../model/store.ts";
 import { joined } from "../model/text.ts";
 import { planHostPorts } from "../plan/host-ports.ts";
 import type { Plan } from "../plan/plan.ts";
 import { planService } from "../plan/service.ts";
-
-export interface PlanOptions {
-  readonly nodeName: string;
-  /** The operator's choice of the node's primary address. */
-  readonly nodeIP: string | undefined;
-  readonly externalIpCidrs: readonly string[] | undefined;
-}
+import type { SyncOptions } from "./options.ts";
 
 /** A Service or a Pod: what gets planned as one piece. */
 export type OwnerId = `${"Service" | "Pod"} ${string}`;
 
-export function nodeOf(store: Store, { nodeName, nodeIP }: PlanOptions): NodeRecord | undefined {
+export function nodeOf(store: Store, { nodeName, nodeIP }: SyncOptions): NodeRecord | undefined {
   const node = store.all("Node").get(objectKey("", nodeName));
   if (!node || !nodeIP) return node;
   const { zone, podCIDRs, addresses, eligible } = node;
@@ -42,7 +35,7 @@ export function affectedBy(change: Change): OwnerId[] | "all" {
 }
 
 /** Undefined if the owner is gone. */
-export function planOwner(owner: OwnerId, store: Store, options: PlanOptions): Plan | undefined {
+export function planOwner(owner: OwnerId, store: Store, options: SyncOptions): Plan | undefined {
   const key = owner.slice(owner.indexOf(" ") + 1);
   if (owner.startsWith("Pod ")) {
     const pod = store.all("Pod").get(key);
@@ -56,12 +49,12 @@ export function planOwner(owner: OwnerId, store: Store, options: PlanOptions): P
 }
 
 /** What cannot work for want of the Node or one of its fields. Manifests need no Node unless an option does. */
-export function nodeProblems(node: NodeRecord | undefined, config: Config): string[] {
-  const primary = config.nodePortAddresses.includes("primary");
-  const cidrs = config.podDetection.by === "node-cidrs";
-  if (!node && (primary || cidrs || config.manifests === undefined)) {
+export function nodeProblems(node: NodeRecord | undefined, options: SyncOptions): string[] {
+  const primary = options.nodePortAddresses.includes("primary");
+  const cidrs = options.podDetection.by === "node-cidrs";
+  if (!node && (primary || cidrs || options.manifests === undefined)) {
     return [
-      `No Node is named ${config.nodeName}, so nothing counts as this node's. Set --hostname-override to its name.`,
+      `No Node is named ${options.nodeName}, so nothing counts as this node's. Set --hostname-override to its name.`,
     ];
   }
   return [

@@ -1,5 +1,5 @@
-import { lastRefusals } from "../datapath/refusals.ts";
-import type { Tables } from "../datapath/tables.ts";
+import { lastRefusals } from "../datapath/maps/refusals.ts";
+import type { Tables } from "../datapath/maps/tables.ts";
 import type { Notice, Subject } from "../plan/plan.ts";
 
 const EVERY_MS = 5000;

@@ -1,7 +1,7 @@
 import type { Logger } from "pino";
-import { flagFor } from "../datapath/sizes.ts";
-import type { WriteError } from "../datapath/table.ts";
-import type { Tables } from "../datapath/tables.ts";
+import { flagFor } from "../datapath/maps/sizes.ts";
+import type { WriteError } from "../datapath/maps/table.ts";
+import type { Tables } from "../datapath/maps/tables.ts";
 import { objectKey } from "../model/records.ts";
 import type { Notice, Owner, Subject } from "../plan/plan.ts";
 

@@ -1,5 +1,5 @@
-import type { ServiceMaps } from "../datapath/service-maps.ts";
-import { WriteError } from "../datapath/table.ts";
+import type { ServiceMaps } from "../datapath/maps/service-maps.ts";
+import { WriteError } from "../datapath/maps/table.ts";
 import { compact } from "../model/records.ts";
 import { type Claim, Claims, conflictNotice } from "../plan/claims.ts";
 import { frontendId, type Owner, type Plan, type PortPlan, portId } from "../plan/plan.ts";

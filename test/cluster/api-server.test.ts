@@ -2,7 +2,7 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import type { V1EndpointSlice, V1Service } from "@kubernetes/client-node";
 import { afterAll, afterEach, beforeAll, beforeEach, describe, expect, it } from "vitest";
-import { type ApiTuning, apiSource, connect } from "../../src/sources/api.ts";
+import { type ApiTuning, apiSource, connect } from "../../src/sources/api/source.ts";
 import { apiServerAddress, inServiceRange } from "../lab/addresses.ts";
 import { FaultProxy, PROXY_PORT } from "../lab/api/proxy.ts";
 import { ipv4 } from "../lab/family.ts";

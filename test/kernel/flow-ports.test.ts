@@ -1,7 +1,7 @@
 import { describe, expect, it } from "vitest";
-import { loadDatapath } from "../../src/datapath/load.ts";
-import { Pins } from "../../src/datapath/pins.ts";
-import { DEFAULT_LIMITS } from "../../src/datapath/sizes.ts";
+import { DEFAULT_LIMITS } from "../../src/datapath/maps/sizes.ts";
+import { loadDatapath } from "../../src/datapath/state/load.ts";
+import { Pins } from "../../src/datapath/state/pins.ts";
 import { loadNative } from "../../src/native.ts";
 import { families } from "../lab/family.ts";
 import { useLab } from "../lab/fixtures.ts";

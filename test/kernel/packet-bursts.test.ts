@@ -2,7 +2,7 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, it, onTestFinished } from "vitest";
-import { Pins } from "../../src/datapath/pins.ts";
+import { Pins } from "../../src/datapath/state/pins.ts";
 import { loadNative } from "../../src/native.ts";
 import { cycle } from "../lab/addresses.ts";
 import { families } from "../lab/family.ts";

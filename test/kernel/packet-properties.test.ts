@@ -1,7 +1,7 @@
 /** Generated packets through the real programs, with BPF_PROG_TEST_RUN. */
 import fc from "fast-check";
 import { beforeAll, describe, expect, it } from "vitest";
-import { Pins } from "../../src/datapath/pins.ts";
+import { Pins } from "../../src/datapath/state/pins.ts";
 import { type BpfProgram, loadNative } from "../../src/native.ts";
 import { families, ipv4 } from "../lab/family.ts";
 import { useLab } from "../lab/fixtures.ts";

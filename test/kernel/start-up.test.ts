@@ -1,9 +1,9 @@
 import { appendFileSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, it } from "vitest";
-import { loadDatapath } from "../../src/datapath/load.ts";
-import { Pins } from "../../src/datapath/pins.ts";
-import { DEFAULT_LIMITS } from "../../src/datapath/sizes.ts";
+import { DEFAULT_LIMITS } from "../../src/datapath/maps/sizes.ts";
+import { loadDatapath } from "../../src/datapath/state/load.ts";
+import { Pins } from "../../src/datapath/state/pins.ts";
 import { loadNative, OBJECT_PATH } from "../../src/native.ts";
 import { fairlead } from "../lab/agent.ts";
 import { ipv4 } from "../lab/family.ts";

@@ -1,11 +1,11 @@
 import { mkdirSync, readdirSync, renameSync, rmdirSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, it } from "vitest";
-import type { Settings } from "../../src/datapath/layout.ts";
-import { loadDatapath } from "../../src/datapath/load.ts";
-import type { History } from "../../src/datapath/migrate.ts";
-import { Pins } from "../../src/datapath/pins.ts";
-import { DEFAULT_LIMITS } from "../../src/datapath/sizes.ts";
+import type { Settings } from "../../src/datapath/maps/layout.ts";
+import { DEFAULT_LIMITS } from "../../src/datapath/maps/sizes.ts";
+import { loadDatapath } from "../../src/datapath/state/load.ts";
+import type { History } from "../../src/datapath/state/migrate.ts";
+import { Pins } from "../../src/datapath/state/pins.ts";
 import { loadNative } from "../../src/native.ts";
 import { fairlead } from "../lab/agent.ts";
 import { ipv4 } from "../lab/family.ts";

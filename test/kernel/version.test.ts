@@ -1,6 +1,6 @@
 import { expect, it } from "vitest";
-import type { Table } from "../../src/datapath/table.ts";
-import { Version } from "../../src/datapath/version.ts";
+import type { Table } from "../../src/datapath/maps/table.ts";
+import { Version } from "../../src/datapath/maps/version.ts";
 import { ipv4 } from "../lab/family.ts";
 import { useLab } from "../lab/fixtures.ts";
 import { flowsTo, tablesOf } from "../lab/maps.ts";

@@ -1,10 +1,10 @@
 import { EventEmitter } from "node:events";
 import fc from "fast-check";
 import { beforeAll, expect, it } from "vitest";
-import { loadDatapath } from "../../src/datapath/load.ts";
-import { Pins } from "../../src/datapath/pins.ts";
-import { ServiceMaps } from "../../src/datapath/service-maps.ts";
-import { openTables, type Tables } from "../../src/datapath/tables.ts";
+import { ServiceMaps } from "../../src/datapath/maps/service-maps.ts";
+import { openTables, type Tables } from "../../src/datapath/maps/tables.ts";
+import { loadDatapath } from "../../src/datapath/state/load.ts";
+import { Pins } from "../../src/datapath/state/pins.ts";
 import { type BpfMap, loadNative, OBJECT_PATH } from "../../src/native.ts";
 import { Claims } from "../../src/plan/claims.ts";
 import { backendId, type FrontendKey, frontendId, type Plan, portId } from "../../src/plan/plan.ts";

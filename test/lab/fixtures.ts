@@ -1,6 +1,6 @@
 /** The only part of the lab that knows vitest. */
 import { afterAll, afterEach, beforeAll, expect } from "vitest";
-import { Pins } from "../../src/datapath/pins.ts";
+import { Pins } from "../../src/datapath/state/pins.ts";
 import { ApiServer } from "./api/server.ts";
 import { Lab, type LabOptions } from "./lab.ts";
 import { tablesOf } from "./maps.ts";

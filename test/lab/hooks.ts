@@ -1,4 +1,4 @@
-import { Pins } from "../../src/datapath/pins.ts";
+import { Pins } from "../../src/datapath/state/pins.ts";
 import { codeOf } from "../../src/fault.ts";
 import { loadNative } from "../../src/native.ts";
 import type { Node } from "./network/node.ts";

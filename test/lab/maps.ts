@@ -1,7 +1,7 @@
 /** A node's pinned maps, read and written as the agent does. */
-import type { Settings, Timeouts } from "../../src/datapath/layout.ts";
-import { Pins } from "../../src/datapath/pins.ts";
-import { openTables, type Tables } from "../../src/datapath/tables.ts";
+import type { Settings, Timeouts } from "../../src/datapath/maps/layout.ts";
+import { openTables, type Tables } from "../../src/datapath/maps/tables.ts";
+import { Pins } from "../../src/datapath/state/pins.ts";
 import { loadNative, OBJECT_PATH } from "../../src/native.ts";
 import type { Node } from "./network/node.ts";
 

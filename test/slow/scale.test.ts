@@ -1,6 +1,6 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { describe, expect, it } from "vitest";
-import { countEntries } from "../../src/datapath/migrate.ts";
+import { countEntries } from "../../src/datapath/state/migrate.ts";
 import { ipv4 } from "../lab/family.ts";
 import { useLab } from "../lab/fixtures.ts";
 import { hooksOf } from "../lab/hooks.ts";

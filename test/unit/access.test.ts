@@ -6,7 +6,7 @@ import { dirname, join } from "node:path";
 import type { TLSSocket } from "node:tls";
 import { expect, it, onTestFinished } from "vitest";
 import { parse, stringify } from "yaml";
-import { connect } from "../../src/sources/api.ts";
+import { connect } from "../../src/sources/api/source.ts";
 import { Credentials } from "../lab/api/credentials.ts";
 import { tempFolder } from "./sources-support/context.ts";
 import { kubeconfigText } from "./sources-support/scripted-api.ts";

@@ -2,7 +2,7 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, it, onTestFinished, vi } from "vitest";
 import { Fault } from "../../src/fault.ts";
-import { type ApiTuning, apiSource, connect } from "../../src/sources/api.ts";
+import { type ApiTuning, apiSource, connect } from "../../src/sources/api/source.ts";
 import { service, type TestContext, tempFolder, testContext } from "./sources-support/context.ts";
 import {
   type Answer,

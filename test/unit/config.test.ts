@@ -6,10 +6,11 @@ import { Command } from "commander";
 import { afterAll, describe, expect, it } from "vitest";
 import { parse } from "yaml";
 import { type Config, configFrom } from "../../src/config/config.ts";
-import { applySysctls, conntrackSysctls } from "../../src/config/conntrack.ts";
+import { conntrackSysctls } from "../../src/config/conntrack.ts";
 import { addFlags, flagsOf, fromPflag } from "../../src/config/flags.ts";
 import { InvalidConfig } from "../../src/config/invalid.ts";
 import { ALL_OPTIONS } from "../../src/config/options.ts";
+import { applySysctls } from "../../src/host/sysctls.ts";
 import { fairlead } from "../lab/agent.ts";
 
 const HEADER = "apiVersion: kubeproxy.config.k8s.io/v1alpha1\nkind: KubeProxyConfiguration\n";

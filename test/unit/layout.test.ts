@@ -1,7 +1,7 @@
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
-import { codecFor } from "../../src/datapath/codec.ts";
-import type { Layout } from "../../src/datapath/layout.ts";
+import { codecFor } from "../../src/datapath/maps/codec.ts";
+import type { Layout } from "../../src/datapath/maps/layout.ts";
 import { canonical } from "../../src/model/address.ts";
 import { type CType, loadNative, OBJECT_PATH } from "../../src/native.ts";
 

@@ -1,7 +1,7 @@
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
 import { stringify } from "yaml";
-import { type Manifest, parseManifest } from "../../src/sources/manifest-file.ts";
+import { type Manifest, parseManifest } from "../../src/sources/files/manifest.ts";
 import { service } from "./sources-support/context.ts";
 
 const web = stringify(service("web"));

@@ -4,7 +4,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { beforeEach, describe, expect, it } from "vitest";
 import { stringify } from "yaml";
 import { Fault } from "../../src/fault.ts";
-import { manifestSource } from "../../src/sources/manifests.ts";
+import { manifestSource } from "../../src/sources/files/source.ts";
 import type { FirstView } from "../../src/sources/source.ts";
 import { service, type TestContext, tempFolder, testContext } from "./sources-support/context.ts";
 

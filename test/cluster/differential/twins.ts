@@ -1,5 +1,5 @@
 /** Two labs with the same addresses and one API server: kube-proxy runs one, and Fairlead the other. */
-import { batches } from "../../../src/datapath/table.ts";
+import { batches } from "../../../src/datapath/maps/table.ts";
 import { externalRange, inPodRange, nodeAddress, onOutsideLink, serviceRange } from "../../lab/addresses.ts";
 import type { ApiServer } from "../../lab/api/server.ts";
 import { cTool } from "../../lab/c-tool.ts";

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { beforeAll, describe, expect, it } from "vitest";
-import { Pins } from "../../../src/datapath/pins.ts";
+import { Pins } from "../../../src/datapath/state/pins.ts";
 import { type CType, loadNative, OBJECT_PATH } from "../../../src/native.ts";
 import { cliJson } from "../../lab/cli.ts";
 import { type Family, families, ipv4, type Protocol } from "../../lab/family.ts";

@@ -1,6 +1,6 @@
 import { readFileSync } from "node:fs";
 import { expect, it } from "vitest";
-import { Pins } from "../../../src/datapath/pins.ts";
+import { Pins } from "../../../src/datapath/state/pins.ts";
 import { ipv4 } from "../../lab/family.ts";
 import { useLab } from "../../lab/fixtures.ts";
 import { run } from "../../lab/process.ts";

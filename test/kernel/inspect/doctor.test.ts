@@ -1,7 +1,7 @@
 import { copyFileSync, mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { beforeAll, describe, expect, it, onTestFinished } from "vitest";
-import { Pins } from "../../../src/datapath/pins.ts";
+import { Pins } from "../../../src/datapath/state/pins.ts";
 import type { Finding } from "../../../src/doctor/finding.ts";
 import { fairlead } from "../../lab/agent.ts";
 import { cli } from "../../lab/cli.ts";

@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { describe, expect, it, onTestFinished } from "vitest";
-import { Pins } from "../../../src/datapath/pins.ts";
+import { Pins } from "../../../src/datapath/state/pins.ts";
 import type { Client, Explanation } from "../../../src/inspect/explain.ts";
 import { loadNative } from "../../../src/native.ts";
 import { cli, cliJson } from "../../lab/cli.ts";

@@ -2,7 +2,7 @@
 import { readFileSync } from "node:fs";
 import { cpus, release } from "node:os";
 import { describe, expect, it } from "vitest";
-import { Pins } from "../../../src/datapath/pins.ts";
+import { Pins } from "../../../src/datapath/state/pins.ts";
 import { loadNative } from "../../../src/native.ts";
 import { expectToSurviveKills } from "../../kernel/kills.ts";
 import { fairlead } from "../../lab/agent.ts";

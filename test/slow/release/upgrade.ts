@@ -1,7 +1,7 @@
 /** Upgrades node-a from the real build of the release, under traffic of every kind. */
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect } from "vitest";
-import { Pins } from "../../../src/datapath/pins.ts";
+import { Pins } from "../../../src/datapath/state/pins.ts";
 import { loadNative } from "../../../src/native.ts";
 import { fairlead } from "../../lab/agent.ts";
 import { cTool } from "../../lab/c-tool.ts";

@@ -1,0 +1,170 @@
+import type {
+  BackendSet,
+  BackendState,
+  DeviceEntry,
+  FrontendKey,
+  FrontendKind,
+  NodeAddress,
+  PortName,
+} from "../../plan/plan.ts";
+
+/** The structs of bpf/lib/layout.h, as the codecs show them. A test holds these against the object's BTF. */
+
+export interface Endpoint {
+  addr: string;
+  port: number;
+}
+
+export interface FrontendEntry {
+  service: number;
+  kind: FrontendKind;
+  inside: BackendSet;
+  outside: BackendSet;
+  hasSourceRanges: boolean;
+}
+
+export interface ServiceEntry {
+  clusterCount: number;
+  localCount: number;
+  affinitySeconds: number;
+}
+
+export interface BackendEntry {
+  state: BackendState;
+  node: string;
+  onThisNode: boolean;
+  inClusterSet: boolean;
+  inLocalSet: boolean;
+}
+
+export interface CidrKey {
+  prefixLength: number;
+  addr: string;
+}
+
+export interface PortUse {
+  tcpFrontend: boolean;
+  udpFrontend: boolean;
+  udpBackend: boolean;
+}
+
+export type XdpState = "on" | "no_driver" | "busy" | "no_transmit";
+
+export interface Timeouts {
+  tcpOpening: number;
+  tcpEstablished: number;
+  tcpHalfClosed: number;
+  tcpClosed: number;
+  udp: number;
+  udpStream: number;
+  tcpUnackedData: number;
+  tcpUnackedFin: number;
+}
+
+export interface Settings {
+  nodeNetns: bigint;
+  natSecret: bigint;
+  seconds: Timeouts;
+  firstNatPort: number;
+  lastNatPort: number;
+  podSockets: boolean;
+  masqueradeAll: boolean;
+  spillNatPorts: boolean;
+}
+
+export interface Tuple {
+  src: string;
+  dst: string;
+  sport: number;
+  dport: number;
+  protocol: "tcp" | "udp";
+  hook: "ingress" | "egress";
+}
+
+export interface FlowEntry {
+  translation: {
+    to: Tuple;
+    service: number;
+    ifindex: number;
+    replyMacs: number[];
+    exit: "stack" | "route" | "client" | "node" | "hairpin";
+    side: "client" | "backend";
+    origin: "pod" | "node" | "outside";
+    podDevice: boolean;
+    backendOnThisNode: boolean;
+    masquerade: boolean;
+    kind: "service" | "direct";
+    followsClosed: boolean;
+  };
+  phase: "silent" | "opening" | "open" | "finished" | "reset";
+  hasSent: boolean;
+  hasAcked: boolean;
+  started: bigint;
+  seen: bigint;
+  checked: bigint;
+  sent: number;
+  acked: number;
+  ref: { id: number; generation: number };
+}
+
+export interface FlowTableEntry {
+  idsUsed: number;
+  sweepNext: number;
+  sweepBudget: number;
+  scanNext: number;
+  scanAfter: bigint;
+  cautiousScanAfter: bigint;
+  scanSpared: number;
+  sweptNs: bigint;
+  finished: number;
+  unanswered: number;
+  handshakes: number;
+  fullAt: bigint;
+  noNatPortAt: bigint;
+}
+
+export interface Event {
+  time: bigint;
+  dialled: Tuple;
+  to: Tuple;
+  service: number;
+  reason: string;
+  kind: "connect" | "flow" | "move" | "drop";
+  origin: FlowEntry["translation"]["origin"];
+}
+
+/** The key and value of each map that the agent reads or writes. */
+export interface Layout {
+  frontends: [FrontendKey, FrontendEntry];
+  services: [number, ServiceEntry];
+  names: [number, PortName];
+  slots: [{ service: number; slot: number; set: BackendSet }, Endpoint];
+  backends: [{ service: number; endpoint: Endpoint }, BackendEntry];
+  ranges: [CidrKey & { service: number }, boolean];
+  ports: [number, PortUse];
+  version: [number, bigint];
+  settings: [number, Settings];
+  addresses: [string, NodeAddress];
+  devices: [number, DeviceEntry];
+  pod_cidrs: [CidrKey, boolean];
+  flows: [Tuple, FlowEntry];
+  flow_ports: [number, { to: boolean; from: boolean; spilled: boolean }];
+  flow_table: [number, FlowTableEntry];
+  handover: [number, "none" | "attaching" | "importing"];
+  connections: [number, bigint];
+  /** Entry 0 is the time at which the monitor's lease ends, and entry 1 counts lost events. */
+  monitor: [number, bigint];
+  xdp_devices: [number, XdpState];
+  /** The values of these two are sums over all CPUs. */
+  xdp_packets: [number, bigint];
+  drops: [string, bigint];
+}
+
+/** A source range's prefix comes after the service id. */
+export const ID_BITS = 32;
+
+/** An IPv4 prefix comes after the 96 bits that map it into IPv6. */
+export function cidrKey(cidr: string): CidrKey {
+  const [addr = "", length] = cidr.split("/");
+  return { prefixLength: Number(length) + (addr.includes(":") ? 0 : 96), addr };
+}

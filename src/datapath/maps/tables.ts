@@ -1,0 +1,66 @@
+import type { BpfMap, BpfObject } from "../../native.ts";
+import { type Codec, codecFor, enumMembers } from "./codec.ts";
+import type { Layout } from "./layout.ts";
+import { Table } from "./table.ts";
+
+export type Tables = { readonly [N in keyof Layout]: Table<Layout[N][0], Layout[N][1]> };
+
+const NAMES: readonly (keyof Layout)[] = [
+  "frontends",
+  "services",
+  "names",
+  "slots",
+  "backends",
+  "ranges",
+  "ports",
+  "version",
+  "settings",
+  "addresses",
+  "devices",
+  "pod_cidrs",
+  "flows",
+  "flow_ports",
+  "flow_table",
+  "handover",
+  "connections",
+  "monitor",
+  "xdp_devices",
+  "xdp_packets",
+  "drops",
+];
+
+function sumOverCpus(cpus: number): Codec<bigint> {
+  return {
+    size: 8 * cpus,
+    read(buffer, at) {
+      let sum = 0n;
+      for (let cpu = 0; cpu < cpus; cpu++) sum += buffer.readBigUInt64LE(at + 8 * cpu);
+      return sum;
+    },
+    write: (buffer, at, value) => buffer.writeBigUInt64LE(value, at),
+  };
+}
+
+/** The object gives the layouts, and need not be loaded. */
+export function openTables(object: BpfObject, cpus: number, open: (name: string) => BpfMap): Tables {
+  const shapes = new Map(object.maps().map((shape) => [shape.name, shape]));
+  const tables = NAMES.map((short): [string, Table<unknown, unknown>] => {
+    const name = `fl_${short}`;
+    const shape = shapes.get(name);
+    if (!shape?.key || !shape.value) throw new Error(`the BPF object has no BTF for ${name}`);
+    const value = shape.type.startsWith("percpu_") ? sumOverCpus(cpus) : codecFor(shape.value);
+    return [short, new Table<unknown, unknown>(name, open(name), codecFor(shape.key), value)];
+  });
+  return Object.fromEntries(tables) as unknown as Tables;
+}
+
+export function dropReasonsOf(object: BpfObject): string[] {
+  const type = object.maps().find(({ name }) => name === "fl_drops")?.key;
+  return type?.kind === "enum" ? [...enumMembers(type).keys()].filter((reason) => reason !== "none") : [];
+}
+
+/** The maps that can fill up. The others forget their oldest entries. */
+export function boundedTables(tables: Tables): Pick<Table<unknown, unknown>, "name" | "map">[] {
+  const { frontends, services, backends, slots, ranges, flows, addresses, devices } = tables;
+  return [frontends, services, backends, slots, ranges, flows, addresses, devices];
+}

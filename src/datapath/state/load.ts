@@ -1,0 +1,196 @@
+import { mkdirSync } from "node:fs";
+import { getSystemErrorName } from "node:util";
+import { codeOf, Fault, messageOf } from "../../fault.ts";
+import { type BpfMap, type BpfObject, type BpfProgram, type Native, OBJECT_PATH } from "../../native.ts";
+import { runProgram } from "../maps/query.ts";
+import { flagFor, type Limits, mapSizes } from "../maps/sizes.ts";
+import { dropReasonsOf, openTables, type Tables } from "../maps/tables.ts";
+import { FLOW_MAPS, planFlowTable } from "./flow-table.ts";
+import { Handover } from "./handover.ts";
+import { conversionsFor, copyEntries, HISTORY, type History, needsCopy, sizeFor } from "./migrate.ts";
+import type { Pins } from "./pins.ts";
+
+export const KERNEL_NEEDS: string =
+  "Fairlead needs Linux 6.1.5 or later, not PREEMPT_RT, with CONFIG_BPF_SYSCALL, CONFIG_BPF_JIT, CONFIG_CGROUP_BPF and CONFIG_NET_CLS_BPF.";
+
+export interface Loaded {
+  readonly tables: Tables;
+  readonly dropReasons: readonly string[];
+  /** What had to be done to an earlier run's maps. */
+  readonly copied: Readonly<Record<string, number>>;
+  readonly warnings: readonly string[];
+  readonly handover: Handover;
+  program(name: string): BpfProgram;
+  /** Pins again whatever has lost its pin, and returns how many that was. */
+  repin(): number;
+}
+
+/** The lock goes with the process, however that ends. */
+export function lockState(native: Native, pins: Pins, tries: number = 4): { close(): void } {
+  try {
+    mkdirSync(pins.root, { recursive: true, mode: 0o700 });
+    return native.lock(pins.root);
+  } catch (error) {
+    if (codeOf(error) === "EAGAIN") {
+      // `fairlead status` holds it for an instant, to see whether an agent runs.
+      Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 25);
+      if (tries > 1) return lockState(native, pins, tries - 1);
+      throw new Fault(`Another Fairlead agent is running on ${pins.root}. Stop it first.`);
+    }
+    throw new Fault(
+      `Cannot use ${pins.root}: ${messageOf(error)}. Mount bpffs writable, or pass another --bpf-root.`,
+    );
+  }
+}
+
+/** The verifier's verdict is the last thing that it says before its statistics. */
+function verdictOf(log: string): string | undefined {
+  const lines = log.split("\n").filter((line) => line.trim() !== "");
+  const end = lines.findLastIndex((line) => line.startsWith("processed "));
+  return end > 0
+    ? lines[end - 1]
+    : lines.find((line) => /fail|error/i.test(line) && !line.includes("RLIMIT"));
+}
+
+/** The verifier takes long enough for a health check to notice. */
+async function loadIntoKernel(object: BpfObject): Promise<void> {
+  try {
+    await object.loadInBackground();
+  } catch (error) {
+    const verdict = verdictOf((error as { log?: string }).log ?? "") ?? messageOf(error);
+    const remedy =
+      codeOf(error) === "EPERM"
+        ? "Check that no seccomp profile, security module or user namespace keeps this process from bpf()."
+        : codeOf(error) === "ENOMEM"
+          ? "Give the agent more memory, or lower its --max-* flags."
+          : KERNEL_NEEDS;
+    throw new Fault(`The kernel refused the BPF object (${verdict}). ${remedy}`, { cause: error });
+  }
+}
+
+export function refuseNewerLayout(pins: Pins, known: number = HISTORY.version): void {
+  const version = pins.version() ?? known;
+  if (version <= known) return;
+  throw new Fault(
+    `The state in ${pins.root} has layout ${version}, and this build knows only up to ${known}. Nothing was changed. Run the newer Fairlead again, or remove its state with \`fairlead cleanup\`.`,
+  );
+}
+
+/** Its hooks and addresses would replace the node's, and stay that way when it exits. */
+export function refuseOtherNamespace(native: Native, pins: Pins): void {
+  if (!pins.has("maps", "fl_settings")) return;
+  // The namespace is the first field in every layout.
+  const owner = native.openMap(pins.path("maps", "fl_settings")).lookup(Buffer.alloc(4))?.readBigUInt64LE();
+  if (!owner || owner === native.netnsCookie()) return;
+  throw new Fault(
+    `The state in ${pins.root} belongs to another network namespace. Nothing was changed. Run this in the node's (hostNetwork: true), or use another --bpf-root.`,
+  );
+}
+
+interface Inherited {
+  readonly toCopy: Map<string, BpfMap>;
+  readonly warnings: string[];
+  /** The maps that the earlier run has no part in, or only by a copy. */
+  readonly fresh: ReadonlySet<string>;
+}
+
+/** Gives the object each pinned map that it can use as it is. */
+function inherit(
+  native: Native,
+  object: BpfObject,
+  pins: Pins,
+  converts: (map: string) => boolean,
+  keepFlows: boolean,
+): Inherited {
+  const toCopy = new Map<string, BpfMap>();
+  const warnings: string[] = [];
+  const shapes = object.maps();
+  const fresh = new Set(shapes.map(({ name }) => name));
+  const inherited = shapes.filter(
+    ({ name }) => pins.has("maps", name) && (keepFlows || !FLOW_MAPS.has(name)),
+  );
+  for (const shape of inherited) {
+    const old = native.openMap(pins.path("maps", shape.name));
+    const maxEntries = sizeFor(old, shape);
+    if (maxEntries !== shape.maxEntries) {
+      object.resize(shape.name, maxEntries);
+      warnings.push(
+        `The map ${shape.name} keeps its size of ${maxEntries}: it holds more than ${shape.maxEntries} entries. Raise ${flagFor(shape.name)}.`,
+      );
+    }
+    if (needsCopy(old, { ...shape, maxEntries }, converts(shape.name))) {
+      toCopy.set(shape.name, old);
+      continue;
+    }
+    object.reuse(shape.name, old);
+    fresh.delete(shape.name);
+    old.close();
+  }
+  return { toCopy, warnings, fresh };
+}
+
+function startSweep(program: BpfProgram): void {
+  const { result } = runProgram(program);
+  if (result === 0) return;
+  throw new Fault(
+    `The kernel did not start the timer that expires flows (${getSystemErrorName(result)}). Check the node's memory.`,
+  );
+}
+
+/** Loads the programs on top of an earlier run's maps, and pins what is new. Attaches nothing. */
+export async function loadDatapath(
+  native: Native,
+  pins: Pins,
+  limits: Limits,
+  history: History = HISTORY,
+): Promise<Loaded> {
+  refuseNewerLayout(pins, history.version);
+  pins.recover();
+  const stored = pins.version() ?? history.version;
+  const object = native.openObject(OBJECT_PATH);
+  const cpus = native.possibleCpus();
+  const flowTable = planFlowTable(native, pins, limits.maxFlows);
+  const sizes = mapSizes({ ...limits, maxFlows: flowTable.maxFlows }, cpus);
+  for (const [name, entries] of Object.entries(sizes)) object.resize(name, entries);
+  const converts = (map: string): boolean => conversionsFor(map, stored, history).length > 0;
+  const { toCopy, warnings, fresh } = inherit(native, object, pins, converts, flowTable.keep);
+  await loadIntoKernel(object);
+
+  const maps = new Map(object.maps().map(({ name }) => [name, object.map(name)]));
+  const programs = new Map(object.programs().map((name) => [name, object.program(name)]));
+  const map = (name: string): BpfMap => named(maps, name);
+  const program = (name: string): BpfProgram => named(programs, name);
+  const tables = openTables(object, cpus, map);
+  const dropReasons = dropReasonsOf(object);
+  object.close();
+
+  const copied: Record<string, number> = {};
+  for (const [name, old] of toCopy) {
+    copied[name] = copyEntries(old, map(name), conversionsFor(name, stored, history));
+    old.close();
+  }
+  const handover = new Handover({ native, pins, phase: tables.handover, map, program });
+  if (!flowTable.keep && pins.has("maps", "fl_flows")) handover.begin(stored);
+  startSweep(program("fl_start_sweep"));
+  if (fresh.size > 0 || pins.version() !== history.version) pins.replaceMaps(maps, history.version);
+  for (const [name, handle] of programs) pins.put("programs", name, handle);
+
+  return {
+    tables,
+    dropReasons,
+    copied,
+    warnings: [...warnings, ...flowTable.warnings],
+    handover,
+    program,
+    repin(): number {
+      pins.note("", `layout-${history.version}`);
+      return pins.restore("maps", maps) + pins.restore("programs", programs);
+    },
+  };
+}
+
+function named<T>(handles: ReadonlyMap<string, T>, name: string): T {
+  const handle = handles.get(name);
+  if (!handle) throw new Error(`the BPF object has no ${name}`);
+  return handle;
+}

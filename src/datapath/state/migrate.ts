@@ -1,0 +1,87 @@
+import { Fault } from "../../fault.ts";
+import type { BpfMap, MapShape } from "../../native.ts";
+import { batches } from "../maps/table.ts";
+
+/** Turns one entry's bytes into those of the next layout. Undefined drops the entry. */
+export type Convert = (key: Buffer, value: Buffer) => [key: Buffer, value: Buffer] | undefined;
+
+/** For each layout version, the maps that changed when it came, and how. */
+export interface History {
+  readonly version: number;
+  readonly steps: Readonly<Record<number, Readonly<Record<string, Convert>>>>;
+}
+
+/** Layout 2 has two more timeouts after the six that end at this byte. The agent writes them before it attaches. */
+const END_OF_TIMEOUTS_1 = 40;
+
+const widenSettings: Convert = (key, value) => [
+  key,
+  Buffer.concat([value.subarray(0, END_OF_TIMEOUTS_1), Buffer.alloc(8), value.subarray(END_OF_TIMEOUTS_1)]),
+];
+
+/**
+ * Every released change to bpf/lib/layout.h raises the version, and adds a step for each map that it touches.
+ * Flows change while they are copied, so bpf/flow/handover.h converts those.
+ */
+export const HISTORY: History = { version: 2, steps: { 2: { fl_settings: widenSettings } } };
+
+/** Nothing in these has to last. */
+const TRANSIENT: ReadonlySet<string> = new Set(["fl_scratch", "fl_context", "fl_frag_turn", "fl_events"]);
+
+export function conversionsFor(map: string, from: number, history: History): Convert[] {
+  const versions = Array.from({ length: history.version - from }, (_, i) => from + 1 + i);
+  return versions.flatMap((version) => history.steps[version]?.[map] ?? []);
+}
+
+export function countEntries(map: BpfMap): number {
+  let entries = 0;
+  for (const { count } of batches(map)) entries += count;
+  return entries;
+}
+
+/** The size that is asked for, unless the map holds more than that. Then the one that it has. */
+export function sizeFor(old: BpfMap, wanted: MapShape): number {
+  const { maxEntries } = old.info();
+  const mayLose = TRANSIENT.has(wanted.name) || wanted.type.startsWith("lru_");
+  return !mayLose && maxEntries > wanted.maxEntries && countEntries(old) > wanted.maxEntries
+    ? maxEntries
+    : wanted.maxEntries;
+}
+
+export function needsCopy(old: BpfMap, wanted: MapShape, converted: boolean): boolean {
+  const has = old.info();
+  const sameEntries = has.keySize === wanted.keySize && has.valueSize === wanted.valueSize;
+  if (!sameEntries && !converted && !TRANSIENT.has(wanted.name)) {
+    throw new Fault(
+      `The pinned map ${wanted.name} has entries of another size than this build's. Nothing was changed. Run the Fairlead that made it, or remove its state with \`fairlead cleanup\`.`,
+    );
+  }
+  return (
+    converted ||
+    !sameEntries ||
+    has.type !== wanted.type ||
+    has.flags !== wanted.flags ||
+    has.maxEntries !== wanted.maxEntries
+  );
+}
+
+/** Returns how many entries it copied. The old programs go on using `from` meanwhile. */
+export function copyEntries(from: BpfMap, to: BpfMap, conversions: readonly Convert[]): number {
+  const { name, keySize } = from.info();
+  if (TRANSIENT.has(name)) return 0;
+  let copied = 0;
+  for (const { count, keys, values } of batches(from)) {
+    const valueSize = values.length / count;
+    for (let i = 0; i < count; i++) {
+      let entry: ReturnType<Convert> = [
+        keys.subarray(i * keySize, (i + 1) * keySize),
+        values.subarray(i * valueSize, (i + 1) * valueSize),
+      ];
+      for (const convert of conversions) entry = entry && convert(entry[0], entry[1]);
+      if (!entry) continue;
+      to.update(...entry);
+      copied++;
+    }
+  }
+  return copied;
+}

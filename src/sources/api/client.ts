@@ -1,0 +1,193 @@
+import { once } from "node:events";
+import { request as httpRequest, type IncomingMessage } from "node:http";
+import { request as httpsRequest, type RequestOptions } from "node:https";
+import { checkServerIdentity } from "node:tls";
+import { canonical } from "../../model/address.ts";
+import { dig } from "../../model/problem.ts";
+import { oneLine } from "../../model/text.ts";
+import type { Access } from "./access.ts";
+
+export interface ApiRequest {
+  /** GET by default. */
+  readonly method?: string;
+  /** Such as /api/v1/services. */
+  readonly path: string;
+  readonly query?: Readonly<Record<string, string>>;
+  /** Sent as JSON. */
+  readonly body?: unknown;
+  /** For a PATCH. The default is application/json. */
+  readonly contentType?: string;
+  readonly signal?: AbortSignal;
+  /** How long the server may send nothing. */
+  readonly silenceMs?: number;
+}
+
+/** A refusal by the API server: an HTTP status, or an ERROR event of a watch. */
+export class ApiError extends Error {
+  override readonly name: string = "ApiError";
+  readonly status: number;
+  /** 0 unless the server asked for a pause. */
+  readonly retryAfterMs: number;
+
+  /** `body` is a Status object, if the server sent one. */
+  constructor(status: number, body: unknown, retryAfter?: string) {
+    const message = dig(body, "message");
+    super(`the API server answered ${status}${typeof message === "string" ? `: ${oneLine(message)}` : ""}`);
+    this.status = status;
+    this.retryAfterMs = (Number(retryAfter ?? dig(body, "details", "retryAfterSeconds")) || 0) * 1000;
+  }
+}
+
+export class Silence extends Error {
+  override readonly name: string = "Silence";
+  /** True if the server had accepted the request first, as it has for a watch with nothing to tell. */
+  readonly accepted: boolean;
+
+  constructor(milliseconds: number, accepted: boolean) {
+    super(`the API server sent nothing for ${milliseconds / 1000} s`);
+    this.accepted = accepted;
+  }
+}
+
+const SILENCE_MS = 30_000;
+const KEEP_ALIVE_MS = 15_000;
+
+export class ApiClient {
+  /** For messages. */
+  readonly server: string;
+  /** There is no status when no answer came. */
+  onAnswer: (request: ApiRequest, status: number | undefined, seconds: number) => void = () => {};
+  /**
+   * May name other addresses of the same server to dial, among which undefined stands for its own.
+   * The certificate must still be for `server`.
+   */
+  detour: () => readonly ({ addr: string; port: number } | undefined)[] | undefined = () => undefined;
+  readonly #access: Access;
+  /** Picks the detour. It stays with one that answers. */
+  #turn: number = 0;
+
+  constructor(access: Access) {
+    this.#access = access;
+    this.server = access.server.origin;
+  }
+
+  /** Gives the JSON answer. Rejects with an ApiError unless the status is 2xx. */
+  async request(request: ApiRequest): Promise<unknown> {
+    const text = await join(this.#stream(request));
+    return text === "" ? undefined : JSON.parse(text);
+  }
+
+  /** Gives the answer's lines as they come. A last line that was cut short is an error. */
+  async *lines(request: ApiRequest): AsyncGenerator<string> {
+    let rest = "";
+    for await (const chunk of this.#stream(request)) {
+      const lines = chunk.split("\n");
+      lines[0] = rest + lines[0];
+      rest = lines.pop() ?? "";
+      yield* lines.filter((line) => line.trim() !== "");
+    }
+    if (rest.trim() !== "") throw new Error("the answer ended in the middle of a line");
+  }
+
+  async *#stream(request: ApiRequest): AsyncGenerator<string> {
+    const { signal, silenceMs = SILENCE_MS } = request;
+    signal?.throwIfAborted();
+    // Not AbortSignal.any: Node 20 keeps a little of each one for as long as the outer signal lives.
+    const ending = new AbortController();
+    const end = (): void => ending.abort(signal?.reason);
+    signal?.addEventListener("abort", end);
+    let accepted = false;
+    const timer = setTimeout(() => ending.abort(new Silence(silenceMs, accepted)), silenceMs);
+    try {
+      const response = await this.#timed(request, ending.signal);
+      const status = response.statusCode ?? 0;
+      if (status < 200 || status > 299) throw await refusal(status, response);
+      accepted = true;
+      for await (const chunk of response) {
+        timer.refresh();
+        yield chunk;
+      }
+    } catch (error) {
+      throw ending.signal.aborted ? ending.signal.reason : error;
+    } finally {
+      clearTimeout(timer);
+      signal?.removeEventListener("abort", end);
+      ending.abort();
+    }
+  }
+
+  /** Undefined if the server is given by name. */
+  get address(): { addr: string; port: number } | undefined {
+    const { hostname, port } = this.#access.server;
+    const addr = canonical(hostname.replace(/^\[|\]$/g, ""));
+    return addr === undefined ? undefined : { addr, port: Number(port || 443) };
+  }
+
+  #route(): RequestOptions {
+    const choices = this.detour() ?? [];
+    const [own, other] = [this.address, choices[this.#turn % choices.length]];
+    if (!own || !other) return {};
+    return {
+      hostname: other.addr,
+      port: other.port,
+      checkServerIdentity: (name, certificate) =>
+        checkServerIdentity(name === other.addr ? own.addr : name, certificate),
+    };
+  }
+
+  async #timed(request: ApiRequest, signal: AbortSignal): Promise<IncomingMessage> {
+    const started = performance.now();
+    const turn = this.#turn;
+    let response: IncomingMessage | undefined;
+    try {
+      response = await this.#send(request, signal);
+      return response;
+    } finally {
+      // Requests that fail together move on by one, or they could skip the address that works.
+      if (!response && turn === this.#turn) this.#turn++;
+      this.onAnswer(request, response?.statusCode, (performance.now() - started) / 1000);
+    }
+  }
+
+  async #send(request: ApiRequest, signal: AbortSignal): Promise<IncomingMessage> {
+    const { method = "GET", path, query, body, contentType = "application/json" } = request;
+    const url = new URL(this.#access.server);
+    url.pathname = url.pathname.replace(/\/$/, "") + path;
+    url.search = new URLSearchParams(query).toString();
+    // A credential plugin can hang too.
+    const options = await Promise.race([
+      this.#access.authorize(),
+      once(signal, "abort").then(() => undefined),
+    ]);
+    signal.throwIfAborted();
+    const headers = {
+      ...options?.headers,
+      Accept: "application/json",
+      "User-Agent": "fairlead",
+      ...(body === undefined ? {} : { "Content-Type": contentType }),
+    };
+    const send = url.protocol === "http:" ? httpRequest : httpsRequest;
+    return new Promise((resolve, reject) => {
+      send(url, { ...options, ...this.#route(), method, headers, signal }, (response) =>
+        resolve(response.setEncoding("utf8")),
+      )
+        .on("socket", (socket) => socket.setKeepAlive(true, KEEP_ALIVE_MS))
+        .on("error", reject)
+        .end(body === undefined ? undefined : JSON.stringify(body));
+    });
+  }
+}
+
+async function join(chunks: AsyncIterable<string>): Promise<string> {
+  let text = "";
+  for await (const chunk of chunks) text += chunk;
+  return text;
+}
+
+async function refusal(status: number, response: IncomingMessage): Promise<ApiError> {
+  // A proxy in between may answer with anything, and then the status says enough.
+  const body: unknown = await join(response)
+    .then(JSON.parse)
+    .catch(() => undefined);
+  return new ApiError(status, body, response.headers["retry-after"]);
+}

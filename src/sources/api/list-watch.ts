@@ -1,0 +1,204 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import * as z from "zod";
+import { codeOf, messageOf } from "../../fault.ts";
+import { keyOf, readObject, titleOf } from "../../model/objects.ts";
+import { check, dig, explain } from "../../model/problem.ts";
+import type { Kind } from "../../model/records.ts";
+import { oneLine } from "../../model/text.ts";
+import { paced } from "../../paced.ts";
+import type { SourceContext } from "../source.ts";
+import { type ApiClient, ApiError, Silence } from "./client.ts";
+
+export interface Resource {
+  readonly kind: Kind;
+  /** As an RBAC rule names it. */
+  readonly name: string;
+  readonly path: string;
+  readonly selectors: Readonly<Record<string, string>>;
+}
+
+export interface ApiTuning {
+  readonly pageSize: number;
+  /** A connection that sends nothing for this long is made anew. */
+  readonly silenceMs: number;
+  /** The server is asked to end each watch after one to two times this. */
+  readonly watchSeconds: number;
+  readonly minBackoffMs: number;
+  /** Also how long an attempt must last for the backoff to start over. */
+  readonly maxBackoffMs: number;
+}
+
+/** A mistaken Retry-After must not leave the node stale for hours. */
+const MAX_RETRY_AFTER_MS = 120_000;
+
+const listPage = z.object({
+  metadata: z.object({ resourceVersion: z.string().min(1), continue: z.string().nullish() }),
+  items: z.array(z.unknown()).nullable(),
+});
+
+/** Jitter keeps the nodes of a cluster from all coming back at the same instant. */
+export function backoff(failures: number, { minBackoffMs, maxBackoffMs }: ApiTuning): number {
+  return Math.min(minBackoffMs * 2 ** failures, maxBackoffMs) * (0.5 + Math.random() / 2);
+}
+
+/** Keeps the store's records of one kind equal to the API server's objects. */
+export class ListWatch {
+  readonly #client: ApiClient;
+  readonly #resource: Resource;
+  readonly #context: SourceContext;
+  readonly #tuning: ApiTuning;
+  /** Where the next watch resumes. Undefined when only a list can tell the state. */
+  #version: string | undefined;
+  #failures: number = 0;
+
+  constructor(client: ApiClient, resource: Resource, context: SourceContext, tuning: ApiTuning) {
+    this.#client = client;
+    this.#resource = resource;
+    this.#context = context;
+    this.#tuning = tuning;
+  }
+
+  /** Runs until the signal aborts, and never rejects. */
+  async run(onListed: () => void): Promise<void> {
+    const { signal } = this.#context;
+    while (!signal.aborted) {
+      const pause = await this.#attempt(onListed);
+      await sleep(pause, undefined, { signal }).catch(() => undefined);
+    }
+  }
+
+  /** One list or one watch. Gives the pause before the next. */
+  async #attempt(onListed: () => void): Promise<number> {
+    const version = this.#version;
+    try {
+      if (version !== undefined) return await this.#timedWatch(version);
+      await this.#list();
+      onListed();
+      return 0;
+    } catch (error) {
+      if (this.#context.signal.aborted) return 0;
+      const asked = error instanceof ApiError ? Math.min(error.retryAfterMs, MAX_RETRY_AFTER_MS) : 0;
+      const pause = asked + backoff(this.#failures++, this.#tuning);
+      if (error instanceof ApiError && isStale(error)) this.#version = undefined;
+      this.#report(version === undefined ? "list" : "watch", error, pause);
+      return pause;
+    }
+  }
+
+  async #list(): Promise<void> {
+    const { kind, path, selectors } = this.#resource;
+    const { store, signal, log } = this.#context;
+    const { pageSize, silenceMs } = this.#tuning;
+    const keys = new Set<string>();
+    let next: string | null | undefined;
+    let version: string;
+    do {
+      // No resourceVersion: with "0" the server would not page, and could answer from the past.
+      const query = { ...selectors, limit: String(pageSize), ...(next ? { continue: next } : {}) };
+      const page = check(listPage, await this.#client.request({ path, query, signal, silenceMs }));
+      await paced(this.#putAll(page.items ?? [], keys));
+      ({ continue: next, resourceVersion: version } = page.metadata);
+    } while (next);
+    store.retain(kind, keys);
+    this.#version = version;
+    log.info({ resource: this.#resource.name, count: keys.size }, `Listed ${this.#resource.name}`);
+  }
+
+  async #timedWatch(version: string): Promise<number> {
+    const started = performance.now();
+    const lasted = (): boolean => performance.now() - started >= this.#tuning.maxBackoffMs;
+    try {
+      await this.#watch(version);
+    } catch (error) {
+      // Bookmarks are not promised, so a quiet watch may be sound. Resuming it loses nothing either way.
+      if (!(error instanceof Silence && error.accepted)) {
+        if (lasted() && !(error instanceof Silence)) this.#failures = 0;
+        throw error;
+      }
+    }
+    // A server that ends every watch at once must not be asked in a tight loop.
+    if (!lasted()) return backoff(this.#failures++, this.#tuning);
+    this.#failures = 0;
+    return 0;
+  }
+
+  async #watch(resourceVersion: string): Promise<void> {
+    const { path, selectors } = this.#resource;
+    const { watchSeconds, silenceMs } = this.#tuning;
+    const timeoutSeconds = String(Math.ceil(watchSeconds * (1 + Math.random())));
+    const query = {
+      ...selectors,
+      watch: "true",
+      allowWatchBookmarks: "true",
+      resourceVersion,
+      timeoutSeconds,
+    };
+    for await (const line of this.#client.lines({ path, query, signal: this.#context.signal, silenceMs })) {
+      this.#handle(line);
+    }
+  }
+
+  #handle(line: string): void {
+    const { kind } = this.#resource;
+    const resumable = this.#version;
+    // If this event cannot be read, resuming would only meet it again.
+    this.#version = undefined;
+    const event: unknown = JSON.parse(line);
+    const type = dig(event, "type");
+    const object = dig(event, "object");
+    if (type === "ERROR") {
+      const error = new ApiError(Number(dig(object, "code")), object);
+      if (error.status === 429) this.#version = resumable;
+      throw error;
+    }
+    const version = dig(object, "metadata", "resourceVersion");
+    if (typeof version !== "string" || version === "") throw new Error("an event has no resourceVersion");
+    if (type === "ADDED" || type === "MODIFIED") this.#put(object);
+    else if (type === "DELETED") this.#context.store.set(kind, keyOf(kind, object), undefined);
+    else if (type !== "BOOKMARK") throw new Error("an event has an unknown type");
+    if (version !== resumable) this.#failures = 0;
+    this.#version = version;
+  }
+
+  *#putAll(objects: readonly unknown[], keys: Set<string>): Generator<void> {
+    for (const object of objects) {
+      keys.add(this.#put(object));
+      yield;
+    }
+  }
+
+  #put(object: unknown): string {
+    const { kind } = this.#resource;
+    const { store, nodeName, log } = this.#context;
+    const { key, record, error, warnings } = readObject(kind, object, nodeName);
+    for (const warning of warnings) log.warn(`${titleOf(kind, key)}: ${explain(warning)}`);
+    if (error) log.error(`${titleOf(kind, key)} was not updated: ${explain(error)}`);
+    else store.set(kind, key, record);
+    return key;
+  }
+
+  #report(verb: string, error: unknown, pause: number): void {
+    const { name } = this.#resource;
+    const { log } = this.#context;
+    const fields = { verb, resource: name, retryMs: Math.round(pause) };
+    const failure = `Cannot ${verb} ${name} at ${this.#client.server}: ${causeOf(error)}`;
+    const status = error instanceof ApiError ? error.status : 0;
+    if (status === 410) log.info(fields, `The ${verb} of ${name} has expired and is listed again`);
+    else if (status === 401) log.error(fields, `${failure}. Check the agent's credentials.`);
+    else if (status === 403)
+      log.error(fields, `${failure}. Grant "${verb}" on "${name}" in the agent's ClusterRole.`);
+    else log.warn(fields, failure);
+  }
+}
+
+/** The version is too old for the server or, after a restore of etcd, too new. */
+function isStale({ status, message }: ApiError): boolean {
+  return status === 410 || (status === 504 && message.includes("Too large resource version"));
+}
+
+/** Node says only "aborted" for a broken connection, and nothing when every address of a name has failed. */
+function causeOf(error: unknown): string {
+  const code = codeOf(error);
+  if (code === "ECONNRESET") return "the connection was cut";
+  return oneLine(messageOf(error) || (code ?? "unknown error"));
+}

@@ -1,0 +1,73 @@
+import { setImmediate as nextTurn } from "node:timers/promises";
+import { readObject, titleOf } from "../../model/objects.ts";
+import { explain, type FieldPath } from "../../model/problem.ts";
+import type { Kind, Records } from "../../model/records.ts";
+import { oneLine } from "../../model/text.ts";
+import { advice } from "./advice.ts";
+import { BadText, decode, type ManifestDocument } from "./document.ts";
+import { jsonDocuments } from "./json-documents.ts";
+import { type Found, objectsIn } from "./objects.ts";
+import { yamlDocuments } from "./yaml-documents.ts";
+
+export interface Entry {
+  readonly kind: Kind;
+  readonly key: string;
+  /** Undefined for an object that is left alone. */
+  readonly record: Records[Kind] | undefined;
+}
+
+/** What one file says. Each message is `name:line: cause`, and any error makes the whole file bad. */
+export interface Manifest {
+  readonly entries: Entry[];
+  readonly errors: string[];
+  readonly warnings: string[];
+}
+
+/** More would bury the log, and finding a line costs a pass over the text. */
+const MAX_MESSAGES = 20;
+
+export async function parseManifest(name: string, bytes: Uint8Array, nodeName: string): Promise<Manifest> {
+  const manifest: Manifest = { entries: [], errors: [], warnings: [] };
+  try {
+    const text = decode(bytes);
+    for (const document of jsonDocuments(text) ?? yamlDocuments(text)) {
+      collect(manifest, oneLine(name), document, nodeName);
+      if (manifest.errors.length > MAX_MESSAGES) break;
+      // A long file must not hold up the health checks.
+      await nextTurn();
+    }
+  } catch (error) {
+    if (!(error instanceof BadText)) throw error;
+    manifest.errors.push(`${oneLine(name)}:${error.line}: ${oneLine(error.message, 200)}`);
+  }
+  return manifest;
+}
+
+function collect(
+  { entries, errors, warnings }: Manifest,
+  name: string,
+  document: ManifestDocument,
+  nodeName: string,
+): void {
+  const note = (messages: string[], path: FieldPath, cause: string): void => {
+    if (messages.length < MAX_MESSAGES) messages.push(`${name}:${document.lineOf(path)}: ${cause}`);
+    else messages[MAX_MESSAGES] = `${name}: only the first ${MAX_MESSAGES} problems are shown`;
+  };
+  const read = ({ kind, object, path }: Found): void => {
+    const { key, record, error, warnings: ignored } = readObject(kind, object, nodeName);
+    const problems = error ? [error] : [...ignored, ...advice(kind, object, record)];
+    for (const problem of problems) {
+      note(
+        error ? errors : warnings,
+        [...path, ...problem.path],
+        `${titleOf(kind, key)}: ${explain(problem)}`,
+      );
+    }
+    entries.push({ kind, key, record });
+  };
+  for (const found of objectsIn(document.value)) {
+    if ("cause" in found) note(errors, found.path, found.cause);
+    else read(found);
+    if (errors.length > MAX_MESSAGES) return;
+  }
+}

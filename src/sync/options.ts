@@ -1,0 +1,13 @@
+import type { XdpMode } from "../datapath/attach/xdp-hooks.ts";
+import type { NodePolicy } from "../plan/node.ts";
+
+export interface SyncOptions extends NodePolicy {
+  readonly nodeName: string;
+  /** The operator's choice of the node's primary address. */
+  readonly nodeIP: string | undefined;
+  readonly externalIpCidrs: readonly string[] | undefined;
+  /** Undefined when the objects come from an API server. */
+  readonly manifests: string | undefined;
+  readonly syncPeriodMs: number;
+  readonly xdp: XdpMode;
+}
