@@ -15,7 +15,7 @@ const [first = "0", last = "0"] = [allowed[0], allowed.at(-1)];
 export const MEASURED: readonly string[] = ["taskset", "--cpu-list", last];
 
 /** Moves this process to the first CPU, and with it the API servers that it will start. */
-export async function stepAside(): Promise<void> {
+export async function moveToFirstCpu(): Promise<void> {
   if (first === last) throw new Error("The benchmark needs two CPUs: one for what it measures.");
   await run("taskset", ["--all-tasks", "--pid", "--cpu-list", first, String(process.pid)]);
 }
@@ -35,7 +35,7 @@ export function megabytes(pid: number, field: "VmRSS" | "VmHWM"): number {
 }
 
 /** Waits until the machine has finished what an earlier step left it with. */
-export async function quiet(): Promise<void> {
+export async function untilIdle(): Promise<void> {
   const WINDOW_MS = 200;
   const idleMs = (): number[] =>
     [first, last].map((cpu) => {

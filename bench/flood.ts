@@ -1,7 +1,7 @@
 /** Sends UDP frames through node-a by tools/flood.c, and times them. */
 import { onOutsideLink } from "../test/lab/addresses.ts";
 import { POD_B } from "./objects.ts";
-import { Stand } from "./stand.ts";
+import { Testbed } from "./testbed.ts";
 import { startFlood, type Tool } from "./tools.ts";
 
 interface Course {
@@ -13,7 +13,7 @@ interface Course {
   readonly churnFrom?: string;
 }
 
-export async function flood({ lab }: Stand, { devices, firstPort, to, churnFrom }: Course): Promise<Tool> {
+export async function flood({ lab }: Testbed, { devices, firstPort, to, churnFrom }: Course): Promise<Tool> {
   const { router, outside, nodeA } = lab;
   const mac = JSON.parse(await nodeA.run("ip", "--json", "link", "show", "eth0"))[0].address;
   const blanks = [`/run/netns/${outside.namespace}`, onOutsideLink(1).IPv4];
@@ -30,9 +30,9 @@ export async function flood({ lab }: Stand, { devices, firstPort, to, churnFrom 
 
 /** The same generator and sink, with nothing but a veth pair between them. */
 export async function prepareEmpty(): Promise<Tool> {
-  const stand = await Stand.open();
-  await stand.lab.router.ip("link add near up type veth peer name far", "link set far up");
-  return flood(stand, { devices: ["near", "far"], firstPort: 1, to: [POD_B.address, 1] });
+  const testbed = await Testbed.open();
+  await testbed.lab.router.ip("link add near up type veth peer name far", "link set far up");
+  return flood(testbed, { devices: ["near", "far"], firstPort: 1, to: [POD_B.address, 1] });
 }
 
 /** A packet that was lost on the way still cost its time, and counts against those that arrived. */

@@ -1,6 +1,7 @@
 /** `make bench`. docs/performance.md describes the method. */
 import { Command, InvalidArgumentError } from "commander";
 import { ApiServer } from "../test/lab/api/server.ts";
+import { Candidates } from "./candidates.ts";
 import { measureChurn } from "./churn.ts";
 import { prepareCluster } from "./cluster.ts";
 import {
@@ -10,13 +11,12 @@ import {
   measureIdle,
   measureStarts,
 } from "./control.ts";
-import { stepAside } from "./cpus.ts";
-import { Field } from "./field.ts";
+import { moveToFirstCpu } from "./cpus.ts";
 import { measureForwarding } from "./forwarding.ts";
 import { progress } from "./progress.ts";
 import { describeMachine, report } from "./report.ts";
 import { recordInto, type Samples } from "./samples.ts";
-import { PROXIES } from "./stand.ts";
+import { PROXIES } from "./testbed.ts";
 import { measureTraffic } from "./traffic.ts";
 
 const PARTS = ["start", "busy", "wide", "health", "idle", "traffic", "forwarding", "churn"] as const;
@@ -57,7 +57,7 @@ const rounds = (usual: number): number => Math.ceil(usual * options.rounds);
 
 const samples: Samples = {};
 const record = recordInto(samples);
-const field = new Field();
+const candidates = new Candidates();
 
 async function measureCluster(services: number, api: ApiServer): Promise<void> {
   const trial = (usual: number) => ({ api, services, rounds: rounds(usual), record });
@@ -71,8 +71,8 @@ async function measureCluster(services: number, api: ApiServer): Promise<void> {
   if (small && wants("wide")) await measureChangeCost(trial(7));
   if (!small && wants("health")) await measureHealth(trial(3));
   if (services === 10_000 && wants("idle")) await measureIdle(trial(3));
-  if (small && wants("traffic", "forwarding")) await field.addSmall(api, services, record);
-  if (services === 30_000 && wants("traffic")) await field.addLarge(api, services);
+  if (small && wants("traffic", "forwarding")) await candidates.addSmall(api, services, record);
+  if (services === 30_000 && wants("traffic")) await candidates.addLarge(api, services);
 }
 
 const NEEDED: Record<number, boolean> = {
@@ -88,7 +88,7 @@ if ((sizes.length === 0 && !wants("churn")) || (wants("traffic", "forwarding") &
 const machine = await describeMachine();
 const clusters = new Map<number, string>();
 for (const size of sizes) clusters.set(size, await prepareCluster(size));
-await stepAside();
+await moveToFirstCpu();
 // What was measured before a failure is not lost.
 process.on("uncaughtExceptionMonitor", () => report({ machine, samples }, { intoDocs: false }));
 if (wants("churn")) await measureChurn(rounds(15), record);
@@ -98,8 +98,8 @@ for (const [services, saved] of clusters) {
   await measureCluster(services, api);
   await api.close();
 }
-if (wants("traffic")) await measureTraffic(field.runners, rounds(300), record);
-if (wants("forwarding")) await measureForwarding(field.forwarders, rounds(50), record);
+if (wants("traffic")) await measureTraffic(candidates.runners, rounds(300), record);
+if (wants("forwarding")) await measureForwarding(candidates.forwarders, rounds(50), record);
 
 report({ machine, samples }, { intoDocs: process.argv.length === 2 });
 // The lab's namespaces end with this process, and everything in them.

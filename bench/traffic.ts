@@ -1,13 +1,13 @@
 /** From a pod to a pod on the same node: the shortest path, where a proxy's share is greatest. */
-import { MEASURED, quiet } from "./cpus.ts";
+import { MEASURED, untilIdle } from "./cpus.ts";
 import { POD_A, PORTS, range } from "./objects.ts";
 import { progress } from "./progress.ts";
 import { type Measure, type Recorder, rotated } from "./samples.ts";
-import type { Stand } from "./stand.ts";
+import type { Testbed } from "./testbed.ts";
 
 export interface Runner {
   readonly name: string;
-  readonly stand: Stand;
+  readonly testbed: Testbed;
   /** The Services that lead to pod-a, or for the floor its own address. */
   readonly addresses: readonly string[];
   /** Whether to measure traffic to the pod's own address too. */
@@ -17,12 +17,12 @@ export interface Runner {
 /** Short turns, so that all candidates meet the same drift of the machine. */
 const TURN_MS = 15;
 
-type Job = (stand: Stand, addresses: readonly string[]) => Promise<number>;
+type Job = (testbed: Testbed, addresses: readonly string[]) => Promise<number>;
 
 const loop =
   (job: string, port: number): Job =>
-  (stand, addresses) =>
-    stand.client.tell(job, TURN_MS, port, ...addresses).number();
+  (testbed, addresses) =>
+    testbed.client.tell(job, TURN_MS, port, ...addresses).number();
 
 const throughput: Job = async ({ lab }, [address = ""]) => {
   const report = await lab.client.run(...MEASURED, "iperf3", "--json", "--bytes=128M", "--client", address);
@@ -41,19 +41,19 @@ export async function measureTraffic(
   rounds: number,
   record: Recorder,
 ): Promise<void> {
-  for (const { stand } of runners)
-    stand.lab.podOnA.spawn([...MEASURED, "iperf3", "--server", "--interval=0"]);
-  await quiet();
+  for (const { testbed } of runners)
+    testbed.lab.podOnA.spawn([...MEASURED, "iperf3", "--server", "--interval=0"]);
+  await untilIdle();
   for (const [through, direct, job] of JOBS) {
     progress(`Traffic: ${through}`);
     const turns = runners.flatMap((runner) => [
       { ...runner, measure: through },
       ...(runner.direct ? [{ ...runner, measure: direct, addresses: [POD_A.address] }] : []),
     ]);
-    for (const { stand, addresses } of turns) await job(stand, addresses);
+    for (const { testbed, addresses } of turns) await job(testbed, addresses);
     for (const round of range(job === throughput ? Math.ceil(rounds / 5) : rounds)) {
-      for (const { name, stand, addresses, measure } of rotated(turns, round))
-        record(measure, name, await job(stand, addresses));
+      for (const { name, testbed, addresses, measure } of rotated(turns, round))
+        record(measure, name, await job(testbed, addresses));
     }
   }
 }

@@ -1,5 +1,5 @@
 import { examine } from "../doctor/checks.ts";
-import type { DoctorOptions } from "../doctor/subject.ts";
+import type { DoctorOptions } from "../doctor/node.ts";
 import { Fault } from "../fault.ts";
 import { shown } from "../model/text.ts";
 import { type Cell, heading, type OutputFlags, print, printJson, table } from "./output.ts";

@@ -19,27 +19,27 @@ export function addInspectCommands(program: Command): void {
       .option("--client <address>", "only from this address, address:port or CIDR")
       .option("--backend <address>", "only to this address, address:port or CIDR");
   // The program takes --bpf-root wherever it stands.
-  const flags = <T extends OutputFlags>(given: T): T => ({
-    ...given,
+  const flags = <T extends OutputFlags>(own: T): T => ({
+    ...own,
     bpfRoot: flagsOf(program).get("bpf-root"),
   });
 
   command("status", "what is attached, the last sync, map use and drops", [
     "status",
     "status -o json",
-  ]).action(async (given) => (await import("./status.ts")).status(flags(given)));
+  ]).action(async (own) => (await import("./status.ts")).status(flags(own)));
 
   command("services [namespace/name]", "frontends, policies and backends", [
     "services",
     "services default/web",
-  ]).action(async (name, given) => (await import("./services.ts")).services(name, flags(given)));
+  ]).action(async (name, own) => (await import("./services.ts")).services(name, flags(own)));
 
   filtered(
     command("flows", "the packet path's flows", [
       "flows --service kube-system/kube-dns",
       "flows --client 198.51.100.0/24 -o json",
     ]),
-  ).action(async (given) => (await import("./flows.ts")).flows(flags(given)));
+  ).action(async (own) => (await import("./flows.ts")).flows(flags(own)));
 
   command("explain <target>", "what happens to a connection, and why", [
     "explain 192.168.10.11:30080",
@@ -49,7 +49,7 @@ export function addInspectCommands(program: Command): void {
   ])
     .option("--from <client>", "pod, node, outside or an address (default: whom the frontend is for)")
     .option("--probe", "connect from this node to each backend")
-    .action(async (target, given) => (await import("./explain.ts")).explain(target, flags(given)));
+    .action(async (target, own) => (await import("./explain.ts")).explain(target, flags(own)));
 
   filtered(
     command("monitor", "new connections, moved flows and drops, live", [
@@ -60,7 +60,7 @@ export function addInspectCommands(program: Command): void {
     .addOption(
       new Option("--type <types...>", "only these events").choices(["connect", "flow", "move", "drop"]),
     )
-    .action(async (given) => (await import("./monitor.ts")).monitor(flags(given)));
+    .action(async (own) => (await import("./monitor.ts")).monitor(flags(own)));
 
   command("doctor", "check this node, before or after an install; exits with 2 if a finding is fatal", [
     "doctor",
@@ -70,9 +70,9 @@ export function addInspectCommands(program: Command): void {
     .option("--cni-conf-dir <dir>", "the CNI's configuration", "/etc/cni/net.d")
     .option("--cgroup-root <dir>", "the cgroup2 folder that the agent uses (default: found)")
     .option("--socket-lb <scope>", "before an install, what the agent will get: all (default) or host")
-    .action(async (given) => {
+    .action(async (own) => {
       const global = flagsOf(program);
       const agent = { cgroupRoot: global.get("cgroup-root"), socketLb: global.get("socket-lb") };
-      await (await import("./doctor.ts")).doctor({ ...flags(given), ...agent });
+      await (await import("./doctor.ts")).doctor({ ...flags(own), ...agent });
     });
 }

@@ -1,5 +1,5 @@
 import { EventEmitter } from "node:events";
-import { setImmediate as breathe } from "node:timers/promises";
+import { setImmediate as nextTurn } from "node:timers/promises";
 import { type Logger, pino } from "pino";
 import { Registry } from "prom-client";
 import type { Config } from "../config/config.ts";
@@ -79,10 +79,10 @@ export async function run(config: Config, signal: AbortSignal): Promise<void> {
 
   const loaded = await loadDatapath(native, pins, config);
   // Each of these steps takes tens of milliseconds, and health checks are answered in between.
-  await breathe();
+  await nextTurn();
   const datapath = new Datapath(native, pins, loaded, { ...config, cgroup });
   datapath.install();
-  await breathe();
+  await nextTurn();
   const agent = new Agent({
     options: config,
     store,
@@ -93,7 +93,7 @@ export async function run(config: Config, signal: AbortSignal): Promise<void> {
     health,
     log,
   });
-  if (client) client.detour = () => agent.lifeline?.detour();
+  if (client) client.fallbackAddresses = () => agent.apiServerFallback?.fallbackAddresses();
   addFairleadMetrics(registry, events, datapath, () => agent.pending);
   addMapMetrics(registry, loaded, config.serviceMetrics);
   const eventWriter = client && new EventWriter(client, config.nodeName, log);

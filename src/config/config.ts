@@ -8,8 +8,8 @@ import type { PodDetection } from "../plan/node.ts";
 import type { SyncOptions } from "../sync/options.ts";
 import { conntrackSysctls, flowTimeouts } from "./conntrack.ts";
 import type { Flags } from "./flags.ts";
-import { Given, type Values } from "./given.ts";
 import { InvalidConfig } from "./invalid.ts";
+import { UserInput, type Values } from "./user-input.ts";
 
 export interface Config extends SyncOptions, Limits {
   readonly kubeconfig: string | undefined;
@@ -43,32 +43,32 @@ const MAX_TIMER_MS = 2 ** 31 - 1;
 /** Kubernetes' own convention. Clusters commonly run at 2. */
 const DEBUG_VERBOSITY = 4;
 
-function nodeName(given: Given): string {
-  const name = (given.values.hostname || hostname()).trim().toLowerCase();
-  if (name === "") given.refuse("hostname", "the name is blank. Give this Node's name.");
+function nodeName(input: UserInput): string {
+  const name = (input.values.hostname || hostname()).trim().toLowerCase();
+  if (name === "") input.refuse("hostname", "the name is blank. Give this Node's name.");
   return name;
 }
 
-function source(given: Given): Pick<Config, "kubeconfig" | "master" | "manifests"> {
-  const { kubeconfig, master, manifests } = given.values;
+function source(input: UserInput): Pick<Config, "kubeconfig" | "master" | "manifests"> {
+  const { kubeconfig, master, manifests } = input.values;
   if (master && !URL.canParse(master.includes("://") ? master : `https://${master}`))
-    given.refuse("master", "this is not a URL. Write it as https://192.168.0.1:6443.");
+    input.refuse("master", "this is not a URL. Write it as https://192.168.0.1:6443.");
   if (manifests === undefined)
     return { kubeconfig: kubeconfig || undefined, master: master || undefined, manifests };
   // kubeadm's file always names a kubeconfig, and must be usable with --manifests too.
-  const rival = (master && "--master") || (kubeconfig && !given.fromFile && "--kubeconfig");
-  if (rival) given.refuse("manifests", `this and ${rival} are two sources of Services. Give only one.`);
+  const rival = (master && "--master") || (kubeconfig && !input.fromFile && "--kubeconfig");
+  if (rival) input.refuse("manifests", `this and ${rival} are two sources of Services. Give only one.`);
   return { kubeconfig: undefined, master: undefined, manifests };
 }
 
-function podDetection(given: Given): PodDetection {
-  const { localMode = "ClusterCIDR", clusterCidr } = given.values;
+function podDetection(input: UserInput): PodDetection {
+  const { localMode = "ClusterCIDR", clusterCidr } = input.values;
   if (localMode === "NodeCIDR") return { by: "node-cidrs" };
   if (localMode === "ClusterCIDR")
     return clusterCidr?.length ? { by: "cidrs", cidrs: clusterCidr } : { by: "device" };
   const by = localMode === "BridgeInterface" ? "bridge" : "prefix";
-  const name = given.values[by] ?? "";
-  if (name === "") given.refuse("localMode", `${localMode} needs a name. Set ${given.nameOf(by)}.`);
+  const name = input.values[by] ?? "";
+  if (name === "") input.refuse("localMode", `${localMode} needs a name. Set ${input.nameOf(by)}.`);
   return { by, name };
 }
 
@@ -83,17 +83,17 @@ function listenOn(
 }
 
 function servers(
-  given: Given,
+  input: UserInput,
 ): Pick<Config, "healthzAddress" | "metricsAddress" | "bindHardFail" | "nodeIP"> {
-  const { bindAddress = UNSPECIFIED.IPv4, healthzAddress, metricsAddress } = given.values;
+  const { bindAddress = UNSPECIFIED.IPv4, healthzAddress, metricsAddress } = input.values;
   // kube-proxy takes its defaults from a file's bindAddress, and not from the flag's.
-  const ipv6 = given.fromFile && familyOf(bindAddress) === "IPv6";
-  const ports: Values = given.fromFile ? {} : given.values;
+  const ipv6 = input.fromFile && familyOf(bindAddress) === "IPv6";
+  const ports: Values = input.fromFile ? {} : input.values;
   for (const name of ["healthzPort", "metricsPort"] as const) {
-    if (given.values[name] !== ports[name]) given.ignore(name);
+    if (input.values[name] !== ports[name]) input.ignore(name);
   }
   return {
-    bindHardFail: given.values.bindHardFail ?? false,
+    bindHardFail: input.values.bindHardFail ?? false,
     nodeIP:
       bindAddress === UNSPECIFIED[familyOf(bindAddress)] || isLoopback(bindAddress) ? undefined : bindAddress,
     healthzAddress: listenOn(
@@ -110,34 +110,37 @@ function servers(
 }
 
 /** There is one datapath, but kube-proxy's mode still says which of the operator's settings were in force. */
-function modeSection({ values: { mode = "iptables" }, fromFile }: Given): "iptables" | "ipvs" | "nftables" {
+function modeSection({
+  values: { mode = "iptables" },
+  fromFile,
+}: UserInput): "iptables" | "ipvs" | "nftables" {
   return mode === "nftables" && !fromFile ? "iptables" : mode;
 }
 
-function syncPeriodMs(given: Given): number {
+function syncPeriodMs(input: UserInput): number {
   const names = { iptables: "syncPeriod", ipvs: "ipvsSyncPeriod", nftables: "nftablesSyncPeriod" } as const;
-  const chosen = names[modeSection(given)];
+  const chosen = names[modeSection(input)];
   for (const name of Object.values(names)) {
-    if (name !== chosen && (given.values[name] || SYNC_PERIOD_MS) !== SYNC_PERIOD_MS) given.ignore(name);
+    if (name !== chosen && (input.values[name] || SYNC_PERIOD_MS) !== SYNC_PERIOD_MS) input.ignore(name);
   }
-  const period = given.values[chosen];
-  if (period === 0 && !given.fromFile) given.refuse(chosen, "the period is 0. Give one such as 30s.");
+  const period = input.values[chosen];
+  if (period === 0 && !input.fromFile) input.refuse(chosen, "the period is 0. Give one such as 30s.");
   return Math.min(period || SYNC_PERIOD_MS, MAX_TIMER_MS);
 }
 
-function masqueradeAll(given: Given): boolean {
-  const nftables = modeSection(given) === "nftables";
+function masqueradeAll(input: UserInput): boolean {
+  const nftables = modeSection(input) === "nftables";
   const other = nftables ? "masqueradeAll" : "nftablesMasqueradeAll";
-  if (given.values[other]) given.ignore(other);
-  return given.values[nftables ? "nftablesMasqueradeAll" : "masqueradeAll"] ?? false;
+  if (input.values[other]) input.ignore(other);
+  return input.values[nftables ? "nftablesMasqueradeAll" : "masqueradeAll"] ?? false;
 }
 
 /** A swap must not open NodePorts on addresses where nftables mode kept them shut. Loopback opens nothing to others. */
 function nodePortAddresses({ nodePortAddresses, mode }: Values): readonly string[] {
-  const given = nodePortAddresses ?? [];
-  return mode === "nftables" && given.every((limit) => limit === "primary")
+  const limits = nodePortAddresses ?? [];
+  return mode === "nftables" && limits.every((limit) => limit === "primary")
     ? ["primary", "127.0.0.0/8", "::1/128"]
-    : given;
+    : limits;
 }
 
 function limits(values: Values): Limits {
@@ -156,17 +159,17 @@ function isMisspelling(warning: string): boolean {
 
 /** Throws InvalidConfig with every problem that the flags and the file have. */
 export function configFrom(flags: Flags): Config {
-  const given = new Given(flags);
-  const { values } = given;
+  const input = new UserInput(flags);
+  const { values } = input;
   const config: Omit<Config, "warnings"> = {
-    nodeName: nodeName(given),
-    ...source(given),
-    ...servers(given),
+    nodeName: nodeName(input),
+    ...source(input),
+    ...servers(input),
     ...limits(values),
-    syncPeriodMs: syncPeriodMs(given),
-    masqueradeAll: masqueradeAll(given),
+    syncPeriodMs: syncPeriodMs(input),
+    masqueradeAll: masqueradeAll(input),
     nodePortAddresses: nodePortAddresses(values),
-    podDetection: podDetection(given),
+    podDetection: podDetection(input),
     localhostNodePorts: values.localhostNodePorts ?? true,
     localhostHostPorts: values.localhostHostPorts ?? true,
     externalIpCidrs: values.externalIpCidrs?.filter((cidr) => cidr !== "none"),
@@ -182,9 +185,9 @@ export function configFrom(flags: Flags): Config {
     logLevel: (values.verbosity ?? 0) >= DEBUG_VERBOSITY ? "debug" : "info",
     cleanup: values.cleanup ?? false,
     initOnly: values.initOnly ?? false,
-    writeConfig: values.writeConfigTo ? { path: values.writeConfigTo, fields: given.fields } : undefined,
+    writeConfig: values.writeConfigTo ? { path: values.writeConfigTo, fields: input.fields } : undefined,
   };
-  if (given.problems.length > 0)
-    throw new InvalidConfig([...given.problems, ...given.warnings.filter(isMisspelling)]);
-  return { ...config, warnings: given.warnings };
+  if (input.problems.length > 0)
+    throw new InvalidConfig([...input.problems, ...input.warnings.filter(isMisspelling)]);
+  return { ...config, warnings: input.warnings };
 }

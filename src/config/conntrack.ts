@@ -1,6 +1,6 @@
 import type { Timeouts } from "../datapath/maps/layout.ts";
 import { HASH_SIZE, type Sysctls } from "../host/sysctls.ts";
-import type { Values } from "./given.ts";
+import type { Values } from "./user-input.ts";
 
 const PREFIX = "/proc/sys/net/netfilter/nf_conntrack_";
 

@@ -8,7 +8,7 @@ import type { State } from "../inspect/state.ts";
 import { mapUse } from "../inspect/status.ts";
 import { familyOf, UNSPECIFIED, withPort } from "../model/address.ts";
 import { type Finding, fatal, notChecked, ok, orOk, warning } from "./finding.ts";
-import type { Subject } from "./subject.ts";
+import type { NodeUnderCheck } from "./node.ts";
 
 /** What the node has only so much of: ports, map entries and conntrack entries. */
 
@@ -28,8 +28,8 @@ function overlap(listener: Listener, frontend: StoredFrontend): boolean {
   );
 }
 
-export function nodePorts(subject: Subject): Finding[] {
-  const tables = subject.state()?.tables;
+export function nodePorts(node: NodeUnderCheck): Finding[] {
+  const tables = node.state()?.tables;
   if (!tables) return [NOT_INSTALLED];
   const listeners = new Map<number, Listener[]>();
   for (const listener of hostListeners())
@@ -73,8 +73,8 @@ function flowTable(state: State, flows: number, size: number): Finding[] {
   return fullness("fl_flows", 2 * lasting, 2 * size, "Raise --max-flows.");
 }
 
-export function maps(subject: Subject): Finding[] {
-  const state = subject.state();
+export function maps(node: NodeUnderCheck): Finding[] {
+  const state = node.state();
   if (!state) return [NOT_INSTALLED];
   const findings = mapUse(state).flatMap(({ name, entries, maxEntries, flag }) =>
     name === "fl_flows"

@@ -6,9 +6,9 @@ import { causeAndRemedy, type Finding, notChecked } from "./finding.ts";
 import { firewall } from "./firewall.ts";
 import { agent, cgroup, forwarding, kernel, privileges } from "./host.ts";
 import { kubeProxy, kubeProxyRules } from "./kube-proxy.ts";
-import { type DoctorOptions, type Subject, subjectOf } from "./subject.ts";
+import { type DoctorOptions, type NodeUnderCheck, nodeUnderCheck } from "./node.ts";
 
-const CHECKS: Readonly<Record<string, (subject: Subject) => Finding[] | Promise<Finding[]>>> = {
+const CHECKS: Readonly<Record<string, (node: NodeUnderCheck) => Finding[] | Promise<Finding[]>>> = {
   privileges,
   kernel,
   agent,
@@ -33,12 +33,12 @@ function couldNotRun(error: unknown): Finding {
 }
 
 export async function examine(options: DoctorOptions): Promise<({ check: string } & Finding)[]> {
-  const subject = subjectOf(options);
+  const node = nodeUnderCheck(options);
   const report: ({ check: string } & Finding)[] = [];
   // In turn, since a check that holds the event loop would run out another's timeout.
   for (const [check, run] of Object.entries(CHECKS)) {
     try {
-      report.push(...(await run(subject)).map((finding) => ({ check, ...finding })));
+      report.push(...(await run(node)).map((finding) => ({ check, ...finding })));
     } catch (error) {
       report.push({ check, ...couldNotRun(error) });
     }

@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { codeOf, Fault } from "../fault.ts";
 import { ownerOf } from "../inspect/ports.ts";
 import { type Finding, notChecked, ok, orOk, some, warning } from "./finding.ts";
-import type { Subject } from "./subject.ts";
+import type { NodeUnderCheck } from "./node.ts";
 
 const SIDECARS: readonly string[] = ["pilot-agent", "linkerd2-proxy", "kuma-dp"];
 const MESH_PLUGINS: readonly string[] = ["istio-cni", "linkerd-cni", "kuma-cni"];
@@ -49,7 +49,7 @@ function activePlugins(folder: string): Plugin[] {
     : plugins;
 }
 
-export function portmap({ cniConfDir }: Subject): Finding[] {
+export function portmap({ cniConfDir }: NodeUnderCheck): Finding[] {
   const findings = activePlugins(cniConfDir)
     .filter(({ type }) => type === "portmap")
     .map(({ file }) =>
@@ -73,17 +73,17 @@ function meshPlugins(folder: string): string[] {
   }
 }
 
-export function mesh(subject: Subject): Finding[] {
-  const tables = subject.state()?.tables;
-  const podSockets = tables?.settings.get(0)?.podSockets ?? subject.socketLb !== "host";
+export function mesh(node: NodeUnderCheck): Finding[] {
+  const tables = node.state()?.tables;
+  const podSockets = tables?.settings.get(0)?.podSockets ?? node.socketLb !== "host";
   if (!podSockets) return [ok("With --socket-lb=host, sidecars see the ClusterIP.")];
-  const { all, seesNode } = subject.processes();
+  const { all, seesNode } = node.processes();
   const services = new Set([...(tables?.names.entries() ?? [])].map(([, name]) => ownerOf(name)));
   const signs = [
     ...all
       .filter(({ name, hostNetwork }) => !hostNetwork && SIDECARS.includes(name))
       .map(({ name, pid }) => `the sidecar ${name} (${pid})`),
-    ...meshPlugins(subject.cniConfDir),
+    ...meshPlugins(node.cniConfDir),
     ...[...services].filter((name) => CONTROL_PLANE.test(name)).map((name) => `the Service ${name}`),
   ];
   if (signs.length > 0)

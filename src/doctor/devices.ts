@@ -4,7 +4,7 @@ import { deviceStatus } from "../inspect/status.ts";
 import { type Hook, loadNative, type TcFilter } from "../native.ts";
 import { type Finding, fatal, ok, orOk, some, warning } from "./finding.ts";
 import { kernelIsAtLeast } from "./host.ts";
-import type { Subject } from "./subject.ts";
+import type { NodeUnderCheck } from "./node.ts";
 
 function hooksFor(role: string): readonly Hook[] {
   return role === "loopback" || role === "pod_bridge" ? ["egress"] : HOOKS;
@@ -31,13 +31,13 @@ function obstacle(name: string, index: number, hooks: readonly Hook[]): Finding 
   );
 }
 
-export function devices(subject: Subject): Finding[] {
-  const state = subject.state();
+export function devices(node: NodeUnderCheck): Finding[] {
+  const state = node.state();
   const statuses = new Map((state ? deviceStatus(state) : []).map((status) => [status.index, status]));
   const hasTcx = kernelIsAtLeast(6, 6) || [...statuses.values()].some(({ egress }) => egress === "tcx");
   const findings: Finding[] = [];
   const unhooked: string[] = [];
-  for (const { link, entry } of subject.devices().filter((device) => device.link.up)) {
+  for (const { link, entry } of node.devices().filter((device) => device.link.up)) {
     const status = statuses.get(link.index);
     // The agent knows the Node's addresses, and so knows the role better.
     const missing = hooksFor(status?.role ?? entry.role).filter((hook) => !status?.[hook]);
@@ -70,8 +70,8 @@ function linkedAhead({ native, pins }: State, index: number, hook: Hook): string
   return ids.slice(0, Math.max(ours, 0)).map((id) => `BPF program ${id}`);
 }
 
-export function programOrder(subject: Subject): Finding[] {
-  const state = subject.state();
+export function programOrder(node: NodeUnderCheck): Finding[] {
+  const state = node.state();
   if (!state) return [ok("Fairlead will attach ahead of the tc programs that are there.")];
   const statuses = deviceStatus(state);
   const findings = statuses.flatMap((status) =>

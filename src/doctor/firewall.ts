@@ -4,8 +4,8 @@ import { hostListeners } from "../inspect/listeners.ts";
 import { FAMILIES, familyOf } from "../model/address.ts";
 import type { Family } from "../model/records.ts";
 import { type Finding, fatal, notChecked, orOk, some, warning } from "./finding.ts";
+import type { NodeUnderCheck } from "./node.ts";
 import { type Packet, type RuleTable, verdicts } from "./rules.ts";
-import type { Subject } from "./subject.ts";
 
 /** VXLAN as Linux and as IANA number it, and Geneve. */
 const OVERLAY_PORTS: readonly number[] = [8472, 4789, 6081];
@@ -55,15 +55,15 @@ function addressOn({ bytes, length }: Route): ipaddr.IPv4 | ipaddr.IPv6 {
   );
 }
 
-function podSamples(subject: Subject, family: Family): Sample[] {
+function podSamples(node: NodeUnderCheck, family: Family): Sample[] {
   const podDevices = new Set(
-    subject
+    node
       .devices()
       .filter(({ entry }) => entry.role.startsWith("pod"))
       .map(({ link }) => link.name),
   );
   const all = routes(family);
-  const own = new Set(subject.devices().flatMap(({ entry }) => [entry.sourceIpv4, entry.sourceIpv6]));
+  const own = new Set(node.devices().flatMap(({ entry }) => [entry.sourceIpv4, entry.sourceIpv6]));
   const route = all.find((one) => {
     if (!podDevices.has(one.device) || NOT_FOR_PODS.test(one.device)) return false;
     // The IPv6 list has the local table too: the node's addresses and each subnet's anycast one.
@@ -97,8 +97,8 @@ function podSamples(subject: Subject, family: Family): Sample[] {
   ];
 }
 
-function overlaySamples(subject: Subject): Sample[] {
-  if (!subject.devices().some(({ link }) => link.kind === "vxlan" || link.kind === "geneve")) return [];
+function overlaySamples(node: NodeUnderCheck): Sample[] {
+  if (!node.devices().some(({ link }) => link.kind === "vxlan" || link.kind === "geneve")) return [];
   return hostListeners()
     .filter(({ protocol, port }) => protocol === "udp" && OVERLAY_PORTS.includes(port))
     .map(({ addr, port }) => {
@@ -132,10 +132,10 @@ function judge(table: RuleTable, chain: string, samples: readonly Sample[]): Fin
   ];
 }
 
-export async function firewall(subject: Subject): Promise<Finding[]> {
-  const { tables, unread } = await subject.ruleset();
-  const pods = FAMILIES.flatMap((family) => podSamples(subject, family));
-  const samples = [...pods, ...overlaySamples(subject)];
+export async function firewall(node: NodeUnderCheck): Promise<Finding[]> {
+  const { tables, unread } = await node.ruleset();
+  const pods = FAMILIES.flatMap((family) => podSamples(node, family));
+  const samples = [...pods, ...overlaySamples(node)];
   const findings = tables.flatMap((table) =>
     [...table.chains.keys()].flatMap((chain) => judge(table, chain, samples)),
   );

@@ -13,7 +13,7 @@ import { socketHooks } from "../inspect/status.ts";
 import { familyOf } from "../model/address.ts";
 import { loadNative, OBJECT_PATH } from "../native.ts";
 import { causeAndRemedy, type Finding, fatal, notChecked, ok, orOk, warning } from "./finding.ts";
-import type { Subject } from "./subject.ts";
+import type { NodeUnderCheck } from "./node.ts";
 
 export function kernelIsAtLeast(major: number, minor: number): boolean {
   const [first = 0, second = 0] = release()
@@ -52,28 +52,28 @@ function trialLoad(): Finding {
   }
 }
 
-export function kernel(subject: Subject): Finding[] {
+export function kernel(node: NodeUnderCheck): Finding[] {
   // Only a warning, since distributions backport features.
   const age = kernelIsAtLeast(6, 1)
     ? []
     : [warning(`Linux ${release()} is older than 6.1.`, "Upgrade the kernel.")];
   if (missingCapabilities().length > 0)
     return [...age, notChecked("Loading the programs takes privileges.", "Run doctor as root.")];
-  const running = subject.state()?.pins.list("programs").length;
+  const running = node.state()?.pins.list("programs").length;
   const loads = running ? ok(`Linux ${release()} has loaded the programs.`) : trialLoad();
   return age.length > 0 && loads.result === "ok" ? age : [...age, loads];
 }
 
-export function agent(subject: Subject): Finding[] {
+export function agent(node: NodeUnderCheck): Finding[] {
   try {
-    locate(BPFFS, subject.bpfRoot);
+    locate(BPFFS, node.bpfRoot);
   } catch (error) {
-    if (subject.bpfRoot !== undefined) return [fatal(...causeAndRemedy(messageOf(error)))];
+    if (node.bpfRoot !== undefined) return [fatal(...causeAndRemedy(messageOf(error)))];
     return [
       warning("No bpffs is mounted.", "The chart mounts one. Without it, run: mount -t bpf bpf /sys/fs/bpf"),
     ];
   }
-  const state = subject.state();
+  const state = node.state();
   if (!state) return [ok("Fairlead is not installed, and a bpffs is ready for it.")];
   if (isHandingOver(state)) {
     return [
@@ -107,14 +107,14 @@ function findCgroup(top: string, id: number): string | undefined {
   return undefined;
 }
 
-export function cgroup(subject: Subject): Finding[] {
+export function cgroup(node: NodeUnderCheck): Finding[] {
   let top: string;
   try {
-    top = locate(CGROUP2, subject.cgroupRoot);
+    top = locate(CGROUP2, node.cgroupRoot);
   } catch (error) {
     return [fatal(...causeAndRemedy(messageOf(error)))];
   }
-  const state = subject.state();
+  const state = node.state();
   const hooks = state ? socketHooks(state) : [];
   const loose = hooks.filter(({ cgroupId }) => cgroupId === null).map(({ hook }) => hook);
   if (loose.length > 0)
@@ -134,14 +134,12 @@ export function cgroup(subject: Subject): Finding[] {
   return orOk(gaps, `${hooked} covers the node.`);
 }
 
-export function forwarding(subject: Subject): Finding[] {
+export function forwarding(node: NodeUnderCheck): Finding[] {
   const findings = forwardingProblems(loadNative().addresses()).map((problem) => {
     // Many nodes of an IPv4 cluster have an IPv6 address that no Service uses.
     const used =
       problem.startsWith("IPv4") ||
-      [...(subject.state()?.tables.frontends.entries() ?? [])].some(
-        ([{ addr }]) => familyOf(addr) === "IPv6",
-      );
+      [...(node.state()?.tables.frontends.entries() ?? [])].some(([{ addr }]) => familyOf(addr) === "IPv6");
     return (used ? fatal : warning)(...causeAndRemedy(problem));
   });
   return orOk(findings, "The node forwards each family that it has an address in.");

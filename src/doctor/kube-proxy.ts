@@ -3,7 +3,7 @@ import { hostListeners } from "../inspect/listeners.ts";
 import { agentIsRunning } from "../inspect/state.ts";
 import { loadNative } from "../native.ts";
 import { type Finding, notChecked, ok, orOk, some, warning } from "./finding.ts";
-import type { Subject } from "./subject.ts";
+import type { NodeUnderCheck } from "./node.ts";
 
 const METRICS_PORT = 10249;
 const HEALTH_PORT = 10256;
@@ -24,12 +24,12 @@ function proxyMode(addr: string): Promise<string> {
   });
 }
 
-export async function kubeProxy(subject: Subject): Promise<Finding[]> {
+export async function kubeProxy(node: NodeUnderCheck): Promise<Finding[]> {
   const listeners = hostListeners().filter(({ protocol }) => protocol === "tcp");
   const modes = await Promise.all(
     listeners.filter(({ port }) => port === METRICS_PORT).map(({ addr }) => proxyMode(addr)),
   );
-  const { all, seesNode } = subject.processes();
+  const { all, seesNode } = node.processes();
   const signs = [
     ...all
       .filter(({ name, hostNetwork }) => hostNetwork && name === "kube-proxy")
@@ -42,7 +42,7 @@ export async function kubeProxy(subject: Subject): Promise<Finding[]> {
 
   const held = listeners.find(({ port }) => port === METRICS_PORT || port === HEALTH_PORT);
   if (held && !modes.includes("fairlead")) {
-    const state = subject.state();
+    const state = node.state();
     if (!state || !agentIsRunning(state))
       return [
         warning(
@@ -61,8 +61,8 @@ export async function kubeProxy(subject: Subject): Promise<Finding[]> {
   ];
 }
 
-export async function kubeProxyRules(subject: Subject): Promise<Finding[]> {
-  const { tables, unread } = await subject.ruleset();
+export async function kubeProxyRules(node: NodeUnderCheck): Promise<Finding[]> {
+  const { tables, unread } = await node.ruleset();
   const left = [
     ...tables
       .filter(({ name, chains }) => name === "kube-proxy" || chains.has("KUBE-SERVICES"))

@@ -28,9 +28,9 @@ export function healthRoutes(health: Health, registry: Registry): Handler {
     return [
       `/${name}`,
       (): Answer => {
-        const given = answer();
-        counter.inc({ code: given.status });
-        return given;
+        const response = answer();
+        counter.inc({ code: response.status });
+        return response;
       },
     ];
   };

@@ -36,14 +36,14 @@ function mountPoints(type: string): string[] {
 }
 
 /** The folder that was given, or else a mount of that filesystem, the usual one first. */
-export function locate(filesystem: Filesystem, given: string | undefined): string {
+export function locate(filesystem: Filesystem, configured: string | undefined): string {
   const { type, usual, flag } = filesystem;
-  const candidates = given === undefined ? [usual, ...mountPoints(type)] : [given];
+  const candidates = configured === undefined ? [usual, ...mountPoints(type)] : [configured];
   const found = candidates.find((path) => isOfType(path, filesystem));
   if (found !== undefined) return found;
   throw new Fault(
-    given === undefined
+    configured === undefined
       ? `No ${type} filesystem is mounted. Mount one (mount -t ${type} ${type} DIR) and, if it is not found, name it with ${flag}.`
-      : `${flag} ${given} is not a folder in a ${type} filesystem. Name one (findmnt -t ${type} lists them), or leave the flag out.`,
+      : `${flag} ${configured} is not a folder in a ${type} filesystem. Name one (findmnt -t ${type} lists them), or leave the flag out.`,
   );
 }

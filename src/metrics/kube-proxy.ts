@@ -104,13 +104,13 @@ function programming(registers: Registry[], events: SyncEvents): void {
   });
 }
 
-type Starved = { ip_family: Family; traffic_policy: "internal" | "external" };
+type NoLocalEndpoints = { ip_family: Family; traffic_policy: "internal" | "external" };
 
 /** The ports that have backends, and a Local policy that finds none of them here. */
-function starvedPorts(plan: Plan | undefined): Starved[] {
+function portsWithoutLocalEndpoints(plan: Plan | undefined): NoLocalEndpoints[] {
   const isLocal = (frontend: Frontend): boolean => frontend.outside === "local";
   const ports = (plan?.ports ?? []).filter(({ frontends }) => frontends.some(isLocal));
-  return ports.flatMap(({ name, frontends, backends }): Starved[] => {
+  return ports.flatMap(({ name, frontends, backends }): NoLocalEndpoints[] => {
     const local = frontends.filter(isLocal);
     const all = [...backends.values()];
     if (all.some((backend) => backend.inLocalSet) || !all.some((backend) => backend.inClusterSet)) return [];
@@ -123,11 +123,11 @@ function starvedPorts(plan: Plan | undefined): Starved[] {
 }
 
 function noLocalEndpoints(registers: Registry[], events: SyncEvents): void {
-  const starved = new Map<OwnerId, Starved[]>();
+  const byOwner = new Map<OwnerId, NoLocalEndpoints[]>();
   events.on("planned", (owner, plan) => {
-    const ports = starvedPorts(plan);
-    if (ports.length > 0) starved.set(owner, ports);
-    else starved.delete(owner);
+    const ports = portsWithoutLocalEndpoints(plan);
+    if (ports.length > 0) byOwner.set(owner, ports);
+    else byOwner.delete(owner);
   });
   new Gauge({
     name: "kubeproxy_sync_proxy_rules_no_local_endpoints_total",
@@ -138,7 +138,7 @@ function noLocalEndpoints(registers: Registry[], events: SyncEvents): void {
       for (const ip_family of FAMILIES) {
         for (const traffic_policy of ["internal", "external"]) this.set({ ip_family, traffic_policy }, 0);
       }
-      for (const labels of [...starved.values()].flat()) this.inc(labels);
+      for (const labels of [...byOwner.values()].flat()) this.inc(labels);
     },
   });
 }

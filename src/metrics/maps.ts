@@ -3,7 +3,7 @@ import { batches } from "../datapath/maps/table.ts";
 import { boundedTables, type Tables } from "../datapath/maps/tables.ts";
 import type { Loaded } from "../datapath/state/load.ts";
 import type { BpfMap } from "../native.ts";
-import { paced } from "../paced.ts";
+import { runInSlices } from "../slices.ts";
 
 /** The metrics that are read from the maps when they are asked for. Long reads pause for other work. */
 
@@ -24,7 +24,7 @@ function sharedCounts(): (map: BpfMap) => Promise<number> {
     const fresh =
       known && performance.now() - known.at < 1000
         ? known
-        : { at: performance.now(), entries: paced(count(map)) };
+        : { at: performance.now(), entries: runInSlices(count(map)) };
     recent.set(map, fresh);
     return fresh.entries;
   };
@@ -104,7 +104,7 @@ export function addMapMetrics(
     labelNames: ["namespace", "service", "port", "protocol", "ip_family"],
     registers,
     async collect(): Promise<void> {
-      const samples = await paced(connectionCounts(tables));
+      const samples = await runInSlices(connectionCounts(tables));
       this.reset();
       for (const [labels, value] of samples) this.inc(labels, value);
     },

@@ -1,7 +1,7 @@
 /** Fields that several kinds share. Optional ones are `nullish`: Kubernetes reads null as absent. */
 import * as z from "zod";
 import { canonical } from "./address.ts";
-import { BadField, dig, type FieldPath, type Warn } from "./problem.ts";
+import { BadField, type FieldPath, fieldAt, type Warn } from "./problem.ts";
 import { compact, type ObjectRecord, type Protocol } from "./records.ts";
 import { shown } from "./text.ts";
 
@@ -55,7 +55,7 @@ export const SKIP_LABELS: readonly string[] = [
 ];
 
 export function hasSkipLabel(object: unknown): boolean {
-  return SKIP_LABELS.some((label) => dig(object, "metadata", "labels", label) !== undefined);
+  return SKIP_LABELS.some((label) => fieldAt(object, "metadata", "labels", label) !== undefined);
 }
 
 export function requiredAddress(text: string, path: FieldPath): string {

@@ -1,7 +1,7 @@
 import * as z from "zod";
 import { canonicalCidr } from "./address.ts";
 import { distinct, metadataField, optionalAddress } from "./fields.ts";
-import { BadField, check, dig, type FieldPath, type Warn } from "./problem.ts";
+import { BadField, check, type FieldPath, fieldAt, type Warn } from "./problem.ts";
 import { NONE, type NodeRecord } from "./records.ts";
 import { shown } from "./text.ts";
 
@@ -23,7 +23,7 @@ const schema = z.object({
 });
 
 export function nodeRecord(object: unknown, warn: Warn, nodeName: string): NodeRecord | undefined {
-  const name = dig(object, "metadata", "name");
+  const name = fieldAt(object, "metadata", "name");
   if (typeof name === "string" && name !== nodeName) return undefined;
   const { metadata, spec, status } = check(schema, object);
   const ofType = (wanted: string): string[] =>

@@ -2,7 +2,7 @@
 import { DEFAULT_NAMESPACE } from "./fields.ts";
 import { nodeRecord } from "./node.ts";
 import { podRecord } from "./pod.ts";
-import { BadField, dig, type Problem, type Warn } from "./problem.ts";
+import { BadField, fieldAt, type Problem, type Warn } from "./problem.ts";
 import { type Kind, objectKey, type Records } from "./records.ts";
 import { serviceRecord } from "./service.ts";
 import { sliceRecord } from "./slice.ts";
@@ -43,7 +43,7 @@ export function readObject<K extends Kind>(kind: K, object: unknown, nodeName: s
 
 export function keyOf(kind: Kind, object: unknown): string {
   const text = (field: string): string => {
-    const value = dig(object, "metadata", field);
+    const value = fieldAt(object, "metadata", field);
     return typeof value === "string" ? value : "";
   };
   return objectKey(kind === "Node" ? "" : text("namespace") || DEFAULT_NAMESPACE, text("name"));

@@ -9,7 +9,7 @@ import {
   protocolField,
   requiredAddress,
 } from "./fields.ts";
-import { check, dig, type FieldPath, type Warn } from "./problem.ts";
+import { check, type FieldPath, fieldAt, type Warn } from "./problem.ts";
 import { compact, type HostPort, NONE, type PodRecord } from "./records.ts";
 import { shown } from "./text.ts";
 
@@ -53,12 +53,15 @@ export function podRecord(object: unknown, warn: Warn, nodeName: string): PodRec
 }
 
 function isLeftAlone(object: unknown, nodeName: string): boolean {
-  const node = dig(object, "spec", "nodeName");
-  const phase = dig(object, "status", "phase");
+  const node = fieldAt(object, "spec", "nodeName");
+  const phase = fieldAt(object, "status", "phase");
   // A manifest need not say where its pod runs. The API server sends only this node's pods.
   const elsewhere = typeof node === "string" && node !== "" && node !== nodeName;
   return (
-    elsewhere || phase === "Succeeded" || phase === "Failed" || dig(object, "spec", "hostNetwork") === true
+    elsewhere ||
+    phase === "Succeeded" ||
+    phase === "Failed" ||
+    fieldAt(object, "spec", "hostNetwork") === true
   );
 }
 

@@ -46,12 +46,12 @@ export function check<T>(schema: z.ZodType<T>, object: unknown): T {
   const result = schema.safeParse(object, { error: expectation });
   if (result.success) return result.data;
   const { path = [], message = "is not valid" } = result.error.issues[0] ?? {};
-  const found = dig(object, ...path);
+  const found = fieldAt(object, ...path);
   throw new BadField(path, found == null ? `is missing; it ${message}` : `${message}, not ${shown(found)}`);
 }
 
 /** Reads a field of an unchecked object, so that one to be left alone need not be valid. */
-export function dig(object: unknown, ...path: FieldPath): unknown {
+export function fieldAt(object: unknown, ...path: FieldPath): unknown {
   let value = object;
   for (const step of path) {
     if (typeof value !== "object" || value === null) return undefined;

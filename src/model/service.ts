@@ -14,7 +14,7 @@ import {
   rangeField,
   requiredAddress,
 } from "./fields.ts";
-import { BadField, check, dig, type Warn } from "./problem.ts";
+import { BadField, check, fieldAt, type Warn } from "./problem.ts";
 import { type Family, NONE, type ServicePort, type ServiceRecord } from "./records.ts";
 import { shown } from "./text.ts";
 
@@ -89,8 +89,8 @@ export function serviceRecord(object: unknown, warn: Warn): ServiceRecord | unde
 }
 
 function isLeftAlone(object: unknown): boolean {
-  const clusterIP = dig(object, "spec", "clusterIP") || dig(object, "spec", "clusterIPs", 0);
-  return clusterIP === "None" || dig(object, "spec", "type") === "ExternalName" || hasSkipLabel(object);
+  const clusterIP = fieldAt(object, "spec", "clusterIP") || fieldAt(object, "spec", "clusterIPs", 0);
+  return clusterIP === "None" || fieldAt(object, "spec", "type") === "ExternalName" || hasSkipLabel(object);
 }
 
 function clusterIPsOf({ clusterIP, clusterIPs }: Spec): readonly string[] {

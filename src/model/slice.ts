@@ -9,7 +9,7 @@ import {
   optionalPortField,
   protocolField,
 } from "./fields.ts";
-import { BadField, check, dig } from "./problem.ts";
+import { BadField, check, fieldAt } from "./problem.ts";
 import {
   compact,
   type Endpoint,
@@ -43,8 +43,8 @@ const schema = z.compile(
 );
 
 export function sliceRecord(object: unknown): SliceRecord | undefined {
-  const owner = dig(object, "metadata", "labels", SERVICE_LABEL) ?? "";
-  if (owner === "" || dig(object, "addressType") === "FQDN" || hasSkipLabel(object)) return undefined;
+  const owner = fieldAt(object, "metadata", "labels", SERVICE_LABEL) ?? "";
+  if (owner === "" || fieldAt(object, "addressType") === "FQDN" || hasSkipLabel(object)) return undefined;
   const { metadata, addressType, endpoints, ports } = check(schema, object);
   return {
     service: objectKey(metadata.namespace || DEFAULT_NAMESPACE, metadata.labels[SERVICE_LABEL]),
@@ -55,7 +55,7 @@ export function sliceRecord(object: unknown): SliceRecord | undefined {
         .map((each, i) => endpointOf(each, i, addressType))
         .filter((each) => each !== undefined),
     ),
-    triggered: milliseconds(dig(object, "metadata", "annotations", TRIGGER_ANNOTATION)),
+    triggered: milliseconds(fieldAt(object, "metadata", "annotations", TRIGGER_ANNOTATION)),
   };
 }
 

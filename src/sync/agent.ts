@@ -4,17 +4,17 @@ import type { Datapath } from "../datapath/datapath.ts";
 import { ServiceMaps } from "../datapath/maps/service-maps.ts";
 import { messageOf } from "../fault.ts";
 import type { Change, Store } from "../model/store.ts";
-import { paced } from "../paced.ts";
 import { type Network, type NodePlan, planNode } from "../plan/node.ts";
 import type { Plan } from "../plan/plan.ts";
-import { Bell } from "./bell.ts";
+import { runInSlices } from "../slices.ts";
+import { ApiServerFallback } from "./api-server-fallback.ts";
 import type { SyncEvents } from "./events.ts";
 import type { Health } from "./health.ts";
-import { Lifeline } from "./lifeline.ts";
 import { NodeSync } from "./node-sync.ts";
 import type { SyncOptions } from "./options.ts";
 import { affectedBy, allOwners, nodeOf, nodeProblems, type OwnerId, planOwner } from "./planner.ts";
 import { ServiceSync } from "./service-sync.ts";
+import { Wakeup } from "./wakeup.ts";
 
 export interface AgentParts {
   readonly options: SyncOptions;
@@ -32,11 +32,11 @@ const RETRY_MS = 1000;
 
 /** The one task that writes to the kernel. Everything else only tells it that something has changed. */
 export class Agent {
-  readonly lifeline: Lifeline | undefined;
+  readonly apiServerFallback: ApiServerFallback | undefined;
   readonly #parts: AgentParts;
   readonly #services: ServiceSync;
   readonly #node: NodeSync;
-  readonly #bell = new Bell();
+  readonly #wakeup = new Wakeup();
   #maps: ServiceMaps;
   #networkDirty = true;
   #nodeProblems: string[] = [];
@@ -50,7 +50,7 @@ export class Agent {
     this.#maps = new ServiceMaps(loaded.tables);
     this.#services = new ServiceSync(this.#maps, (owner) => this.#plan(owner), parts.events);
     this.#node = new NodeSync(loaded, deviceHooks, parts.log);
-    this.lifeline = parts.apiServer && new Lifeline(parts.apiServer, () => this.#maps);
+    this.apiServerFallback = parts.apiServer && new ApiServerFallback(parts.apiServer, () => this.#maps);
     parts.events.on("change", (change) => this.#onChange(change));
   }
 
@@ -61,7 +61,7 @@ export class Agent {
 
   networkChanged(): void {
     this.#networkDirty = true;
-    this.#bell.ring();
+    this.#wakeup.notify();
   }
 
   /** Until now, a Service whose slices have not been listed would look as if it had no backends. */
@@ -73,15 +73,15 @@ export class Agent {
 
   viewComplete(): void {
     this.#services.prune();
-    this.#bell.ring();
+    this.#wakeup.notify();
   }
 
   /** Stopping changes nothing in the kernel. */
   async run(signal: AbortSignal): Promise<void> {
     const { options, events } = this.#parts;
-    signal.addEventListener("abort", () => this.#bell.ring());
+    signal.addEventListener("abort", () => this.#wakeup.notify());
     await this.#syncNode();
-    await paced(this.#maps.adopt());
+    await runInSlices(this.#maps.adopt());
 
     let nextAudit = performance.now() + options.syncPeriodMs;
     while (!signal.aborted) {
@@ -95,13 +95,15 @@ export class Agent {
       }
       this.#parts.datapath.version.seal();
       if (hasView) events.emit("idle");
-      await this.#bell.wait(Math.min(this.pending > 0 ? RETRY_MS : Infinity, nextAudit - performance.now()));
+      await this.#wakeup.wait(
+        Math.min(this.pending > 0 ? RETRY_MS : Infinity, nextAudit - performance.now()),
+      );
     }
   }
 
   #plan(owner: OwnerId): Plan | undefined {
     const plan = planOwner(owner, this.#parts.store, this.#parts.options);
-    return plan && (this.lifeline?.keep(plan) ?? plan);
+    return plan && (this.apiServerFallback?.keep(plan) ?? plan);
   }
 
   #onChange(change: Change): void {
@@ -112,7 +114,7 @@ export class Agent {
     else this.#services.mark(owners);
     if (change.kind === "Node") this.#networkDirty = true;
     health.queued();
-    this.#bell.ring();
+    this.#wakeup.notify();
   }
 
   /** Returns how many hooks it had to attach. */
@@ -128,9 +130,9 @@ export class Agent {
     this.#busy = true;
     try {
       const plan = planNode(readNetwork(), node, options);
-      const attached = await paced(this.#node.apply(plan, this.#viewArrived));
+      const attached = await runInSlices(this.#node.apply(plan, this.#viewArrived));
       this.#syncXdp(plan);
-      const imported = await paced(this.#parts.datapath.loaded.handover.finish());
+      const imported = await runInSlices(this.#parts.datapath.loaded.handover.finish());
       if (imported > 0) log.info({ flows: imported }, "Moved the flows into the new table.");
       this.#nodeFailed = false;
       // Only now is no old program left that uses them.
@@ -176,7 +178,7 @@ export class Agent {
     const started = performance.now();
     this.#busy = true;
     this.#parts.events.emit("roundStart");
-    await paced(this.#services.round());
+    await runInSlices(this.#services.round());
     this.#busy = false;
     this.#parts.events.emit("roundEnd", { seconds: (performance.now() - started) / 1000, full });
   }
@@ -191,9 +193,9 @@ export class Agent {
     } catch (error) {
       log.error(`${messageOf(error)} It will be tried again.`);
     }
-    if (hasView && (await paced(this.#maps.audit()))) {
+    if (hasView && (await runInSlices(this.#maps.audit()))) {
       const maps = new ServiceMaps(datapath.loaded.tables);
-      await paced(maps.adopt());
+      await runInSlices(maps.adopt());
       this.#maps = maps;
       this.#services.replaceMaps(maps);
       this.#services.markAll(allOwners(store));

@@ -1,14 +1,14 @@
 /** Whether the agent keeps up, by kube-proxy's rule: no update waits for longer than a time limit. */
 export class Health {
   nodeEligible = true;
-  readonly #patienceMs: number;
+  readonly #timeoutMs: number;
   #lastUpdated: Date | undefined;
   #lastComplete: Date | undefined;
   #lastQueued: Date | undefined;
   #waitingSince: number | undefined;
 
-  constructor(patienceMs: number) {
-    this.#patienceMs = patienceMs;
+  constructor(timeoutMs: number) {
+    this.#timeoutMs = timeoutMs;
   }
 
   get programmed(): boolean {
@@ -30,7 +30,7 @@ export class Health {
 
   get healthy(): boolean {
     if (!this.programmed) return false;
-    return this.#waitingSince === undefined || performance.now() - this.#waitingSince < this.#patienceMs;
+    return this.#waitingSince === undefined || performance.now() - this.#waitingSince < this.#timeoutMs;
   }
 
   queued(): void {

@@ -3,7 +3,7 @@ import { request as httpRequest, type IncomingMessage } from "node:http";
 import { request as httpsRequest, type RequestOptions } from "node:https";
 import { checkServerIdentity } from "node:tls";
 import { canonical } from "../../model/address.ts";
-import { dig } from "../../model/problem.ts";
+import { fieldAt } from "../../model/problem.ts";
 import { oneLine } from "../../model/text.ts";
 import type { Access } from "./access.ts";
 
@@ -31,10 +31,10 @@ export class ApiError extends Error {
 
   /** `body` is a Status object, if the server sent one. */
   constructor(status: number, body: unknown, retryAfter?: string) {
-    const message = dig(body, "message");
+    const message = fieldAt(body, "message");
     super(`the API server answered ${status}${typeof message === "string" ? `: ${oneLine(message)}` : ""}`);
     this.status = status;
-    this.retryAfterMs = (Number(retryAfter ?? dig(body, "details", "retryAfterSeconds")) || 0) * 1000;
+    this.retryAfterMs = (Number(retryAfter ?? fieldAt(body, "details", "retryAfterSeconds")) || 0) * 1000;
   }
 }
 
@@ -61,9 +61,10 @@ export class ApiClient {
    * May name other addresses of the same server to dial, among which undefined stands for its own.
    * The certificate must still be for `server`.
    */
-  detour: () => readonly ({ addr: string; port: number } | undefined)[] | undefined = () => undefined;
+  fallbackAddresses: () => readonly ({ addr: string; port: number } | undefined)[] | undefined = () =>
+    undefined;
   readonly #access: Access;
-  /** Picks the detour. It stays with one that answers. */
+  /** Picks among the fallback addresses. It stays with one that answers. */
   #turn: number = 0;
 
   constructor(access: Access) {
@@ -124,7 +125,7 @@ export class ApiClient {
   }
 
   #route(): RequestOptions {
-    const choices = this.detour() ?? [];
+    const choices = this.fallbackAddresses() ?? [];
     const [own, other] = [this.address, choices[this.#turn % choices.length]];
     if (!own || !other) return {};
     return {

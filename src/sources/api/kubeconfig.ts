@@ -4,7 +4,7 @@ import type { Cluster, User } from "@kubernetes/client-node";
 import { parse } from "yaml";
 import * as z from "zod";
 import { Fault, messageOf } from "../../fault.ts";
-import { dig, expectation, explain } from "../../model/problem.ts";
+import { expectation, explain, fieldAt } from "../../model/problem.ts";
 import { oneLine, shown } from "../../model/text.ts";
 import { decode } from "../files/document.ts";
 
@@ -59,7 +59,7 @@ function read(path: string): z.infer<typeof schema> {
   if (result.success) return result.data;
   const { path: field = [], message = "" } = result.error.issues[0] ?? {};
   throw new Error(
-    explain({ path: field, cause: dig(written, ...field) === undefined ? "is missing" : message }),
+    explain({ path: field, cause: fieldAt(written, ...field) === undefined ? "is missing" : message }),
   );
 }
 

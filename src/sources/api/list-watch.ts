@@ -2,10 +2,10 @@ import { setTimeout as sleep } from "node:timers/promises";
 import * as z from "zod";
 import { codeOf, messageOf } from "../../fault.ts";
 import { keyOf, readObject, titleOf } from "../../model/objects.ts";
-import { check, dig, explain } from "../../model/problem.ts";
+import { check, explain, fieldAt } from "../../model/problem.ts";
 import type { Kind } from "../../model/records.ts";
 import { oneLine } from "../../model/text.ts";
-import { paced } from "../../paced.ts";
+import { runInSlices } from "../../slices.ts";
 import type { SourceContext } from "../source.ts";
 import { type ApiClient, ApiError, Silence } from "./client.ts";
 
@@ -96,7 +96,7 @@ export class ListWatch {
       // No resourceVersion: with "0" the server would not page, and could answer from the past.
       const query = { ...selectors, limit: String(pageSize), ...(next ? { continue: next } : {}) };
       const page = check(listPage, await this.#client.request({ path, query, signal, silenceMs }));
-      await paced(this.#putAll(page.items ?? [], keys));
+      await runInSlices(this.#putAll(page.items ?? [], keys));
       ({ continue: next, resourceVersion: version } = page.metadata);
     } while (next);
     store.retain(kind, keys);
@@ -144,14 +144,14 @@ export class ListWatch {
     // If this event cannot be read, resuming would only meet it again.
     this.#version = undefined;
     const event: unknown = JSON.parse(line);
-    const type = dig(event, "type");
-    const object = dig(event, "object");
+    const type = fieldAt(event, "type");
+    const object = fieldAt(event, "object");
     if (type === "ERROR") {
-      const error = new ApiError(Number(dig(object, "code")), object);
+      const error = new ApiError(Number(fieldAt(object, "code")), object);
       if (error.status === 429) this.#version = resumable;
       throw error;
     }
-    const version = dig(object, "metadata", "resourceVersion");
+    const version = fieldAt(object, "metadata", "resourceVersion");
     if (typeof version !== "string" || version === "") throw new Error("an event has no resourceVersion");
     if (type === "ADDED" || type === "MODIFIED") this.#put(object);
     else if (type === "DELETED") this.#context.store.set(kind, keyOf(kind, object), undefined);

@@ -1,4 +1,4 @@
-import { dig, type Problem } from "../../model/problem.ts";
+import { fieldAt, type Problem } from "../../model/problem.ts";
 import type { Kind, PodRecord, Records, ServiceRecord } from "../../model/records.ts";
 import { SERVICE_LABEL } from "../../model/slice.ts";
 
@@ -8,7 +8,7 @@ export function advice(kind: Kind, object: unknown, record: Records[Kind] | unde
   if (kind === "Pod" && (record as PodRecord | undefined)?.addresses.length === 0) {
     return [{ path: ["status", "podIP"], cause: "is missing, so the pod's hostPorts lead nowhere" }];
   }
-  if (kind === "EndpointSlice" && !dig(object, "metadata", "labels", SERVICE_LABEL)) {
+  if (kind === "EndpointSlice" && !fieldAt(object, "metadata", "labels", SERVICE_LABEL)) {
     return [
       { path: ["metadata", "labels"], cause: `has no ${SERVICE_LABEL}, so the slice belongs to no Service` },
     ];
@@ -17,7 +17,7 @@ export function advice(kind: Kind, object: unknown, record: Records[Kind] | unde
 }
 
 function serviceAdvice(object: unknown, service: ServiceRecord): Problem[] {
-  const type = dig(object, "spec", "type");
+  const type = fieldAt(object, "spec", "type");
   const problems: Problem[] = [];
   for (const [index, { port, nodePort }] of service.ports.entries()) {
     const path = ["spec", "ports", index, "nodePort"];
@@ -27,7 +27,7 @@ function serviceAdvice(object: unknown, service: ServiceRecord): Problem[] {
         path,
         cause: `is missing, and only a cluster allocates one, so port ${port} has no NodePort`,
       });
-    } else if (dig(object, ...path)) {
+    } else if (fieldAt(object, ...path)) {
       problems.push({ path, cause: "is ignored unless spec.type is NodePort or LoadBalancer" });
     }
   }

@@ -7,14 +7,14 @@ import { KubeProxy } from "../test/lab/kube-proxy.ts";
 import { Lab } from "../test/lab/lab.ts";
 import { tablesOf } from "../test/lab/maps.ts";
 import type { Process } from "../test/lab/process.ts";
-import { MEASURED, nowMs, quiet } from "./cpus.ts";
+import { MEASURED, nowMs, untilIdle } from "./cpus.ts";
 import { POD_A, POD_B, PORTS, SWITCH, switchSlice } from "./objects.ts";
 import { startClient, startServer, type Tool } from "./tools.ts";
 
 export const PROXIES = ["Fairlead", "nftables", "iptables"] as const;
 export type ProxyName = (typeof PROXIES)[number];
 
-export class Stand {
+export class Testbed {
   readonly lab: Lab;
   /** Runs in the pod that dials. */
   readonly client: Tool;
@@ -26,10 +26,10 @@ export class Stand {
   }
 
   /** Without an API server, Fairlead reads the lab's manifests. */
-  static async open(api?: ApiServer): Promise<Stand> {
+  static async open(api?: ApiServer): Promise<Testbed> {
     const lab = await Lab.start({ cni: "routed", agents: false, ...(api ? { store: api } : {}) });
     await Promise.all([startServer(lab.podOnA, "a"), startServer(lab.podOnB, "b")]);
-    return new Stand(lab, await startClient(lab.client));
+    return new Testbed(lab, await startClient(lab.client));
   }
 
   get process(): Process {
@@ -44,7 +44,7 @@ export class Stand {
   /** Gives the milliseconds from the proxy's start until it serves every Service. */
   async start(name: ProxyName, api: ApiServer, flags: readonly string[] = []): Promise<number> {
     await api.client.replace(switchSlice(POD_A));
-    await quiet();
+    await untilIdle();
     const [started, startedOn] = [nowMs(), Date.now()];
     const { nodeA } = this.lab;
     const options = { wrapper: MEASURED, flags };
@@ -93,11 +93,11 @@ export class Stand {
   }
 }
 
-export async function withStand<T>(api: ApiServer, use: (stand: Stand) => Promise<T>): Promise<T> {
-  const stand = await Stand.open(api);
+export async function withTestbed<T>(api: ApiServer, use: (testbed: Testbed) => Promise<T>): Promise<T> {
+  const testbed = await Testbed.open(api);
   try {
-    return await use(stand);
+    return await use(testbed);
   } finally {
-    await stand.lab.close();
+    await testbed.lab.close();
   }
 }

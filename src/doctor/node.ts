@@ -16,7 +16,7 @@ export interface DoctorOptions {
 }
 
 /** The node under examination. Each part is read once, and one that cannot be read throws every time. */
-export interface Subject extends DoctorOptions {
+export interface NodeUnderCheck extends DoctorOptions {
   /** Undefined before an install. */
   state(): State | undefined;
   /** The devices that the agent hooks, or would. */
@@ -55,7 +55,7 @@ function devices(): readonly DevicePlan[] {
   }).devices;
 }
 
-export function subjectOf(options: DoctorOptions): Subject {
+export function nodeUnderCheck(options: DoctorOptions): NodeUnderCheck {
   return {
     ...options,
     state: once(() => installedState(options.bpfRoot)),

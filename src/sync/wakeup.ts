@@ -1,17 +1,17 @@
-import { setImmediate as breathe } from "node:timers/promises";
+import { setImmediate as nextTurn } from "node:timers/promises";
 
 /** Lets one task sleep until another has work for it. Calls while it is awake count as one. */
-export class Bell {
-  #rung = false;
+export class Wakeup {
+  #notified = false;
   #wake: (() => void) | undefined;
 
-  ring(): void {
-    this.#rung = true;
+  notify(): void {
+    this.#notified = true;
     this.#wake?.();
   }
 
   async wait(longestMs: number): Promise<void> {
-    if (!this.#rung) {
+    if (!this.#notified) {
       await new Promise<void>((resolve) => {
         const timer = setTimeout(resolve, longestMs);
         this.#wake = () => {
@@ -21,8 +21,8 @@ export class Bell {
       });
     }
     // Events that arrived together are taken together.
-    await breathe();
+    await nextTurn();
     this.#wake = undefined;
-    this.#rung = false;
+    this.#notified = false;
   }
 }

@@ -6,7 +6,7 @@ import { type Backend, backendId, frontendId, type Plan } from "../plan/plan.ts"
  * lost its endpoints, the agent could never hear of new ones. So its last backends stay in the maps,
  * in neither set, where no client gets them and where a restart finds them, and the agent dials those.
  */
-export class Lifeline {
+export class ApiServerFallback {
   readonly #frontend: string;
   readonly #maps: () => ServiceMaps;
   /** For when the whole Service has gone, and the maps with it. */
@@ -36,7 +36,7 @@ export class Lifeline {
   }
 
   /** What to try in place of the server's own address, while the maps do not serve that. */
-  detour(): (Backend | undefined)[] {
+  fallbackAddresses(): (Backend | undefined)[] {
     const stored = this.#maps().backendsBehind(this.#frontend);
     if (stored.some((backend) => backend.inClusterSet)) return [];
     // With no frontend, the address may also work by itself: a load balancer's does.

@@ -15,7 +15,7 @@ function isZero(value: unknown): boolean {
 }
 
 /** What the operator gave, by kube-proxy's precedence, with each value checked on its own. */
-export class Given {
+export class UserInput {
   /** An option that was not given, or whose value is bad, is absent. */
   readonly values: Values;
   /** The options with a meaning, as a file would hold them. */
