@@ -1,39 +1,18 @@
-import { readdirSync, readFileSync } from "node:fs";
 import { basename } from "node:path";
-import { Counter, Gauge, Histogram, type Registry } from "prom-client";
+import { Counter, collectDefaultMetrics, Gauge, Histogram, Registry } from "prom-client";
 import type { ApiClient } from "../sources/api/client.ts";
 
-function fromProc(file: string, pattern: RegExp): number {
-  return Number(pattern.exec(readFileSync(`/proc/self/${file}`, "utf8"))?.[1]);
-}
+const HOUR_MS = 3_600_000;
 
-/** What dashboards expect of any Kubernetes component. The library's own set wakes the process every 10 ms. */
+/** The `process_*` metrics that dashboards expect of any Kubernetes component, and none of Node's own. */
 export function addProcessMetrics(registry: Registry): void {
-  const registers = [registry];
-  const gauge = (name: string, help: string, read: () => number): Gauge =>
-    new Gauge({
-      name: `process_${name}`,
-      help,
-      registers,
-      collect(): void {
-        this.set(read());
-      },
-    });
-  gauge("resident_memory_bytes", "Resident memory", () => process.memoryUsage.rss());
-  gauge("virtual_memory_bytes", "Virtual memory", () => fromProc("status", /^VmSize:\s*(\d+)/m) * 1024);
-  gauge("open_fds", "Open file descriptors", () => readdirSync("/proc/self/fd").length - 1);
-  gauge("max_fds", "The limit on file descriptors", () => fromProc("limits", /^Max open files\s*(\d+)/m));
-  gauge("start_time_seconds", "When the process started", () => performance.timeOrigin / 1000);
-  new Counter({
-    name: "process_cpu_seconds_total",
-    help: "User and system CPU time",
-    registers,
-    collect(): void {
-      const { user, system } = process.cpuUsage();
-      this.reset();
-      this.inc((user + system) / 1e6);
-    },
-  });
+  const defaults = new Registry();
+  // The library cannot leave out its event loop monitor, which by default wakes the process every 10 ms.
+  collectDefaultMetrics({ register: defaults, eventLoopMonitoringPrecision: HOUR_MS });
+  for (const { name } of defaults.getMetricsAsArray()) {
+    const metric = defaults.getSingleMetric(name);
+    if (metric && name.startsWith("process_")) registry.registerMetric(metric);
+  }
 }
 
 export function addClientMetrics(registry: Registry, client: ApiClient): void {

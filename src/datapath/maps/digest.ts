@@ -1,4 +1,7 @@
-/** A map's digest is the sum of its entries' hashes, so the order in which they are read does not matter. */
+/**
+ * A map's digest is the sum of its entries' hashes, so the order in which they are read does not matter.
+ * A library's hash takes a buffer for each entry, and a check covers a million entries.
+ */
 
 const SEED = 0x811c9dc5;
 
