@@ -1,8 +1,9 @@
-import { readFileSync, statSync, writeFileSync } from "node:fs";
+import { statSync, writeFileSync } from "node:fs";
 import { parseAllDocuments, stringify } from "yaml";
 import { Fault, messageOf } from "../fault.ts";
+import { isMapping } from "../model/problem.ts";
 import { oneLine, shown } from "../model/text.ts";
-import { decode } from "../sources/files/document.ts";
+import { readTextFile } from "../text-file.ts";
 import { ALL_OPTIONS } from "./options.ts";
 import { closest } from "./suggest.ts";
 
@@ -25,15 +26,11 @@ export interface ConfigFile {
 
 type Mapping = Record<string, unknown>;
 
-function isMapping(value: unknown): value is Mapping {
-  return typeof value === "object" && value !== null && !Array.isArray(value);
-}
-
 function readText(path: string): string {
   try {
     const stat = statSync(path);
     if (stat.size > MAX_BYTES || stat.isCharacterDevice()) throw new Error("it is larger than 1 MiB");
-    return decode(readFileSync(path));
+    return readTextFile(path);
   } catch (error) {
     throw new Fault(`--config ${oneLine(path)} cannot be read: ${messageOf(error)}. Name a ${KIND} file.`);
   }

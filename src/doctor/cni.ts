@@ -1,7 +1,8 @@
-import { readdirSync, readFileSync } from "node:fs";
+import { readdirSync } from "node:fs";
 import { join } from "node:path";
 import { codeOf, Fault } from "../fault.ts";
 import { ownerOf } from "../inspect/ports.ts";
+import { readTextFile } from "../text-file.ts";
 import { type Finding, notChecked, ok, orOk, some, warning } from "./finding.ts";
 import type { NodeUnderCheck } from "./node.ts";
 
@@ -17,7 +18,7 @@ interface Plugin {
 function pluginsIn(file: string): Plugin[] {
   const plugins: Plugin[] = [];
   try {
-    JSON.parse(readFileSync(file, "utf8"), (key, value: unknown) => {
+    JSON.parse(readTextFile(file), (key, value: unknown) => {
       if (key === "type" && typeof value === "string") plugins.push({ file, type: value });
       return value;
     });

@@ -59,3 +59,7 @@ export function fieldAt(object: unknown, ...path: FieldPath): unknown {
   }
   return value;
 }
+
+export function isMapping(value: unknown): value is Record<string, unknown> {
+  return typeof value === "object" && value !== null && !Array.isArray(value);
+}

@@ -11,17 +11,17 @@ import { Credentials } from "../lab/api/credentials.ts";
 import { tempFolder } from "./sources-support/context.ts";
 import { kubeconfigText } from "./sources-support/scripted-api.ts";
 
-async function certificate(): Promise<Credentials> {
+async function certificate(issuer?: Credentials): Promise<Credentials> {
   const made = new Credentials(tempFolder());
-  await made.create();
+  await made.create(issuer);
   return made;
 }
 
 const base64 = (path: string) => readFileSync(path, "base64");
 
 /** A server that tells each client how it has seen it. `ask` reads a kubeconfig beside the server's certificate. */
-async function mirror() {
-  const own = await certificate();
+async function mirror(issuer?: Credentials) {
+  const own = await certificate(issuer);
   const tls = {
     key: readFileSync(own.keyFile),
     cert: own.certificate,
@@ -59,6 +59,15 @@ it("trusts only the kubeconfig's CA, under the name that it gives, unless told n
   await expect(ask({})).rejects.toThrow(/self-signed/);
   await expect(ask({ "certificate-authority": other.certificateFile })).rejects.toThrow(/self-signed/);
   await expect(ask({ ...trusting, "tls-server-name": "other" })).rejects.toThrow(/altnames/);
+});
+
+it("trusts an intermediate certificate whose root is nowhere, and no other", async () => {
+  const root = await certificate();
+  const [intermediate, sibling] = [await certificate(root), await certificate(root)];
+  const { asker } = await mirror(intermediate);
+  const ask = (ca: Credentials) => asker({ "certificate-authority": ca.certificateFile }, { token: "t" })();
+  expect(await ask(intermediate)).toMatchObject({ authorization: "Bearer t" });
+  await expect(ask(sibling)).rejects.toThrow(/certificate/);
 });
 
 it("keeps its connection from one request to the next, until the client's certificate rotates", async () => {

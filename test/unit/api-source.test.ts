@@ -125,6 +125,22 @@ describe("the API client", () => {
     expect(api.seen.map((each) => each.authorization)).toEqual(["Bearer first", "Bearer second"]);
   });
 
+  it("runs a credential plugin beside the kubeconfig, and again only after a 401", async () => {
+    const api = await scriptedApi(text(""), refuse(401));
+    const status = '{"status":{"token":"%s","expirationTimestamp":"2999-01-01T00:00:00Z"}}';
+    writeFileSync(join(api.kubeconfig, "../plugin"), `#!/bin/sh\nprintf '${status}' $$`, { mode: 0o755 });
+    writeFileSync(
+      api.kubeconfig,
+      kubeconfigText({ server: connect(api).server }, { exec: { command: "./plugin" } }),
+    );
+    const client = connect(api);
+    for (let i = 0; i < 3; i++) await client.request({ path }).catch(() => {});
+    const [first, refused, next] = api.seen.map((each) => each.authorization);
+    expect(refused).toBe(first);
+    expect(next).toMatch(/^Bearer \d+$/);
+    expect(next).not.toBe(first);
+  });
+
   it("sends JSON, and gives the status of a refusal", async () => {
     const client = connect(await scriptedApi((response, request) => request.pipe(response), refuse(409)));
     expect(await client.request({ method: "POST", path, body: { note: "é" } })).toEqual({ note: "é" });
@@ -155,10 +171,14 @@ describe("connect", () => {
     [
       "has a token that is no text",
       kubeconfigText({ server }, { token: ["secret"] }),
-      /users\[0\]\.user\.token: must be a string/,
+      /a token that is not a string/,
     ],
-    ["has a context with no cluster", "contexts: [{ name: a, context: {} }]", /context\.cluster: is missing/],
-    ["has no server", kubeconfigText({}, {}), /clusters\[0\]\.cluster\.server/],
+    [
+      "has a context with no cluster",
+      "current-context: a\ncontexts: [{ name: a, context: {} }]",
+      /"a".*has no cluster/,
+    ],
+    ["has no server", kubeconfigText({}, {}), /cluster "lab".*has no server.*--master/],
     ["uses plain HTTP to another host", kubeconfigText({ server: "http://192.0.2.1" }, {}), /https:\/\/HOST/],
   ])("gives one line when the kubeconfig %s", (_, content, cause) => {
     const kubeconfig = join(tempFolder(), "kubeconfig");
@@ -171,6 +191,19 @@ describe("connect", () => {
 
   it("takes the server from master", async () => {
     expect(connect({ ...(await scriptedApi()), master: "[::1]:6443" }).server).toBe("https://[::1]:6443");
+  });
+
+  it("needs no server beside master, and minds no bad entry that the context does not use", () => {
+    const kubeconfig = join(tempFolder(), "kubeconfig");
+    const config = JSON.parse(kubeconfigText({}, { token: "t" }));
+    config.clusters.push({ name: "broken" }, null);
+    config.users.push(
+      { user: { token: 1 } },
+      { name: "other", user: { "token-file": "gone", "client-key": 7 } },
+    );
+    config.contexts.push({ name: "empty", context: {} });
+    writeFileSync(kubeconfig, JSON.stringify(config));
+    expect(connect({ kubeconfig, master: "https://192.0.2.1" }).server).toBe("https://192.0.2.1");
   });
 
   it("uses no default kubeconfig outside a cluster", async () => {

@@ -1,10 +1,11 @@
-import { existsSync, readFileSync } from "node:fs";
 import { Agent, type RequestOptions } from "node:https";
 import { createSecureContext } from "node:tls";
+import { bufferFromFileOrString, KubeConfig } from "@kubernetes/client-node/dist/config.js";
 import { codeOf, Fault, messageOf } from "../../fault.ts";
 import { canonical, isLoopback } from "../../model/address.ts";
 import { oneLine, shown } from "../../model/text.ts";
-import { type Entries, readKubeconfig } from "./kubeconfig.ts";
+import { readTextFile } from "../../text-file.ts";
+import { type Context, readKubeconfig, readServiceAccount } from "./kubeconfig.ts";
 
 export interface ConnectOptions {
   readonly kubeconfig?: string | undefined;
@@ -16,84 +17,43 @@ export interface Access {
   readonly server: URL;
   /** TLS settings and credentials, read anew each time because they rotate. */
   authorize(): Promise<RequestOptions>;
+  /** After a 401. A credential plugin then runs again, though its last token has not expired. */
+  forgetCredentials(): void;
 }
 
-const SERVICE_ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount";
 /** An unused connection is closed this soon, since nothing would notice if it died. */
 const IDLE_MS = 1000;
 
 /** Never tries ~/.kube/config: a node's traffic must not follow whichever cluster someone last used. */
 export function loadAccess({ kubeconfig, master }: ConnectOptions): Access {
-  const entries = kubeconfig ? readKubeconfig(kubeconfig) : fromServiceAccount(master);
-  const { cluster, user, tokenFile } = entries;
-  const server = serverUrl(master || cluster.server);
-  checkFiles(entries, kubeconfig ? `the kubeconfig ${oneLine(kubeconfig)}` : "the pod's service account");
-  const plain = !(
-    user.exec ||
-    user.authProvider ||
-    user.username ||
-    user.impersonateUser ||
-    cluster.proxyUrl
-  );
-  const credentials = (plain ? fromFiles : fromLibrary)(entries, server);
-  return {
-    server,
-    async authorize(): Promise<RequestOptions> {
-      const options = await credentials();
-      const token = tokenFile === undefined ? user.token : readFileSync(tokenFile, "utf8").trim();
-      return token
-        ? { ...options, headers: { ...options.headers, Authorization: `Bearer ${token}` } }
-        : options;
-    },
-  };
-}
-
-function contentOf(file: string | undefined, data?: string): Buffer | undefined {
-  if (file) return readFileSync(file);
-  return data ? Buffer.from(data, "base64") : undefined;
-}
-
-/** Certificates and tokens, which is all that a pod or a node has as a rule. */
-function fromFiles({ cluster, user }: Entries, server: URL): Access["authorize"] {
-  // The pages of a list share a connection. Node keeps those with other certificates apart.
-  const agent = server.protocol === "https:" && new Agent({ keepAlive: true, timeout: IDLE_MS });
-  return async () => ({
-    agent,
-    ca: contentOf(cluster.caFile, cluster.caData),
-    cert: contentOf(user.certFile, user.certData),
-    key: contentOf(user.keyFile, user.keyData),
-    rejectUnauthorized: !cluster.skipTLSVerify,
-    ...(cluster.tlsServerName ? { servername: cluster.tlsServerName } : {}),
-  });
-}
-
-/** Credential plugins, proxies and the like. Only they pay for loading the library. */
-function fromLibrary({ cluster, user }: Entries, server: URL): Access["authorize"] {
-  const loading = import("./kube-library.ts").then(({ KubeConfig }) => {
+  const context = kubeconfig ? readKubeconfig(kubeconfig, master) : readServiceAccount(master);
+  const { cluster, user, tokenFile } = context;
+  const server = serverUrl(cluster.server);
+  checkFiles(context, kubeconfig ? `the kubeconfig ${oneLine(kubeconfig)}` : "the pod's service account");
+  const load = (): KubeConfig => {
     const config = new KubeConfig();
     // KubeConfig takes plain HTTP only together with this setting.
     const skipTLSVerify = cluster.skipTLSVerify || server.protocol === "http:";
     config.loadFromClusterAndUser({ ...cluster, server: server.href, skipTLSVerify }, user);
     return config;
-  });
-  return async () => {
-    const options: RequestOptions = {};
-    await (await loading).applyToHTTPSOptions(options);
-    return options;
   };
-}
-
-function fromServiceAccount(master: string | undefined): Entries {
-  const { KUBERNETES_SERVICE_HOST: host, KUBERNETES_SERVICE_PORT: port = "443" } = process.env;
-  const server = master || (host && `https://${host.includes(":") ? `[${host}]` : host}:${port}`);
-  const tokenFile = `${SERVICE_ACCOUNT}/token`;
-  if (!server || !existsSync(tokenFile)) {
-    throw new Fault(
-      "There is no kubeconfig, and this is not a pod with a service account. Pass --kubeconfig, or --manifests to run with no cluster.",
-    );
-  }
-  const cluster = { name: "cluster", server, caFile: `${SERVICE_ACCOUNT}/ca.crt`, skipTLSVerify: false };
-  return { cluster, user: { name: "service-account" }, tokenFile };
+  let config = load();
+  // The library would connect anew for each page of a list. Node keeps connections with other certificates apart.
+  const direct = server.protocol === "https:" && !cluster.proxyUrl;
+  const pool = direct ? { agent: new Agent({ keepAlive: true, timeout: IDLE_MS }) } : {};
+  return {
+    server,
+    forgetCredentials(): void {
+      config = load();
+    },
+    async authorize(): Promise<RequestOptions> {
+      // As in Go, any certificate of the CA file is trusted, not only a root.
+      const options: RequestOptions = { allowPartialTrustChain: true };
+      await config.applyToHTTPSOptions(options);
+      const token = tokenFile && { Authorization: `Bearer ${readTextFile(tokenFile).trim()}` };
+      return { ...options, ...pool, headers: { ...options.headers, ...token } };
+    },
+  };
 }
 
 function serverUrl(text: string): URL {
@@ -107,10 +67,10 @@ function serverUrl(text: string): URL {
 }
 
 /** Finds at the start what would otherwise fail every request for ever. */
-function checkFiles({ cluster, user, tokenFile }: Entries, origin: string): void {
+function checkFiles({ cluster, user, tokenFile }: Context, origin: string): void {
   const load = (what: string, file: string | undefined, data?: string): Buffer | undefined => {
     try {
-      return contentOf(file, data);
+      return bufferFromFileOrString(file, data) ?? undefined;
     } catch (error) {
       const cause = codeOf(error) ?? messageOf(error);
       throw new Fault(

@@ -102,6 +102,7 @@ export class ApiClient {
     try {
       const response = await this.#timed(request, ending.signal);
       const status = response.statusCode ?? 0;
+      if (status === 401) this.#access.forgetCredentials();
       if (status < 200 || status > 299) throw await refusal(status, response);
       accepted = true;
       for await (const chunk of response) {

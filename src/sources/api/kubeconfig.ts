@@ -1,120 +1,103 @@
-import { readFileSync } from "node:fs";
+/** Has @kubernetes/client-node read a kubeconfig, and mends where it differs from client-go. */
+import { existsSync } from "node:fs";
 import { dirname, resolve } from "node:path";
 import type { Cluster, User } from "@kubernetes/client-node";
+// The package's index would bring all its generated clients into the bundle.
+import { KubeConfig } from "@kubernetes/client-node/dist/config.js";
 import { parse } from "yaml";
-import * as z from "zod";
 import { Fault, messageOf } from "../../fault.ts";
-import { expectation, explain, fieldAt } from "../../model/problem.ts";
+import { fieldAt } from "../../model/problem.ts";
 import { oneLine, shown } from "../../model/text.ts";
-import { decode } from "../files/document.ts";
+import { readTextFile } from "../../text-file.ts";
 
-/** The server and credentials to use, with absolute paths. */
-export interface Entries {
+/** The current context, with absolute paths. */
+export interface Context {
   readonly cluster: Cluster;
   readonly user: User;
-  /** What kubeadm writes for kube-proxy. */
+  /** The library does not know this field, which kubeadm writes for kube-proxy. */
   readonly tokenFile: string | undefined;
 }
 
-const text = z
-  .string()
-  .nullish()
-  .transform((value) => value || undefined);
-const clusterSchema = z.object({
-  server: z.string(),
-  "certificate-authority": text,
-  "certificate-authority-data": text,
-  "insecure-skip-tls-verify": z.boolean().nullish(),
-  "tls-server-name": text,
-  "proxy-url": text,
-});
-const userSchema = z.object({
-  "client-certificate": text,
-  "client-certificate-data": text,
-  "client-key": text,
-  "client-key-data": text,
-  token: text,
-  tokenFile: text,
-  "token-file": text,
-  username: text,
-  password: text,
-  as: text,
-  exec: z.unknown().optional(),
-  "auth-provider": z.unknown().optional(),
-});
-const name = z.coerce.string();
-const schema = z.object({
-  "current-context": name.nullish(),
-  contexts: z.array(z.object({ name, context: z.object({ cluster: name, user: name.nullish() }) })).nullish(),
-  clusters: z.array(z.object({ name, cluster: clusterSchema })).nullish(),
-  users: z.array(z.object({ name, user: userSchema.nullish() })).nullish(),
-});
-
-/** No error quotes the file, which holds secrets. */
-function read(path: string): z.infer<typeof schema> {
-  const content = decode(readFileSync(path));
-  if (content.trim() === "") throw new Error("it is empty");
-  const written: unknown = parse(content, { logLevel: "error", merge: true });
-  const result = schema.safeParse(written, { error: expectation });
-  if (result.success) return result.data;
-  const { path: field = [], message = "" } = result.error.issues[0] ?? {};
-  throw new Error(
-    explain({ path: field, cause: fieldAt(written, ...field) === undefined ? "is missing" : message }),
-  );
+function entriesOf(file: unknown, list: string): unknown[] {
+  const entries = fieldAt(file, list);
+  return Array.isArray(entries) ? entries : [];
 }
 
-/** Reads the current context. KubeConfig could, but its package costs 80 MB and half a second to load. */
-export function readKubeconfig(path: string): Entries {
-  const fault = (what: string): Fault => new Fault(`The kubeconfig ${oneLine(path)} ${what}.`);
-  let config: z.infer<typeof schema>;
+/** No error quotes the file, which holds secrets. */
+function parseFile(path: string): unknown {
   try {
-    config = read(path);
+    const file: unknown = parse(readTextFile(path), { logLevel: "error", merge: true });
+    if (file === null) throw new Error("it is empty");
+    return file;
   } catch (error) {
-    // A YAML error goes on to quote the file.
     const cause = oneLine(messageOf(error).split("\n", 1)[0] ?? "");
-    throw fault(`cannot be read: ${cause}. Correct it, or pass another with --kubeconfig`);
+    throw fault(path, `cannot be read: ${cause}. Correct it, or pass another with --kubeconfig`);
   }
-  const find = <T extends { name: string }>(
-    what: string,
-    list: T[] | null | undefined,
-    wanted: string,
-  ): T => {
-    const found = list?.find((each) => each.name === wanted);
-    if (found) return found;
-    throw fault(
-      `uses the ${what} ${shown(wanted)} but does not define it. Add it, or choose another context`,
-    );
+}
+
+function fault(path: string, what: string): Fault {
+  return new Fault(`The kubeconfig ${oneLine(path)} ${what}.`);
+}
+
+export function readKubeconfig(path: string, master: string | undefined): Context {
+  const file = parseFile(path);
+  // The library would pass over a cluster with no server, and read a token-file only once.
+  const tokenFiles = new Map<unknown, unknown>();
+  for (const entry of entriesOf(file, "clusters"))
+    if (master) Object.assign(fieldAt(entry, "cluster") ?? {}, { server: master });
+  for (const entry of entriesOf(file, "users")) {
+    const user = fieldAt(entry, "user");
+    tokenFiles.set(fieldAt(entry, "name"), fieldAt(user, "tokenFile") ?? fieldAt(user, "token-file"));
+    Object.assign(user ?? {}, { "token-file": undefined });
+  }
+  const config = new KubeConfig();
+  config.loadFromString(JSON.stringify(file), { onInvalidEntry: "filter" });
+
+  const current = config.getCurrentContext();
+  if (!current) throw fault(path, "has no current context. Choose one with kubectl config use-context");
+  const lacks = (what: string, name: unknown, remedy: string): Fault =>
+    fault(path, `uses the ${what} ${shown(name)}, which ${remedy}`);
+  const context = config.getContextObject(current);
+  if (!context) throw lacks("context", current, "is not defined or has no cluster. Choose another");
+  const cluster = config.getCurrentCluster();
+  if (!cluster)
+    throw lacks("cluster", context.cluster, "is not defined or has no server. Add it, or --master");
+  const user = context.user ? config.getCurrentUser() : { name: "anonymous" };
+  if (!user) throw lacks("user", context.user, "is not defined. Add it");
+
+  const text = (field: string, value: unknown): string | undefined => {
+    if (value && typeof value !== "string") throw fault(path, `has a ${field} that is not a string`);
+    return (value as string | undefined)?.trim() || undefined;
   };
-  const current = config["current-context"];
-  if (!current) throw fault("has no current context. Choose one with kubectl config use-context");
-  const { context } = find("context", config.contexts, current);
-  const { cluster } = find("cluster", config.clusters, context.cluster);
-  const user = context.user ? find("user", config.users, context.user).user : undefined;
-  const file = (relative: string | undefined): string | undefined =>
-    relative && resolve(dirname(path), relative);
+  const absolute = (field: string, value: unknown): string | undefined => {
+    const relative = text(field, value);
+    return relative && resolve(dirname(path), relative);
+  };
+  const command = text("command", user.exec?.command);
   return {
-    cluster: {
-      name: "cluster",
-      server: cluster.server,
-      caFile: file(cluster["certificate-authority"]),
-      caData: cluster["certificate-authority-data"],
-      skipTLSVerify: cluster["insecure-skip-tls-verify"] ?? false,
-      tlsServerName: cluster["tls-server-name"],
-      proxyUrl: cluster["proxy-url"],
-    },
+    cluster: { ...cluster, caFile: absolute("certificate-authority", cluster.caFile) },
     user: {
-      name: "user",
-      certFile: file(user?.["client-certificate"]),
-      certData: user?.["client-certificate-data"],
-      keyFile: file(user?.["client-key"]),
-      keyData: user?.["client-key-data"],
-      token: user?.token?.trim(),
-      username: user?.username,
-      password: user?.password,
-      impersonateUser: user?.as,
-      exec: user?.exec,
-      authProvider: user?.["auth-provider"],
+      ...user,
+      token: text("token", user.token),
+      certFile: absolute("client-certificate", user.certFile),
+      keyFile: absolute("client-key", user.keyFile),
+      exec: command?.includes("/") ? { ...user.exec, command: absolute("command", command) } : user.exec,
     },
-    tokenFile: file(user?.tokenFile ?? user?.["token-file"]),
+    tokenFile: absolute("tokenFile", tokenFiles.get(user.name)),
   };
+}
+
+export function readServiceAccount(master: string | undefined): Context {
+  const config = new KubeConfig();
+  config.loadFromCluster();
+  const cluster = config.getCurrentCluster();
+  const tokenFile: string = config.getCurrentUser()?.authProvider.config.tokenFile;
+  if (!cluster || !(master || process.env.KUBERNETES_SERVICE_HOST) || !existsSync(tokenFile)) {
+    throw new Fault(
+      "There is no kubeconfig, and this is not a pod with a service account. Pass --kubeconfig, or --manifests to run with no cluster.",
+    );
+  }
+  // The library takes some ports for plain HTTP, and cannot do without one.
+  const server = master || cluster.server.replace(/^http:/, "https:").replace(/:undefined$/, "");
+  return { cluster: { ...cluster, server }, user: { name: "service-account" }, tokenFile };
 }

@@ -1,14 +1,6 @@
 /** JSON is YAML too, but JSON.parse is many times quicker. It tells no positions, so this finds them. */
 import type { FieldPath } from "../../model/problem.ts";
-import {
-  BadText,
-  lineAt,
-  MAX_DEPTH,
-  MAX_DOCUMENTS,
-  type ManifestDocument,
-  TOO_DEEP,
-  TOO_MANY,
-} from "./document.ts";
+import { lineAt, type ManifestDocument } from "./document.ts";
 
 /** A string or a mark. The closing quote is optional so that an open string is scanned only once. */
 const TOKEN = /"[^"\\]*(?:\\.[^"\\]*)*"?|[[\]{},]/g;
@@ -19,7 +11,6 @@ export function jsonDocuments(text: string): ManifestDocument[] | undefined {
   const documents: ManifestDocument[] = [];
   let read = 0;
   for (const end of valueEnds(text)) {
-    if (documents.length === MAX_DOCUMENTS) throw new BadText(lineAt(text, end), TOO_MANY);
     const start = read;
     try {
       const value: unknown = JSON.parse(text.slice(start, end));
@@ -38,7 +29,7 @@ export function jsonDocuments(text: string): ManifestDocument[] | undefined {
 function* valueEnds(text: string): Generator<number> {
   let depth = 0;
   for (const { 0: token, index } of text.matchAll(TOKEN)) {
-    if (opens(token) && ++depth > MAX_DEPTH) throw new BadText(lineAt(text, index), TOO_DEEP);
+    if (opens(token)) depth++;
     if (closes(token) && --depth <= 0) yield index + 1;
   }
 }

@@ -3,8 +3,9 @@ import { readObject, titleOf } from "../../model/objects.ts";
 import { explain, type FieldPath } from "../../model/problem.ts";
 import type { Kind, Records } from "../../model/records.ts";
 import { oneLine } from "../../model/text.ts";
+import { decodeText } from "../../text-file.ts";
 import { advice } from "./advice.ts";
-import { BadText, decode, type ManifestDocument } from "./document.ts";
+import { BadText, lineAt, type ManifestDocument } from "./document.ts";
 import { jsonDocuments } from "./json-documents.ts";
 import { type Found, objectsIn } from "./objects.ts";
 import { yamlDocuments } from "./yaml-documents.ts";
@@ -29,7 +30,13 @@ const MAX_MESSAGES = 20;
 export async function parseManifest(name: string, bytes: Uint8Array, nodeName: string): Promise<Manifest> {
   const manifest: Manifest = { entries: [], errors: [], warnings: [] };
   try {
-    const text = decode(bytes);
+    // Files joined with `cat` keep their byte order marks.
+    const text = decodeText(bytes).replace(/^\uFEFF/gm, "");
+    if (text.includes("\0"))
+      throw new BadText(
+        lineAt(text, text.indexOf("\0")),
+        "this is not UTF-8, or UTF-16 with a byte order mark",
+      );
     for (const document of jsonDocuments(text) ?? yamlDocuments(text)) {
       collect(manifest, oneLine(name), document, nodeName);
       if (manifest.errors.length > MAX_MESSAGES) break;
@@ -37,8 +44,10 @@ export async function parseManifest(name: string, bytes: Uint8Array, nodeName: s
       await nextTurn();
     }
   } catch (error) {
-    if (!(error instanceof BadText)) throw error;
-    manifest.errors.push(`${oneLine(name)}:${error.line}: ${oneLine(error.message, 200)}`);
+    const bad =
+      error instanceof RangeError ? new BadText(1, "this is nested too deeply, or holds itself") : error;
+    if (!(bad instanceof BadText)) throw error;
+    manifest.errors.push(`${oneLine(name)}:${bad.line}: ${oneLine(bad.message, 200)}`);
   }
   return manifest;
 }

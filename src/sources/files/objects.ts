@@ -1,8 +1,7 @@
 import { KINDS } from "../../model/objects.ts";
-import type { FieldPath, Problem } from "../../model/problem.ts";
+import { type FieldPath, isMapping, type Problem } from "../../model/problem.ts";
 import type { Kind } from "../../model/records.ts";
 import { shown } from "../../model/text.ts";
-import { isMapping } from "./yaml-values.ts";
 
 /** An object of a kind that Fairlead reads, and where it is in its document. */
 export interface Found {

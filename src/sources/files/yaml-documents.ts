@@ -1,18 +1,32 @@
-import { Composer, type CST, type Document, isMap, isNode, isScalar, isSeq, Lexer, Parser } from "yaml";
-import type { FieldPath } from "../../model/problem.ts";
 import {
-  BadText,
-  lineAt,
-  MAX_DEPTH,
-  MAX_DOCUMENTS,
-  type ManifestDocument,
-  TOO_DEEP,
-  TOO_MANY,
-} from "./document.ts";
-import { YamlValues } from "./yaml-values.ts";
+  Composer,
+  type CST,
+  type Document,
+  isMap,
+  isNode,
+  isScalar,
+  isSeq,
+  Lexer,
+  Parser,
+  type ScalarTag,
+  visit,
+} from "yaml";
+import { messageOf } from "../../fault.ts";
+import type { FieldPath } from "../../model/problem.ts";
+import { BadText, lineAt, type ManifestDocument } from "./document.ts";
 
-/** The parser holds a whole document's tokens in memory, and needs a few hundred bytes for each. */
-export const MAX_TOKENS: number = 3_000_000;
+/** The library has no such limit, and holds a few hundred bytes for each token of a document. */
+const MAX_TOKENS = 3_000_000;
+/** Its default of 100 would refuse a list of Services that share an anchor. */
+const MAX_ALIASES = 20_000;
+
+/** Kubernetes reads these as booleans. The library's YAML 1.1 would too, but makes numbers of some IPv6 addresses. */
+const OLD_BOOLEAN: ScalarTag = {
+  tag: "tag:yaml.org,2002:bool",
+  default: true,
+  test: /^(?:yes|Yes|YES|on|On|ON|no|No|NO|off|Off|OFF)$/,
+  resolve: (text) => /^(?:yes|on)$/i.test(text),
+};
 
 /** Gives one document at a time, so that only one syntax tree is alive. */
 export function* yamlDocuments(text: string): Generator<ManifestDocument> {
@@ -20,32 +34,34 @@ export function* yamlDocuments(text: string): Generator<ManifestDocument> {
   const pasted = /^\s*(```|\/\/|\/\*)/.exec(text);
   if (pasted)
     throw new BadText(lineAt(text, pasted[0].length), `"${pasted[1]}" is neither YAML nor JSON. Remove it`);
-  const values = new YamlValues(text);
-  let count = 0;
-  for (const document of compose(text)) {
+  const composer = new Composer({ merge: true, customTags: [OLD_BOOLEAN], logLevel: "error" });
+  for (const document of composer.compose(tokens(text))) {
     const [error] = document.errors;
     if (error) throw syntaxError(text, error.pos[0], error.message);
-    if (++count > MAX_DOCUMENTS) throw new BadText(lineAt(text, document.range[0]), TOO_MANY);
-    yield { value: values.of(document), lineOf: (path) => lineAt(text, offsetOf(document, path)) };
+    refuseStrayKeys(text, document);
+    yield { value: toValue(text, document), lineOf: (path) => lineAt(text, offsetOf(document, path)) };
   }
 }
 
-function* compose(text: string): Generator<Document.Parsed> {
-  // The library's own check for repeated keys takes quadratic time.
-  const composer = new Composer({ uniqueKeys: false, schema: "core", resolveKnownTags: false });
-  for (const token of tokens(text)) yield* withoutStacks(() => [...composer.next(token)]);
-  yield* composer.end();
-}
-
-/** The composer makes an Error for every slip in a document, and their stack traces can take minutes. */
-function withoutStacks<T>(work: () => T): T {
-  const limit = Error.stackTraceLimit;
-  Error.stackTraceLimit = 0;
+function toValue(text: string, document: Document.Parsed): unknown {
   try {
-    return work();
-  } finally {
-    Error.stackTraceLimit = limit;
+    return document.toJS({ maxAliasCount: MAX_ALIASES });
+  } catch (error) {
+    throw new BadText(lineAt(text, offsetOf(document, [])), messageOf(error));
   }
+}
+
+/** Both are valid YAML, and would lose a field in silence. */
+function refuseStrayKeys(text: string, document: Document.Parsed): void {
+  visit(document, {
+    Pair(_, { key }): void {
+      const refuse = (cause: string): BadText =>
+        new BadText(lineAt(text, (isNode(key) && key.range?.[0]) || 0), cause);
+      if (isMap(key)) throw refuse("a key must be plain text. Is this a template that was not rendered?");
+      if (isScalar(key) && key.type === "PLAIN" && /^\/(\/|\*\s)/.test(key.source ?? ""))
+        throw refuse('a comment must begin with "#"');
+    },
+  });
 }
 
 function syntaxError(text: string, offset: number, message: string): BadText {
@@ -54,7 +70,6 @@ function syntaxError(text: string, offset: number, message: string): BadText {
   return new BadText(line, invisible ? `${message}. This line has a no-break space` : message);
 }
 
-/** Checks the limits token by token, before anything recurses or piles up. */
 function* tokens(text: string): Generator<CST.Token> {
   const parser = new Parser();
   let count = 0;
@@ -62,10 +77,9 @@ function* tokens(text: string): Generator<CST.Token> {
     for (const token of parser.next(lexeme)) {
       if (token.type === "document") count = 0;
       yield token;
+      // The composer would go on to make an Error of each such token.
       if (token.type === "error") throw new BadText(lineAt(text, token.offset), token.message);
     }
-    // The stack also holds the document and the scalar being read.
-    if (parser.stack.length > MAX_DEPTH + 2) throw new BadText(lineAt(text, parser.offset), TOO_DEEP);
     if (++count > MAX_TOKENS) {
       const cause = `this YAML document has more than ${MAX_TOKENS} tokens, which is the limit. Split it, or use JSON`;
       throw new BadText(lineAt(text, parser.offset), cause);

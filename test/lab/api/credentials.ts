@@ -55,12 +55,14 @@ export class Credentials {
     this.tokenFile = join(folder, "tokens.csv");
   }
 
-  async create(): Promise<void> {
+  /** The certificate is self-signed, unless it has an issuer. */
+  async create(issuer?: Credentials): Promise<void> {
     const names = `DNS:kubernetes,IP:${apiServerAddress},IP:127.0.0.1,IP:${inServiceRange(1).IPv4}`;
     await run("openssl", [
-      ..."req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 7 -subj /CN=kubernetes".split(
-        " ",
-      ),
+      ..."req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 7 -subj".split(" "),
+      ...(issuer
+        ? [`/CN=${randomUUID()}`, "-CA", issuer.certificateFile, "-CAkey", issuer.keyFile]
+        : ["/CN=kubernetes"]),
       ...["-addext", `subjectAltName=${names}`, "-keyout", this.keyFile, "-out", this.certificateFile],
     ]);
     const rows = Object.entries(this.tokens).map(

@@ -1,2 +1,0 @@
-/** Names what is used of the package, so that the bundle can leave out its generated clients. */
-export { KubeConfig } from "@kubernetes/client-node";
