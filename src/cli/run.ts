@@ -1,6 +1,5 @@
 import { EventEmitter } from "node:events";
 import { setImmediate as nextTurn } from "node:timers/promises";
-import { type Logger, pino } from "pino";
 import { Registry } from "prom-client";
 import type { Config } from "../config/config.ts";
 import { Datapath } from "../datapath/datapath.ts";
@@ -29,6 +28,7 @@ import { Health } from "../sync/health.ts";
 import { nodeOf } from "../sync/planner.ts";
 import { watchRefusals } from "../sync/refusal-watch.ts";
 import { Reporter } from "../sync/reporter.ts";
+import { createLog } from "./log.ts";
 
 /** Each source's libraries are loaded only when it is used. */
 async function chooseSource(config: Config): Promise<{ source: Source; client?: ApiClient }> {
@@ -39,17 +39,9 @@ async function chooseSource(config: Config): Promise<{ source: Source; client?: 
   return { source: apiSource(client), client };
 }
 
-function createLog(level: Config["logLevel"]): Logger {
-  const formatters = { level: (level: string): object => ({ level }) };
-  return pino(
-    { level, base: null, timestamp: pino.stdTimeFunctions.isoTime, formatters },
-    pino.destination({ sync: true }),
-  );
-}
-
 /** Runs the agent until the signal aborts. Whatever can be refused is checked before anything is attached. */
 export async function run(config: Config, signal: AbortSignal): Promise<void> {
-  const log = createLog(config.logLevel);
+  const { log, lostLines } = createLog(config.logLevel);
   for (const warning of config.warnings) log.warn(warning);
   const { source, client } = await chooseSource(config);
   requirePrivileges();
@@ -64,7 +56,7 @@ export async function run(config: Config, signal: AbortSignal): Promise<void> {
   const events: SyncEvents = new EventEmitter();
   const registry = new Registry();
   addKubeProxyMetrics(registry, events, health);
-  addProcessMetrics(registry);
+  addProcessMetrics(registry, lostLines);
   if (client) addClientMetrics(registry, client);
   const listening = { hardFail: config.bindHardFail, log, signal };
   await keepListening(config.healthzAddress, healthRoutes(health, registry), listening);
@@ -120,7 +112,8 @@ export async function run(config: Config, signal: AbortSignal): Promise<void> {
   const feed = async (): Promise<void> => {
     const view = await firstView;
     agent.viewArrived();
-    void view.complete.then(() => agent.viewComplete());
+    void view.servicesComplete.then(() => agent.viewComplete("service"));
+    void view.podsComplete.then(() => agent.viewComplete("pod"));
   };
   try {
     await Promise.all([agent.run(signal), feed()]);

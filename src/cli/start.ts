@@ -5,6 +5,8 @@ import type { Flags } from "../config/flags.ts";
 import { applySysctls } from "../host/sysctls.ts";
 import { untilSignal } from "./signal.ts";
 
+const LAST_LINES_MS = 1000;
+
 async function warn(warnings: readonly string[]): Promise<void> {
   // The agent must not load this, which takes over standard output.
   const output = await import("./output.ts");
@@ -28,4 +30,6 @@ export async function start(flags: Flags): Promise<void> {
   await run(config, signal).catch((error) => {
     if (!signal.aborted) throw error;
   });
+  // The last log lines may be waiting for a reader that has stalled.
+  setTimeout(() => process.exit(0), LAST_LINES_MS);
 }

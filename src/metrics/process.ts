@@ -5,7 +5,7 @@ import type { ApiClient } from "../sources/api/client.ts";
 const HOUR_MS = 3_600_000;
 
 /** The `process_*` metrics that dashboards expect of any Kubernetes component, and none of Node's own. */
-export function addProcessMetrics(registry: Registry): void {
+export function addProcessMetrics(registry: Registry, lostLines: () => number): void {
   const defaults = new Registry();
   // The library cannot leave out its event loop monitor, which by default wakes the process every 10 ms.
   collectDefaultMetrics({ register: defaults, eventLoopMonitoringPrecision: HOUR_MS });
@@ -13,6 +13,15 @@ export function addProcessMetrics(registry: Registry): void {
     const metric = defaults.getSingleMetric(name);
     if (metric && name.startsWith("process_")) registry.registerMetric(metric);
   }
+  new Counter({
+    name: "fairlead_log_lines_lost_total",
+    help: "Log lines that standard output did not take",
+    registers: [registry],
+    collect(): void {
+      this.reset();
+      this.inc(lostLines());
+    },
+  });
 }
 
 export function addClientMetrics(registry: Registry, client: ApiClient): void {

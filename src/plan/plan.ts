@@ -81,6 +81,8 @@ export interface Plan {
   readonly owner: Owner;
   readonly ports: readonly PortPlan[];
   readonly notices: readonly Notice[];
+  /** The owner is past a limit, and whatever the maps hold for it stays. */
+  readonly refused?: boolean;
 }
 
 export interface NodeAddress {
@@ -117,6 +119,11 @@ export function portId(name: PortName): string {
     name.protocol,
     name.ipVersion,
   );
+}
+
+/** Such as `service default/web`: the part of a `portId` that names its owner. */
+export function ownerOfPort(port: string): string {
+  return port.split(":", 1)[0] ?? "";
 }
 
 export function frontendId(key: FrontendKey): string {

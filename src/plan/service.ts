@@ -7,11 +7,13 @@ import {
   type SliceRecord,
 } from "../model/records.ts";
 import { type Place, planBackends } from "./backends.ts";
+import { tooLarge } from "./limits.ts";
 import {
   type Frontend,
   type FrontendKind,
   isServed,
   type Notice,
+  type Owner,
   type Plan,
   type PortPlan,
   sctpNotice,
@@ -74,6 +76,9 @@ export function planService(
   context: ServiceContext,
 ): Plan {
   const { namespace, name, uid, created } = service;
+  const owner: Owner = { kind: "Service", namespace, name, uid, created, deleting: false };
+  const refusal = tooLarge(service, slices);
+  if (refusal) return { owner, ports: [], notices: [refusal], refused: true };
   const externalIPs: string[] = [];
   const notices: Notice[] = [];
   for (const ip of service.externalIPs) {
@@ -107,5 +112,5 @@ export function planService(
       });
     }
   }
-  return { owner: { kind: "Service", namespace, name, uid, created, deleting: false }, ports, notices };
+  return { owner, ports, notices };
 }

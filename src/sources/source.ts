@@ -9,12 +9,14 @@ export interface SourceContext {
   readonly signal: AbortSignal;
 }
 
+/**
+ * Each resolves once what the store lacks is known not to exist, so that an earlier run's state may be
+ * pruned. They wait while a manifest has not been readable since the start, and never reject.
+ */
 export interface FirstView {
-  /**
-   * Resolves once what the store lacks is known not to exist, so that an earlier run's state may be
-   * pruned. It waits while a manifest has not been readable since the start, and never rejects.
-   */
-  readonly complete: Promise<void>;
+  readonly servicesComplete: Promise<void>;
+  /** This also waits while the agent may not list pods. */
+  readonly podsComplete: Promise<void>;
 }
 
 /**

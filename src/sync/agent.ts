@@ -5,7 +5,7 @@ import { ServiceMaps } from "../datapath/maps/service-maps.ts";
 import { messageOf } from "../fault.ts";
 import type { Change, Store } from "../model/store.ts";
 import { type Network, type NodePlan, planNode } from "../plan/node.ts";
-import type { Plan } from "../plan/plan.ts";
+import type { Plan, PortName } from "../plan/plan.ts";
 import { runInSlices } from "../slices.ts";
 import { ApiServerFallback } from "./api-server-fallback.ts";
 import type { SyncEvents } from "./events.ts";
@@ -71,8 +71,8 @@ export class Agent {
     this.networkChanged();
   }
 
-  viewComplete(): void {
-    this.#services.prune();
+  viewComplete(kind: PortName["owner"]): void {
+    this.#services.prune(kind);
     this.#wakeup.notify();
   }
 

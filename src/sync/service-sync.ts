@@ -2,7 +2,15 @@ import type { ServiceMaps } from "../datapath/maps/service-maps.ts";
 import { WriteError } from "../datapath/maps/table.ts";
 import { compact } from "../model/records.ts";
 import { type Claim, Claims, conflictNotice } from "../plan/claims.ts";
-import { frontendId, type Owner, type Plan, type PortPlan, portId } from "../plan/plan.ts";
+import {
+  frontendId,
+  type Owner,
+  ownerOfPort,
+  type Plan,
+  type PortName,
+  type PortPlan,
+  portId,
+} from "../plan/plan.ts";
 import type { SyncEvents } from "./events.ts";
 import type { OwnerId } from "./planner.ts";
 
@@ -34,7 +42,10 @@ export class ServiceSync {
   readonly #pendingPorts = new Map<string, Wanted | undefined>();
   readonly #pendingFrontends = new Set<string>();
   #prune = false;
-  #complete = false;
+  /** The kinds of owner whose records are all in the store. */
+  readonly #complete = new Set<PortName["owner"]>();
+  /** The Services that are past a limit. */
+  readonly #refused = new Set<OwnerId>();
   #unsettled = false;
 
   constructor(maps: ServiceMaps, plan: (owner: OwnerId) => Plan | undefined, events: SyncEvents) {
@@ -52,16 +63,21 @@ export class ServiceSync {
     this.#everyOwner = everyOwner;
   }
 
-  /** Says that the records are complete. The next round removes whatever the maps hold that no plan has. */
-  prune(): void {
-    this.#complete = true;
+  /** Says that the records of one kind are complete. The next round removes what the maps hold and no plan has. */
+  prune(kind: PortName["owner"]): void {
+    this.#complete.add(kind);
     this.#prune = true;
   }
 
   /** Starts over from a fresh reading of the maps. The caller marks every owner. */
   replaceMaps(maps: ServiceMaps): void {
     this.#maps = maps;
-    this.#prune = this.#complete;
+    this.#prune = this.#complete.size > 0;
+    // With no plan to write them again, their claims could name a port that has gone.
+    for (const id of this.#refused) {
+      for (const claim of this.#planned.get(id)?.claims ?? []) this.#claims.remove(claim);
+      this.#planned.delete(id);
+    }
   }
 
   /** Whether something has changed since the last round began. */
@@ -124,6 +140,20 @@ export class ServiceSync {
 
   /** Gives the owner's ports. */
   #replan(id: OwnerId): readonly string[] {
+    const after = this.#plan(id);
+    if (after) for (const notice of after.notices) this.#events.emit("notice", after.owner, notice);
+    if (after?.refused) {
+      this.#refused.add(id);
+      return [];
+    }
+    // What an earlier run left of it is in no plan.
+    if (this.#refused.delete(id)) this.#prune = true;
+    this.#events.emit("planned", id, after);
+    this.#withdraw(id);
+    return after ? this.#adopt(id, after) : [];
+  }
+
+  #withdraw(id: OwnerId): void {
     const before = this.#planned.get(id);
     for (const port of before?.ports ?? []) this.#pendingPorts.set(port, undefined);
     for (const claim of before?.claims ?? []) {
@@ -131,11 +161,10 @@ export class ServiceSync {
       this.#pendingFrontends.add(claim.id);
     }
     this.#planned.delete(id);
+  }
 
-    const after = this.#plan(id);
-    this.#events.emit("planned", id, after);
-    if (!after) return [];
-    const { owner, notices } = after;
+  #adopt(id: OwnerId, after: Plan): readonly string[] {
+    const { owner } = after;
     const claims: Claim[] = [];
     const ports = after.ports.map((plan) => {
       const port = portId(plan.name);
@@ -148,7 +177,6 @@ export class ServiceSync {
       this.#pendingFrontends.add(claim.id);
     }
     this.#planned.set(id, { ports, claims: compact(claims) });
-    for (const notice of notices) this.#events.emit("notice", owner, notice);
     return ports;
   }
 
@@ -158,21 +186,30 @@ export class ServiceSync {
       for (const port of ports) planned.add(port);
       yield;
     }
-    for (const port of this.#maps.portIds()) {
-      if (!planned.has(port)) this.#pendingPorts.set(port, undefined);
+    const kept = new Set<number>();
+    for (const [port, service] of this.#maps.ports()) {
+      if (this.#mustKeep(port)) kept.add(service);
+      else if (!planned.has(port)) this.#pendingPorts.set(port, undefined);
       yield;
     }
-    for (const frontend of this.#maps.frontendIds()) {
-      this.#pendingFrontends.add(frontend);
+    for (const [frontend, service] of this.#maps.frontends()) {
+      if (!kept.has(service)) this.#pendingFrontends.add(frontend);
       yield;
     }
+  }
+
+  /** Whether a stored port may lack a plan though its owner exists. */
+  #mustKeep(port: string): boolean {
+    const [kind, key] = ownerOfPort(port).split(" ");
+    if (kind === "pod") return !this.#complete.has("pod");
+    return !this.#complete.has("service") || this.#refused.has(`Service ${key}`);
   }
 
   #prepare(port: string, { unusable, incomplete }: Shortfalls): void {
     const wanted = this.#pendingPorts.get(port);
     if (!wanted) return;
     // Its slices may be in a manifest that cannot be read yet.
-    if (!this.#complete && wanted.plan.backends.size === 0 && this.#maps.hasBackends(port)) {
+    if (!this.#complete.has("service") && wanted.plan.backends.size === 0 && this.#maps.hasBackends(port)) {
       unusable.add(port);
       return;
     }

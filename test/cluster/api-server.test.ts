@@ -258,13 +258,33 @@ describe("an agent that starts", () => {
 
   it("names each verb and resource that RBAC refuses", async () => {
     lab.spawnAgent(lab.nodeA, { source: ["--kubeconfig", store.credentials.kubeconfig("nobody")] });
-    for (const resource of ["services", "endpointslices", "nodes", "pods"]) {
+    for (const resource of ["services", "endpointslices", "nodes"]) {
       const { msg } = await agent().logged(new RegExp(`Cannot list ${resource}`));
       expect(msg).toContain(`Grant "list" on "${resource}" in the agent's ClusterRole.`);
     }
   });
 
-  it("gets its token from a credential plugin, with the library that is bundled for that", async () => {
+  it("serves and prunes Services with kube-proxy's own role, and keeps the hostPorts that it cannot follow", async () => {
+    await lab.startAgent(lab.nodeA);
+    const [gone, hostPort] = [await addService(), await lab.hostPort({ pod: lab.podOnA })];
+    await agent().stop();
+    await store.delete(...gone.objects);
+    const source = ["--kubeconfig", store.credentials.kubeconfig("system:kube-proxy")];
+    await lab.startAgent(lab.nodeA, { source });
+    await agent().idle();
+    expect(inMaps()).toEqual(await inCluster());
+    expect(await lab.outside.dial(lab.nodeA.address(ipv4), hostPort.port)).toMatchObject({
+      backend: "pod-a",
+    });
+    expect(agent().complaints).toMatchObject([
+      {
+        level: "warn",
+        msg: expect.stringMatching(/hostPorts are not followed.*Grant "list" and "watch" on "pods"/),
+      },
+    ]);
+  });
+
+  it("gets its token from a credential plugin", async () => {
     const kubeconfig = store.credentials.kubeconfig("nobody");
     const config = JSON.parse(readFileSync(kubeconfig, "utf8"));
     const credential = JSON.stringify({ status: { token: store.credentials.tokens.fairlead } });

@@ -164,7 +164,7 @@ it("leads every frontend to its old or new backends after each write, as writes 
     Array.from(maps.adopt());
     const started = new ServiceSync(maps, plan, new EventEmitter() as SyncEvents);
     started.mark([...specs.keys()].map((name): OwnerId => `Service ${name}`));
-    started.prune();
+    started.prune("service");
     return started;
   };
   let sync = start();

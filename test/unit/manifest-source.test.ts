@@ -29,7 +29,7 @@ describe("the manifest source", () => {
 
   it("follows an edit in place and an atomic rename", async () => {
     write("web", "a");
-    await (await start("web")).complete;
+    await (await start("web")).servicesComplete;
     expect(context.ports()).toEqual({ a: 80 });
     write("web", "a", 81);
     await serves({ a: 81 });
@@ -41,7 +41,7 @@ describe("the manifest source", () => {
   it("follows files that come and go, and reads only manifests", async () => {
     for (const name of ["notes.txt", ".#a.yaml", "a.yaml~"]) writeFileSync(at(name), "[");
     write("a.yaml", "a");
-    await (await start()).complete;
+    await (await start()).servicesComplete;
     write("b.YML", "b");
     await serves({ a: 80, b: 80 });
     rmSync(at("a.yaml"));
@@ -109,7 +109,7 @@ describe("the manifest source", () => {
   it("is not complete until a file that was bad at the start is good", async () => {
     write("a.yaml", "a", "http");
     write("b.yaml", "b");
-    const { complete } = await start();
+    const { servicesComplete: complete } = await start();
     expect(context.ports()).toEqual({ b: 80 });
     expect(await Promise.race([complete, sleep(200, "waiting")])).toBe("waiting");
     write("a.yaml", "a");
@@ -119,7 +119,7 @@ describe("the manifest source", () => {
 
   it("is not complete while a file that was empty at the start may be being saved", async () => {
     writeFileSync(at("a.yaml"), "");
-    const { complete } = await start("a.yaml", 60_000);
+    const { servicesComplete: complete } = await start("a.yaml", 60_000);
     write("a.yaml", "a");
     await complete;
     expect(context.ports()).toEqual({ a: 80 });

@@ -88,12 +88,14 @@ export class ServiceMaps {
     return [...(port?.backends.values() ?? [])];
   }
 
-  portIds(): Iterable<string> {
-    return this.#ports.keys();
+  /** Each `portId`, with the service id that it has in the maps. */
+  *ports(): Generator<[port: string, service: number]> {
+    for (const [port, { id }] of this.#ports) yield [port, id];
   }
 
-  frontendIds(): Iterable<string> {
-    return this.#frontends.keys();
+  /** Each `frontendId`, with the service id that it leads to. */
+  *frontends(): Generator<[frontend: string, service: number]> {
+    for (const [frontend, { service }] of this.#frontends) yield [frontend, service];
   }
 
   hasBackends(port: string): boolean {

@@ -15,6 +15,8 @@ export interface Resource {
   readonly name: string;
   readonly path: string;
   readonly selectors: Readonly<Record<string, string>>;
+  /** For a resource that the agent can do without: what it means if RBAC forbids it. */
+  readonly optional?: string;
 }
 
 export interface ApiTuning {
@@ -50,6 +52,7 @@ export class ListWatch {
   /** Where the next watch resumes. Undefined when only a list can tell the state. */
   #version: string | undefined;
   #failures: number = 0;
+  #warnedForbidden: boolean = false;
 
   constructor(client: ApiClient, resource: Resource, context: SourceContext, tuning: ApiTuning) {
     this.#client = client;
@@ -58,17 +61,17 @@ export class ListWatch {
     this.#tuning = tuning;
   }
 
-  /** Runs until the signal aborts, and never rejects. */
-  async run(onListed: () => void): Promise<void> {
+  /** Runs until the signal aborts, and never rejects. `onForbidden` is for an optional resource only. */
+  async run(onListed: () => void, onForbidden: () => void): Promise<void> {
     const { signal } = this.#context;
     while (!signal.aborted) {
-      const pause = await this.#attempt(onListed);
+      const pause = await this.#attempt(onListed, onForbidden);
       await sleep(pause, undefined, { signal }).catch(() => undefined);
     }
   }
 
   /** One list or one watch. Gives the pause before the next. */
-  async #attempt(onListed: () => void): Promise<number> {
+  async #attempt(onListed: () => void, onForbidden: () => void): Promise<number> {
     const version = this.#version;
     try {
       if (version !== undefined) return await this.#timedWatch(version);
@@ -80,7 +83,8 @@ export class ListWatch {
       const asked = error instanceof ApiError ? Math.min(error.retryAfterMs, MAX_RETRY_AFTER_MS) : 0;
       const pause = asked + backoff(this.#failures++, this.#tuning);
       if (error instanceof ApiError && isStale(error)) this.#version = undefined;
-      this.#report(version === undefined ? "list" : "watch", error, pause);
+      if (this.#isForbiddenOption(error)) onForbidden();
+      else this.#report(version === undefined ? "list" : "watch", error, pause);
       return pause;
     }
   }
@@ -175,6 +179,20 @@ export class ListWatch {
     if (error) log.error(`${titleOf(kind, key)} was not updated: ${explain(error)}`);
     else store.set(kind, key, record);
     return key;
+  }
+
+  /** Warns of it once. The right may still be granted, so the attempts go on. */
+  #isForbiddenOption(error: unknown): boolean {
+    const { name, optional } = this.#resource;
+    if (!optional || !(error instanceof ApiError && error.status === 403)) return false;
+    const remedy = `Grant "list" and "watch" on "${name}" in the agent's ClusterRole.`;
+    if (!this.#warnedForbidden)
+      this.#context.log.warn(
+        { resource: name },
+        `The agent may not follow ${name}, so ${optional}. ${remedy}`,
+      );
+    this.#warnedForbidden = true;
+    return true;
   }
 
   #report(verb: string, error: unknown, pause: number): void {

@@ -22,18 +22,22 @@ export function connect(options: ConnectOptions): ApiClient {
   return new ApiClient(loadAccess(options));
 }
 
-/** Resolves when the first list of every kind has arrived, and tries until then. */
+/** Resolves when the first list of every kind has arrived, or for pods has been forbidden, and tries until then. */
 export function apiSource(client: ApiClient, tuning: Partial<ApiTuning> = {}): Source {
   return async (context: SourceContext): Promise<FirstView> => {
-    const firstLists = resources(context.nodeName).map(
-      (resource) =>
-        new Promise<void>((resolve, reject) => {
-          const loop = new ListWatch(client, resource, context, { ...TUNING, ...tuning });
-          loop.run(resolve).then(() => reject(context.signal.reason), reject);
-        }),
-    );
+    const follow = (resource: Resource, onListed: () => void = () => {}): Promise<void> =>
+      new Promise((resolve, reject) => {
+        const loop = new ListWatch(client, resource, context, { ...TUNING, ...tuning });
+        const listed = (): void => resolve(onListed());
+        loop.run(listed, resolve).then(() => reject(context.signal.reason), reject);
+      });
+    const firstLists: Promise<void>[] = [];
+    const podsComplete = new Promise<void>((resolve) => {
+      for (const resource of resources(context.nodeName))
+        firstLists.push(follow(resource, resource.kind === "Pod" ? resolve : undefined));
+    });
     await Promise.all(firstLists);
-    return { complete: Promise.resolve() };
+    return { servicesComplete: Promise.resolve(), podsComplete };
   };
 }
 
@@ -58,6 +62,8 @@ function resources(nodeName: string): Resource[] {
       name: "pods",
       path: "/api/v1/pods",
       selectors: { fieldSelector: `spec.nodeName=${nodeName}` },
+      // kube-proxy's own role may not list them.
+      optional: "hostPorts are not followed, and those that are programmed stay",
     },
   ];
 }

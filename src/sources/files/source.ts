@@ -33,7 +33,8 @@ export function manifestSource(path: string, overrides: Partial<ManifestTuning> 
       context.log.warn("Nothing of an earlier run is removed until every manifest can be read");
     if (!files.hasObjects)
       context.log.warn(`${oneLine(path)} holds no Service, EndpointSlice, Pod or Node yet`);
-    return { complete: new Promise((resolve) => void follow(path, files, context, tuning, resolve)) };
+    const complete = new Promise<void>((resolve) => void follow(path, files, context, tuning, resolve));
+    return { servicesComplete: complete, podsComplete: complete };
   };
 }
 

@@ -1,0 +1,24 @@
+import { type Logger, pino } from "pino";
+import type { Config } from "../config/config.ts";
+
+/** How much may wait for a reader that has stalled. */
+const MAX_WAITING_BYTES = 1 << 20;
+
+export interface AgentLog {
+  readonly log: Logger;
+  lostLines(): number;
+}
+
+/** JSON lines on standard output. pino's own destinations end or block the process when that fails. */
+export function createLog(level: Config["logLevel"]): AgentLog {
+  let lost = 0;
+  // Each write's callback gets the error too.
+  process.stdout.on("error", () => {});
+  const write = (line: string): void => {
+    if (process.stdout.writableLength > MAX_WAITING_BYTES) lost++;
+    else process.stdout.write(line, (error) => error && lost++);
+  };
+  const formatters = { level: (level: string): object => ({ level }) };
+  const log = pino({ level, base: null, timestamp: pino.stdTimeFunctions.isoTime, formatters }, { write });
+  return { log, lostLines: () => lost };
+}

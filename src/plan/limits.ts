@@ -1,0 +1,35 @@
+import { familyOf } from "../model/address.ts";
+import type { ServiceRecord, SliceRecord } from "../model/records.ts";
+import type { Notice } from "./plan.ts";
+
+/** Ports multiply a Service's lists, so an object that the API server accepts can ask for billions of entries. */
+const LIMITS = { frontends: 100_000, backends: 250_000, "source ranges": 250_000 } as const;
+
+/** Counts without building anything. A count may be a little too high, as when an endpoint is in two slices. */
+function count(service: ServiceRecord, slices: readonly SliceRecord[]): Record<keyof typeof LIMITS, number> {
+  const { ports, families, clusterIPs, externalIPs, loadBalancerIPs, sourceRanges } = service;
+  const served = (addresses: readonly string[]): number =>
+    addresses.filter((address) => families.includes(familyOf(address))).length;
+  const addresses = clusterIPs.length + served(externalIPs) + served(loadBalancerIPs);
+  const nodePorts = ports.filter(({ nodePort }) => nodePort !== 0).length * families.length;
+  const backendsOf = (slice: SliceRecord): number =>
+    families.includes(slice.family) ? Math.min(slice.ports.length, ports.length) * slice.endpoints.length : 0;
+  return {
+    frontends: ports.length * addresses + nodePorts,
+    backends: slices.reduce((sum, slice) => sum + backendsOf(slice), 0),
+    "source ranges": ports.length * served(sourceRanges),
+  };
+}
+
+/** Undefined for a Service that is within the limits. */
+export function tooLarge(service: ServiceRecord, slices: readonly SliceRecord[]): Notice | undefined {
+  const counts = count(service, slices);
+  const over = (Object.keys(LIMITS) as (keyof typeof LIMITS)[]).find((what) => counts[what] > LIMITS[what]);
+  // The count is left out, or each change of an endpoint would make a new Event.
+  return (
+    over && {
+      reason: "ServiceTooLarge",
+      message: `not updated: its ports together have more than ${LIMITS[over]} ${over}, which is the limit. Split it.`,
+    }
+  );
+}

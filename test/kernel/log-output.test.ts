@@ -1,0 +1,31 @@
+/** Standard output fails in each way that it can, and the agent carries on. */
+import { join } from "node:path";
+import { expect, it } from "vitest";
+import { ipv4 } from "../lab/family.ts";
+import { useLab } from "../lab/fixtures.ts";
+import { serviceObject } from "../lab/objects/build.ts";
+import { until } from "../lab/wait.ts";
+
+const lab = useLab({ agents: false });
+
+/** Each SCTP port is a warning, and together they are more than the agent keeps for a slow reader. */
+const noisy = (name: string) =>
+  serviceObject(name.padEnd(250, "x"), {
+    clusterIP: "10.96.200.1",
+    ports: Array.from({ length: 3000 }, (_, i) => ({ name: `p${i}`, port: i + 1, protocol: "SCTP" })),
+  });
+
+it.each([
+  ["full", "is a full disk", 'exec "$@" >/dev/full'],
+  ["gone", "has lost its reader", 'mkfifo "$0"; exec 3<>"$0"; exec "$@" >"$0" 3<&-'],
+  ["stalled", "has a reader that has stalled", 'mkfifo "$0"; exec "$@" 1<>"$0"'],
+])("%s: follows changes, counts lost lines and ends on SIGTERM when it %s", async (name, _, script) => {
+  const agent = await lab.startAgent(lab.nodeA, { wrapper: ["sh", "-ec", script, join(lab.folder, name)] });
+  await lab.apply(noisy(name));
+  await until("lost lines", async () => (await agent.metrics()).get("fairlead_log_lines_lost_total"));
+  const web = await lab.service({ backends: [lab.podOnB] });
+  expect(await lab.client.dial(web.clusterIP(ipv4), 80)).toMatchObject({ backend: "pod-b" });
+  expect((await agent.health("/livez")).status).toBe(200);
+  expect(await agent.stop()).toMatchObject({ code: 0, stderr: "" });
+  await lab.delete(noisy(name));
+});
