@@ -1,6 +1,7 @@
-#!/usr/bin/env -S node --max-semi-space-size=4 --v8-pool-size=1
+#!/usr/bin/env -S node --max-semi-space-size=4 --v8-pool-size=1 --disable-warning=DEP0040
 // By default V8 takes tens of MB for young objects during a full sync, and is slow to give them back. And on
-// one CPU, each helper thread takes as much of it as the one that answers health checks.
+// one CPU, each helper thread takes as much of it as the one that answers health checks. The warning is
+// about a module that client-node loads, and would be a log line that is not JSON.
 
 // Each command imports its code when it runs, so that none pays for another's libraries.
 import { createRequire } from "node:module";

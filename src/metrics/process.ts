@@ -3,6 +3,8 @@ import { Counter, collectDefaultMetrics, Gauge, Histogram, Registry } from "prom
 import type { ApiClient } from "../sources/api/client.ts";
 
 const HOUR_MS = 3_600_000;
+const AS_IN_GO =
+  /^process_(cpu_seconds_total|start_time_seconds|(resident|virtual)_memory_bytes|(open|max)_fds)$/;
 
 /** The `process_*` metrics that dashboards expect of any Kubernetes component, and none of Node's own. */
 export function addProcessMetrics(registry: Registry, lostLines: () => number): void {
@@ -11,7 +13,7 @@ export function addProcessMetrics(registry: Registry, lostLines: () => number): 
   collectDefaultMetrics({ register: defaults, eventLoopMonitoringPrecision: HOUR_MS });
   for (const { name } of defaults.getMetricsAsArray()) {
     const metric = defaults.getSingleMetric(name);
-    if (metric && name.startsWith("process_")) registry.registerMetric(metric);
+    if (metric && AS_IN_GO.test(name)) registry.registerMetric(metric);
   }
   new Counter({
     name: "fairlead_log_lines_lost_total",
