@@ -3,7 +3,7 @@ import { batches } from "../datapath/maps/table.ts";
 import { boundedTables, type Tables } from "../datapath/maps/tables.ts";
 import type { Loaded } from "../datapath/state/load.ts";
 import type { BpfMap } from "../native.ts";
-import { runInSlices } from "../slices.ts";
+import { runInSlices } from "../time-slices.ts";
 
 /** The metrics that are read from the maps when they are asked for. Long reads pause for other work. */
 

@@ -6,7 +6,7 @@ import { messageOf } from "../fault.ts";
 import type { Change, Store } from "../model/store.ts";
 import { type Network, type NodePlan, planNode } from "../plan/node.ts";
 import type { Plan, PortName } from "../plan/plan.ts";
-import { runInSlices } from "../slices.ts";
+import { runInSlices } from "../time-slices.ts";
 import { ApiServerFallback } from "./api-server-fallback.ts";
 import type { SyncEvents } from "./events.ts";
 import type { Health } from "./health.ts";

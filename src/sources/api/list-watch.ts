@@ -5,7 +5,7 @@ import { keyOf, readObject, titleOf } from "../../model/objects.ts";
 import { check, explain, fieldAt } from "../../model/problem.ts";
 import type { Kind } from "../../model/records.ts";
 import { oneLine } from "../../model/text.ts";
-import { runInSlices } from "../../slices.ts";
+import { runInSlices } from "../../time-slices.ts";
 import type { SourceContext } from "../source.ts";
 import { type ApiClient, ApiError, Silence } from "./client.ts";
 
