@@ -39,6 +39,15 @@ export function isLoopback(address: string): boolean {
   return address === "::1" || address.startsWith("127.");
 }
 
+export function isLocalhost(host: string): boolean {
+  return host === "localhost" || isLoopback(canonical(host) ?? "");
+}
+
+/** A URL's host name, or its address with no brackets. */
+export function hostOf(url: URL): string {
+  return url.hostname.replace(/^\[|\]$/g, "");
+}
+
 export function withPort(address: string, port: number): string {
   return familyOf(address) === "IPv6" ? joined("[", address, "]:", port) : joined(address, ":", port);
 }

@@ -1,11 +1,14 @@
 import { once } from "node:events";
 import { copyFileSync, readFileSync, writeFileSync } from "node:fs";
+import { createServer as createHttpServer } from "node:http";
 import { createServer } from "node:https";
-import type { AddressInfo } from "node:net";
+import { type AddressInfo, connect as connectTcp } from "node:net";
 import { dirname, join } from "node:path";
+import { pipeline } from "node:stream";
 import type { TLSSocket } from "node:tls";
-import { expect, it, onTestFinished } from "vitest";
+import { describe, expect, it, onTestFinished, vi } from "vitest";
 import { parse, stringify } from "yaml";
+import { proxyFromEnvironment } from "../../src/sources/api/proxy.ts";
 import { connect } from "../../src/sources/api/source.ts";
 import { Credentials } from "../lab/api/credentials.ts";
 import { tempFolder } from "./sources-support/context.ts";
@@ -42,7 +45,7 @@ async function mirror(issuer?: Credentials) {
     const client = connect({ kubeconfig });
     return () => client.request({ path: "/" }) as Promise<Record<string, unknown>>;
   };
-  return { own, asker };
+  return { own, asker, port: (server.address() as AddressInfo).port };
 }
 
 const trusting = { "certificate-authority": "server.crt" };
@@ -100,9 +103,97 @@ it.each([
     { token: "t", as: "other" },
     { authorization: "Bearer t", "impersonate-user": "other" },
   ],
+  [
+    { as: "other", "as-uid": "7", "as-groups": ["a", "b"], "as-user-extra": { "example.com/team": ["c"] } },
+    { "impersonate-uid": "7", "impersonate-group": "a, b", "impersonate-extra-example.com%2fteam": "c" },
+  ],
   [{ exec: { command: "echo", args: ['{"status":{"token":"made"}}'] } }, { authorization: "Bearer made" }],
 ])("has the library send the credentials %j", async (user, headers) => {
   expect(await (await mirror()).asker(trusting, user)()).toMatchObject(headers);
+});
+
+it("tells a credential plugin its version and cluster, and keeps a token that has no expiry", async () => {
+  const script =
+    "console.log(JSON.stringify({ status: { token: process.pid + process.env.KUBERNETES_EXEC_INFO } }))";
+  const apiVersion = "client.authentication.k8s.io/v1";
+  const exec = { apiVersion, command: process.execPath, args: ["-e", script], provideClusterInfo: true };
+  const { own, asker } = await mirror();
+  const ask = asker(trusting, { exec });
+  const { authorization, host } = await ask();
+  expect(JSON.parse(String(authorization).replace(/^Bearer \d+/, ""))).toMatchObject({
+    apiVersion,
+    kind: "ExecCredential",
+    spec: {
+      interactive: false,
+      cluster: { server: `https://${host}`, "certificate-authority-data": base64(own.certificateFile) },
+    },
+  });
+  expect(await ask()).toMatchObject({ authorization });
+});
+
+describe("a proxy", () => {
+  /** It takes every CONNECT to the given port of this machine, or with none, never answers. */
+  async function proxyTo(port?: number) {
+    const targets: unknown[] = [];
+    const proxy = createHttpServer().on("connect", ({ url }, socket) => {
+      targets.push(url);
+      onTestFinished(() => void socket.destroy());
+      if (!port) return;
+      socket.write("HTTP/1.1 200 OK\r\n\r\n");
+      pipeline(socket, connectTcp(port, "127.0.0.1"), socket, () => {});
+    });
+    await once(proxy.listen(0, "127.0.0.1"), "listening");
+    onTestFinished(() => void proxy.close());
+    return { targets, url: `http://127.0.0.1:${(proxy.address() as AddressInfo).port}` };
+  }
+
+  it.each(["proxy-url", "HTTPS_PROXY"])(
+    "is used when %s names it, with an intermediate CA too",
+    async (way) => {
+      const intermediate = await certificate(await certificate());
+      const { asker, port } = await mirror(intermediate);
+      const { url, targets } = await proxyTo(port);
+      vi.stubEnv("NO_PROXY", "other");
+      vi.stubEnv("HTTPS_PROXY", way === "HTTPS_PROXY" ? url : "http://127.0.0.1:1");
+      onTestFinished(() => void vi.unstubAllEnvs());
+      const cluster = {
+        server: "https://kubernetes:6443",
+        "certificate-authority": intermediate.certificateFile,
+        "proxy-url": way === "proxy-url" ? url : undefined,
+      };
+      expect(await asker(cluster, { token: "t" })()).toMatchObject({ authorization: "Bearer t" });
+      expect(targets).toEqual(["kubernetes:6443"]);
+    },
+  );
+
+  it("that never answers is given up", async () => {
+    const kubeconfig = join(tempFolder(), "kubeconfig");
+    writeFileSync(
+      kubeconfig,
+      kubeconfigText({ server: "https://kubernetes", "proxy-url": (await proxyTo()).url }, {}),
+    );
+    await expect(connect({ kubeconfig }).request({ path: "/", silenceMs: 100 })).rejects.toThrow(
+      /sent nothing/,
+    );
+  });
+
+  it.each([
+    ["https://api.example.com", "", true],
+    ["https://api.example.com", "*", false],
+    ["https://api.example.com", "other, Example.com", false],
+    ["https://api.example.com", "ample.com,example.com:6443,10.0.0.0/8", true],
+    ["https://api.example.com", "*.example.com:443", false],
+    ["https://example.com", ".example.com", true],
+    ["https://10.96.0.1", "10.96.0.0/12", false],
+    ["https://10.96.0.1", "0.1,10.96.0.10,fd00::/8", true],
+    ["https://[fd00::1]:6443", "fd00:0::1", false],
+    ["https://[fd00::1]:6443", "[fd00::1]:6443", false],
+    ["https://localhost:6443", "", false],
+    ["https://127.0.0.2:6443", "", false],
+  ])("for %s with no_proxy=%s: %s", (server, no_proxy, used) => {
+    const proxy = proxyFromEnvironment(new URL(server), { https_proxy: "proxy:3128", no_proxy });
+    expect(proxy).toBe(used ? "http://proxy:3128" : undefined);
+  });
 });
 
 it.each<[string, (text: string) => Buffer]>([

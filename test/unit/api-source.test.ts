@@ -1,4 +1,4 @@
-import { writeFileSync } from "node:fs";
+import { rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, it, onTestFinished, vi } from "vitest";
 import { Fault } from "../../src/fault.ts";
@@ -55,8 +55,18 @@ describe("the API source", () => {
 
   it("starts over when a list expires between pages", async () => {
     const run = await follow([page([service("a")], "1", "more"), refuse(410), page([service("b")])]);
-    expect(run.seen[2]?.query.continue).toBeUndefined();
+    expect(Object.keys(run.seen[2]?.query ?? {})).toEqual(["labelSelector"]);
     expect(run.ports()).toEqual({ b: 80 });
+  });
+
+  it.each<[string, Answer, string | undefined, object]>([
+    ["429", refuse(429), "more", { a: 80, b: 80 }],
+    ["a cut connection", (response) => response.destroy(), "more", { a: 80, b: 80 }],
+    ["a token that the server cannot read", refuse(400), undefined, { b: 80 }],
+  ])("after %s between pages, asks for the right page", async (_, fault, token, ports) => {
+    const run = await follow([page([service("a")], "1", "more"), fault, page([service("b")])]);
+    expect([run.seen[2]?.query.continue, run.seen[2]?.query.limit]).toEqual([token, "250"]);
+    expect(run.ports()).toEqual(ports);
   });
 
   it("does not take some other JSON for an empty list", async () => {
@@ -123,6 +133,18 @@ describe("the API client", () => {
     writeFileSync(api.tokenFile, "second\n");
     await client.request({ path });
     expect(api.seen.map((each) => each.authorization)).toEqual(["Bearer first", "Bearer second"]);
+  });
+
+  it.each([
+    ["missing", rmSync],
+    ["empty", (file: string) => writeFileSync(file, "")],
+  ])("keeps the last token while its file is %s", async (_, spoil) => {
+    const api = await scriptedApi();
+    const client = connect(api);
+    await client.request({ path });
+    spoil(api.tokenFile);
+    await client.request({ path });
+    expect(api.seen[1]?.authorization).toBe("Bearer first");
   });
 
   it("runs a credential plugin beside the kubeconfig, and again only after a 401", async () => {

@@ -1,8 +1,9 @@
 import { once } from "node:events";
 import { request as httpRequest, type IncomingMessage } from "node:http";
 import { request as httpsRequest, type RequestOptions } from "node:https";
+import { json, text } from "node:stream/consumers";
 import { checkServerIdentity } from "node:tls";
-import { canonical } from "../../model/address.ts";
+import { canonical, hostOf } from "../../model/address.ts";
 import { fieldAt } from "../../model/problem.ts";
 import { oneLine } from "../../model/text.ts";
 import type { Access } from "./access.ts";
@@ -38,8 +39,9 @@ export class ApiError extends Error {
   }
 }
 
-export class Silence extends Error {
-  override readonly name: string = "Silence";
+/** The server sent nothing for too long. */
+export class ReadTimeout extends Error {
+  override readonly name: string = "ReadTimeout";
   /** True if the server had accepted the request first, as it has for a watch with nothing to tell. */
   readonly accepted: boolean;
 
@@ -53,8 +55,9 @@ const SILENCE_MS = 30_000;
 const KEEP_ALIVE_MS = 15_000;
 
 export class ApiClient {
-  /** For messages. */
   readonly server: string;
+  /** The server and any proxy, for messages. */
+  readonly description: string;
   /** There is no status when no answer came. */
   onAnswer: (request: ApiRequest, status: number | undefined, seconds: number) => void = () => {};
   /**
@@ -70,12 +73,13 @@ export class ApiClient {
   constructor(access: Access) {
     this.#access = access;
     this.server = access.server.origin;
+    this.description = access.proxy ? `${this.server} through the proxy ${access.proxy}` : this.server;
   }
 
   /** Gives the JSON answer. Rejects with an ApiError unless the status is 2xx. */
   async request(request: ApiRequest): Promise<unknown> {
-    const text = await join(this.#stream(request));
-    return text === "" ? undefined : JSON.parse(text);
+    const body = await text(this.#stream(request));
+    return body === "" ? undefined : JSON.parse(body);
   }
 
   /** Gives the answer's lines as they come. A last line that was cut short is an error. */
@@ -98,7 +102,7 @@ export class ApiClient {
     const end = (): void => ending.abort(signal?.reason);
     signal?.addEventListener("abort", end);
     let accepted = false;
-    const timer = setTimeout(() => ending.abort(new Silence(silenceMs, accepted)), silenceMs);
+    const timer = setTimeout(() => ending.abort(new ReadTimeout(silenceMs, accepted)), silenceMs);
     try {
       const response = await this.#timed(request, ending.signal);
       const status = response.statusCode ?? 0;
@@ -120,9 +124,9 @@ export class ApiClient {
 
   /** Undefined if the server is given by name. */
   get address(): { addr: string; port: number } | undefined {
-    const { hostname, port } = this.#access.server;
-    const addr = canonical(hostname.replace(/^\[|\]$/g, ""));
-    return addr === undefined ? undefined : { addr, port: Number(port || 443) };
+    const { server } = this.#access;
+    const addr = canonical(hostOf(server));
+    return addr === undefined ? undefined : { addr, port: Number(server.port || 443) };
   }
 
   #route(): RequestOptions {
@@ -142,7 +146,9 @@ export class ApiClient {
     const turn = this.#turn;
     let response: IncomingMessage | undefined;
     try {
-      response = await this.#send(request, signal);
+      // A credential plugin or a proxy that hangs does not heed the signal.
+      const aborted = once(signal, "abort").then(() => Promise.reject(signal.reason));
+      response = await Promise.race([this.#send(request, signal), aborted]);
       return response;
     } finally {
       // Requests that fail together move on by one, or they could skip the address that works.
@@ -156,14 +162,10 @@ export class ApiClient {
     const url = new URL(this.#access.server);
     url.pathname = url.pathname.replace(/\/$/, "") + path;
     url.search = new URLSearchParams(query).toString();
-    // A credential plugin can hang too.
-    const options = await Promise.race([
-      this.#access.authorize(),
-      once(signal, "abort").then(() => undefined),
-    ]);
+    const options = await this.#access.authorize();
     signal.throwIfAborted();
     const headers = {
-      ...options?.headers,
+      ...options.headers,
       Accept: "application/json",
       "User-Agent": "fairlead",
       ...(body === undefined ? {} : { "Content-Type": contentType }),
@@ -180,16 +182,8 @@ export class ApiClient {
   }
 }
 
-async function join(chunks: AsyncIterable<string>): Promise<string> {
-  let text = "";
-  for await (const chunk of chunks) text += chunk;
-  return text;
-}
-
 async function refusal(status: number, response: IncomingMessage): Promise<ApiError> {
   // A proxy in between may answer with anything, and then the status says enough.
-  const body: unknown = await join(response)
-    .then(JSON.parse)
-    .catch(() => undefined);
+  const body: unknown = await json(response).catch(() => undefined);
   return new ApiError(status, body, response.headers["retry-after"]);
 }

@@ -1,5 +1,6 @@
 /** Has @kubernetes/client-node read a kubeconfig, and mends where it differs from client-go. */
 import { existsSync } from "node:fs";
+import type { OutgoingHttpHeaders } from "node:http";
 import { dirname, resolve } from "node:path";
 import type { Cluster, User } from "@kubernetes/client-node";
 // The package's index would bring all its generated clients into the bundle.
@@ -16,6 +17,18 @@ export interface Context {
   readonly user: User;
   /** The library does not know this field, which kubeadm writes for kube-proxy. */
   readonly tokenFile: string | undefined;
+  /** Headers for the fields that go with `as`, which the library does not know either. */
+  readonly impersonation?: OutgoingHttpHeaders;
+}
+
+function impersonationOf(user: unknown): OutgoingHttpHeaders {
+  const extra = Object.entries(fieldAt(user, "as-user-extra") ?? {});
+  const headers = [
+    ["Impersonate-Uid", fieldAt(user, "as-uid")],
+    ["Impersonate-Group", fieldAt(user, "as-groups")],
+    ...extra.map(([key, values]) => [`Impersonate-Extra-${encodeURIComponent(key)}`, values]),
+  ];
+  return Object.fromEntries(headers.filter(([, value]) => value));
 }
 
 function entriesOf(file: unknown, list: string): unknown[] {
@@ -42,12 +55,12 @@ function fault(path: string, what: string): Fault {
 export function readKubeconfig(path: string, master: string | undefined): Context {
   const file = parseFile(path);
   // The library would pass over a cluster with no server, and read a token-file only once.
-  const tokenFiles = new Map<unknown, unknown>();
+  const users = new Map<unknown, unknown>();
   for (const entry of entriesOf(file, "clusters"))
     if (master) Object.assign(fieldAt(entry, "cluster") ?? {}, { server: master });
   for (const entry of entriesOf(file, "users")) {
     const user = fieldAt(entry, "user");
-    tokenFiles.set(fieldAt(entry, "name"), fieldAt(user, "tokenFile") ?? fieldAt(user, "token-file"));
+    users.set(fieldAt(entry, "name"), structuredClone(user));
     Object.assign(user ?? {}, { "token-file": undefined });
   }
   const config = new KubeConfig();
@@ -73,6 +86,7 @@ export function readKubeconfig(path: string, master: string | undefined): Contex
     const relative = text(field, value);
     return relative && resolve(dirname(path), relative);
   };
+  const written = users.get(user.name);
   const command = text("command", user.exec?.command);
   return {
     cluster: { ...cluster, caFile: absolute("certificate-authority", cluster.caFile) },
@@ -83,7 +97,8 @@ export function readKubeconfig(path: string, master: string | undefined): Contex
       keyFile: absolute("client-key", user.keyFile),
       exec: command?.includes("/") ? { ...user.exec, command: absolute("command", command) } : user.exec,
     },
-    tokenFile: absolute("tokenFile", tokenFiles.get(user.name)),
+    tokenFile: absolute("tokenFile", fieldAt(written, "tokenFile") ?? fieldAt(written, "token-file")),
+    impersonation: impersonationOf(written),
   };
 }
 

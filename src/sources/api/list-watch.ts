@@ -7,7 +7,7 @@ import type { Kind } from "../../model/records.ts";
 import { oneLine } from "../../model/text.ts";
 import { runInSlices } from "../../time-slices.ts";
 import type { SourceContext } from "../source.ts";
-import { type ApiClient, ApiError, Silence } from "./client.ts";
+import { type ApiClient, ApiError, ReadTimeout } from "./client.ts";
 
 export interface Resource {
   readonly kind: Kind;
@@ -51,6 +51,8 @@ export class ListWatch {
   readonly #tuning: ApiTuning;
   /** Where the next watch resumes. Undefined when only a list can tell the state. */
   #version: string | undefined;
+  /** The list that is under way: the keys so far, and the token for its next page. */
+  #listing: { keys: Set<string>; next?: string; paged: boolean } = { keys: new Set(), paged: true };
   #failures: number = 0;
   #warnedForbidden: boolean = false;
 
@@ -82,27 +84,41 @@ export class ListWatch {
       if (this.#context.signal.aborted) return 0;
       const asked = error instanceof ApiError ? Math.min(error.retryAfterMs, MAX_RETRY_AFTER_MS) : 0;
       const pause = asked + backoff(this.#failures++, this.#tuning);
-      if (error instanceof ApiError && isStale(error)) this.#version = undefined;
+      if (error instanceof ApiError) this.#afterRefusal(error);
       if (this.#isForbiddenOption(error)) onForbidden();
       else this.#report(version === undefined ? "list" : "watch", error, pause);
       return pause;
     }
   }
 
+  #afterRefusal(error: ApiError): void {
+    if (isStale(error)) this.#version = undefined;
+    // A busy server is asked for the same page again. Starting over each time, a long list might never end.
+    if (!this.#listing.next || error.status === 429 || error.retryAfterMs > 0) return;
+    // As in client-go, a list that expired between pages is taken in one piece, which cannot expire.
+    this.#listing = { keys: new Set(), paged: error.status !== 410 };
+  }
+
   async #list(): Promise<void> {
     const { kind, path, selectors } = this.#resource;
     const { store, signal, log } = this.#context;
     const { pageSize, silenceMs } = this.#tuning;
-    const keys = new Set<string>();
-    let next: string | null | undefined;
+    const listing = this.#listing;
+    const { keys } = listing;
     let version: string;
     do {
       // No resourceVersion: with "0" the server would not page, and could answer from the past.
-      const query = { ...selectors, limit: String(pageSize), ...(next ? { continue: next } : {}) };
+      const query = {
+        ...selectors,
+        ...(listing.paged && { limit: String(pageSize) }),
+        ...(listing.next && { continue: listing.next }),
+      };
       const page = check(listPage, await this.#client.request({ path, query, signal, silenceMs }));
       await runInSlices(this.#putAll(page.items ?? [], keys));
-      ({ continue: next, resourceVersion: version } = page.metadata);
-    } while (next);
+      listing.next = page.metadata.continue ?? "";
+      version = page.metadata.resourceVersion;
+    } while (listing.next);
+    this.#listing = { keys: new Set(), paged: true };
     store.retain(kind, keys);
     this.#version = version;
     log.info({ resource: this.#resource.name, count: keys.size }, `Listed ${this.#resource.name}`);
@@ -115,8 +131,8 @@ export class ListWatch {
       await this.#watch(version);
     } catch (error) {
       // Bookmarks are not promised, so a quiet watch may be sound. Resuming it loses nothing either way.
-      if (!(error instanceof Silence && error.accepted)) {
-        if (lasted() && !(error instanceof Silence)) this.#failures = 0;
+      if (!(error instanceof ReadTimeout && error.accepted)) {
+        if (lasted() && !(error instanceof ReadTimeout)) this.#failures = 0;
         throw error;
       }
     }
@@ -199,7 +215,7 @@ export class ListWatch {
     const { name } = this.#resource;
     const { log } = this.#context;
     const fields = { verb, resource: name, retryMs: Math.round(pause) };
-    const failure = `Cannot ${verb} ${name} at ${this.#client.server}: ${causeOf(error)}`;
+    const failure = `Cannot ${verb} ${name} at ${this.#client.description}: ${causeOf(error)}`;
     const status = error instanceof ApiError ? error.status : 0;
     if (status === 410) log.info(fields, `The ${verb} of ${name} has expired and is listed again`);
     else if (status === 401) log.error(fields, `${failure}. Check the agent's credentials.`);
