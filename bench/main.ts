@@ -13,13 +13,26 @@ import {
 } from "./control.ts";
 import { moveToFirstCpu } from "./cpus.ts";
 import { measureForwarding } from "./forwarding.ts";
+import { measureHoldUps } from "./hold-ups.ts";
+import { measureNewPods } from "./new-pods.ts";
 import { progress } from "./progress.ts";
 import { describeMachine, report } from "./report.ts";
 import { recordInto, type Samples } from "./samples.ts";
 import { PROXIES } from "./testbed.ts";
 import { measureTraffic } from "./traffic.ts";
 
-const PARTS = ["start", "busy", "wide", "health", "idle", "traffic", "forwarding", "churn"] as const;
+const PARTS = [
+  "start",
+  "busy",
+  "wide",
+  "holdup",
+  "veths",
+  "health",
+  "idle",
+  "traffic",
+  "forwarding",
+  "churn",
+] as const;
 /** kube-proxy gets only the first: at 10,000 one call of nft can lock up a CPU. */
 const SIZES = [2000, 10_000, 30_000] as const;
 
@@ -70,6 +83,7 @@ async function measureCluster(services: number, api: ApiServer): Promise<void> {
   if (small && wants("busy")) await measureBusyChanges(trial(3));
   if (small && wants("wide")) await measureChangeCost(trial(7));
   if (!small && wants("health")) await measureHealth(trial(3));
+  if (services === 30_000 && wants("holdup")) await measureHoldUps(trial(3));
   if (services === 10_000 && wants("idle")) await measureIdle(trial(3));
   if (small && wants("traffic", "forwarding")) await candidates.addSmall(api, services, record);
   if (services === 30_000 && wants("traffic")) await candidates.addLarge(api, services);
@@ -78,11 +92,14 @@ async function measureCluster(services: number, api: ApiServer): Promise<void> {
 const NEEDED: Record<number, boolean> = {
   2000: wants("start", "busy", "wide", "traffic", "forwarding"),
   10000: wants("start", "health", "idle"),
-  30000: wants("start", "health", "traffic"),
+  30000: wants("start", "holdup", "health", "traffic"),
 };
 
 const sizes = options.sizes.filter((size) => NEEDED[size]);
-if ((sizes.length === 0 && !wants("churn")) || (wants("traffic", "forwarding") && !sizes.includes(2000)))
+if (
+  (sizes.length === 0 && !wants("churn", "veths")) ||
+  (wants("traffic", "forwarding") && !sizes.includes(2000))
+)
   program.error("error: those parts are not measured at those sizes. Leave out --sizes.");
 
 const machine = await describeMachine();
@@ -92,6 +109,7 @@ await moveToFirstCpu();
 // What was measured before a failure is not lost.
 process.on("uncaughtExceptionMonitor", () => report({ machine, samples }, { intoDocs: false }));
 if (wants("churn")) await measureChurn(rounds(15), record);
+if (wants("veths")) await measureNewPods(rounds(40), record);
 for (const [services, saved] of clusters) {
   progress(`Starting an API server with ${services} Services`);
   const api = await ApiServer.start([], { saved });

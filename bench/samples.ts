@@ -23,6 +23,8 @@ export const MEASURES = {
   busyChange: { title: "p99 of a change while busy", unit: "ms" },
   busyRate: { title: "how busy", unit: "changes a second" },
   changeCost: { title: "the agent's CPU for one changed endpoint", unit: "ms" },
+  holdUp: { title: "the slowest change of another Service", unit: "ms" },
+  newPod: { title: "from a new veth to its hooks", unit: "ms" },
   idle: { title: "idle CPU", unit: "% of a core" },
   syncedMemory: { title: "peak memory", unit: "MB" },
   health: { title: "slowest health check during a full sync", unit: "ms" },

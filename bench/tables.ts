@@ -44,6 +44,8 @@ export function tablesOf(samples: Samples): Record<string, string> {
     churn: table(samples, "proxy", ["churnLow", "churnFull", "idleFull"]),
     control: table(samples, who, ["start", "change", "busyChange", "busyRate"]),
     wide: table(samples, "the Service's", ["changeCost"]),
+    holdUp: table(samples, "at 30,000 Services, during", ["holdUp"]),
+    newPod: table(samples, "the node's", ["newPod"]),
     resources: table(samples, who, ["memory", "peakMemory", "mapMemory", "idle"]),
     health: table(samples, "Services", ["health", "syncedMemory"]),
     targets: markdown(

@@ -1,5 +1,5 @@
 /** What Fairlead aims for, as figures that are worked out from one run's samples. */
-import { at, type Measure, median, type Samples } from "./samples.ts";
+import { at, type Measure, median, quantile, type Samples } from "./samples.ts";
 
 export interface Verdict {
   readonly what: string;
@@ -74,7 +74,7 @@ export function verdicts(samples: Samples): Verdict[] {
     ratio(measure, at("Fairlead", n), at("bare Node", n));
   const change = Math.min(ratio("change", NFTABLES, FAIRLEAD), ratio("change", IPTABLES, FAIRLEAD));
   const wide = ratio("changeCost", at("endpoints", 5000), at("endpoints", 5));
-  const checks = Object.values(samples.health ?? {}).flat();
+  const worst = (measure: Measure): number => quantile(Object.values(samples[measure] ?? {}).flat(), 1);
   return [
     ...trafficVerdicts(of),
     verdict("Forwarding by tc: packets ÷ nftables'", rate(FAIRLEAD), "at least", 1.5),
@@ -98,16 +98,16 @@ export function verdicts(samples: Samples): Verdict[] {
     verdict("Start at 10,000 Services: time ÷ a bare list's", overBare("start", 10_000), "at most", 2),
     verdict("Start at 30,000 Services: time ÷ a bare list's", overBare("start", 30_000), "at most", 2),
     verdict("One changed endpoint: CPU among 5,000 ÷ among 5", wide, "under", 10),
-    verdict("Resident memory ÷ nftables'", ratio("memory", FAIRLEAD, NFTABLES), "at most", 1),
-    verdict("Resident memory at 10,000 Services, in MB", mid("memory", MEDIUM), "under", 150),
+    verdict("The slowest change beside a large Service or a check, in ms", worst("holdUp"), "at most", 250),
+    verdict(
+      "A new pod's hooks: time among 1,000 veths ÷ among 10",
+      pairedRatio(of("newPod", at("veths", 1000)), of("newPod", at("veths", 10))),
+      "at most",
+      1.25,
+    ),
     verdict("The maps with one Service, in MB", mid("mapMemory", ONE), "under", 64),
     verdict("Idle at 10,000 Services, in % of a core", mid("idle", MEDIUM), "under", 0.5),
-    verdict(
-      "The slowest health check of all, in ms",
-      checks.length > 0 ? Math.max(...checks) : Number.NaN,
-      "at most",
-      100,
-    ),
+    verdict("The slowest health check of all, in ms", worst("health"), "at most", 100),
   ].filter(({ value }) => !Number.isNaN(value));
 }
 

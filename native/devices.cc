@@ -8,13 +8,30 @@
 namespace fairlead {
 namespace {
 
+// 0 stands for every device.
+int optionalIndex(Napi::Value value) {
+  return value.IsUndefined() ? 0 : toDeviceIndex(value);
+}
+
+// No replies if the device that the request names is gone.
+std::vector<Reply> sendUnlessGone(Request& request, const std::string& action) {
+  try {
+    return request.send(action);
+  } catch (const Failure& failure) {
+    if (failure.code != "ENODEV")
+      throw;
+    return {};
+  }
+}
+
 Napi::Value listLinks(const Call& call) {
-  Request request(RTM_GETLINK, NLM_F_DUMP);
-  request.putHeader<ifinfomsg>();
+  const int index = optionalIndex(call[0]);
+  Request request(RTM_GETLINK, index ? 0 : NLM_F_DUMP);
+  request.putHeader<ifinfomsg>().ifi_index = index;
   mnl_attr_put_u32(request.message(), IFLA_EXT_MASK, RTEXT_FILTER_SKIP_STATS);
 
   const Napi::Array list = Napi::Array::New(call.Env());
-  for (const Reply& reply : request.send("list the network devices")) {
+  for (const Reply& reply : sendUnlessGone(request, "list the network devices")) {
     const auto& link = reply.header<ifinfomsg>();
     const Attributes attributes = reply.attributes<ifinfomsg>();
     append(list,
@@ -46,10 +63,10 @@ std::optional<std::string> localAddress(int family, const Attributes& attributes
 
 Napi::Value listAddresses(const Call& call) {
   Request request(RTM_GETADDR, NLM_F_DUMP);
-  request.putHeader<ifaddrmsg>();
+  request.putHeader<ifaddrmsg>().ifa_index = optionalIndex(call[0]);
 
   const Napi::Array list = Napi::Array::New(call.Env());
-  for (const Reply& reply : request.send("list the addresses")) {
+  for (const Reply& reply : sendUnlessGone(request, "list the addresses")) {
     const auto& header = reply.header<ifaddrmsg>();
     const Attributes attributes = reply.attributes<ifaddrmsg>();
     if (const auto address = localAddress(header.ifa_family, attributes))

@@ -31,9 +31,10 @@ void checkOutcome(const nlmsghdr* message, const std::string& action) {
 std::optional<std::vector<Reply>> exchange(const nlmsghdr* request, const std::string& action,
                                            int bus) {
   const RouteSocket socket = openRouteSocket(0, bus);
-  // Ask for the kernel's reason in words, and for no copy of the request in front of it.
+  // Ask for the kernel's reason in words, and for no copy of the request in front of it. Without
+  // strict checking, a dump ignores the device that the request names.
   int on = 1;
-  for (const int option : {NETLINK_EXT_ACK, NETLINK_CAP_ACK})
+  for (const int option : {NETLINK_EXT_ACK, NETLINK_CAP_ACK, NETLINK_GET_STRICT_CHK})
     check(mnl_socket_setsockopt(socket.get(), option, &on, sizeof on), action.c_str());
   check(mnl_socket_sendto(socket.get(), request, request->nlmsg_len), action.c_str());
 

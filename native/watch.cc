@@ -1,7 +1,8 @@
 #include <poll.h>
 #include <sys/eventfd.h>
 
-#include <atomic>
+#include <mutex>
+#include <set>
 #include <system_error>
 #include <thread>
 
@@ -16,10 +17,43 @@
 namespace fairlead {
 namespace {
 
-constexpr unsigned kChanged = 1;
-constexpr unsigned kOverrun = 2;
 // So that a steady stream of events cannot hold back the callback.
 constexpr int kMaxEventsPerDrain = 1024;
+
+constexpr size_t kEventBytes = 32 * 1024;
+
+struct Changes {
+  std::set<uint32_t> devices;
+  bool overrun = false;
+
+  bool empty() const { return devices.empty() && !overrun; }
+};
+
+uint32_t deviceOfRouteEvent(const nlmsghdr* event) {
+  const void* header = mnl_nlmsg_get_payload(event);
+  if (event->nlmsg_type == RTM_NEWLINK || event->nlmsg_type == RTM_DELLINK)
+    return static_cast<const ifinfomsg*>(header)->ifi_index;
+  if (event->nlmsg_type == RTM_NEWADDR || event->nlmsg_type == RTM_DELADDR)
+    return static_cast<const ifaddrmsg*>(header)->ifa_index;
+  return 0;
+}
+
+// Only the device's index is taken from an event. The caller reads that device afresh.
+void drain(int fd, uint32_t (*deviceOf)(const nlmsghdr*), Changes& changes) {
+  alignas(nlmsghdr) char buffer[kEventBytes];
+  for (int i = 0; i < kMaxEventsPerDrain; i++) {
+    int left = recv(fd, buffer, sizeof buffer, MSG_DONTWAIT);
+    if (left < 0 && errno != ENOBUFS)
+      return;
+    const auto* event = reinterpret_cast<const nlmsghdr*>(buffer);
+    for (; mnl_nlmsg_ok(event, left); event = mnl_nlmsg_next(event, &left)) {
+      if (const uint32_t index = deviceOf(event))
+        changes.devices.insert(index);
+    }
+    // Events were dropped, or one was too long for the buffer.
+    changes.overrun |= left != 0;
+  }
+}
 
 // Shared by the handle and the thread-safe function: at exit, either may be finalized first.
 class Listener {
@@ -64,35 +98,38 @@ class Listener {
         continue;
       if (waits[0].revents)
         return;
-      // At most one call is queued. Later events join it.
-      const unsigned seen = drain(waits[1].fd) | drain(waits[2].fd);
-      if (seen && pending_.fetch_or(seen) == 0 && wake_.NonBlockingCall() != napi_ok)
+      Changes seen;
+      drain(waits[1].fd, deviceOfRouteEvent, seen);
+      drain(waits[2].fd, deviceOfXdpEvent, seen);
+      if (!seen.empty() && queue(seen) && wake_.NonBlockingCall() != napi_ok)
         return;
     }
   }
 
-  // The content is not needed: the caller lists links and addresses again.
-  static unsigned drain(int fd) {
-    unsigned seen = 0;
-    for (int i = 0; i < kMaxEventsPerDrain; i++) {
-      char ignored;
-      if (recv(fd, &ignored, sizeof ignored, MSG_DONTWAIT) >= 0)
-        seen |= kChanged;
-      else if (errno == ENOBUFS)
-        seen |= kOverrun;
-      else
-        break;
-    }
-    return seen;
+  // True if a call is needed. At most one is queued, and later events join it.
+  bool queue(Changes& seen) {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    const bool first = pending_.empty();
+    pending_.devices.merge(seen.devices);
+    pending_.overrun |= seen.overrun;
+    return first;
+  }
+
+  Changes takePending() {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    return std::exchange(pending_, {});
   }
 
   static void deliver(Napi::Env env, Napi::Function onChange, Listener* listener, void*) {
     // A call can still be queued after close, or when the environment is gone.
     if (env == nullptr || !listener->thread_.joinable())
       return;
-    const bool overrun = listener->pending_.exchange(0) & kOverrun;
+    const Changes changes = listener->takePending();
     try {
-      onChange.Call({Napi::Boolean::New(env, overrun)});
+      const Napi::Array indexes = Napi::Array::New(env);
+      for (const uint32_t index : changes.devices)
+        append(indexes, Napi::Number::New(env, index));
+      onChange.Call({Napi::Boolean::New(env, changes.overrun), indexes});
     } catch (const Napi::Error& error) {
       // Node would only warn. Make it an uncaught exception, as from any other callback.
       napi_fatal_exception(env, error.Value());
@@ -105,7 +142,8 @@ class Listener {
   RouteSocket socket_ = openRouteSocket(RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR);
   RouteSocket xdpSocket_ = openXdpEvents();
   const Fd quit_{check(eventfd(0, EFD_CLOEXEC), "create an eventfd")};
-  std::atomic<unsigned> pending_{0};
+  std::mutex mutex_;
+  Changes pending_;
   Wake wake_;
   std::thread thread_;
 };

@@ -78,6 +78,10 @@ RouteSocket openXdpEvents() {
   return {nullptr, mnl_socket_close};
 }
 
+uint32_t deviceOfXdpEvent(const nlmsghdr* event) {
+  return Attributes(event, sizeof(genlmsghdr)).number(kDeviceIndex).value_or(0);
+}
+
 void exportXdp(Napi::Object exports) {
   defineMethods(exports, {{"linkXdp", linkXdp}, {"transmitsXdp", transmitsXdp}});
 }

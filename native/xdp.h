@@ -8,4 +8,7 @@ namespace fairlead {
 // event tells of that. Null before Linux 6.3.
 RouteSocket openXdpEvents();
 
+// The index of the device that such an event is about.
+uint32_t deviceOfXdpEvent(const nlmsghdr* event);
+
 }  // namespace fairlead

@@ -143,13 +143,14 @@ export interface Native {
   setFilter(program: BpfProgram, index: number, hook: Hook, at: { priority: number; handle: number }): void;
   deleteFilter(index: number, hook: Hook, at: { priority: number; handle: number }): void;
 
-  links(): Link[];
-  addresses(): LinkAddress[];
+  /** With an index, only that device's: none if it is gone. */
+  links(index?: number): Link[];
+  addresses(index?: number): LinkAddress[];
   /**
-   * Calls back on the event loop after links, addresses or XDP features changed, or events were lost (an overrun).
-   * Keeps the process alive until it is closed.
+   * Calls back on the event loop with the devices whose link, addresses or XDP features changed, or after
+   * events were lost (an overrun). Keeps the process alive until it is closed.
    */
-  watchLinks(onChange: (overrun: boolean) => void): { close(): void };
+  watchLinks(onChange: (overrun: boolean, indexes: number[]) => void): { close(): void };
 
   netnsCookie(): bigint;
   /** An exclusive flock on a file or directory, until close or exit. Throws EAGAIN if it is held. */

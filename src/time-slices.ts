@@ -14,3 +14,21 @@ export async function runInSlices<T>(steps: Iterator<void, T>): Promise<T> {
     sliceEnd = performance.now() + SLICE_MS;
   }
 }
+
+/** This many visits of a list's items take about as long as one map write. */
+const VISITS_PER_STEP = 128;
+
+/** A loop over a list that may be long, as steps of such a job. */
+export function* each<T>(items: Iterable<T>, visit: (item: T) => void): Generator<void> {
+  let visits = 0;
+  for (const item of items) {
+    visit(item);
+    if (++visits % VISITS_PER_STEP === 0) yield;
+  }
+}
+
+export function* filter<T>(items: Iterable<T>, keep: (item: T) => boolean): Generator<void, T[]> {
+  const kept: T[] = [];
+  yield* each(items, (item) => keep(item) && kept.push(item));
+  return kept;
+}

@@ -78,9 +78,9 @@ export async function run(config: Config, signal: AbortSignal): Promise<void> {
   const agent = new Agent({
     options: config,
     store,
+    native,
     datapath,
     apiServer: client?.address,
-    readNetwork: () => ({ links: native.links(), addresses: native.addresses() }),
     events,
     health,
     log,
@@ -103,7 +103,7 @@ export async function run(config: Config, signal: AbortSignal): Promise<void> {
     events,
     serves: (address) => servesNodePorts(address, nodeOf(store, config), config.nodePortAddresses),
   });
-  const watch = native.watchLinks(() => agent.networkChanged());
+  const watch = native.watchLinks((overrun, indexes) => agent.devicesChanged(overrun, indexes));
   log.info({ node: config.nodeName, cgroup, pins: pins.root, copied: loaded.copied }, "started");
   for (const warning of applySysctls(config.sysctls)) log.warn(warning);
   for (const problem of [...loaded.warnings, ...forwardingProblems(native.addresses())]) log.warn(problem);
@@ -112,8 +112,8 @@ export async function run(config: Config, signal: AbortSignal): Promise<void> {
   const feed = async (): Promise<void> => {
     const view = await firstView;
     agent.viewArrived();
-    void view.servicesComplete.then(() => agent.viewComplete("service"));
-    void view.podsComplete.then(() => agent.viewComplete("pod"));
+    void view.servicesComplete.then(() => agent.viewComplete("Service"));
+    void view.podsComplete.then(() => agent.viewComplete("Pod"));
   };
   try {
     await Promise.all([agent.run(signal), feed()]);

@@ -1,4 +1,4 @@
-import { type FrontendEntry, ID_BITS, type ServiceEntry } from "../datapath/maps/layout.ts";
+import { cidrOfRange, type FrontendEntry, type ServiceEntry } from "../datapath/maps/layout.ts";
 import type { Tables } from "../datapath/maps/tables.ts";
 import { withPort } from "../model/address.ts";
 import { objectKey } from "../model/records.ts";
@@ -50,9 +50,7 @@ export function readPorts(tables: Tables, wanted: (name: PortName, id: number) =
   for (const [{ service, endpoint }, entry] of tables.backends.entries()) {
     ports.get(service)?.backends.push({ ...endpoint, ...entry });
   }
-  for (const [{ service, addr, prefixLength }] of tables.ranges.entries()) {
-    ports.get(service)?.ranges.push(`${addr}/${prefixLength - ID_BITS - (addr.includes(":") ? 0 : 96)}`);
-  }
+  for (const [key] of tables.ranges.entries()) ports.get(key.service)?.ranges.push(cidrOfRange(key));
   const kinds = Object.keys(KIND_NAMES);
   for (const port of ports.values()) {
     port.frontends.sort((a, b) => kinds.indexOf(a.kind) - kinds.indexOf(b.kind) || compare(a.addr, b.addr));

@@ -1,34 +1,32 @@
 import { Counter, Gauge, type Registry } from "prom-client";
 import type { Datapath } from "../datapath/datapath.ts";
 import { flagFor } from "../datapath/maps/sizes.ts";
-import { objectKey } from "../model/records.ts";
 import type { SyncEvents } from "../sync/events.ts";
+import { type OwnerId, splitOwnerId } from "../sync/planner.ts";
 
 /** A full map can shut out thousands of Services. */
 const MAX_NAMED = 100;
 
-/** Names what the last round could not fit. */
+/** Names what did not fit at its last update. */
 function mapFull(registers: Registry[], events: SyncEvents): void {
-  const gauge = new Gauge({
+  const fullMaps = new Map<OwnerId, string[]>();
+  events.on("updateEnd", (owner, errors) => {
+    const maps = errors.filter(({ full }) => full).map(({ map }) => map);
+    if (maps.length > 0) fullMaps.set(owner, maps);
+    else fullMaps.delete(owner);
+  });
+  new Gauge({
     name: "fairlead_map_full",
     help: "1 for each object that does not fit a map, with the flag that sizes the map",
     labelNames: ["kind", "object", "map", "flag"],
     registers,
-  });
-  let failures: Record<string, string>[] = [];
-  events.on("failed", (owner, { map, full }) => {
-    if (!owner || !full || failures.length >= MAX_NAMED) return;
-    failures.push({
-      kind: owner.kind,
-      object: objectKey(owner.namespace, owner.name),
-      map,
-      flag: flagFor(map) ?? "",
-    });
-  });
-  events.on("roundEnd", () => {
-    gauge.reset();
-    for (const labels of failures) gauge.set(labels, 1);
-    failures = [];
+    collect(): void {
+      this.reset();
+      for (const [owner, maps] of [...fullMaps].slice(0, MAX_NAMED)) {
+        const [kind, object] = splitOwnerId(owner);
+        for (const map of maps) this.set({ kind, object, map, flag: flagFor(map) ?? "" }, 1);
+      }
+    },
   });
 }
 

@@ -1,11 +1,11 @@
 import { Counter, exponentialBuckets, Gauge, Histogram, linearBuckets, type Registry } from "prom-client";
 import { FAMILIES } from "../model/address.ts";
-import type { Family } from "../model/records.ts";
+import type { Family, SliceRecord } from "../model/records.ts";
 import type { Change } from "../model/store.ts";
 import type { Frontend, Plan } from "../plan/plan.ts";
 import type { SyncEvents } from "../sync/events.ts";
 import type { Health } from "../sync/health.ts";
-import type { OwnerId } from "../sync/planner.ts";
+import { type OwnerId, ownerId } from "../sync/planner.ts";
 
 /** kube-proxy's metrics that do not depend on its mode, under its names, labels and buckets. */
 
@@ -76,7 +76,9 @@ function changes(registers: Registry[], events: SyncEvents, kind: Change["kind"]
   events.on("roundStart", () => pending.set(0));
 }
 
-/** From the change that a slice says it was written for, to the end of the round that programmed it. */
+type Trigger = Pick<SliceRecord, "family" | "triggered">;
+
+/** From the change that a slice says it was written for, to the end of the update that programmed it. */
 function programming(registers: Registry[], events: SyncEvents): void {
   const histogram = new Histogram({
     name: "kubeproxy_network_programming_duration_seconds",
@@ -87,20 +89,22 @@ function programming(registers: Registry[], events: SyncEvents): void {
   });
   // An older change was not waiting for this process.
   const started = Date.now();
-  let waiting: { family: Family; triggered: number }[] = [];
-  let inRound: typeof waiting = [];
+  const waiting = new Map<OwnerId, Trigger[]>();
+  const inUpdate = new Map<OwnerId, Trigger[]>();
   events.on("change", ({ kind, before, after }) => {
     if (kind !== "EndpointSlice" || !after || after.triggered <= started) return;
-    if (after.triggered !== before?.triggered)
-      waiting.push({ family: after.family, triggered: after.triggered });
+    if (after.triggered === before?.triggered) return;
+    const owner = ownerId("Service", after.service);
+    waiting.set(owner, [...(waiting.get(owner) ?? []), { family: after.family, triggered: after.triggered }]);
   });
-  events.on("roundStart", () => {
-    [inRound, waiting] = [waiting, []];
+  events.on("updateStart", (owner) => {
+    inUpdate.set(owner, waiting.get(owner) ?? []);
+    waiting.delete(owner);
   });
-  events.on("roundEnd", () => {
-    for (const { family, triggered } of inRound.splice(0)) {
+  events.on("updateEnd", (owner) => {
+    for (const { family, triggered } of inUpdate.get(owner) ?? [])
       histogram.observe({ ip_family: family }, (Date.now() - triggered) / 1000);
-    }
+    inUpdate.delete(owner);
   });
 }
 

@@ -1,5 +1,6 @@
 import { isLoopback } from "../model/address.ts";
 import type { Endpoint, Family, ServicePort, SliceRecord } from "../model/records.ts";
+import { each } from "../time-slices.ts";
 import { type Backend, type BackendState, backendId } from "./plan.ts";
 
 export interface Place {
@@ -79,22 +80,41 @@ function rememberedMembersOf(slice: SliceRecord, port: number): Member[] {
   return members;
 }
 
-function collect(
-  slices: readonly SliceRecord[],
-  family: Family,
-  wanted: ServicePort,
-  place: Place,
-): Member[] {
-  const read = slices.length < MANY_SLICES ? membersOf : rememberedMembersOf;
+/** A slice that has one of its Service's ports, and the port's number there. */
+export interface Target {
+  readonly slice: SliceRecord;
+  readonly port: number;
+}
+
+/** Joins slices to a Service's ports, by family, name and protocol. */
+export class Targets {
+  readonly #byPort = new Map<string, Target[]>();
+
+  add(slice: SliceRecord): void {
+    for (const { name, protocol, port } of slice.ports) {
+      const key = `${slice.family} ${name}/${protocol}`;
+      const targets = this.#byPort.get(key) ?? [];
+      // If a slice names a port twice, the first counts.
+      if (targets.at(-1)?.slice !== slice) targets.push({ slice, port });
+      this.#byPort.set(key, targets);
+    }
+  }
+
+  of(family: Family, { name, protocol }: ServicePort): readonly Target[] {
+    return this.#byPort.get(`${family} ${name}/${protocol}`) ?? [];
+  }
+}
+
+function* collect(targets: readonly Target[], place: Place): Generator<void, Member[]> {
+  const read = targets.length < MANY_SLICES ? membersOf : rememberedMembersOf;
   const found = new Map<string, Member>();
-  for (const slice of slices) {
-    const port = slice.ports.find((p) => p.name === wanted.name && p.protocol === wanted.protocol)?.port;
-    if (slice.family !== family || port === undefined) continue;
-    for (const member of read(slice, port)) {
+  for (const { slice, port } of targets) {
+    yield* each(read(slice, port), (member) => {
       const twin = found.get(member.id);
       if (!twin || health(member.endpoint, place) > health(twin.endpoint, place))
         found.set(member.id, member);
-    }
+    });
+    yield;
   }
   return [...found.values()];
 }
@@ -106,18 +126,16 @@ function stateOf(endpoint: Endpoint): BackendState {
 }
 
 /** Every backend of a Service's port, with the sets that it is in on this node. */
-export function planBackends(
-  slices: readonly SliceRecord[],
-  family: Family,
-  wanted: ServicePort,
+export function* planBackends(
+  targets: readonly Target[],
   place: Place,
-): Map<string, Backend> {
-  const members = collect(slices, family, wanted, place);
+): Generator<void, Map<string, Backend>> {
+  const members = yield* collect(targets, place);
   const endpoints = members.map(({ endpoint }) => endpoint);
   const inCluster = clusterSet(endpoints, place);
   const inLocal = localSet(endpoints, place);
   const backends = new Map<string, Backend>();
-  for (const member of members) {
+  yield* each(members, (member) => {
     const { endpoint, port, backend: last } = member;
     const onThisNode = endpoint.nodeName === place.nodeName;
     const inClusterSet = inCluster(endpoint);
@@ -137,6 +155,6 @@ export function planBackends(
           inLocalSet,
         };
     backends.set(member.id, member.backend);
-  }
+  });
   return backends;
 }

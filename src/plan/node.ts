@@ -39,6 +39,8 @@ const ETHERNET = 1;
 const LOOPBACK = 772;
 /** ARPHRD values of devices whose packets start with the IP header: PPP, raw IP, tunnels, tun and WireGuard. */
 const HEADERLESS: ReadonlySet<number> = new Set([512, 519, 768, 769, 776, 778, 823, 65534]);
+/** fe80::/10, which each pod's veth has an address in. */
+const IPV6_LINK_LOCAL = /^fe[89ab]\w:/;
 const GLOBAL_SCOPE = 0;
 const SECONDARY_OR_DEPRECATED = 0x01 | 0x20;
 const FAILED_OR_TENTATIVE = 0x08 | 0x40;
@@ -73,17 +75,22 @@ function clientsArePods(link: Link, master: Link | undefined, onlyPods: boolean,
 
 function planDevices(network: Network, node: NodeRecord | undefined, policy: NodePolicy): DevicePlan[] {
   const global = network.addresses.filter((a) => a.scope === GLOBAL_SCOPE);
-  const own = (link: Link): LinkAddress[] => global.filter((a) => a.index === link.index);
+  const byLink = new Map<number, LinkAddress[]>();
+  for (const address of global)
+    if (!byLink.get(address.index)?.push(address)) byLink.set(address.index, [address]);
+  const own = (link: Link): LinkAddress[] => byLink.get(link.index) ?? [];
   const byIndex = new Map(network.links.map((link) => [link.index, link]));
   const pods = new Set(network.links.filter((link) => leadsToPod(link, own(link), node)));
+  const mastersOfOthers = new Set(
+    network.links.filter((link) => !pods.has(link)).map(({ master }) => master),
+  );
   const nodeSource = { IPv4: bestSource(global, "IPv4", node), IPv6: bestSource(global, "IPv6", node) };
 
   const holdsNodeIP = (link: Link): boolean => own(link).some((a) => node?.addresses.includes(a.address));
   const roleOf = (link: Link): DeviceEntry["role"] => {
     if (link.hardware === LOOPBACK) return "loopback";
     if (pods.has(link)) return "pod";
-    const onlyPods =
-      link.kind === "bridge" && network.links.every((p) => p.master !== link.index || pods.has(p));
+    const onlyPods = link.kind === "bridge" && !mastersOfOthers.has(link.index);
     return onlyPods && !holdsNodeIP(link) ? "pod_bridge" : "uplink";
   };
 
@@ -138,7 +145,7 @@ function planAddresses(
 ): NodePlan["addresses"] {
   const addresses = new Map<string, NodeAddress>();
   for (const { address } of network.addresses) {
-    if (contains("fe80::/10", address)) continue;
+    if (addresses.has(address) || IPV6_LINK_LOCAL.test(address)) continue;
     const loopback = isLoopback(address);
     addresses.set(address, {
       nodePorts:
@@ -155,7 +162,11 @@ function podCidrs(node: NodeRecord | undefined, how: PodDetection): readonly str
 }
 
 export function planNode(seen: Network, node: NodeRecord | undefined, policy: NodePolicy): NodePlan {
-  const network = { ...seen, addresses: seen.addresses.filter((a) => (a.flags & FAILED_OR_TENTATIVE) === 0) };
+  // The sort is stable. It keeps the choice of a source from depending on which device was read last.
+  const addresses = seen.addresses
+    .filter((a) => (a.flags & FAILED_OR_TENTATIVE) === 0)
+    .sort((a, b) => a.index - b.index);
+  const network = { ...seen, addresses };
   return {
     devices: planDevices(network, node, policy),
     addresses: planAddresses(network, node, policy),

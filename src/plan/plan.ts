@@ -55,6 +55,7 @@ export interface PortPlan {
   readonly frontends: readonly Frontend[];
   /** By `backendId`. */
   readonly backends: ReadonlyMap<string, Backend>;
+  /** Source ranges, each once. */
   readonly ranges: readonly string[];
   readonly affinitySeconds: number;
 }
@@ -121,17 +122,17 @@ export function portId(name: PortName): string {
   );
 }
 
-/** Such as `service default/web`: the part of a `portId` that names its owner. */
-export function ownerOfPort(port: string): string {
-  return port.split(":", 1)[0] ?? "";
-}
-
 export function frontendId(key: FrontendKey): string {
   return joined(key.addr, " ", key.port, "/", key.protocol, " ", key.match);
 }
 
 export function backendId(endpoint: { readonly addr: string; readonly port: number }): string {
   return withPort(endpoint.addr, endpoint.port);
+}
+
+export function endpointOf(backend: string): { addr: string; port: number } {
+  const colon = backend.lastIndexOf(":");
+  return { addr: backend.slice(0, colon).replace(/^\[|\]$/g, ""), port: Number(backend.slice(colon + 1)) };
 }
 
 export function sctpNotice(port: number): Notice {

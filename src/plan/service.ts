@@ -6,7 +6,8 @@ import {
   type ServiceRecord,
   type SliceRecord,
 } from "../model/records.ts";
-import { type Place, planBackends } from "./backends.ts";
+import { each, filter } from "../time-slices.ts";
+import { type Place, planBackends, Targets } from "./backends.ts";
 import { tooLarge } from "./limits.ts";
 import {
   type Frontend,
@@ -31,13 +32,18 @@ function inFamily(addresses: readonly string[], family: Family): string[] {
 }
 
 /** A node that owns a load balancer IP dials it from that same address, so that is admitted with the node. */
-function sourceRanges(service: ServiceRecord, family: Family, context: ServiceContext): readonly string[] {
+function* sourceRanges(
+  service: ServiceRecord,
+  family: Family,
+  context: ServiceContext,
+): Generator<void, readonly string[]> {
   if (service.sourceRanges.length === 0) return NONE;
   const ranges = inFamily(service.sourceRanges, family);
   const [nodeIP] = inFamily(context.nodeAddresses, family);
-  if (nodeIP === undefined || !ranges.some((range) => contains(range, nodeIP))) return ranges;
+  if (nodeIP === undefined || (yield* filter(ranges, (range) => contains(range, nodeIP))).length === 0)
+    return ranges;
   const own = inFamily(service.loadBalancerIPs, family).map((ip) => `${ip}/${family === "IPv4" ? 32 : 128}`);
-  return [...ranges, ...own];
+  return [...new Set([...ranges, ...own])];
 }
 
 function frontendsOf(
@@ -70,46 +76,46 @@ function frontendsOf(
   return frontends;
 }
 
-export function planService(
+/** A pure function, which yields between steps because a Service may be large. */
+export function* planService(
   service: ServiceRecord,
   slices: readonly SliceRecord[],
   context: ServiceContext,
-): Plan {
+): Generator<void, Plan> {
   const { namespace, name, uid, created } = service;
   const owner: Owner = { kind: "Service", namespace, name, uid, created, deleting: false };
   const refusal = tooLarge(service, slices);
   if (refusal) return { owner, ports: [], notices: [refusal], refused: true };
   const externalIPs: string[] = [];
   const notices: Notice[] = [];
-  for (const ip of service.externalIPs) {
+  yield* each(service.externalIPs, (ip) => {
     const message = `externalIP ${ip} is not served: it is outside --external-ip-cidrs.`;
     if (context.externalIpCidrs?.some((cidr) => contains(cidr, ip)) ?? true) externalIPs.push(ip);
     else notices.push({ reason: "ExternalIPNotAllowed", message });
-  }
-  const ports: PortPlan[] = [];
+  });
+  for (const port of service.ports) if (!isServed(port)) notices.push(sctpNotice(port.port));
+  const targets = new Targets();
+  for (const slice of slices) yield targets.add(slice);
 
-  for (const port of service.ports) {
-    if (!isServed(port)) {
-      notices.push(sctpNotice(port.port));
-      continue;
-    }
-    const protocol = transportOf(port.protocol);
-    for (const family of service.families) {
-      const ranges = sourceRanges(service, family, context);
+  const ports: PortPlan[] = [];
+  for (const family of service.families) {
+    const ranges = yield* sourceRanges(service, family, context);
+    for (const port of service.ports.filter(isServed)) {
       ports.push({
         name: {
           owner: "service",
           namespace,
           name,
           port: port.name,
-          protocol,
+          protocol: transportOf(port.protocol),
           ipVersion: family === "IPv4" ? 4 : 6,
         },
         frontends: frontendsOf(service, externalIPs, port, family, ranges.length > 0),
-        backends: planBackends(slices, family, port, context),
+        backends: yield* planBackends(targets.of(family, port), context),
         ranges,
         affinitySeconds: service.affinitySeconds,
       });
+      yield;
     }
   }
   return { owner, ports, notices };

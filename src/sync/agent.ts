@@ -1,11 +1,10 @@
 import type { Logger } from "pino";
-import { XDP_REASONS } from "../datapath/attach/xdp-hooks.ts";
 import type { Datapath } from "../datapath/datapath.ts";
 import { ServiceMaps } from "../datapath/maps/service-maps.ts";
 import { messageOf } from "../fault.ts";
 import type { Change, Store } from "../model/store.ts";
-import { type Network, type NodePlan, planNode } from "../plan/node.ts";
-import type { Plan, PortName } from "../plan/plan.ts";
+import type { Native } from "../native.ts";
+import type { Owner, Plan } from "../plan/plan.ts";
 import { runInSlices } from "../time-slices.ts";
 import { ApiServerFallback } from "./api-server-fallback.ts";
 import type { SyncEvents } from "./events.ts";
@@ -19,8 +18,8 @@ import { Wakeup } from "./wakeup.ts";
 export interface AgentParts {
   readonly options: SyncOptions;
   readonly store: Store;
+  readonly native: Native;
   readonly datapath: Datapath;
-  readonly readNetwork: () => Network;
   /** Where the agent dials the API server, if that is an IP address. */
   readonly apiServer: { addr: string; port: number } | undefined;
   readonly events: SyncEvents;
@@ -30,79 +29,80 @@ export interface AgentParts {
 
 const RETRY_MS = 1000;
 
-/** The one task that writes to the kernel. Everything else only tells it that something has changed. */
+/**
+ * Everything that writes to the kernel: one loop for the node's devices, one for Services and hostPorts, and
+ * the periodic audit. They take turns in time slices, so that none waits for another.
+ */
 export class Agent {
   readonly apiServerFallback: ApiServerFallback | undefined;
   readonly #parts: AgentParts;
+  readonly #maps: ServiceMaps;
   readonly #services: ServiceSync;
   readonly #node: NodeSync;
-  readonly #wakeup = new Wakeup();
-  #maps: ServiceMaps;
-  #networkDirty = true;
+  readonly #wakeups = { node: new Wakeup(), services: new Wakeup(), audit: new Wakeup() };
   #nodeProblems: string[] = [];
-  #nodeFailed = false;
+  #nodeDirty = true;
+  #nodeBusy = false;
   #viewArrived = false;
-  #busy = false;
+  /** Services wait for this, since the Node's record says which addresses serve them and who is a pod. */
+  #nodeSyncedWithView = false;
+  #nextRetry = 0;
 
   constructor(parts: AgentParts) {
-    const { loaded, deviceHooks } = parts.datapath;
     this.#parts = parts;
-    this.#maps = new ServiceMaps(loaded.tables);
+    this.#maps = new ServiceMaps(parts.datapath.loaded.tables);
     this.#services = new ServiceSync(this.#maps, (owner) => this.#plan(owner), parts.events);
-    this.#node = new NodeSync(loaded, deviceHooks, parts.log);
-    this.apiServerFallback = parts.apiServer && new ApiServerFallback(parts.apiServer, () => this.#maps);
+    this.#node = new NodeSync(parts.native, parts.datapath, parts.options, parts.log);
+    this.apiServerFallback = parts.apiServer && new ApiServerFallback(parts.apiServer, this.#maps);
     parts.events.on("change", (change) => this.#onChange(change));
   }
 
   /** How many updates have been seen and are not in the kernel yet. */
   get pending(): number {
-    return this.#services.pending + Number(this.#networkDirty || this.#busy || !this.#viewArrived);
+    const node = this.#nodeDirty || this.#nodeBusy || this.#node.failed || !this.#nodeSyncedWithView;
+    return this.#services.queued + this.#services.failures + Number(node);
   }
 
-  networkChanged(): void {
-    this.#networkDirty = true;
-    this.#wakeup.notify();
+  devicesChanged(overrun: boolean, indexes: readonly number[]): void {
+    this.#node.mark(overrun, indexes);
+    this.#nodeChanged();
   }
 
   /** Until now, a Service whose slices have not been listed would look as if it had no backends. */
   viewArrived(): void {
     this.#viewArrived = true;
-    this.#services.markAll(allOwners(this.#parts.store));
-    this.networkChanged();
+    this.#services.markBacklog(allOwners(this.#parts.store));
+    this.#nodeChanged();
   }
 
-  viewComplete(kind: PortName["owner"]): void {
+  viewComplete(kind: Owner["kind"]): void {
     this.#services.prune(kind);
-    this.#wakeup.notify();
+    this.#wakeups.services.notify();
   }
 
   /** Stopping changes nothing in the kernel. */
   async run(signal: AbortSignal): Promise<void> {
-    const { options, events } = this.#parts;
-    signal.addEventListener("abort", () => this.#wakeup.notify());
-    await this.#syncNode();
-    await runInSlices(this.#maps.adopt());
-
-    let nextAudit = performance.now() + options.syncPeriodMs;
-    while (!signal.aborted) {
-      // If the view arrives while the node is synced without it, the Services wait for the next turn.
-      const hasView = this.#viewArrived;
-      if (this.#networkDirty || this.#node.failing) await this.#syncNode();
-      if (hasView) await this.#syncServices();
-      if (performance.now() >= nextAudit) {
-        await this.#audit(hasView);
-        nextAudit = performance.now() + options.syncPeriodMs;
+    const { options, datapath } = this.#parts;
+    const repeat = async (wakeup: Wakeup, firstPause: number, turn: () => Promise<number>): Promise<void> => {
+      signal.addEventListener("abort", () => wakeup.notify());
+      for (let pause = firstPause; !signal.aborted; ) {
+        await wakeup.wait(Math.min(pause, options.syncPeriodMs));
+        if (signal.aborted) return;
+        pause = await turn();
+        datapath.version.seal();
       }
-      this.#parts.datapath.version.seal();
-      if (hasView) events.emit("idle");
-      await this.#wakeup.wait(
-        Math.min(this.pending > 0 ? RETRY_MS : Infinity, nextAudit - performance.now()),
-      );
-    }
+    };
+    await this.#syncNode();
+    await runInSlices(this.#services.adopt());
+    await Promise.all([
+      repeat(this.#wakeups.node, 0, () => this.#syncNode()),
+      repeat(this.#wakeups.services, 0, () => this.#syncServices()),
+      repeat(this.#wakeups.audit, Infinity, () => this.#audit()),
+    ]);
   }
 
-  #plan(owner: OwnerId): Plan | undefined {
-    const plan = planOwner(owner, this.#parts.store, this.#parts.options);
+  *#plan(owner: OwnerId): Generator<void, Plan | undefined> {
+    const plan = yield* planOwner(owner, this.#parts.store, this.#parts.options);
     return plan && (this.apiServerFallback?.keep(plan) ?? plan);
   }
 
@@ -110,97 +110,86 @@ export class Agent {
     const { store, health } = this.#parts;
     // The first view marks everything.
     const owners = this.#viewArrived ? affectedBy(change) : [];
-    if (owners === "all") this.#services.markAll(allOwners(store));
+    if (owners === "all") this.#services.markBacklog(allOwners(store));
     else this.#services.mark(owners);
-    if (change.kind === "Node") this.#networkDirty = true;
+    if (change.kind === "Node") this.#nodeChanged();
     health.queued();
-    this.#wakeup.notify();
+    if (this.#viewArrived) this.#wakeups.services.notify();
   }
 
-  /** Returns how many hooks it had to attach. */
+  #nodeChanged(): void {
+    this.#nodeDirty = true;
+    this.#wakeups.node.notify();
+  }
+
+  /** Like the other two turns, it gives the longest pause before the next. */
   async #syncNode(): Promise<number> {
-    const { options, store, readNetwork, health, log } = this.#parts;
-    const node = nodeOf(store, options);
+    if (!this.#nodeDirty && !this.#node.needsRetry) return Infinity;
+    const { options, store, health, log } = this.#parts;
+    const [node, hasView] = [nodeOf(store, options), this.#viewArrived];
     health.nodeEligible = node?.eligible ?? true;
-    const problems = this.#viewArrived ? nodeProblems(node, options) : [];
+    const problems = hasView ? nodeProblems(node, options) : [];
     for (const problem of problems) if (!this.#nodeProblems.includes(problem)) log.warn(problem);
     this.#nodeProblems = problems;
-    // Before the work, since another change may come during it.
-    this.#networkDirty = false;
-    this.#busy = true;
-    try {
-      const plan = planNode(readNetwork(), node, options);
-      const attached = await runInSlices(this.#node.apply(plan, this.#viewArrived));
-      this.#syncXdp(plan);
-      const imported = await runInSlices(this.#parts.datapath.loaded.handover.finish());
-      if (imported > 0) log.info({ flows: imported }, "Moved the flows into the new table.");
-      this.#nodeFailed = false;
-      // Only now is no old program left that uses them.
-      if (!this.#node.failing) this.#parts.datapath.pins.dropRetired();
-      return attached;
-    } catch (error) {
-      this.#networkDirty = this.#nodeFailed = true;
-      log.error(
-        `The node's devices and addresses were not updated: ${messageOf(error)}. It will be tried again.`,
-      );
-      return 0;
-    } finally {
-      this.#busy = false;
-    }
+
+    const heldUpServices = !this.#nodeSyncedWithView || this.#node.failed;
+    this.#nodeDirty = false;
+    this.#nodeBusy = true;
+    await runInSlices(this.#node.sync(node, hasView));
+    this.#nodeBusy = false;
+    this.#nodeSyncedWithView = hasView;
+    if (heldUpServices) this.#wakeups.services.notify();
+    return this.#node.needsRetry ? RETRY_MS : Infinity;
   }
 
-  /** tc serves whatever XDP does not, so a device without it is an error only if the operator insists. */
-  #syncXdp({ devices }: NodePlan): void {
-    const { datapath, options, log } = this.#parts;
-    for (const { link, state } of datapath.xdpHooks.apply(devices)) {
-      const tunnel = link.kind !== "" && link.kind !== "veth" && link.kind !== "bond";
-      const level = state !== "on" && options.xdp === "on" && !tunnel ? "error" : "info";
-      log[level](
-        { device: link.name },
-        state === "on" ? `${link.name} has XDP.` : `${link.name} stays on tc: ${XDP_REASONS[state]}.`,
-      );
-    }
-  }
-
-  async #syncServices(): Promise<void> {
-    const { store, health, log } = this.#parts;
-    if (!health.programmed || this.#services.pending > 0) await this.#round(!health.programmed);
-    if (this.#nodeFailed) return;
-    if (!health.programmed) {
-      log.info({ services: store.all("Service").size, hostPortPods: store.all("Pod").size }, "programmed");
-    }
-    health.updated(!this.#services.failing);
-    if (!this.#services.failing) this.#parts.datapath.pins.markSynced();
-    if (this.#services.dirty) health.queued();
+  async #syncServices(): Promise<number> {
+    if (!this.#nodeSyncedWithView) return Infinity;
+    const { events, health } = this.#parts;
+    const services = this.#services;
+    const retrying = services.failures > 0 && performance.now() >= this.#nextRetry;
+    if (retrying) services.retry();
+    if (retrying || services.queued > 0 || !health.programmed) await this.#round(!health.programmed);
+    if (retrying) this.#nextRetry = performance.now() + RETRY_MS;
+    if (!this.#node.failed) this.#reportHealth();
+    events.emit("idle");
+    if (services.queued > 0) this.#wakeups.services.notify();
+    return services.failures > 0 ? Math.max(0, this.#nextRetry - performance.now()) : Infinity;
   }
 
   async #round(full: boolean): Promise<void> {
     const started = performance.now();
-    this.#busy = true;
     this.#parts.events.emit("roundStart");
     await runInSlices(this.#services.round());
-    this.#busy = false;
     this.#parts.events.emit("roundEnd", { seconds: (performance.now() - started) / 1000, full });
   }
 
+  #reportHealth(): void {
+    const { store, datapath, health, log } = this.#parts;
+    if (!health.programmed) {
+      log.info({ services: store.all("Service").size, hostPortPods: store.all("Pod").size }, "programmed");
+    }
+    const complete = this.#services.failures === 0;
+    health.updated(complete);
+    if (complete) datapath.pins.markSynced();
+    if (this.#services.queued > 0) health.queued();
+  }
+
   /** Finds and undoes what others have done to our maps, pins and hooks. */
-  async #audit(hasView: boolean): Promise<void> {
-    const { datapath, events, store, log } = this.#parts;
-    const writes = datapath.writes;
-    try {
+  async #audit(): Promise<number> {
+    const { datapath, events, log } = this.#parts;
+    const attempt = (check: () => Promise<void>): Promise<void> =>
+      check().catch((error) =>
+        log.error(`A check of the kernel's state failed: ${messageOf(error)}. It will be tried again.`),
+      );
+    await attempt(async () => {
       events.emit("repaired", "pin", datapath.loaded.repin());
-      events.emit("repaired", "hook", (this.#networkDirty ? 0 : await this.#syncNode()) + datapath.install());
-    } catch (error) {
-      log.error(`${messageOf(error)} It will be tried again.`);
-    }
-    if (hasView && (await runInSlices(this.#maps.audit()))) {
-      const maps = new ServiceMaps(datapath.loaded.tables);
-      await runInSlices(maps.adopt());
-      this.#maps = maps;
-      this.#services.replaceMaps(maps);
-      this.#services.markAll(allOwners(store));
-      await this.#round(true);
-    }
-    events.emit("repaired", "entry", datapath.writes - writes);
+      const node = await runInSlices(this.#node.audit());
+      this.#nodeChanged();
+      const writes = datapath.writes;
+      events.emit("repaired", "hook", node.hooks + datapath.install());
+      events.emit("repaired", "entry", node.entries + datapath.writes - writes);
+    });
+    await attempt(async () => void events.emit("repaired", "entry", await runInSlices(this.#maps.audit())));
+    return Infinity;
   }
 }

@@ -7,15 +7,18 @@ import type { OwnerId } from "./planner.ts";
 /** What the sync loop tells logs, metrics and health ports. It needs none of them. */
 export type SyncEvents = EventEmitter<{
   change: [change: Change];
-  /** Every change so far is in this round. */
   roundStart: [];
+  /** Every change of the owner so far is in this update, which may span several rounds. */
+  updateStart: [owner: OwnerId];
   planned: [owner: OwnerId, plan: Plan | undefined];
   notice: [owner: Owner, notice: Notice];
   /** There is no owner when what could not be removed belongs to nothing any more. */
   failed: [owner: Owner | undefined, error: WriteError];
+  /** With the first error of each map that the update could not write to. */
+  updateEnd: [owner: OwnerId, errors: readonly WriteError[]];
   roundEnd: [round: { seconds: number; full: boolean }];
   /** Someone else had changed this many map entries, or removed this many hooks or pins. */
   repaired: [what: "entry" | "hook" | "pin", count: number];
-  /** The loop has done what it could, and is about to wait. */
+  /** The loop is between two rounds. */
   idle: [];
 }>;

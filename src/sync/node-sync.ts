@@ -1,78 +1,114 @@
 import type { Logger } from "pino";
-import { type DeviceHooks, HOOKS } from "../datapath/attach/device-hooks.ts";
-import { addMissingEntries, writeNodeMaps } from "../datapath/maps/node-maps.ts";
-import type { Loaded } from "../datapath/state/load.ts";
-import { codeOf, messageOf } from "../fault.ts";
-import type { DevicePlan, NodePlan } from "../plan/node.ts";
+import { XDP_REASONS } from "../datapath/attach/xdp-hooks.ts";
+import type { Datapath } from "../datapath/datapath.ts";
+import { writeAddresses } from "../datapath/maps/node-maps.ts";
+import { messageOf } from "../fault.ts";
+import type { NodeRecord } from "../model/records.ts";
+import type { Native } from "../native.ts";
+import { type DevicePlan, type NodePlan, planNode } from "../plan/node.ts";
+import { DeviceSync } from "./device-sync.ts";
+import { NetworkCache } from "./network-cache.ts";
+import type { SyncOptions } from "./options.ts";
 
 /** Keeps the node's addresses and devices in the maps, and the programs on the devices. */
 export class NodeSync {
-  readonly #loaded: Loaded;
-  readonly #hooks: DeviceHooks;
+  /** Whether the last `sync` ended early. */
+  failed: boolean = false;
+  readonly #datapath: Datapath;
+  readonly #options: SyncOptions;
   readonly #log: Logger;
-  /** Each device that may have our programs. */
-  readonly #attached = new Set<number>();
-  readonly #failures = new Map<number, string>();
+  readonly #cache: NetworkCache;
+  readonly #devices: DeviceSync;
+  /** The devices that netlink events have named since the last `sync`. */
+  #named = new Set<number>();
+  #mustReadAll = true;
+  #plan: NodePlan | undefined;
+  /** Until the Node is known, an earlier run's entries are better informed than a plan made without it. */
+  #keepEntries = true;
 
-  constructor(loaded: Loaded, hooks: DeviceHooks, log: Logger) {
-    this.#loaded = loaded;
-    this.#hooks = hooks;
+  constructor(native: Native, datapath: Datapath, options: SyncOptions, log: Logger) {
+    this.#datapath = datapath;
+    this.#options = options;
     this.#log = log;
-    for (const index of hooks.linkedDevices()) this.#attached.add(index);
-    for (const [index] of loaded.tables.devices.entries()) this.#attached.add(index);
+    this.#cache = new NetworkCache(native);
+    this.#devices = new DeviceSync(datapath, log);
   }
 
-  /** Whether a device could not be hooked, and should be tried again. */
-  get failing(): boolean {
-    return this.#failures.size > 0;
+  get needsRetry(): boolean {
+    return this.failed || this.#devices.failing;
   }
 
-  /**
-   * A device's entry is there before its programs are, and until they have gone. It yields between
-   * devices, since the kernel takes milliseconds for each hook. Returns how many it had to attach.
-   */
-  *apply(plan: NodePlan, nodeKnown: boolean): Generator<void, number> {
-    const planned = new Set(plan.devices.map((device) => device.link.index));
-    for (const index of this.#attached) {
-      if (planned.has(index)) continue;
-      this.#hooks.release(index);
-      this.#attached.delete(index);
-      this.#failures.delete(index);
-      yield;
-    }
-    (nodeKnown ? writeNodeMaps : addMissingEntries)(this.#loaded.tables, plan);
-    // Each time: a device may have been replaced under the same index, or have lost its qdisc.
-    let attached = 0;
-    for (const device of plan.devices) {
-      attached += this.#attach(device);
-      yield;
-    }
-    return attached;
+  /** With `overrun`, events were lost, and any device may have changed. */
+  mark(overrun: boolean, indexes: readonly number[]): void {
+    for (const index of indexes) this.#named.add(index);
+    if (!overrun) return;
+    this.#mustReadAll = true;
+    this.#forgetDevices();
   }
 
-  /** One device that cannot be hooked must not keep the others from it. */
-  #attach(device: DevicePlan): number {
-    let attached = 0;
-    const { index, name } = device.link;
-    this.#attached.add(index);
+  *sync(node: NodeRecord | undefined, nodeKnown: boolean): Generator<void> {
     try {
-      for (const hook of HOOKS) {
-        const program = this.#loaded.program(`fl_${hook}${device.ethernet ? "" : "_l3"}`);
-        if (!device.hooks.includes(hook)) this.#hooks.detach(index, hook);
-        else if (this.#hooks.attach(index, hook, program) !== "kept") attached++;
-      }
-      this.#failures.delete(index);
-      if (attached > 0) this.#log.debug({ device: name, role: device.entry.role }, "attached");
+      yield* this.#apply(node, nodeKnown);
+      const imported = yield* this.#datapath.loaded.handover.finish();
+      if (imported > 0) this.#log.info({ flows: imported }, "Moved the flows into the new table.");
+      // Only now is no old program left that uses them.
+      if (!this.#devices.failing) this.#datapath.pins.dropRetired();
+      this.failed = false;
     } catch (error) {
-      this.#failed(device.link, error);
+      this.failed = this.#mustReadAll = true;
+      this.#log.error(
+        `The node's devices and addresses were not updated: ${messageOf(error)}. It will be tried again.`,
+      );
     }
-    return attached;
   }
 
-  #failed({ index, name }: DevicePlan["link"], error: unknown): void {
-    const cause = messageOf(error);
-    if (codeOf(error) === "ENODEV" || this.#failures.get(index) === cause) return;
-    this.#failures.set(index, cause);
-    this.#log.error({ device: name }, `Packets on ${name} are not served: ${cause}.`);
+  /** Puts right what others have changed, and has the next `sync` list the devices and check XDP. */
+  *audit(): Generator<void, { entries: number; hooks: number }> {
+    const addresses = this.#plan
+      ? writeAddresses(this.#datapath.loaded.tables, this.#plan, this.#keepEntries)
+      : 0;
+    const { entries, hooks } = yield* this.#devices.audit(this.#keepEntries);
+    this.#mustReadAll = true;
+    return { entries: entries + addresses, hooks };
   }
+
+  *#apply(node: NodeRecord | undefined, nodeKnown: boolean): Generator<void> {
+    const [named, readAll, before] = [this.#named, this.#mustReadAll, this.#plan];
+    this.#named = new Set();
+    this.#mustReadAll = false;
+    for (const index of named) this.#devices.forget(index);
+    if (readAll) yield this.#cache.readAll();
+    else yield* this.#cache.read(named);
+
+    if (nodeKnown && this.#keepEntries) this.#forgetDevices();
+    this.#keepEntries = !nodeKnown;
+    const plan = planNode(this.#cache.network, node, this.#options);
+    this.#plan = plan;
+    writeAddresses(this.#datapath.loaded.tables, plan, this.#keepEntries);
+    yield* this.#devices.apply(plan.devices, this.#keepEntries);
+
+    const uplinks = uplinksOf(plan);
+    const sameUplinks = uplinks.join() === uplinksOf(before).join();
+    if (readAll || !sameUplinks || uplinks.some((index) => named.has(index))) this.#syncXdp(plan.devices);
+  }
+
+  #forgetDevices(): void {
+    for (const { link } of this.#plan?.devices ?? []) this.#devices.forget(link.index);
+  }
+
+  /** tc serves whatever XDP does not, so a device without it is an error only if the operator insists. */
+  #syncXdp(devices: readonly DevicePlan[]): void {
+    for (const { link, state } of this.#datapath.xdpHooks.apply(devices)) {
+      const tunnel = link.kind !== "" && link.kind !== "veth" && link.kind !== "bond";
+      const level = state !== "on" && this.#options.xdp === "on" && !tunnel ? "error" : "info";
+      this.#log[level](
+        { device: link.name },
+        state === "on" ? `${link.name} has XDP.` : `${link.name} stays on tc: ${XDP_REASONS[state]}.`,
+      );
+    }
+  }
+}
+
+function uplinksOf(plan: NodePlan | undefined): number[] {
+  return (plan?.devices ?? []).filter(({ entry }) => entry.role === "uplink").map(({ link }) => link.index);
 }

@@ -2,12 +2,21 @@ import { type NodeRecord, objectKey } from "../model/records.ts";
 import type { Change, Store } from "../model/store.ts";
 import { joined } from "../model/text.ts";
 import { planHostPorts } from "../plan/host-ports.ts";
-import type { Plan } from "../plan/plan.ts";
+import type { Owner, Plan } from "../plan/plan.ts";
 import { planService } from "../plan/service.ts";
 import type { SyncOptions } from "./options.ts";
 
 /** A Service or a Pod: what gets planned as one piece. */
 export type OwnerId = `${"Service" | "Pod"} ${string}`;
+
+export function ownerId(kind: Owner["kind"], key: string): OwnerId {
+  return joined(kind, " ", key) as OwnerId;
+}
+
+export function splitOwnerId(id: OwnerId): [kind: Owner["kind"], key: string] {
+  const space = id.indexOf(" ");
+  return [id.slice(0, space) as Owner["kind"], id.slice(space + 1)];
+}
 
 export function nodeOf(store: Store, { nodeName, nodeIP }: SyncOptions): NodeRecord | undefined {
   const node = store.all("Node").get(objectKey("", nodeName));
@@ -18,7 +27,7 @@ export function nodeOf(store: Store, { nodeName, nodeIP }: SyncOptions): NodeRec
 
 export function* allOwners(store: Store): Generator<OwnerId> {
   for (const kind of ["Service", "Pod"] as const) {
-    for (const key of store.all(kind).keys()) yield joined(kind, " ", key) as OwnerId;
+    for (const key of store.all(kind).keys()) yield ownerId(kind, key);
   }
 }
 
@@ -35,9 +44,13 @@ export function affectedBy(change: Change): OwnerId[] | "all" {
 }
 
 /** Undefined if the owner is gone. */
-export function planOwner(owner: OwnerId, store: Store, options: SyncOptions): Plan | undefined {
-  const key = owner.slice(owner.indexOf(" ") + 1);
-  if (owner.startsWith("Pod ")) {
+export function* planOwner(
+  owner: OwnerId,
+  store: Store,
+  options: SyncOptions,
+): Generator<void, Plan | undefined> {
+  const [kind, key] = splitOwnerId(owner);
+  if (kind === "Pod") {
     const pod = store.all("Pod").get(key);
     return pod && planHostPorts(pod);
   }
@@ -45,7 +58,7 @@ export function planOwner(owner: OwnerId, store: Store, options: SyncOptions): P
   const node = nodeOf(store, options);
   const { nodeName, externalIpCidrs } = options;
   const context = { nodeName, externalIpCidrs, zone: node?.zone ?? "", nodeAddresses: node?.addresses ?? [] };
-  return service && planService(service, store.slicesOf(key), context);
+  return service && (yield* planService(service, store.slicesOf(key), context));
 }
 
 /** What cannot work for want of the Node or one of its fields. Manifests need no Node unless an option does. */

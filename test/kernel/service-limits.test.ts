@@ -3,29 +3,13 @@ import { describe, expect, it } from "vitest";
 import { ipv4 } from "../lab/family.ts";
 import { useLab } from "../lab/fixtures.ts";
 import { tablesOf } from "../lab/maps.ts";
-import { serviceObject, sliceObject } from "../lab/objects/build.ts";
-import { bulkAddress } from "../lab/objects/bulk.ts";
-
-const range = (length: number) => Array.from({ length }, (_, i) => i);
-
-function large({ ports = 1, externalIPs = 0, endpoints = 0, sourceRanges = 0 }) {
-  const list = range(ports).map((i) => ({ name: `p${i}`, port: i + 1, protocol: "TCP" }));
-  const spec = {
-    type: "LoadBalancer",
-    clusterIP: "10.96.200.1",
-    ports: list,
-    externalIPs: range(externalIPs).map(bulkAddress),
-    loadBalancerSourceRanges: range(sourceRanges).map((i) => `${bulkAddress(i)}/32`),
-  };
-  const members = range(endpoints).map((i) => ({ addresses: [bulkAddress(100_000 + i)] }));
-  return [serviceObject("large", spec), sliceObject("large", ipv4, list, members)];
-}
+import { LARGE_CLUSTER_IP, largeService } from "../lab/objects/bulk.ts";
 
 describe("an agent with a heap of 128 MB", () => {
   const lab = useLab({ agents: false });
   const start = () => lab.startAgent(lab.nodeA, { env: { NODE_OPTIONS: "--max-old-space-size=128" } });
   const stored = () =>
-    [...tablesOf(lab.nodeA).frontends.entries()].filter(([{ addr }]) => addr === "10.96.200.1").length;
+    [...tablesOf(lab.nodeA).frontends.entries()].filter(([{ addr }]) => addr === LARGE_CLUSTER_IP).length;
 
   it.each([
     ["100000 frontends", { ports: 3000, externalIPs: 3000 }],
@@ -33,8 +17,8 @@ describe("an agent with a heap of 128 MB", () => {
     ["250000 source ranges", { ports: 3000, sourceRanges: 3000 }],
   ])("refuses more than %s, keeps the last good state, and serves the others", async (limit, size) => {
     const first = await start();
-    await lab.apply(...large({ ports: 2, endpoints: 1 }));
-    await lab.apply(...large(size));
+    await lab.apply(...largeService({ ports: 2, endpoints: 1 }));
+    await lab.apply(...largeService(size));
     expect(await first.logged(/ServiceTooLarge/)).toMatchObject({ msg: expect.stringContaining(limit) });
     const web = await lab.service({ backends: [lab.podOnB] });
     expect(await lab.client.dial(web.clusterIP(ipv4), 80)).toMatchObject({ backend: "pod-b" });
@@ -44,7 +28,7 @@ describe("an agent with a heap of 128 MB", () => {
     const second = await start();
     await second.idle();
     expect(stored()).toBe(2);
-    await lab.delete(...large(size));
+    await lab.delete(...largeService(size));
     expect(stored()).toBe(0);
     await second.stop();
   });
@@ -58,7 +42,7 @@ describe("an agent", () => {
     { ports: 100, endpoints: 1000 },
     { ports: 10_000, endpoints: 1 },
   ])("serves $ports ports with $endpoints endpoints", async (size) => {
-    await lab.store.apply(...large(size));
+    await lab.store.apply(...largeService(size));
     const agent = await lab.startAgent(lab.nodeA);
     await agent.idle();
     const counts = [...tablesOf(lab.nodeA).services.entries()].map(([, entry]) => entry.clusterCount);

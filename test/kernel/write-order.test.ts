@@ -11,8 +11,9 @@ import { backendId, type FrontendKey, frontendId, type Plan, portId } from "../.
 import { planService } from "../../src/plan/service.ts";
 import type { SyncEvents } from "../../src/sync/events.ts";
 import type { OwnerId } from "../../src/sync/planner.ts";
-import { ServiceSync } from "../../src/sync/service-sync.ts";
+import { type RoundLimits, ServiceSync } from "../../src/sync/service-sync.ts";
 import { useLab } from "../lab/fixtures.ts";
+import { finish } from "../lab/steps.ts";
 
 const NAMES = ["a", "b", "c"];
 const RANGES = ["192.0.2.0/24", "198.51.100.0/24"];
@@ -31,7 +32,9 @@ const service = fc.record({
 });
 type Spec = typeof service extends fc.Arbitrary<infer T> ? T : never;
 
-function planOf(name: string, { endpoints, portName, protocol, nodePort, ...spec }: Spec): Plan {
+const planOf = (name: string, spec: Spec) => finish(planning(name, spec));
+
+function planning(name: string, { endpoints, portName, protocol, nodePort, ...spec }: Spec) {
   const n = NAMES.indexOf(name) + 1;
   const record = {
     ...spec,
@@ -152,39 +155,61 @@ beforeAll(async () => {
   });
 });
 
-it("leads every frontend to its old or new backends after each write, as writes fail and the agent dies", () => {
-  const specs = new Map<string, Spec>();
-  const plan = (owner: OwnerId) => {
-    const name = owner.replace("Service ", "");
+const specs = new Map<string, Spec>();
+const changes = fc.array(fc.tuple(fc.constantFrom(...NAMES), fc.option(service, { freq: 6 })), {
+  minLength: 1,
+  maxLength: 3,
+});
+
+function start(limits?: RoundLimits) {
+  function* plan(owner: OwnerId) {
+    const name = owner.replace("Service default/", "");
     const spec = specs.get(name);
-    return spec && planOf(name, spec);
-  };
-  const start = () => {
-    const maps = new ServiceMaps(faulty);
-    Array.from(maps.adopt());
-    const started = new ServiceSync(maps, plan, new EventEmitter() as SyncEvents);
-    started.mark([...specs.keys()].map((name): OwnerId => `Service ${name}`));
-    started.prune("service");
-    return started;
-  };
-  let sync = start();
+    return spec && (yield* planning(name, spec));
+  }
+  const maps = new ServiceMaps(faulty);
+  const sync = new ServiceSync(maps, plan, new EventEmitter() as SyncEvents, limits);
+  finish(sync.adopt());
+  sync.mark([...specs.keys()].map((name): OwnerId => `Service default/${name}`));
+  sync.prune("Service");
+  return { maps, sync };
+}
+
+function change(sync: ServiceSync, [name, spec]: [string, Spec | null]) {
+  if (spec) specs.set(name, spec);
+  else specs.delete(name);
+  sync.mark([`Service default/${name}`]);
+}
+
+function expectExactlyThePlans() {
+  const plans = [...specs].map((entry) => planOf(...entry));
+  expect(actualRoutes(real)).toEqual(wantedRoutes(plans));
+  const ports = plans.flatMap((plan) => plan.ports);
+  const backends = ports.flatMap((port) => [...port.backends.values()]);
+  const sizes = [real.names, real.services, real.backends, real.slots, real.ranges].map(
+    (t) => [...t.entries()].length,
+  );
+  expect(sizes).toEqual([
+    ports.length,
+    ports.length,
+    backends.length,
+    backends.reduce((sum, b) => sum + Number(b.inClusterSet) + Number(b.inLocalSet), 0),
+    ports.flatMap((port) => port.ranges).length,
+  ]);
+}
+
+it("leads every frontend to its old or new backends after each write, as writes fail and the agent dies", () => {
+  let { sync } = start();
   let writes = 0;
   const update = fc.record({
-    changes: fc.array(fc.tuple(fc.constantFrom(...NAMES), fc.option(service, { freq: 6 })), {
-      minLength: 1,
-      maxLength: 3,
-    }),
+    changes,
     failing: fc.uniqueArray(fc.nat(40), { maxLength: 4 }),
     fatal: fc.option(fc.nat(30), { freq: 2 }),
   });
 
   for (const { changes, failing, fatal } of fc.sample(update, { seed: 5, numRuns: 200 })) {
     const old = new Map(specs);
-    for (const [name, spec] of changes) {
-      if (spec) specs.set(name, spec);
-      else specs.delete(name);
-      sync.mark([`Service ${name}`]);
-    }
+    for (const each of changes) change(sync, each);
     // A Service and its slices are separate objects, so the new endpoints may as well have come first.
     const between = [...old].map(([name, spec]) => {
       const { endpoints } = specs.get(name) ?? spec;
@@ -202,27 +227,59 @@ it("leads every frontend to its old or new backends after each write, as writes 
     };
     afterWrite = () => seen.push(actualRoutes(real));
 
-    for (let rounds = 0; sync.pending > 0; rounds++) {
+    for (let rounds = 0; sync.queued + sync.failures > 0; rounds++) {
       expect(rounds).toBeLessThan(10);
-      Array.from(sync.round());
-      if (dead) [sync, dead] = [start(), false];
+      sync.retry();
+      finish(sync.round());
+      if (dead) [sync, dead] = [start().sync, false];
     }
     for (const routes of seen) expectOneOf(routes, states);
     writes += seen.length;
 
-    expect(actualRoutes(real)).toEqual(states[2]);
-    const ports = [...specs].flatMap((entry) => planOf(...entry).ports);
-    const backends = ports.flatMap((port) => [...port.backends.values()]);
-    const sizes = [real.names, real.services, real.backends, real.slots, real.ranges].map(
-      (t) => [...t.entries()].length,
-    );
-    expect(sizes).toEqual([
-      ports.length,
-      ports.length,
-      backends.length,
-      backends.reduce((sum, b) => sum + Number(b.inClusterSet) + Number(b.inLocalSet), 0),
-      ports.flatMap((port) => port.ranges).length,
-    ]);
+    expectExactlyThePlans();
   }
   expect(writes).toBeGreaterThan(2500);
+});
+
+it("leaves no hole and loses no change when updates, changes and audits are interleaved", () => {
+  let failing = false;
+  beforeWrite = () => {
+    if (failing) throw new Error("injected");
+  };
+  afterWrite = () => expect([...actualRoutes(real).values()].flat()).not.toContain("nothing");
+  const { maps, sync } = start({ owners: 2, steps: 3 });
+  let [round, audit] = [sync.round(), maps.audit()];
+  let audits = 0;
+  const advanceRounds = (steps: number, failAt: number) => {
+    for (let step = 0; step < steps; step++) {
+      failing = step === failAt;
+      if (round.next().done) round = sync.round();
+    }
+    failing = false;
+  };
+  const advanceAudits = (steps: number) => {
+    for (let step = 0; step < steps; step++) {
+      const { done, value: repaired } = audit.next();
+      if (!done) continue;
+      expect(repaired).toBe(0);
+      [audit, audits] = [maps.audit(), audits + 1];
+    }
+  };
+  const moment = fc.record({ changes, steps: fc.nat(60), auditSteps: fc.nat(40), failAt: fc.nat(100) });
+
+  for (const burst of fc.sample(fc.array(moment, { minLength: 4, maxLength: 4 }), { seed: 6, numRuns: 40 })) {
+    for (const { changes, steps, auditSteps, failAt } of burst) {
+      for (const each of changes) change(sync, each);
+      advanceRounds(steps, failAt);
+      advanceAudits(auditSteps);
+    }
+    finish(round);
+    for (let rounds = 0; sync.queued + sync.failures > 0; rounds++) {
+      expect(rounds).toBeLessThan(100);
+      sync.retry();
+      finish(sync.round());
+    }
+    expectExactlyThePlans();
+  }
+  expect(audits).toBeGreaterThan(20);
 });

@@ -9,10 +9,6 @@ export interface Hooked {
   readonly program: number;
 }
 
-/**
- * Every program on the node's cgroup and devices, as the kernel tells it. Debian's bpftool knows
- * nothing of TCX, so for that this goes by the pinned links.
- */
 /** The agent may remove a link after it was listed. */
 function openIfPinned(path: string) {
   try {
@@ -23,6 +19,10 @@ function openIfPinned(path: string) {
   }
 }
 
+/**
+ * Every program on the node's cgroup and devices, as the kernel tells it. Debian's bpftool knows
+ * nothing of TCX, so for that this goes by the pinned links.
+ */
 export async function hooksOf(node: Node): Promise<Hooked[]> {
   type Attached = { id: number; attach_type: string };
   type Filter = { id: number; devname: string; kind: string };

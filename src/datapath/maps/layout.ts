@@ -161,10 +161,23 @@ export interface Layout {
 }
 
 /** A source range's prefix comes after the service id. */
-export const ID_BITS = 32;
+const ID_BITS = 32;
 
 /** An IPv4 prefix comes after the 96 bits that map it into IPv6. */
+function mappedBits(addr: string): number {
+  return addr.includes(":") ? 0 : 96;
+}
+
 export function cidrKey(cidr: string): CidrKey {
   const [addr = "", length] = cidr.split("/");
-  return { prefixLength: Number(length) + (addr.includes(":") ? 0 : 96), addr };
+  return { prefixLength: Number(length) + mappedBits(addr), addr };
+}
+
+export function rangeKey(service: number, cidr: string): Layout["ranges"][0] {
+  const { prefixLength, addr } = cidrKey(cidr);
+  return { prefixLength: prefixLength + ID_BITS, service, addr };
+}
+
+export function cidrOfRange({ addr, prefixLength }: Layout["ranges"][0]): string {
+  return `${addr}/${prefixLength - ID_BITS - mappedBits(addr)}`;
 }

@@ -15,24 +15,21 @@ function makeEqual<K, V>(table: Table<K, V>, wanted: Iterable<readonly [K, V]>):
   for (const [key] of surplus.values()) table.delete(key);
 }
 
-export function writeNodeMaps(tables: Tables, plan: NodePlan): void {
-  makeEqual(tables.addresses, plan.addresses);
-  makeEqual(
-    tables.pod_cidrs,
-    [...new Set(plan.podCidrs)].map((cidr) => [cidrKey(cidr), true] as const),
-  );
-  makeEqual(
-    tables.devices,
-    plan.devices.map((device) => [device.link.index, device.entry] as const),
-  );
-}
-
-/** Until the Node is known, an earlier run's entries are better informed than a plan made without it. */
-export function addMissingEntries(tables: Tables, plan: NodePlan): void {
-  for (const { link, entry } of plan.devices) {
-    if (!tables.devices.get(link.index)) tables.devices.set(link.index, entry);
+/** The node's addresses and pod ranges, or with `keepEntries` only missing addresses. Returns how many writes that took. */
+export function writeAddresses(
+  { addresses, pod_cidrs }: Tables,
+  plan: NodePlan,
+  keepEntries: boolean,
+): number {
+  const before = addresses.writes + pod_cidrs.writes;
+  if (keepEntries) {
+    for (const [address, uses] of plan.addresses) if (!addresses.get(address)) addresses.set(address, uses);
+  } else {
+    makeEqual(addresses, plan.addresses);
+    makeEqual(
+      pod_cidrs,
+      [...new Set(plan.podCidrs)].map((cidr) => [cidrKey(cidr), true] as const),
+    );
   }
-  for (const [address, uses] of plan.addresses) {
-    if (!tables.addresses.get(address)) tables.addresses.set(address, uses);
-  }
+  return addresses.writes + pod_cidrs.writes - before;
 }

@@ -3,6 +3,7 @@ import type { Table } from "./table.ts";
 
 export type Use = keyof PortUse;
 
+const PORTS = 65536;
 const UNUSED: PortUse = { tcpFrontend: false, udpFrontend: false, udpBackend: false };
 
 /** Keeps fl_ports. A flag is set before the entry that needs it, and cleared after the last has gone. */
@@ -10,9 +11,9 @@ export class PortUses {
   readonly #table: Table<number, PortUse>;
   readonly #stored = new Map<number, PortUse>();
   readonly #counts: Record<Use, Uint32Array> = {
-    tcpFrontend: new Uint32Array(65536),
-    udpFrontend: new Uint32Array(65536),
-    udpBackend: new Uint32Array(65536),
+    tcpFrontend: new Uint32Array(PORTS),
+    udpFrontend: new Uint32Array(PORTS),
+    udpBackend: new Uint32Array(PORTS),
   };
   readonly #unsettled = new Set<number>();
 
@@ -40,7 +41,7 @@ export class PortUses {
   }
 
   /** Makes the flags equal to the counts. */
-  settle(): void {
+  *settle(): Generator<void> {
     for (const port of this.#unsettled) {
       const stored = this.#stored.get(port) ?? UNUSED;
       const wanted = { ...UNUSED };
@@ -48,7 +49,13 @@ export class PortUses {
       for (const use of uses) wanted[use] = this.#counts[use][port] !== 0;
       if (uses.some((use) => wanted[use] !== stored[use])) this.#write(port, wanted);
       this.#unsettled.delete(port);
+      yield;
     }
+  }
+
+  /** What the map should hold. It is an array, with an entry for every port. */
+  *entries(): Generator<[number, PortUse]> {
+    for (let port = 0; port < PORTS; port++) yield [port, this.#stored.get(port) ?? UNUSED];
   }
 
   #write(port: number, use: PortUse): void {

@@ -4,10 +4,13 @@ import {
   type Frontend,
   type FrontendKey,
   frontendId,
+  type PortName,
   type PortPlan,
   portId,
 } from "../../plan/plan.ts";
-import type { FrontendEntry } from "./layout.ts";
+import { each } from "../../time-slices.ts";
+import { audit } from "./audit.ts";
+import { cidrOfRange, type FrontendEntry } from "./layout.ts";
 import { PortUses, type Use } from "./port-uses.ts";
 import { type Maps, StoredPort, sameFields } from "./stored-port.ts";
 import type { WriteError } from "./table.ts";
@@ -17,13 +20,21 @@ function useOf(key: FrontendKey): Use {
   return key.protocol === "tcp" ? "tcpFrontend" : "udpFrontend";
 }
 
-/** Spelt out, since V8 gives each result of a spread here a hidden class of its own. */
+/** No spread: V8 would give each result a hidden class of its own, which is slow and takes memory. */
 function storedFrontend(
   { addr, port, protocol, match }: FrontendKey,
   { kind, inside, outside, hasSourceRanges }: Omit<FrontendEntry, "service">,
   service: number,
 ): FrontendKey & FrontendEntry {
   return { addr, port, protocol, match, kind, inside, outside, hasSourceRanges, service };
+}
+
+/** A port that an earlier run left in the maps. */
+export interface AdoptedPort {
+  readonly port: string;
+  /** Undefined if no plan can match it. */
+  readonly name: PortName | undefined;
+  readonly frontends: readonly string[];
 }
 
 /** The maps that describe Services and hostPorts, with a copy of what they hold to compare plans against. */
@@ -38,47 +49,80 @@ export class ServiceMaps {
   }
 
   /** Reads back what the maps hold, ids included. It yields often, so that its caller can pause. */
-  *adopt(): Generator<void> {
+  *adopt(onPort: (port: AdoptedPort) => void): Generator<void> {
     const { tables, uses } = this.#maps;
     const byId = new Map<number, StoredPort>();
+    const frontendsById = new Map<number, string[]>();
     const port = (id: number): StoredPort => {
       const stored = byId.get(id) ?? new StoredPort(id, this.#maps);
       byId.set(id, stored);
       return stored;
     };
-    yield* each(tables.ports.track({ skipZeros: true }), (number, use) => uses.adopt(number, use));
-    yield* each(tables.names.track(), (id, name) => {
+    yield* each(tables.ports.track({ skipZeros: true }), ([number, use]) => uses.adopt(number, use));
+    yield* each(tables.names.track(), ([id, name]) => {
       port(id).name = name;
     });
-    yield* each(tables.services.track(), (id, entry) => {
+    yield* each(tables.services.track(), ([id, entry]) => {
       port(id).entry = entry;
     });
-    yield* each(tables.backends.track(), (key, entry) => port(key.service).adoptBackend(key.endpoint, entry));
-    yield* each(tables.slots.track(), (key, endpoint) => {
+    yield* each(tables.backends.track(), ([key, entry]) =>
+      port(key.service).adoptBackend(key.endpoint, entry),
+    );
+    yield* each(tables.slots.track(), ([key, endpoint]) => {
       port(key.service).slots[key.set][key.slot] = backendId(endpoint);
     });
-    yield* each(tables.ranges.track(), ({ service, ...range }) => port(service).ranges.push(range));
-    yield* each(tables.frontends.track(), (key, entry) => {
-      port(entry.service);
-      this.#frontends.set(frontendId(key), storedFrontend(key, entry, entry.service));
+    yield* each(tables.ranges.track(), ([key]) => port(key.service).adoptRange(cidrOfRange(key)));
+    yield* each(tables.frontends.track(), ([key, entry]) => {
+      const [{ id }, frontend] = [port(entry.service), frontendId(key)];
+      this.#frontends.set(frontend, storedFrontend(key, entry, id));
+      if (!frontendsById.get(id)?.push(frontend)) frontendsById.set(id, [frontend]);
       uses.count(key.port, useOf(key), 1);
     });
-    for (const [id, stored] of byId) {
+    yield* each(byId, ([id, stored]) => {
       // One with no name, or a second of the same name, matches no plan and so gets pruned.
-      const name = stored.name && portId(stored.name);
-      this.#ports.set(name && !this.#ports.has(name) ? name : `unnamed ${id}`, stored);
+      const name = stored.name && !this.#ports.has(portId(stored.name)) ? stored.name : undefined;
+      const key = name ? portId(name) : `unnamed ${id}`;
+      this.#ports.set(key, stored);
       this.#nextId = Math.max(this.#nextId, id + 1);
-      yield;
-    }
+      onPort({ port: key, name, frontends: frontendsById.get(id) ?? [] });
+    });
   }
 
-  /** Whether the maps hold anything but what we wrote. It yields often. */
-  *audit(): Generator<void, boolean> {
-    const { names, services, backends, slots, ranges, frontends, ports } = this.#maps.tables;
-    for (const table of [names, services, backends, slots, ranges, frontends, ports]) {
-      if (yield* table.drifted()) return true;
-    }
-    return false;
+  /** Puts right what others have changed, a pointer after what it points at. Returns how many entries that were. */
+  *audit(): Generator<void, number> {
+    const { tables, uses } = this.#maps;
+    const ofPorts = <T>(entries: (port: StoredPort) => Iterable<T>): Iterable<T> =>
+      flatMap(this.#ports.values(), entries);
+    const audits = [
+      audit(
+        tables.names,
+        ofPorts(({ id, name }) => (name ? [[id, name]] : [])),
+      ),
+      audit(
+        tables.ranges,
+        ofPorts((port) => port.rangeEntries()),
+      ),
+      audit(
+        tables.backends,
+        ofPorts((port) => port.backendEntries()),
+      ),
+      audit(
+        tables.slots,
+        ofPorts((port) => port.slotEntries()),
+      ),
+      audit(
+        tables.services,
+        ofPorts(({ id, entry }) => (entry ? [[id, entry]] : [])),
+      ),
+      audit(tables.ports, uses.entries()),
+      audit(
+        tables.frontends,
+        flatMap(this.#frontends.values(), (frontend) => [[frontend, frontend]]),
+      ),
+    ];
+    let repaired = 0;
+    for (const steps of audits) repaired += yield* steps;
+    return repaired;
   }
 
   /** The backends of the port that a frontend leads to. */
@@ -86,16 +130,6 @@ export class ServiceMaps {
     const id = this.#frontends.get(frontend)?.service;
     const port = id === undefined ? undefined : [...this.#ports.values()].find((stored) => stored.id === id);
     return [...(port?.backends.values() ?? [])];
-  }
-
-  /** Each `portId`, with the service id that it has in the maps. */
-  *ports(): Generator<[port: string, service: number]> {
-    for (const [port, { id }] of this.#ports) yield [port, id];
-  }
-
-  /** Each `frontendId`, with the service id that it leads to. */
-  *frontends(): Generator<[frontend: string, service: number]> {
-    for (const [frontend, { service }] of this.#frontends) yield [frontend, service];
   }
 
   hasBackends(port: string): boolean {
@@ -109,19 +143,18 @@ export class ServiceMaps {
     return (port) => ids.has(this.#ports.get(port)?.id);
   }
 
-  prepare(port: string, plan: PortPlan): WriteError | undefined {
+  prepare(port: string, plan: PortPlan): Generator<void, WriteError | undefined> {
     const stored = this.#ports.get(port) ?? new StoredPort(this.#nextId++, this.#maps);
     this.#ports.set(port, stored);
     return stored.prepare(plan);
   }
 
-  /** Whether `retire` has anything to remove, after a `prepare` that fell short of nothing. */
   hasSurplus(port: string, plan: PortPlan): boolean {
     return this.#ports.get(port)?.hasSurplus(plan) ?? false;
   }
 
-  retire(port: string, plan: PortPlan | undefined): void {
-    this.#ports.get(port)?.retire(plan);
+  *retire(port: string, plan: PortPlan | undefined): Generator<void> {
+    yield* this.#ports.get(port)?.retire(plan) ?? [];
     if (!plan) this.#ports.delete(port);
   }
 
@@ -148,14 +181,12 @@ export class ServiceMaps {
   }
 
   /** Ends a round of changes. */
-  settle(): void {
-    this.#maps.uses.settle();
+  settle(): Generator<void> {
+    return this.#maps.uses.settle();
   }
 }
 
-function* each<K, V>(entries: Iterable<[K, V]>, take: (key: K, value: V) => void): Generator<void> {
-  for (const [key, value] of entries) {
-    take(key, value);
-    yield;
-  }
+/** Node 20 has no Iterator.prototype.flatMap. */
+function* flatMap<T, U>(items: Iterable<T>, expand: (item: T) => Iterable<U>): Generator<U> {
+  for (const item of items) yield* expand(item);
 }

@@ -1,12 +1,13 @@
-import { type Backend, type BackendSet, backendId, type PortName, type PortPlan } from "../../plan/plan.ts";
 import {
-  type BackendEntry,
-  type CidrKey,
-  cidrKey,
-  type Endpoint,
-  ID_BITS,
-  type ServiceEntry,
-} from "./layout.ts";
+  type Backend,
+  type BackendSet,
+  backendId,
+  endpointOf,
+  type PortName,
+  type PortPlan,
+} from "../../plan/plan.ts";
+import { each, filter } from "../../time-slices.ts";
+import { type BackendEntry, type Endpoint, type Layout, rangeKey, type ServiceEntry } from "./layout.ts";
 import type { PortUses } from "./port-uses.ts";
 import { WriteError } from "./table.ts";
 import type { Tables } from "./tables.ts";
@@ -24,16 +25,6 @@ export function sameFields<T extends object>(a: T | undefined, b: T): boolean {
   return true;
 }
 
-function rangeId(key: CidrKey): string {
-  return `${key.addr}/${key.prefixLength}`;
-}
-
-function rangeKeys(plan: PortPlan | undefined): CidrKey[] {
-  return (plan?.ranges ?? [])
-    .map(cidrKey)
-    .map((key) => ({ ...key, prefixLength: key.prefixLength + ID_BITS }));
-}
-
 function isIn(backend: Backend, set: BackendSet): boolean {
   return set === "cluster" ? backend.inClusterSet : backend.inLocalSet;
 }
@@ -42,6 +33,7 @@ function isIn(backend: Backend, set: BackendSet): boolean {
  * What the maps hold under one service id, and the writes that change it. Maps have no transactions,
  * so `prepare` only adds and replaces, `retire` only removes, and frontends are moved in between.
  * This copy changes only after a write has succeeded, so a failed update can simply be run again.
+ * Both yield after each write.
  */
 export class StoredPort {
   readonly id: number;
@@ -50,7 +42,8 @@ export class StoredPort {
   /** The `backendId` in each slot. Those past the entry's count are not in use. */
   readonly slots: Record<BackendSet, (string | undefined)[]> = { cluster: [], local: [] };
   readonly backends = new Map<string, Backend>();
-  ranges: CidrKey[] = [];
+  /** CIDRs. Most ports have none. */
+  ranges: Set<string> | undefined;
   readonly #maps: Maps;
 
   constructor(id: number, maps: Maps) {
@@ -59,52 +52,73 @@ export class StoredPort {
   }
 
   /** When a map is full, the backends that fit are put to use and the error is returned, not thrown. */
-  prepare(plan: PortPlan): WriteError | undefined {
+  *prepare(plan: PortPlan): Generator<void, WriteError | undefined> {
     const { tables } = this.#maps;
     const isNew = !this.name;
     if (isNew) tables.names.add(this.id, plan.name);
     this.name = plan.name;
     if (!this.entry && (isNew || tables.connections.get(this.id) === undefined))
       tables.connections.add(this.id, 0n);
-    if (plan.ranges.length > 0) this.#addRanges(plan);
+    if (plan.ranges.length > 0) yield* this.#addRanges(plan);
 
-    const shortfalls: WriteError[] = [];
-    for (const [id, backend] of plan.backends) {
-      if (this.#holds(id, backend)) continue;
-      const set = (): boolean => fits(() => this.#setBackend(id, backend), shortfalls);
-      if (!set() && !(this.#makeRoom(plan) && set())) break;
-    }
+    const fullMaps: WriteError[] = [];
+    yield* this.#setBackends(plan, fullMaps);
     const entry: ServiceEntry = {
-      clusterCount: this.#fillSlots("cluster", plan, shortfalls),
-      localCount: this.#fillSlots("local", plan, shortfalls),
+      clusterCount: yield* this.#fillSlots("cluster", plan, fullMaps),
+      localCount: yield* this.#fillSlots("local", plan, fullMaps),
       affinitySeconds: plan.affinitySeconds,
     };
     if (!sameFields(this.entry, entry)) tables.services[this.entry ? "set" : "add"](this.id, entry);
     this.entry = entry;
-    return shortfalls[0];
+    return fullMaps[0];
   }
 
   /** Removes what a prepared plan does not need, or with no plan, everything. */
-  retire(plan: PortPlan | undefined): void {
+  *retire(plan: PortPlan | undefined): Generator<void> {
     const { tables } = this.#maps;
     if (!plan && this.entry) {
       tables.services.delete(this.id);
       this.entry = undefined;
     }
-    for (const set of SETS) this.#trimSlots(set);
-    for (const [id, backend] of this.backends) {
-      if (!plan?.backends.has(id)) this.#deleteBackend(id, backend);
-    }
-    if (this.ranges.length > 0) this.#trimRanges(plan);
-    // The name goes last, so that whatever a crash leaves behind can still be told by it.
+    for (const set of SETS) yield* this.#trimSlots(set);
+    for (const backend of yield* this.#leaving(plan)) yield this.#deleteBackend(...backend);
+    if (this.ranges) yield* this.#trimRanges(this.ranges, plan);
+    // The name goes last, so that the next run can tell whose entries a crash left behind.
     if (plan) return;
     tables.connections.delete(this.id);
     if (this.name) tables.names.delete(this.id);
+    this.name = undefined;
   }
 
+  /** Whether `retire` has anything to remove, after a `prepare` in which everything fitted. */
   hasSurplus(plan: PortPlan): boolean {
-    const unusedSlots = SETS.some((set) => this.slots[set].length > this.#slotsInUse(set));
-    return unusedSlots || this.backends.size > plan.backends.size || this.ranges.length > 0;
+    return (
+      SETS.some((set) => this.slots[set].length > this.#slotsInUse(set)) ||
+      this.backends.size > plan.backends.size ||
+      (this.ranges?.size ?? 0) > plan.ranges.length
+    );
+  }
+
+  *backendEntries(): Generator<Layout["backends"]> {
+    for (const backend of this.backends.values()) yield [{ service: this.id, endpoint: backend }, backend];
+  }
+
+  *slotEntries(): Generator<Layout["slots"]> {
+    for (const set of SETS) {
+      for (let slot = 0; slot < this.slots[set].length; slot++) {
+        const id = this.slots[set][slot];
+        if (id) yield [{ service: this.id, set, slot }, endpointOf(id)];
+      }
+    }
+  }
+
+  *rangeEntries(): Generator<Layout["ranges"]> {
+    for (const cidr of this.ranges ?? []) yield [rangeKey(this.id, cidr), true];
+  }
+
+  adoptRange(cidr: string): void {
+    this.ranges ??= new Set();
+    this.ranges.add(cidr);
   }
 
   adoptBackend(
@@ -116,7 +130,7 @@ export class StoredPort {
     if (this.name?.protocol === "udp") this.#maps.uses.count(backend.port, "udpBackend", 1);
   }
 
-  /** Of two equal backends the plan's is kept, since it shares its strings with the records. */
+  /** An equal backend is replaced by the plan's object, so that the next comparison is by identity. */
   #holds(id: string, backend: Backend): boolean {
     const stored = this.backends.get(id);
     if (stored === backend) return true;
@@ -125,11 +139,23 @@ export class StoredPort {
     return true;
   }
 
-  /** In a full map a backend that is leaving gives its place to a new one. Its slot still leads to it. */
-  #makeRoom(plan: PortPlan): boolean {
-    const leaving = [...this.backends].find(([id]) => !plan.backends.has(id));
-    if (leaving) this.#deleteBackend(...leaving);
-    return leaving !== undefined;
+  #leaving(plan: PortPlan | undefined): Generator<void, [string, Backend][]> {
+    return filter(this.backends, ([id]) => !plan?.backends.has(id));
+  }
+
+  *#setBackends(plan: PortPlan, fullMaps: WriteError[]): Generator<void> {
+    let leaving: [string, Backend][] | undefined;
+    for (const [id, backend] of yield* filter(plan.backends, (entry) => !this.#holds(...entry))) {
+      const set = (): boolean => fits(() => this.#setBackend(id, backend), fullMaps);
+      if (!set()) {
+        // In a full map, a backend that is leaving makes room for a new one. Its slot still leads to it.
+        leaving ??= yield* this.#leaving(plan);
+        const old = leaving.pop();
+        if (old) this.#deleteBackend(...old);
+        if (!old || !set()) return;
+      }
+      yield;
+    }
   }
 
   #setBackend(id: string, backend: Backend): void {
@@ -152,33 +178,30 @@ export class StoredPort {
    * Puts each member into one of the first slots, and returns how many that is. A member that is
    * there already stays. Every write stores a new member, so each slot in use is always old or new.
    */
-  #fillSlots(set: BackendSet, plan: PortPlan, shortfalls: WriteError[]): number {
+  *#fillSlots(set: BackendSet, plan: PortPlan, fullMaps: WriteError[]): Generator<void, number> {
     const unplaced = new Map<string | undefined, Backend>();
     let planned = false;
-    for (const [id, backend] of plan.backends) {
-      if (!isIn(backend, set)) continue;
+    yield* each(plan.backends, ([id, backend]) => {
+      if (!isIn(backend, set)) return;
       planned = true;
       if (this.backends.has(id)) unplaced.set(id, backend);
-    }
+    });
     const slots = this.slots[set];
     let count = unplaced.size;
-    const free: number[] = [];
-    for (let slot = count - 1; slot >= 0; slot--) {
-      if (!unplaced.delete(slots[slot])) free.push(slot);
-    }
+    const free = yield* filter(Array(count).keys(), (slot) => !unplaced.delete(slots[slot]));
+    free.reverse();
     for (const [id, backend] of unplaced) {
       const slot = free.pop() ?? 0;
       const key = { service: this.id, set, slot };
-      if (!fits(() => this.#maps.tables.slots[slots[slot] ? "set" : "add"](key, backend), shortfalls)) {
+      if (!fits(() => this.#maps.tables.slots[slots[slot] ? "set" : "add"](key, backend), fullMaps)) {
         count = slot;
         break;
       }
       slots[slot] = id;
+      yield;
     }
-    // Grown by assignment, it has room for 16 more.
-    if (unplaced.size > 1) this.slots[set] = slots.slice();
-    // The old set is better than none.
-    if (planned && count === 0) throw shortfalls[0];
+    // With no room for any new member, the old ones stay in use.
+    if (planned && count === 0) throw fullMaps[0];
     return count;
   }
 
@@ -186,40 +209,39 @@ export class StoredPort {
     return (set === "cluster" ? this.entry?.clusterCount : this.entry?.localCount) ?? 0;
   }
 
-  #trimSlots(set: BackendSet): void {
+  *#trimSlots(set: BackendSet): Generator<void> {
     const slots = this.slots[set];
     while (slots.length > this.#slotsInUse(set)) {
       if (slots.at(-1)) this.#maps.tables.slots.delete({ service: this.id, set, slot: slots.length - 1 });
       slots.pop();
+      yield;
     }
   }
 
-  #addRanges(plan: PortPlan): void {
-    const stored = new Set(this.ranges.map(rangeId));
-    for (const key of rangeKeys(plan)) {
-      if (stored.has(rangeId(key))) continue;
-      this.#maps.tables.ranges.set({ ...key, service: this.id }, true);
-      this.ranges.push(key);
-      stored.add(rangeId(key));
+  *#addRanges(plan: PortPlan): Generator<void> {
+    for (const cidr of yield* filter(plan.ranges, (range) => !this.ranges?.has(range))) {
+      this.#maps.tables.ranges.add(rangeKey(this.id, cidr), true);
+      yield this.adoptRange(cidr);
     }
   }
 
-  #trimRanges(plan: PortPlan | undefined): void {
-    const wanted = new Set(rangeKeys(plan).map(rangeId));
-    for (const key of this.ranges.filter((range) => !wanted.has(rangeId(range)))) {
-      this.#maps.tables.ranges.delete({ ...key, service: this.id });
-      this.ranges = this.ranges.filter((range) => range !== key);
+  *#trimRanges(ranges: Set<string>, plan: PortPlan | undefined): Generator<void> {
+    const wanted = new Set(plan?.ranges);
+    for (const cidr of yield* filter(ranges, (range) => !wanted.has(range))) {
+      this.#maps.tables.ranges.delete(rangeKey(this.id, cidr));
+      ranges.delete(cidr);
+      yield;
     }
   }
 }
 
-function fits(write: () => void, shortfalls: WriteError[]): boolean {
+function fits(write: () => void, fullMaps: WriteError[]): boolean {
   try {
     write();
     return true;
   } catch (error) {
     if (!(error instanceof WriteError && error.full)) throw error;
-    shortfalls.push(error);
+    fullMaps.push(error);
     return false;
   }
 }

@@ -1,15 +1,11 @@
 import { codeOf, messageOf } from "../../fault.ts";
 import type { BpfMap } from "../../native.ts";
 import type { Codec } from "./codec.ts";
-import { hashOf, viewOf } from "./digest.ts";
+import { Digest, viewOf } from "./digest.ts";
 
 type Batch = ReturnType<BpfMap["read"]>;
 
 const BATCH = 1024;
-
-function hashOfBatch({ count, keys, values }: Batch): number {
-  return hashOf(count, viewOf(keys), viewOf(values));
-}
 
 export class WriteError extends Error {
   override readonly name: string = "WriteError";
@@ -31,8 +27,8 @@ export class Table<K, V> {
   writes = 0;
   /** May throw, and then nothing is written. */
   beforeWrite: () => void = () => {};
-  /** What the entries' hashes should add up to, once `track` has read them. */
-  #digest: number | undefined;
+  /** Of what `track` read, and what this process has written since. */
+  digest: Digest | undefined;
   readonly #key: Codec<K>;
   readonly #value: Codec<V>;
   readonly #keyBytes: Buffer;
@@ -57,18 +53,26 @@ export class Table<K, V> {
   }
 
   set(key: K, value: V): void {
-    this.#value.write(this.#valueBytes.fill(0), 0, value);
-    this.#write(key, this.#valueBytes);
+    this.#write(key, this.#encodeValue(value));
   }
 
   /** The same as `set`, and saves a lookup if there is no such entry yet. */
   add(key: K, value: V): void {
-    this.#value.write(this.#valueBytes.fill(0), 0, value);
-    this.#write(key, this.#valueBytes, true);
+    this.#write(key, this.#encodeValue(value), true);
   }
 
   delete(key: K): void {
     this.#write(key, undefined);
+  }
+
+  /** The buffers are valid until the table is next used. */
+  encode(key: K, value: V): [key: Buffer, value: Buffer] {
+    return [this.#encodeKey(key), this.#encodeValue(value)];
+  }
+
+  /** Sets or deletes an entry that someone else changed, and so leaves the digest as it is. */
+  restore(key: Buffer, value: Buffer | undefined): void {
+    this.#counted(() => this.#store(key, value));
   }
 
   /** Reads in batches, so memory does not grow with the map. */
@@ -77,34 +81,24 @@ export class Table<K, V> {
   }
 
   /**
-   * Like `entries`, and from then on `drifted` can tell whether anyone else has written. `skipZeros`
+   * Like `entries`, and from then on `audit` can tell whether anyone else has written. `skipZeros`
    * may leave out the unused entries of an array.
    */
   track({ skipZeros = false }: { skipZeros?: boolean } = {}): Generator<[K, V]> {
     return this.#decode(this.#summing(batches(this.map)), skipZeros);
   }
 
-  /** Decodes nothing, and so is cheap enough to ask often. It yields between batches. */
-  *drifted(): Generator<void, boolean> {
-    let digest = 0;
-    for (const batch of batches(this.map)) {
-      digest = (digest + hashOfBatch(batch)) | 0;
-      yield;
-    }
-    return digest !== this.#digest;
-  }
-
   *#summing(source: Iterable<Batch>): Generator<Batch> {
-    this.#digest = 0;
+    this.digest = new Digest();
     for (const batch of source) {
-      this.#digest = (this.#digest + hashOfBatch(batch)) | 0;
+      this.digest.add(batch.count, viewOf(batch.keys), viewOf(batch.values));
       yield batch;
     }
   }
 
   *#decode(source: Iterable<Batch>, skipZeros: boolean = false): Generator<[K, V]> {
     for (const { count, keys, values } of source) {
-      // One entry of each batch is still given, or a caller that pauses between entries never could.
+      // One entry of each batch is still returned, so that the caller gets a chance to pause.
       const wanted = skipZeros && values.equals(Buffer.alloc(values.length)) ? Math.min(count, 1) : count;
       for (let i = 0; i < wanted; i++) {
         yield [this.#key.read(keys, i * this.#key.size), this.#value.read(values, i * this.#value.size)];
@@ -117,19 +111,36 @@ export class Table<K, V> {
     return this.#keyBytes;
   }
 
+  #encodeValue(value: V): Buffer {
+    this.#value.write(this.#valueBytes.fill(0), 0, value);
+    return this.#valueBytes;
+  }
+
   #write(key: K, value: Buffer | undefined, isNew: boolean = false): void {
-    this.beforeWrite();
-    const keys = this.#encodeKey(key);
-    try {
-      const old = isNew && value && this.#created(keys, value) ? undefined : this.#replace(keys, value);
-      if (this.#digest !== undefined) {
-        const added = value ? hashOf(1, this.#keyView, this.#valueView) : 0;
-        this.#digest = (this.#digest + added - (old ? hashOf(1, this.#keyView, viewOf(old)) : 0)) | 0;
+    const keyBytes = this.#encodeKey(key);
+    this.#counted(() => {
+      if (!(isNew && value && this.#created(keyBytes, value))) {
+        const old = this.digest && this.map.lookup(keyBytes);
+        this.#store(keyBytes, value);
+        if (old) this.digest?.add(1, this.#keyView, viewOf(old), -1);
       }
+      if (value) this.digest?.add(1, this.#keyView, this.#valueView);
+    });
+  }
+
+  #counted(write: () => void): void {
+    this.beforeWrite();
+    try {
+      write();
     } catch (error) {
       throw new WriteError(this.name, error);
     }
     this.writes++;
+  }
+
+  #store(key: Buffer, value: Buffer | undefined): void {
+    if (value) this.map.update(key, value);
+    else this.map.delete(key);
   }
 
   #created(key: Buffer, value: Buffer): boolean {
@@ -140,14 +151,6 @@ export class Table<K, V> {
       if (codeOf(error) === "EEXIST") return false;
       throw error;
     }
-  }
-
-  /** Gives the old value, if the digest needs it. */
-  #replace(key: Buffer, value: Buffer | undefined): Buffer | undefined {
-    const old = this.#digest === undefined ? undefined : this.map.lookup(key);
-    if (value) this.map.update(key, value);
-    else this.map.delete(key);
-    return old;
   }
 }
 

@@ -143,6 +143,15 @@ describe("devices", () => {
     ]);
   });
 
+  it("reads one device and its addresses, and nothing of one that is gone", () => {
+    const index = veth();
+    sh(`ip address add 192.0.2.1/32 dev addon0; ip address add 2001:db8::1/64 dev addon0 nodad
+        ip address add 192.0.2.2/32 dev addon1; ip address add 2001:db8::2/64 dev addon1 nodad`);
+    expect(native.links(index)).toEqual(native.links().filter((link) => link.index === index));
+    expect(native.addresses(index).map(({ address }) => address)).toEqual(["192.0.2.1", "2001:db8::1"]);
+    expect([native.links(missingDevice), native.addresses(missingDevice)]).toEqual([[], []]);
+  });
+
   it("misses no address while others come and go", () => {
     const child = inChild(`
       const batch = (verb, net, count) => Array.from({ length: count },
@@ -167,14 +176,15 @@ describe("a watch", () => {
     "ip link set addon0 mtu 1400",
     "ip address add 192.0.2.1/32 dev addon0",
     "ip address add 2001:db8::1/64 dev addon0 nodad",
-  ])("calls back after `%s`", async (change) => {
-    veth();
+    "ip link delete addon0",
+  ])("names the device after `%s`", async (change) => {
+    const index = veth();
     sh("ip link set addon0 addrgenmode none up; ip link set addon1 addrgenmode none up");
-    const calls: boolean[] = [];
-    owned(native.watchLinks((overrun) => calls.push(overrun)));
+    const calls: [boolean, number[]][] = [];
+    owned(native.watchLinks((...call) => calls.push(call)));
     sh(change);
-    await until("a callback", () => calls.length > 0);
-    expect(calls[0]).toBe(false);
+    await until("a callback", () => calls.some(([, indexes]) => indexes.includes(index)));
+    expect(calls.filter(([overrun, indexes]) => overrun || indexes.includes(1))).toEqual([]);
   });
 
   it("makes no call after close, even for an earlier change", async () => {

@@ -1,0 +1,121 @@
+import type { Logger } from "pino";
+import { HOOKS } from "../datapath/attach/device-hooks.ts";
+import type { Datapath } from "../datapath/datapath.ts";
+import { sameFields } from "../datapath/maps/stored-port.ts";
+import { codeOf, messageOf } from "../fault.ts";
+import type { DevicePlan } from "../plan/node.ts";
+
+/** Keeps each device's entry in fl_devices, and the programs on its hooks. */
+export class DeviceSync {
+  readonly #datapath: Datapath;
+  readonly #log: Logger;
+  /** Each device that may have an entry or our programs. */
+  readonly #touched: Set<number>;
+  /** The devices that have both, and the plans that they have them by. */
+  readonly #applied = new Map<number, DevicePlan>();
+  readonly #failures = new Map<number, string>();
+
+  constructor(datapath: Datapath, log: Logger) {
+    this.#datapath = datapath;
+    this.#log = log;
+    this.#touched = new Set([...datapath.deviceHooks.linkedDevices(), ...this.#entries()]);
+  }
+
+  /** Whether a device could not be hooked, and should be tried again. */
+  get failing(): boolean {
+    return this.#failures.size > 0;
+  }
+
+  /** Has the next `apply` check the device's hooks, though its plan is the same: it may have been replaced. */
+  forget(index: number): void {
+    this.#applied.delete(index);
+  }
+
+  /**
+   * Visits only the devices whose plans have changed, and yields after each, since a hook takes the kernel
+   * milliseconds. A device's entry is there before its programs are, and until they have gone. With
+   * `keepEntries`, only missing entries are written.
+   */
+  *apply(devices: readonly DevicePlan[], keepEntries: boolean): Generator<void> {
+    const planned = new Set(devices.map(({ link }) => link.index));
+    for (const index of this.#touched) if (!planned.has(index)) yield this.#release(index);
+    const changed = devices.filter(
+      (device) => !sameFields(this.#applied.get(device.link.index)?.entry, device.entry),
+    );
+    for (const device of changed) {
+      this.forget(device.link.index);
+      this.#touched.add(device.link.index);
+      this.#writeEntry(device, keepEntries);
+    }
+    for (const device of changed) {
+      if (this.#attach(device) !== undefined) this.#applied.set(device.link.index, device);
+      yield;
+    }
+  }
+
+  /** Puts right what others have changed. `apply` may run between its steps. */
+  *audit(keepEntries: boolean): Generator<void, { entries: number; hooks: number }> {
+    const repaired = { entries: 0, hooks: 0 };
+    for (const index of this.#entries()) {
+      if (this.#touched.has(index)) continue;
+      this.#datapath.loaded.tables.devices.delete(index);
+      repaired.entries++;
+    }
+    for (const device of this.#applied.values()) {
+      repaired.entries += Number(this.#writeEntry(device, keepEntries));
+      const attached = this.#attach(device);
+      if (attached === undefined) this.forget(device.link.index);
+      repaired.hooks += attached ?? 0;
+      yield;
+    }
+    return repaired;
+  }
+
+  #entries(): number[] {
+    return Array.from(this.#datapath.loaded.tables.devices.entries(), ([index]) => index);
+  }
+
+  #release(index: number): void {
+    this.forget(index);
+    this.#datapath.deviceHooks.release(index);
+    this.#datapath.loaded.tables.devices.delete(index);
+    this.#touched.delete(index);
+    this.#failures.delete(index);
+  }
+
+  /** Returns whether it had to write. */
+  #writeEntry({ link, entry }: DevicePlan, keepEntries: boolean): boolean {
+    const table = this.#datapath.loaded.tables.devices;
+    const stored = table.get(link.index);
+    if (stored && (keepEntries || sameFields(stored, entry))) return false;
+    table.set(link.index, entry);
+    return true;
+  }
+
+  /** Returns how many hooks it had to attach, or undefined if it failed. That must not stop the other devices. */
+  #attach(device: DevicePlan): number | undefined {
+    const { loaded, deviceHooks } = this.#datapath;
+    const { index, name } = device.link;
+    let attached = 0;
+    try {
+      for (const hook of HOOKS) {
+        const program = loaded.program(`fl_${hook}${device.ethernet ? "" : "_l3"}`);
+        if (!device.hooks.includes(hook)) deviceHooks.detach(index, hook);
+        else if (deviceHooks.attach(index, hook, program) !== "kept") attached++;
+      }
+    } catch (error) {
+      this.#failed(device.link, error);
+      return undefined;
+    }
+    this.#failures.delete(index);
+    if (attached > 0) this.#log.debug({ device: name, role: device.entry.role }, "attached");
+    return attached;
+  }
+
+  #failed({ index, name }: DevicePlan["link"], error: unknown): void {
+    const cause = messageOf(error);
+    if (codeOf(error) === "ENODEV" || this.#failures.get(index) === cause) return;
+    this.#failures.set(index, cause);
+    this.#log.error({ device: name }, `Packets on ${name} are not served: ${cause}.`);
+  }
+}

@@ -1,0 +1,222 @@
+import type { ServiceMaps } from "../datapath/maps/service-maps.ts";
+import { WriteError } from "../datapath/maps/table.ts";
+import { compact, NONE, objectKey } from "../model/records.ts";
+import { type Claim, Claims, conflictNotice } from "../plan/claims.ts";
+import { frontendId, type Owner, type Plan, type PortPlan, portId } from "../plan/plan.ts";
+import { each } from "../time-slices.ts";
+import type { SyncEvents } from "./events.ts";
+import { type OwnerId, ownerId, splitOwnerId } from "./planner.ts";
+
+/** Gives undefined for an owner that is gone. */
+export type Planner = (owner: OwnerId) => Generator<void, Plan | undefined>;
+
+/** An update yields this between its phases: add backends, move frontends, remove the rest. */
+export const END_OF_PHASE = "end of phase";
+export const PHASES = 3;
+
+/** The steps of one owner's update. It returns whether the maps now hold all of the plan, and no more. */
+export type Update = Generator<unknown, boolean>;
+
+/** What the maps may hold for one owner. */
+interface Stored {
+  readonly ports: readonly string[];
+  /** Undefined until this process has planned the owner. */
+  readonly claims: readonly Claim[] | undefined;
+  /** Frontends that the next update must write: an earlier run left them, or a write failed. */
+  readonly staleFrontends: readonly string[];
+}
+
+const NOTHING: Stored = { ports: NONE, claims: undefined, staleFrontends: NONE };
+
+/** What the first phase of an update leaves to the others. */
+interface Remainder {
+  readonly owner: Owner | undefined;
+  /** By the name of the map. */
+  readonly errors: Map<string, WriteError>;
+  /** Each frontend that the owner claims, or claimed before. */
+  readonly frontends: Set<string>;
+  /** The ports that hold more than their plan. One with no plan goes altogether. */
+  readonly surplus: Map<string, PortPlan | undefined>;
+}
+
+/**
+ * Brings the maps to one owner's plan. What is pointed at is written before the pointer, and removed after it.
+ * The updates of different owners may be interleaved in any way, since they share only the frontends.
+ */
+export class OwnerWriter {
+  /** The kinds of owner whose records are all in the store. */
+  readonly completeKinds: Set<Owner["kind"]> = new Set();
+  readonly #maps: ServiceMaps;
+  readonly #plan: Planner;
+  readonly #events: SyncEvents;
+  readonly #claims = new Claims();
+  readonly #stored = new Map<OwnerId, Stored>();
+  /** The ports that could not be prepared, so that no frontend may be moved to them. */
+  readonly #unusable = new Set<string>();
+
+  constructor(maps: ServiceMaps, plan: Planner, events: SyncEvents) {
+    this.#maps = maps;
+    this.#plan = plan;
+    this.#events = events;
+  }
+
+  /** Reads back what an earlier run left. */
+  *adopt(): Generator<void> {
+    const adopted = new Map<OwnerId, { ports: string[]; claims: undefined; staleFrontends: string[] }>();
+    yield* this.#maps.adopt(({ port, name, frontends }) => {
+      const id = ownerId(
+        name?.owner === "pod" ? "Pod" : "Service",
+        objectKey(name?.namespace ?? "", name?.name ?? ""),
+      );
+      const stored = adopted.get(id) ?? { ports: [], claims: undefined, staleFrontends: [] };
+      stored.ports.push(port);
+      for (const frontend of frontends) stored.staleFrontends.push(frontend);
+      adopted.set(id, stored);
+      this.#stored.set(id, stored);
+    });
+  }
+
+  /** The owners that only an earlier run has planned. */
+  *unplanned(kind: Owner["kind"]): Generator<OwnerId> {
+    for (const [id, { claims }] of this.#stored) if (!claims && splitOwnerId(id)[0] === kind) yield id;
+  }
+
+  *update(id: OwnerId): Update {
+    this.#events.emit("updateStart", id);
+    const rest = yield* this.#prepare(id);
+    let done = true;
+    if (rest) {
+      yield END_OF_PHASE;
+      yield* this.#writeFrontends(rest);
+      yield END_OF_PHASE;
+      yield* this.#retire(rest);
+      done = this.#noteLeftovers(id, rest);
+    }
+    this.#events.emit("updateEnd", id, [...(rest?.errors.values() ?? [])]);
+    return done;
+  }
+
+  /** Gives undefined if what the maps hold for the owner is to stay as it is. */
+  *#prepare(id: OwnerId): Generator<void, Remainder | undefined> {
+    const before = this.#stored.get(id) ?? NOTHING;
+    const plan = yield* this.#plan(id);
+    if (plan) for (const notice of plan.notices) yield void this.#events.emit("notice", plan.owner, notice);
+    const mayStillCome = !plan && !before.claims && !this.completeKinds.has(splitOwnerId(id)[0]);
+    if (plan?.refused || mayStillCome) return undefined;
+    this.#events.emit("planned", id, plan);
+
+    const rest: Remainder = {
+      owner: plan?.owner,
+      errors: new Map(),
+      frontends: new Set(before.staleFrontends),
+      surplus: new Map(before.ports.map((port) => [port, undefined])),
+    };
+    const ports = new Map(plan?.ports.map((port) => [portId(port.name), port]));
+    for (const [port, wanted] of ports) yield* this.#preparePort(port, wanted, rest);
+
+    // The new claims come before the old ones go, or a loser could take a frontend in between.
+    const claims = plan ? yield* this.#claim(plan.owner, ports, rest) : NONE;
+    yield* each(before.claims ?? NONE, (claim) => {
+      this.#claims.remove(claim);
+      rest.frontends.add(claim.id);
+    });
+    this.#stored.set(id, { ports: [...ports.keys()], claims, staleFrontends: NONE });
+    return rest;
+  }
+
+  *#preparePort(port: string, plan: PortPlan, rest: Remainder): Generator<void> {
+    rest.surplus.delete(port);
+    // Its slices may be in a manifest that cannot be read yet.
+    if (!this.completeKinds.has("Service") && plan.backends.size === 0 && this.#maps.hasBackends(port)) {
+      this.#unusable.add(port);
+      return;
+    }
+    try {
+      const full = yield* this.#maps.prepare(port, plan);
+      this.#unusable.delete(port);
+      if (full) this.#failed(rest, full);
+      if (full || this.#maps.hasSurplus(port, plan)) rest.surplus.set(port, plan);
+    } catch (error) {
+      this.#unusable.add(port);
+      this.#failed(rest, error);
+    }
+    yield;
+  }
+
+  *#claim(
+    owner: Owner,
+    ports: ReadonlyMap<string, PortPlan>,
+    rest: Remainder,
+  ): Generator<void, readonly Claim[]> {
+    const claims: Claim[] = [];
+    for (const [port, { frontends }] of ports) {
+      for (const frontend of frontends) {
+        const claim = { id: frontendId(frontend), frontend, owner, port };
+        this.#claims.add(claim);
+        claims.push(claim);
+        rest.frontends.add(claim.id);
+        yield;
+      }
+    }
+    return compact(claims);
+  }
+
+  /** Gives each frontend to its winner, which may be another owner. Those that remain in `rest` are not written. */
+  *#writeFrontends(rest: Remainder): Generator<void> {
+    for (const id of rest.frontends) {
+      yield;
+      const [winner, ...losers] = this.#claims.on(id);
+      if (winner && this.#unusable.has(winner.port)) continue;
+      try {
+        if (winner) this.#maps.setFrontend(id, winner.frontend, winner.port);
+        else this.#maps.deleteFrontend(id);
+        rest.frontends.delete(id);
+      } catch (error) {
+        this.#failed(rest, error);
+      }
+      if (winner) yield* each(losers, (loser) => this.#tellLoser(winner, loser));
+    }
+  }
+
+  #tellLoser(winner: Claim, loser: Claim): void {
+    const notice = conflictNotice(winner, loser);
+    if (notice) this.#events.emit("notice", loser.owner, notice);
+  }
+
+  *#retire(rest: Remainder): Generator<void> {
+    const reached = this.#maps.reachedBy(rest.frontends);
+    for (const [port, plan] of rest.surplus) {
+      yield;
+      if (reached(port)) continue;
+      try {
+        yield* this.#maps.retire(port, plan);
+        this.#unusable.delete(port);
+        rest.surplus.delete(port);
+      } catch (error) {
+        this.#failed(rest, error);
+      }
+    }
+  }
+
+  /** Keeps what is left to do for the owner's next update. Returns true if there is nothing. */
+  #noteLeftovers(id: OwnerId, { owner, errors, frontends, surplus }: Remainder): boolean {
+    const { ports, claims } = this.#stored.get(id) ?? NOTHING;
+    const done =
+      errors.size + frontends.size + surplus.size === 0 && !ports.some((port) => this.#unusable.has(port));
+    if (!done)
+      this.#stored.set(id, {
+        ports: [...new Set([...ports, ...surplus.keys()])],
+        claims,
+        staleFrontends: [...frontends],
+      });
+    else if (!owner) this.#stored.delete(id);
+    return done;
+  }
+
+  #failed({ owner, errors }: Remainder, error: unknown): void {
+    if (!(error instanceof WriteError)) throw error;
+    if (errors.has(error.map)) return;
+    errors.set(error.map, error);
+    this.#events.emit("failed", owner, error);
+  }
+}

@@ -1,0 +1,140 @@
+/** Rounds and audits on real maps, measured in map writes and steps, not in time. */
+import { EventEmitter } from "node:events";
+import { beforeAll, describe, expect, it } from "vitest";
+import { ServiceMaps } from "../../src/datapath/maps/service-maps.ts";
+import type { Tables } from "../../src/datapath/maps/tables.ts";
+import { loadDatapath } from "../../src/datapath/state/load.ts";
+import { Pins } from "../../src/datapath/state/pins.ts";
+import { keyOf, readObject } from "../../src/model/objects.ts";
+import type { Kind } from "../../src/model/records.ts";
+import { Store } from "../../src/model/store.ts";
+import { loadNative } from "../../src/native.ts";
+import type { SyncEvents } from "../../src/sync/events.ts";
+import type { SyncOptions } from "../../src/sync/options.ts";
+import { affectedBy, allOwners, type OwnerId, planOwner } from "../../src/sync/planner.ts";
+import { ServiceSync } from "../../src/sync/service-sync.ts";
+import { useLab } from "../lab/fixtures.ts";
+import { tablesOf } from "../lab/maps.ts";
+import { bulkAddress, bulkClusterIP, bulkService, largeService } from "../lab/objects/bulk.ts";
+import type { ApiObject } from "../lab/objects/store.ts";
+import { finish } from "../lab/steps.ts";
+
+const lab = useLab({ agents: false });
+const store = new Store((change) => sync.mark(affectedBy(change) as OwnerId[]));
+let tables: Tables;
+let maps: ServiceMaps;
+let sync: ServiceSync;
+
+function apply(objects: ApiObject[]) {
+  for (const object of objects) {
+    const { key, record } = readObject(object.kind as Kind, object, "node-a");
+    store.set(object.kind as Kind, key, record);
+  }
+}
+
+function remove(objects: ApiObject[]) {
+  for (const object of objects) store.set(object.kind as Kind, keyOf(object.kind as Kind, object), undefined);
+}
+
+const writes = () => Object.values(tables).reduce((sum, table) => sum + table.writes, 0);
+
+function finishAll() {
+  while (sync.queued > 0) finish(sync.round());
+}
+
+let version = 0;
+
+/** Replaces the only backend of one Service, runs one round, and gives the writes in it. */
+function changeOne() {
+  const [before, old, addr] = [writes(), bulkAddress(version), bulkAddress(++version)];
+  apply(bulkService(0, 1, version));
+  finish(sync.round());
+  const frontend = { addr: bulkClusterIP(0), port: 80, protocol: "tcp", match: "address" } as const;
+  const service = tables.frontends.get(frontend)?.service ?? 0;
+  expect(tables.slots.get({ service, set: "cluster", slot: 0 })).toEqual({ addr, port: 8080 });
+  expect(tables.backends.get({ service, endpoint: { addr: old, port: 8080 } })).toBeUndefined();
+  return writes() - before;
+}
+
+beforeAll(async () => {
+  const limits = { maxFrontends: 65_536, maxBackends: 65_536, maxFlows: 16, maxAffinities: 16 };
+  tables = (await loadDatapath(loadNative(), new Pins(lab.nodeA.bpffs), limits)).tables;
+  maps = new ServiceMaps(tables);
+  const options = { nodeName: "node-a" } as SyncOptions;
+  sync = new ServiceSync(maps, (owner) => planOwner(owner, store, options), new EventEmitter() as SyncEvents);
+  finish(sync.adopt());
+  sync.prune("Service");
+  for (let i = 0; i < 1000; i++) apply(bulkService(i, 1));
+  finishAll();
+});
+
+describe("a change is in the maps after one short round", () => {
+  it.each([
+    { ports: 10, sourceRanges: 1000 },
+    { ports: 10, externalIPs: 1000 },
+    { endpoints: 5000 },
+    { ports: 3000, endpoints: 1 },
+  ])("while a Service with %j comes and goes", (size) => {
+    for (const step of [apply, remove]) {
+      step(largeService(size));
+      const rounds = [];
+      while (sync.queued > 0) rounds.push(changeOne());
+      // Three phases of 500 steps, and a new frontend takes two writes.
+      expect(Math.max(...rounds)).toBeLessThan(3100);
+      expect(rounds.reduce((sum, count) => sum + count)).toBeGreaterThan(9900);
+    }
+  });
+
+  it("while every Service is planned again", () => {
+    sync.markBacklog([...allOwners(store)].reverse());
+    changeOne();
+    expect(sync.queued).toBeGreaterThan(800);
+    finishAll();
+  });
+});
+
+describe("an audit", () => {
+  const NAMES = ["names", "ranges", "backends", "slots", "services", "ports", "frontends"] as const;
+  const dump = (name: (typeof NAMES)[number]) => {
+    const { count, keys, values } = tables[name].map.read(70_000);
+    const part = (bytes: Buffer, i: number) =>
+      bytes.subarray((i * bytes.length) / count, ((i + 1) * bytes.length) / count);
+    return Array.from({ length: count }, (_, i) => [part(keys, i), part(values, i)] as const);
+  };
+
+  beforeAll(() => {
+    apply(largeService({ ports: 2, sourceRanges: 5 }));
+    finishAll();
+  });
+
+  it.each(NAMES)("undoes a changed, a deleted and a foreign entry in %s, and then finds nothing", (name) => {
+    const content = () =>
+      dump(name)
+        .map(([key, value]) => `${key.toString("hex")} ${value.toString("hex")}`)
+        .sort();
+    const before = content();
+    const { map } = tablesOf(lab.nodeA)[name];
+    const [[changed, value], [deleted]] = dump(name) as [[Buffer, Buffer], [Buffer, Buffer]];
+    map.update(changed, Buffer.from(value.map((byte) => byte ^ 1)));
+    // An array has all its keys, and no others.
+    if (name !== "ports") {
+      map.delete(deleted);
+      map.update(Buffer.from(changed).fill(0x7f, name === "ranges" ? 4 : 0), value);
+    }
+    expect(finish(maps.audit())).toBe(name === "ports" ? 1 : 3);
+    expect(content()).toEqual(before);
+    expect(finish(maps.audit())).toBe(0);
+  });
+
+  it("repairs only what is wrong while changes go on between its steps", () => {
+    const foreign = { service: 999_999, endpoint: { addr: "192.0.2.1", port: 1 } };
+    const [[, value] = []] = tables.backends.entries();
+    if (value) tablesOf(lab.nodeA).backends.set(foreign, value);
+    const audit = maps.audit();
+    let step = audit.next();
+    for (let steps = 0; !step.done; step = audit.next()) if (steps++ % 20 === 0) changeOne();
+    expect(step.value).toBe(1);
+    expect(tables.backends.get(foreign)).toBeUndefined();
+    expect(finish(maps.audit())).toBe(0);
+  });
+});
