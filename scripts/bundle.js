@@ -24,6 +24,8 @@ const { metafile } = await build({
   format: "esm",
   platform: "node",
   target: "node20",
+  // jsonc-parser's CommonJS build loads its parts in a way that no bundler can follow.
+  alias: { "jsonc-parser": "jsonc-parser/lib/esm/main.js" },
   // Names stay, for stack traces and profiles.
   minifyWhitespace: true,
   lineLimit: 120,

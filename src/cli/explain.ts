@@ -1,10 +1,9 @@
 import type { Tables } from "../datapath/maps/tables.ts";
 import { Fault } from "../fault.ts";
 import { type Client, type Dialled, Explainer, type Explanation } from "../inspect/explain.ts";
-import { splitHostPort } from "../inspect/filter.ts";
 import { diagnose, probe, type Reach } from "../inspect/probe.ts";
 import { openState } from "../inspect/state.ts";
-import { canonical, familyOf, isLoopback, UNSPECIFIED } from "../model/address.ts";
+import { canonical, familyOf, isLoopback, splitHostPort, UNSPECIFIED } from "../model/address.ts";
 import { shown } from "../model/text.ts";
 import { type Cell, heading, type OutputFlags, print, printJson, table, warn } from "./output.ts";
 import { portsNamed } from "./services.ts";

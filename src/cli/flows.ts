@@ -1,7 +1,7 @@
 import { type FilterFlags, filterFrom, unknownService } from "../inspect/filter.ts";
 import { type Flow, readFlows } from "../inspect/flows.ts";
 import { openState } from "../inspect/state.ts";
-import { type Cell, duration, heading, type OutputFlags, print, row, warn } from "./output.ts";
+import { duration, heading, type OutputFlags, print, table, warn } from "./output.ts";
 
 const PAGE = 500;
 const TITLES = ["SERVICE", "PROTO", "CLIENT", "FRONTEND", "SOURCE", "BACKEND", "STATE", "AGE", "IDLE"];
@@ -38,7 +38,7 @@ export async function flows({ bpfRoot, output, ...filters }: OutputFlags & Filte
   const wanted = filterFrom(filters);
   const state = openState(bpfRoot);
   unknownService(state.tables, filters).forEach(warn);
-  const widths = TITLES.map((title) => title.length);
+  const widths: number[] = [];
   let printed = 0;
   for (const page of pages(readFlows(state), wanted)) {
     if (output === "json") {
@@ -46,10 +46,7 @@ export async function flows({ bpfRoot, output, ...filters }: OutputFlags & Filte
       continue;
     }
     const rows = page.map(cellsOf);
-    for (const cells of rows)
-      for (const [i, cell] of cells.entries()) widths[i] = Math.max(widths[i] ?? 0, cell.length);
-    const titled: Cell[][] = printed++ === 0 ? [heading(TITLES), ...rows] : rows;
-    await print(titled.map((cells) => row(cells, widths)).join(""));
+    await print(table(printed++ === 0 ? [heading(TITLES), ...rows] : rows, widths));
   }
   if (output === "json") await print(printed === 0 ? "[]\n" : "\n]\n");
 }

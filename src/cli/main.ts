@@ -13,7 +13,8 @@ import { Fault } from "../fault.ts";
 import { shown } from "../model/text.ts";
 import { addInspectCommands } from "./inspect-commands.ts";
 
-function oneLine(text: string): string {
+/** commander and Node break their messages into lines. */
+function unwrapped(text: string): string {
   return text.replace(/[\p{Cc}\s]+/gu, " ").trim();
 }
 
@@ -52,7 +53,7 @@ const program: Command = addFlags(new Command("fairlead"))
   .addHelpText("after", "\nEvery other flag of kube-proxy 1.34 is accepted too. See docs/configuration.md.")
   .configureOutput({
     outputError: (text, write) =>
-      write(`fairlead: ${oneLine(text.replace(/^error: |\.\s*$/g, ""))}. See fairlead --help.\n`),
+      write(`fairlead: ${unwrapped(text.replace(/^error: |\.\s*$/g, ""))}. See fairlead --help.\n`),
   });
 
 program
@@ -83,6 +84,6 @@ try {
   // Anything but a Fault is a bug of ours, and its stack is what a report needs.
   if (!(error instanceof Fault)) throw error;
   const problems = error instanceof InvalidConfig ? error.problems : [error.message];
-  process.stderr.write(problems.map((problem) => `fairlead: ${oneLine(problem)}\n`).join(""));
+  process.stderr.write(problems.map((problem) => `fairlead: ${unwrapped(problem)}\n`).join(""));
   process.exit(1);
 }

@@ -51,8 +51,8 @@ export function heading(titles: readonly string[]): Cell[] {
   return titles.map((text) => ({ text, style: "bold" }));
 }
 
-export function table(rows: readonly (readonly Cell[])[]): string {
-  const widths: number[] = [];
+/** `widths` grows to fit the rows, so that the pages of one table can share it. */
+export function table(rows: readonly (readonly Cell[])[], widths: number[] = []): string {
   for (const cells of rows)
     for (const [i, cell] of cells.entries()) widths[i] = Math.max(widths[i] ?? 0, plain(cell).length);
   return rows.map((cells) => row(cells, widths)).join("");

@@ -62,5 +62,5 @@ export async function status({ bpfRoot, output }: OutputFlags): Promise<void> {
   );
   if (xdp.length > 0)
     tables.splice(3, 0, [heading(["DEVICE", `XDP (${report.xdpPackets} packets forwarded)`]), ...xdp]);
-  await print(tables.map(table).join("\n"));
+  await print(tables.map((rows) => table(rows)).join("\n"));
 }

@@ -1,5 +1,5 @@
 import * as z from "zod";
-import { canonical, canonicalCidr, familyOf } from "../model/address.ts";
+import { canonical, canonicalCidr, familyOf, splitHostPort } from "../model/address.ts";
 import { shown } from "../model/text.ts";
 import { isList, type Syntax } from "./options.ts";
 import { closest } from "./suggest.ts";
@@ -54,7 +54,7 @@ function listOf<T>(item: z.ZodType<T>): z.ZodType<T[]> {
   return z.array(item, { error: ({ input }) => `${shown(input)} is not a list. Put it in square brackets.` });
 }
 
-/** Go's time.ParseDuration, without negative times. The longest is what an int32 of seconds holds. */
+/** Go's time.ParseDuration, without negative times: npm's parsers take text that kube-proxy refuses. The longest is what an int32 of seconds holds. */
 function milliseconds(text: string): number | undefined {
   let total = 0;
   const rest = text.replace(/^\+/, "").replace(/(\d+\.?\d*|\.\d+)(ns|[uµμm]s|[smh])/gy, (_, count, unit) => {
@@ -71,11 +71,10 @@ function isPort(port: number): boolean {
 /** A null host is the empty address, which turns a server off. */
 function bindAddress(text: string): { host: string | null; port?: number } | undefined {
   if (text === "") return { host: null };
-  const alone = canonical(text);
-  if (alone) return { host: alone };
-  const [, v6, v4, port] = /^(?:\[(.+)\]|([^:]+)):(\d+)$/.exec(text) ?? [];
-  const host = canonical(v6 ?? v4 ?? "");
-  return host && isPort(Number(port)) ? { host, port: Number(port) } : undefined;
+  const { host: written, port } = splitHostPort(text);
+  const host = canonical(written);
+  if (host && port === undefined) return { host };
+  return host && port && isPort(port) ? { host, port } : undefined;
 }
 
 function portRange(text: string): [number, number] | undefined {

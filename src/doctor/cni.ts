@@ -2,8 +2,9 @@ import { readdirSync } from "node:fs";
 import { join } from "node:path";
 import { codeOf, Fault } from "../fault.ts";
 import { ownerOf } from "../inspect/ports.ts";
+import { firstFew } from "../model/text.ts";
 import { readTextFile } from "../text-file.ts";
-import { type Finding, notChecked, ok, orOk, some, warning } from "./finding.ts";
+import { type Finding, notChecked, ok, orOk, warning } from "./finding.ts";
 import type { NodeUnderCheck } from "./node.ts";
 
 const SIDECARS: readonly string[] = ["pilot-agent", "linkerd2-proxy", "kuma-dp"];
@@ -90,7 +91,7 @@ export function mesh(node: NodeUnderCheck): Finding[] {
   if (signs.length > 0)
     return [
       warning(
-        `There is a mesh: ${some(signs)}. Under --socket-lb=all its sidecars see a backend's address and not the ClusterIP.`,
+        `There is a mesh: ${firstFew(signs)}. Under --socket-lb=all its sidecars see a backend's address and not the ClusterIP.`,
         "Run the agent with --socket-lb=host.",
       ),
     ];

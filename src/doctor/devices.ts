@@ -1,14 +1,12 @@
 import { HOOKS } from "../datapath/attach/device-hooks.ts";
 import type { State } from "../inspect/state.ts";
 import { deviceStatus } from "../inspect/status.ts";
+import { firstFew } from "../model/text.ts";
 import { type Hook, loadNative, type TcFilter } from "../native.ts";
-import { type Finding, fatal, ok, orOk, some, warning } from "./finding.ts";
+import { hooksFor } from "../plan/node.ts";
+import { type Finding, fatal, ok, orOk, warning } from "./finding.ts";
 import { kernelIsAtLeast } from "./host.ts";
 import type { NodeUnderCheck } from "./node.ts";
-
-function hooksFor(role: string): readonly Hook[] {
-  return role === "loopback" || role === "pod_bridge" ? ["egress"] : HOOKS;
-}
 
 /** What keeps a clsact filter off a device. TCX links mind neither. */
 function obstacle(name: string, index: number, hooks: readonly Hook[]): Finding | undefined {
@@ -49,7 +47,7 @@ export function devices(node: NodeUnderCheck): Finding[] {
   if (unhooked.length > 0)
     findings.push(
       fatal(
-        `Fairlead is not attached to ${some(unhooked)}.`,
+        `Fairlead is not attached to ${firstFew(unhooked)}.`,
         "Start the agent. If it runs, its log says why it cannot attach.",
       ),
     );
@@ -82,7 +80,7 @@ export function programOrder(node: NodeUnderCheck): Finding[] {
           : ahead(state.native.filters(status.index, hook));
       if (first.length === 0) return [];
       return warning(
-        `On the ${hook} of ${status.name}, Fairlead runs after ${some(first)}, and sees only what that passes on with TC_ACT_UNSPEC.`,
+        `On the ${hook} of ${status.name}, Fairlead runs after ${firstFew(first)}, and sees only what that passes on with TC_ACT_UNSPEC.`,
         "Have its owner attach it last, or at priority 2 or later.",
       );
     }),

@@ -25,7 +25,3 @@ export function causeAndRemedy(message: string): [cause: string, remedy: string]
     ? [message, "Mend that, and run doctor again."]
     : [message.slice(0, end + 1), message.slice(end + 2)];
 }
-
-export function some(names: readonly string[]): string {
-  return names.slice(0, 3).join(", ") + (names.length > 3 ? ` and ${names.length - 3} more` : "");
-}

@@ -1,9 +1,10 @@
-import { existsSync, readFileSync } from "node:fs";
 import ipaddr from "ipaddr.js";
+import { procNetRows } from "../host/proc-net.ts";
 import { hostListeners } from "../inspect/listeners.ts";
 import { FAMILIES, familyOf } from "../model/address.ts";
 import type { Family } from "../model/records.ts";
-import { type Finding, fatal, notChecked, orOk, some, warning } from "./finding.ts";
+import { firstFew } from "../model/text.ts";
+import { type Finding, fatal, notChecked, orOk, warning } from "./finding.ts";
 import type { NodeUnderCheck } from "./node.ts";
 import { type Packet, type RuleTable, verdicts } from "./rules.ts";
 
@@ -27,11 +28,7 @@ interface Sample {
 }
 
 function routes(family: Family): Route[] {
-  const path = `/proc/self/net/${family === "IPv4" ? "route" : "ipv6_route"}`;
-  const rows = (existsSync(path) ? readFileSync(path, "utf8") : "")
-    .split("\n")
-    .filter(Boolean)
-    .map((line) => line.trim().split(/\s+/));
+  const rows = procNetRows(family === "IPv4" ? "route" : "ipv6_route");
   if (family === "IPv6")
     return rows.map(([to = "", length = "", ...rest]) => ({
       device: rest.at(-1) ?? "",
@@ -47,7 +44,11 @@ function routes(family: Family): Route[] {
   }));
 }
 
-/** The route's one address, or the one after its gateway's. */
+function defaultDevice(family: Family): string | undefined {
+  return routes(family).find(({ length, device }) => length === 0 && device !== "lo")?.device;
+}
+
+/** An address that a pod behind the route could have: that of a host route, or else the subnet's .2. */
 function addressOn({ bytes, length }: Route): ipaddr.IPv4 | ipaddr.IPv6 {
   const last = bytes.length - 1;
   return ipaddr.fromByteArray(
@@ -77,7 +78,7 @@ function podSamples(node: NodeUnderCheck, family: Family): Sample[] {
   if (!route) return [];
   const pod = addressOn(route).toString();
   const toPod = { hook: "forward", family, protocol: "tcp", dst: pod, oif: route.device } as const;
-  const uplink = all.find(({ length, device }) => length === 0 && device !== "lo")?.device;
+  const uplink = defaultDevice(family);
   const remedy =
     "Accept forwarded traffic from and to the pods' CIDR there. A rule for DNAT connections does not match Fairlead's.";
   return [
@@ -103,10 +104,9 @@ function overlaySamples(node: NodeUnderCheck): Sample[] {
     .filter(({ protocol, port }) => protocol === "udp" && OVERLAY_PORTS.includes(port))
     .map(({ addr, port }) => {
       const family = familyOf(addr);
-      const iif = routes(family).find(({ length, device }) => length === 0 && device !== "lo")?.device;
       return {
         what: `the overlay's ${family} UDP port ${port}`,
-        packet: { hook: "input", family, protocol: "udp", dport: port, iif },
+        packet: { hook: "input", family, protocol: "udp", dport: port, iif: defaultDevice(family) },
         report: fatal,
         remedy: `Accept UDP port ${port} from the other nodes there.`,
       };
@@ -122,7 +122,7 @@ function judge(table: RuleTable, chain: string, samples: readonly Sample[]): Fin
   const sure = risks.filter(({ ends }) => !ends.has("accept"));
   const worst = sure.find(({ report }) => report === fatal) ?? sure[0];
   const place = `Chain ${chain} of ${table.label}`;
-  if (worst) return [worst.report(`${place} drops ${some(sure.map(({ what }) => what))}.`, worst.remedy)];
+  if (worst) return [worst.report(`${place} drops ${firstFew(sure.map(({ what }) => what))}.`, worst.remedy)];
   if (risks.length === 0) return [];
   return [
     notChecked(

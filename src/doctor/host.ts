@@ -1,12 +1,12 @@
-import { readdirSync, statSync } from "node:fs";
+import { statSync } from "node:fs";
 import { release } from "node:os";
-import { join } from "node:path";
 import { mapSizes } from "../datapath/maps/sizes.ts";
-import { KERNEL_NEEDS } from "../datapath/state/load.ts";
-import { codeOf, messageOf } from "../fault.ts";
+import { loadRemedy } from "../datapath/state/load.ts";
+import { messageOf } from "../fault.ts";
 import { missingCapabilities } from "../host/capabilities.ts";
 import { coverageProblems } from "../host/coverage.ts";
 import { BPFFS, CGROUP2, locate } from "../host/mounts.ts";
+import { cgroupTree, ifReadable } from "../host/processes.ts";
 import { forwardingProblems } from "../host/sysctls.ts";
 import { agentIsRunning, isHandingOver } from "../inspect/state.ts";
 import { socketHooks } from "../inspect/status.ts";
@@ -41,12 +41,7 @@ function trialLoad(): Finding {
     object.load();
     return ok(`Linux ${release()} loads the programs.`);
   } catch (error) {
-    return fatal(
-      `Linux ${release()} refuses the programs: ${messageOf(error)}.`,
-      codeOf(error) === "EPERM"
-        ? "Check that no seccomp profile, security module or user namespace keeps this process from bpf()."
-        : KERNEL_NEEDS,
-    );
+    return fatal(`Linux ${release()} refuses the programs: ${messageOf(error)}.`, loadRemedy(error));
   } finally {
     object.close();
   }
@@ -92,21 +87,6 @@ export function agent(node: NodeUnderCheck): Finding[] {
   ];
 }
 
-/** A cgroup's id is its folder's inode number. */
-function findCgroup(top: string, id: number): string | undefined {
-  const queue = [top];
-  for (const path of queue) {
-    try {
-      if (statSync(path).ino === id) return path;
-      for (const entry of readdirSync(path, { withFileTypes: true }))
-        if (entry.isDirectory()) queue.push(join(path, entry.name));
-    } catch (error) {
-      if (codeOf(error) !== "ENOENT") throw error;
-    }
-  }
-  return undefined;
-}
-
 export function cgroup(node: NodeUnderCheck): Finding[] {
   let top: string;
   try {
@@ -122,7 +102,8 @@ export function cgroup(node: NodeUnderCheck): Finding[] {
       warning(`Socket hooks are not attached: ${loose.join(", ")}.`, "Restart the agent, and read its log."),
     ];
   const id = hooks[0]?.cgroupId;
-  const hooked = id ? findCgroup(top, id) : top;
+  // A cgroup's id is its folder's inode number.
+  const hooked = id ? cgroupTree(top).find((path) => ifReadable(() => statSync(path).ino) === id) : top;
   if (hooked === undefined)
     return [
       notChecked(

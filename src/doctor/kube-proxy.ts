@@ -1,8 +1,9 @@
 import { get } from "node:http";
 import { hostListeners } from "../inspect/listeners.ts";
 import { agentIsRunning } from "../inspect/state.ts";
+import { firstFew } from "../model/text.ts";
 import { loadNative } from "../native.ts";
-import { type Finding, notChecked, ok, orOk, some, warning } from "./finding.ts";
+import { type Finding, notChecked, ok, orOk, warning } from "./finding.ts";
 import type { NodeUnderCheck } from "./node.ts";
 
 const METRICS_PORT = 10249;
@@ -38,7 +39,7 @@ export async function kubeProxy(node: NodeUnderCheck): Promise<Finding[]> {
       .filter((mode) => /^(iptables|ipvs|nftables)$/.test(mode))
       .map((mode) => `port ${METRICS_PORT} answers in ${mode} mode`),
   ];
-  if (signs.length > 0) return [warning(`kube-proxy is running: ${some(signs)}.`, REMOVE)];
+  if (signs.length > 0) return [warning(`kube-proxy is running: ${firstFew(signs)}.`, REMOVE)];
 
   const held = listeners.find(({ port }) => port === METRICS_PORT || port === HEALTH_PORT);
   if (held && !modes.includes("fairlead")) {
@@ -74,7 +75,7 @@ export async function kubeProxyRules(node: NodeUnderCheck): Promise<Finding[]> {
   if (left.length === 0) return orOk([...unread], "kube-proxy has left no rules.");
   return [
     warning(
-      `kube-proxy's rules are there, and go stale once it stops: ${some(left)}.`,
+      `kube-proxy's rules are there, and go stale once it stops: ${firstFew(left)}.`,
       "Once it has stopped, run `kube-proxy --cleanup` on the node, or reboot.",
     ),
   ];

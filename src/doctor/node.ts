@@ -2,10 +2,10 @@ import { statSync } from "node:fs";
 import { Pins } from "../datapath/state/pins.ts";
 import { Fault } from "../fault.ts";
 import { BPFFS, locate } from "../host/mounts.ts";
+import { type Process, readProcesses } from "../host/processes.ts";
 import { openState, type State } from "../inspect/state.ts";
 import { loadNative } from "../native.ts";
 import { type DevicePlan, planNode } from "../plan/node.ts";
-import { type Processes, readProcesses } from "./processes.ts";
 import { type Ruleset, readRuleset } from "./ruleset.ts";
 
 export interface DoctorOptions {
@@ -21,7 +21,8 @@ export interface NodeUnderCheck extends DoctorOptions {
   state(): State | undefined;
   /** The devices that the agent hooks, or would. */
   devices(): readonly DevicePlan[];
-  processes(): Processes;
+  /** `seesNode` is false in a pod with its own PID namespace. */
+  processes(): { all: readonly Process[]; seesNode: boolean };
   ruleset(): Promise<Ruleset>;
 }
 
@@ -60,7 +61,10 @@ export function nodeUnderCheck(options: DoctorOptions): NodeUnderCheck {
     ...options,
     state: once(() => installedState(options.bpfRoot)),
     devices: once(devices),
-    processes: once(readProcesses),
+    processes: once(() => {
+      const all = readProcesses();
+      return { all, seesNode: all.some(({ name, hostNetwork }) => name === "kthreadd" || !hostNetwork) };
+    }),
     ruleset: once(readRuleset),
   };
 }

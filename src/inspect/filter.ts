@@ -1,6 +1,6 @@
 import type { Tables } from "../datapath/maps/tables.ts";
 import { Fault } from "../fault.ts";
-import { canonical, canonicalCidr, contains } from "../model/address.ts";
+import { canonical, canonicalCidr, contains, splitHostPort } from "../model/address.ts";
 import { shown } from "../model/text.ts";
 import { ownerOf, qualified } from "./ports.ts";
 
@@ -11,12 +11,6 @@ export interface FilterFlags {
 }
 
 type Subject = { readonly [K in keyof FilterFlags]-?: string | null };
-
-/** Splits "host", "host:port" and "[host]:port". */
-export function splitHostPort(text: string): { host: string; port: number | undefined } {
-  const [, host = text, port] = /^\[(.*)\](?::(\d+))?$/.exec(text) ?? /^([^:]*):(\d+)$/.exec(text) ?? [];
-  return { host, port: port === undefined ? undefined : Number(port) };
-}
 
 function endpointTest(flag: string, text: string | undefined): (endpoint: string | null) => boolean {
   if (text === undefined) return () => true;

@@ -1,5 +1,5 @@
-import { existsSync, readFileSync } from "node:fs";
 import ipaddr from "ipaddr.js";
+import { procNetRows } from "../host/proc-net.ts";
 import { canonical } from "../model/address.ts";
 import type { Transport } from "../plan/plan.ts";
 
@@ -15,10 +15,8 @@ const WAITING = { tcp: "0A", udp: "07" } as const;
 /** The sockets of this network namespace that wait for clients. */
 export function hostListeners(): Listener[] {
   return (["tcp", "udp"] as const).flatMap((protocol) =>
-    [`/proc/self/net/${protocol}`, `/proc/self/net/${protocol}6`]
-      .filter((path) => existsSync(path))
-      .flatMap((path) => readFileSync(path, "utf8").split("\n"))
-      .map((line) => line.trim().split(/\s+/))
+    [protocol, `${protocol}6`]
+      .flatMap(procNetRows)
       .filter((fields) => fields[3] === WAITING[protocol])
       .map(([, local = ""]): Listener => {
         const [hex = "", port = ""] = local.split(":");

@@ -1,9 +1,9 @@
 import { createSocket } from "node:dgram";
 import { connect, isIPv6 } from "node:net";
 import { codeOf } from "../fault.ts";
+import { splitHostPort } from "../model/address.ts";
 import type { Transport } from "../plan/plan.ts";
 import type { ExplainedBackend } from "./explain.ts";
-import { splitHostPort } from "./filter.ts";
 
 /** "silent" is for UDP: the host is there, and the port neither answered nor refused. */
 export type Reach = "open" | "closed" | "silent" | "unreachable";

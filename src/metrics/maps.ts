@@ -1,9 +1,10 @@
-import { Counter, Gauge, type Registry } from "prom-client";
+import type { Registry } from "prom-client";
 import { batches } from "../datapath/maps/table.ts";
 import { boundedTables, type Tables } from "../datapath/maps/tables.ts";
 import type { Loaded } from "../datapath/state/load.ts";
 import type { BpfMap } from "../native.ts";
 import { runInSlices } from "../time-slices.ts";
+import { collectedIn, type Sample } from "./collected.ts";
 
 /** The metrics that are read from the maps when they are asked for. Long reads pause for other work. */
 
@@ -30,37 +31,6 @@ function sharedCounts(): (map: BpfMap) => Promise<number> {
   };
 }
 
-function use(registers: Registry[], tables: Tables): void {
-  const entriesOf = sharedCounts();
-  const labelNames = ["map"];
-  const size = new Gauge({
-    name: "fairlead_map_max_entries",
-    help: "The size of each map",
-    labelNames,
-    registers,
-  });
-  for (const { name, map } of boundedTables(tables)) size.set({ map: name }, map.info().maxEntries);
-  new Gauge({
-    name: "fairlead_map_entries",
-    help: "The entries that each map holds",
-    labelNames,
-    registers,
-    async collect(): Promise<void> {
-      for (const { name, map } of boundedTables(tables)) this.set({ map: name }, await entriesOf(map));
-    },
-  });
-  new Gauge({
-    name: "fairlead_flows",
-    help: "Flows in the flow table",
-    registers,
-    async collect(): Promise<void> {
-      this.set(Math.ceil((await entriesOf(tables.flows.map)) / 2));
-    },
-  });
-}
-
-type Sample = [labels: Record<string, string>, value: number];
-
 function* connectionCounts(tables: Tables): Generator<void, Sample[]> {
   const samples: Sample[] = [];
   for (const [id, { owner, namespace, name, port, protocol, ipVersion }] of tables.names.entries()) {
@@ -76,37 +46,31 @@ export function addMapMetrics(
   { tables, dropReasons }: Loaded,
   perService: boolean,
 ): void {
-  const registers = [registry];
-  use(registers, tables);
-  new Counter({
-    name: "fairlead_drops_total",
-    help: "Packets and connections that were dropped or refused, by reason",
-    labelNames: ["reason"],
-    registers,
-    collect(): void {
-      this.reset();
-      for (const reason of dropReasons) this.inc({ reason }, Number(tables.drops.get(reason) ?? 0));
-    },
+  const entriesOf = sharedCounts();
+  const add = collectedIn(registry);
+  add("fairlead_map_max_entries", "The size of each map", ["map"], () =>
+    boundedTables(tables).map(({ name, map }) => [{ map: name }, map.info().maxEntries]),
+  );
+  add("fairlead_map_entries", "The entries that each map holds", ["map"], async () => {
+    const samples: Sample[] = [];
+    for (const { name, map } of boundedTables(tables)) samples.push([{ map: name }, await entriesOf(map)]);
+    return samples;
   });
-  new Counter({
-    name: "fairlead_xdp_packets_total",
-    help: "Packets that were forwarded in the driver",
-    registers,
-    collect(): void {
-      this.reset();
-      this.inc(Number(tables.xdp_packets.get(0) ?? 0));
-    },
-  });
+  add("fairlead_flows", "Flows in the flow table", [], async () =>
+    Math.ceil((await entriesOf(tables.flows.map)) / 2),
+  );
+  add(
+    "fairlead_drops_total",
+    "Packets and connections that were dropped or refused, by reason",
+    ["reason"],
+    () => dropReasons.map((reason) => [{ reason }, Number(tables.drops.get(reason) ?? 0)]),
+  );
+  add("fairlead_xdp_packets_total", "Packets that were forwarded in the driver", [], () =>
+    Number(tables.xdp_packets.get(0) ?? 0),
+  );
   if (!perService) return;
-  new Counter({
-    name: "fairlead_service_connections_total",
-    help: "Clients that this node gave a backend",
-    labelNames: ["namespace", "service", "port", "protocol", "ip_family"],
-    registers,
-    async collect(): Promise<void> {
-      const samples = await runInSlices(connectionCounts(tables));
-      this.reset();
-      for (const [labels, value] of samples) this.inc(labels, value);
-    },
-  });
+  const labels = ["namespace", "service", "port", "protocol", "ip_family"];
+  add("fairlead_service_connections_total", "Clients that this node gave a backend", labels, () =>
+    runInSlices(connectionCounts(tables)),
+  );
 }

@@ -1,6 +1,7 @@
 import { basename } from "node:path";
 import { Counter, collectDefaultMetrics, Gauge, Histogram, Registry } from "prom-client";
 import type { ApiClient } from "../sources/api/client.ts";
+import { collectedIn } from "./collected.ts";
 
 const HOUR_MS = 3_600_000;
 const AS_IN_GO =
@@ -15,15 +16,12 @@ export function addProcessMetrics(registry: Registry, lostLines: () => number): 
     const metric = defaults.getSingleMetric(name);
     if (metric && AS_IN_GO.test(name)) registry.registerMetric(metric);
   }
-  new Counter({
-    name: "fairlead_log_lines_lost_total",
-    help: "Log lines that standard output did not take",
-    registers: [registry],
-    collect(): void {
-      this.reset();
-      this.inc(lostLines());
-    },
-  });
+  collectedIn(registry)(
+    "fairlead_log_lines_lost_total",
+    "Log lines that standard output did not take",
+    [],
+    lostLines,
+  );
 }
 
 export function addClientMetrics(registry: Registry, client: ApiClient): void {

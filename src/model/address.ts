@@ -1,7 +1,6 @@
 import { isIPv4, isIPv6 } from "node:net";
 import ipaddr from "ipaddr.js";
 import type { Family } from "./records.ts";
-import { joined } from "./text.ts";
 
 export const FAMILIES: readonly Family[] = ["IPv4", "IPv6"];
 export const UNSPECIFIED: Readonly<Record<Family, string>> = { IPv4: "0.0.0.0", IPv6: "::" };
@@ -45,9 +44,15 @@ export function isLocalhost(host: string): boolean {
 
 /** A URL's host name, or its address with no brackets. */
 export function hostOf(url: URL): string {
-  return url.hostname.replace(/^\[|\]$/g, "");
+  return splitHostPort(url.hostname).host;
 }
 
 export function withPort(address: string, port: number): string {
-  return familyOf(address) === "IPv6" ? joined("[", address, "]:", port) : joined(address, ":", port);
+  return familyOf(address) === "IPv6" ? `[${address}]:${port}` : `${address}:${port}`;
+}
+
+/** Splits "host", "host:port" and "[host]:port". */
+export function splitHostPort(text: string): { host: string; port: number | undefined } {
+  const [, host = text, port] = /^\[(.*)\](?::(\d+))?$/.exec(text) ?? /^([^:]*):(\d+)$/.exec(text) ?? [];
+  return { host, port: port === undefined ? undefined : Number(port) };
 }

@@ -10,7 +10,7 @@ import {
   requiredAddress,
 } from "./fields.ts";
 import { check, type FieldPath, fieldAt, type Warn } from "./problem.ts";
-import { compact, type HostPort, NONE, type PodRecord } from "./records.ts";
+import { type HostPort, NONE, type PodRecord } from "./records.ts";
 import { shown } from "./text.ts";
 
 const port = z.object({
@@ -47,7 +47,7 @@ export function podRecord(object: unknown, warn: Warn, nodeName: string): PodRec
   return {
     ...identity(metadata),
     addresses: addressesOf(status),
-    hostPorts: compact(hostPorts),
+    hostPorts,
     deleting: Boolean(metadata.deletionTimestamp),
   };
 }

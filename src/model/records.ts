@@ -1,5 +1,4 @@
 /** The small records that are cut from API objects. Addresses are in `canonical` form. */
-import { joined } from "./text.ts";
 
 /** Most lists in most records are empty, and they all share this one. */
 export const NONE: readonly never[] = Object.freeze([]);
@@ -106,10 +105,5 @@ export type Kind = keyof Records;
 
 /** A Node's namespace is empty. */
 export function objectKey(namespace: string, name: string): string {
-  return joined(namespace, "/", name);
-}
-
-/** A copy has no spare capacity, which an array that grew by `push` or `filter` does. */
-export function compact<T>(items: readonly T[]): readonly T[] {
-  return items.length === 0 ? NONE : items.slice();
+  return `${namespace}/${name}`;
 }

@@ -14,7 +14,6 @@ export function shown(value: unknown): string {
   return typeof value === "object" && value !== null ? "a mapping" : String(value);
 }
 
-/** For a key that is kept. A template would keep its pieces too, at several times the memory. */
-export function joined(...pieces: (string | number)[]): string {
-  return pieces.join("");
+export function firstFew(names: readonly string[]): string {
+  return names.slice(0, 3).join(", ") + (names.length > 3 ? ` and ${names.length - 3} more` : "");
 }

@@ -25,7 +25,6 @@ export interface Network {
 export interface DevicePlan {
   readonly link: Link;
   readonly entry: DeviceEntry;
-  readonly hooks: readonly Hook[];
   readonly ethernet: boolean;
 }
 
@@ -44,6 +43,11 @@ const IPV6_LINK_LOCAL = /^fe[89ab]\w:/;
 const GLOBAL_SCOPE = 0;
 const SECONDARY_OR_DEPRECATED = 0x01 | 0x20;
 const FAILED_OR_TENTATIVE = 0x08 | 0x40;
+
+/** A packet that lo receives was served at lo's egress, and one that a pod bridge receives, at the pod's port. */
+export function hooksFor(role: string): readonly Hook[] {
+  return role === "loopback" || role === "pod_bridge" ? ["egress"] : ["egress", "ingress"];
+}
 
 /** A veth or tap, unless it is a nested node's uplink: that has the Node's address, or a subnet. */
 function leadsToPod(link: Link, own: readonly LinkAddress[], node: NodeRecord | undefined): boolean {
@@ -118,9 +122,7 @@ function planDevices(network: Network, node: NodeRecord | undefined, policy: Nod
         policy.podDetection,
       ),
     };
-    // What comes in by lo has just left by it, and what comes in by a pod bridge came in by a port.
-    const hooks: Hook[] = role === "loopback" || role === "pod_bridge" ? ["egress"] : ["egress", "ingress"];
-    return [{ link, entry, hooks, ethernet }];
+    return [{ link, entry, ethernet }];
   });
 }
 

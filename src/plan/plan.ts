@@ -1,6 +1,5 @@
 import { withPort } from "../model/address.ts";
 import type { ObjectRecord, Protocol } from "../model/records.ts";
-import { joined } from "../model/text.ts";
 
 /** What the planner makes of the records, and the datapath writes into the maps. */
 
@@ -108,31 +107,15 @@ export function transportOf(protocol: "TCP" | "UDP"): Transport {
 }
 
 export function portId(name: PortName): string {
-  return joined(
-    name.owner,
-    " ",
-    name.namespace,
-    "/",
-    name.name,
-    ":",
-    name.port,
-    " ",
-    name.protocol,
-    name.ipVersion,
-  );
+  return `${name.owner} ${name.namespace}/${name.name}:${name.port} ${name.protocol}${name.ipVersion}`;
 }
 
 export function frontendId(key: FrontendKey): string {
-  return joined(key.addr, " ", key.port, "/", key.protocol, " ", key.match);
+  return `${key.addr} ${key.port}/${key.protocol} ${key.match}`;
 }
 
 export function backendId(endpoint: { readonly addr: string; readonly port: number }): string {
   return withPort(endpoint.addr, endpoint.port);
-}
-
-export function endpointOf(backend: string): { addr: string; port: number } {
-  const colon = backend.lastIndexOf(":");
-  return { addr: backend.slice(0, colon).replace(/^\[|\]$/g, ""), port: Number(backend.slice(colon + 1)) };
 }
 
 export function sctpNotice(port: number): Notice {

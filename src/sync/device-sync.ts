@@ -3,7 +3,7 @@ import { HOOKS } from "../datapath/attach/device-hooks.ts";
 import type { Datapath } from "../datapath/datapath.ts";
 import { sameFields } from "../datapath/maps/stored-port.ts";
 import { codeOf, messageOf } from "../fault.ts";
-import type { DevicePlan } from "../plan/node.ts";
+import { type DevicePlan, hooksFor } from "../plan/node.ts";
 
 /** Keeps each device's entry in fl_devices, and the programs on its hooks. */
 export class DeviceSync {
@@ -100,7 +100,7 @@ export class DeviceSync {
     try {
       for (const hook of HOOKS) {
         const program = loaded.program(`fl_${hook}${device.ethernet ? "" : "_l3"}`);
-        if (!device.hooks.includes(hook)) deviceHooks.detach(index, hook);
+        if (!hooksFor(device.entry.role).includes(hook)) deviceHooks.detach(index, hook);
         else if (deviceHooks.attach(index, hook, program) !== "kept") attached++;
       }
     } catch (error) {

@@ -1,6 +1,6 @@
 import type { ServiceMaps } from "../datapath/maps/service-maps.ts";
 import { WriteError } from "../datapath/maps/table.ts";
-import { compact, NONE, objectKey } from "../model/records.ts";
+import { NONE, objectKey } from "../model/records.ts";
 import { type Claim, Claims, conflictNotice } from "../plan/claims.ts";
 import { frontendId, type Owner, type Plan, type PortPlan, portId } from "../plan/plan.ts";
 import { each } from "../time-slices.ts";
@@ -158,7 +158,7 @@ export class OwnerWriter {
         yield;
       }
     }
-    return compact(claims);
+    return claims;
   }
 
   /** Gives each frontend to its winner, which may be another owner. Those that remain in `rest` are not written. */

@@ -1,6 +1,3 @@
-/** Datagrams of 65,000 bytes from localhost, which Fairlead has to fragment. */
-import { writeFileSync } from "node:fs";
-import { join } from "node:path";
 import { describe, expect, it, onTestFinished } from "vitest";
 import { Pins } from "../../src/datapath/state/pins.ts";
 import { loadNative } from "../../src/native.ts";
@@ -14,9 +11,6 @@ import { cnis } from "../lab/network/network.ts";
 import { places } from "../lab/table.ts";
 
 const nextPort = cycle(7000, 7999);
-
-const freeze = (host: Host, frozen: boolean) =>
-  writeFileSync(join(host.cgroup, "cgroup.freeze"), String(Number(frozen)));
 
 /** Datagrams that arrived whole, and that the application was too slow for. */
 async function overflows(host: Host): Promise<number> {
@@ -50,8 +44,8 @@ describe.each(cnis)("%s", (cni) => {
 
     it.each(places.slice(0, 2))("fits three into the default socket buffer of $name", async ({ backend }) => {
       const { burst, received } = await sink(backend(lab));
-      freeze(backend(lab), true);
-      await burst(3).finally(() => freeze(backend(lab), false));
+      backend(lab).setFrozen(true);
+      await burst(3).finally(() => backend(lab).setFrozen(false));
       await expect.poll(received).toBe(3);
     });
 

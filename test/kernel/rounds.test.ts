@@ -1,7 +1,9 @@
 /** Rounds and audits on real maps, measured in map writes and steps, not in time. */
+
 import { EventEmitter } from "node:events";
 import { beforeAll, describe, expect, it } from "vitest";
 import { ServiceMaps } from "../../src/datapath/maps/service-maps.ts";
+import { rawEntries } from "../../src/datapath/maps/table.ts";
 import type { Tables } from "../../src/datapath/maps/tables.ts";
 import { loadDatapath } from "../../src/datapath/state/load.ts";
 import { Pins } from "../../src/datapath/state/pins.ts";
@@ -95,12 +97,7 @@ describe("a change is in the maps after one short round", () => {
 
 describe("an audit", () => {
   const NAMES = ["names", "ranges", "backends", "slots", "services", "ports", "frontends"] as const;
-  const dump = (name: (typeof NAMES)[number]) => {
-    const { count, keys, values } = tables[name].map.read(70_000);
-    const part = (bytes: Buffer, i: number) =>
-      bytes.subarray((i * bytes.length) / count, ((i + 1) * bytes.length) / count);
-    return Array.from({ length: count }, (_, i) => [part(keys, i), part(values, i)] as const);
-  };
+  const dump = (name: (typeof NAMES)[number]) => [...rawEntries(tables[name].map)];
 
   beforeAll(() => {
     apply(largeService({ ports: 2, sourceRanges: 5 }));

@@ -1,6 +1,6 @@
 import { type SpawnOptions, spawn } from "node:child_process";
 import { randomUUID } from "node:crypto";
-import { mkdirSync } from "node:fs";
+import { mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { Capture } from "./capture.ts";
 import type { Family, Pair } from "./family.ts";
@@ -75,6 +75,11 @@ export class Host {
 
   sh(script: string): Promise<string> {
     return this.run("sh", "-ec", script);
+  }
+
+  /** Stops every process of the host, or lets them go on. */
+  setFrozen(frozen: boolean): void {
+    writeFileSync(join(this.cgroup, "cgroup.freeze"), String(Number(frozen)));
   }
 
   /** Runs `ip` commands, given without the "ip", in one batch. */

@@ -1,6 +1,8 @@
 /** Finds and undoes what others have written to a map, while the agent goes on writing to it. */
+
+import { each } from "../../time-slices.ts";
 import { bucketOf, Digest, viewOf } from "./digest.ts";
-import { batches, type Table, WriteError } from "./table.ts";
+import { batches, rawEntries, type Table, WriteError } from "./table.ts";
 
 type HasDrifted = (bucket: number) => boolean;
 
@@ -33,7 +35,10 @@ function* repair<K, V>(
   hasDrifted: HasDrifted,
   repaired: Digest,
 ): Generator<void, number> {
-  const found = yield* entriesIn(table, hasDrifted);
+  const found = new Map<string, string>();
+  yield* each(rawEntries(table.map), ([key, value]) => {
+    if (hasDrifted(bucketOf(key))) found.set(key.toString("hex"), value.toString("hex"));
+  });
   let writes = 0;
   let failure: WriteError | undefined;
   const write = (key: Buffer, value: Buffer | undefined): void => {
@@ -62,22 +67,4 @@ function* repair<K, V>(
   }
   if (failure) throw failure;
   return writes;
-}
-
-/** The keys and values of the drifted buckets, in hex. */
-function* entriesIn<K, V>(
-  { map }: Table<K, V>,
-  hasDrifted: HasDrifted,
-): Generator<void, Map<string, string>> {
-  const { keySize, valueSize } = map.info();
-  const found = new Map<string, string>();
-  for (const { count, keys, values } of batches(map)) {
-    for (let i = 0; i < count; i++) {
-      const key = keys.subarray(i * keySize, (i + 1) * keySize);
-      if (hasDrifted(bucketOf(key)))
-        found.set(key.toString("hex"), values.toString("hex", i * valueSize, (i + 1) * valueSize));
-    }
-    yield;
-  }
-  return found;
 }

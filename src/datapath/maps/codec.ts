@@ -17,31 +17,19 @@ type Of<K extends CType["kind"]> = Extract<CType, { kind: K }>;
 
 const MAPPED: readonly number[] = [0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff];
 
-const [DOT, ZERO] = [46, 48];
-
-/** Every backend's address passes through here twice, so it makes no strings or arrays. */
-function writeDotted(buffer: Buffer, at: number, dotted: string): void {
-  for (let i = 0, octet = at; i < dotted.length; i++) {
-    const code = dotted.charCodeAt(i);
-    if (code === DOT) octet++;
-    else buffer[octet] = (buffer[octet] ?? 0) * 10 + code - ZERO;
-  }
-}
-
 const address: Codec<string> = {
   size: 16,
   read: (buffer, at) =>
     MAPPED.every((byte, i) => buffer[at + i] === byte)
       ? [buffer[at + 12], buffer[at + 13], buffer[at + 14], buffer[at + 15]].join(".")
       : ipaddr.fromByteArray([...buffer.subarray(at, at + 16)]).toString(),
-  write(buffer, at, value) {
-    if (value.includes(":")) {
-      buffer.set(ipaddr.IPv6.parse(value).toByteArray(), at);
-    } else {
-      buffer[at + 10] = buffer[at + 11] = 0xff;
-      writeDotted(buffer, at + 12, value);
-    }
-  },
+  write: (buffer, at, value) =>
+    buffer.set(
+      value.includes(":")
+        ? ipaddr.IPv6.parse(value).toByteArray()
+        : [...MAPPED, ...value.split(".").map(Number)],
+      at,
+    ),
 };
 
 const boolean: Codec<boolean> = {
@@ -67,11 +55,7 @@ function integer(size: number): Codec<number> {
 function text(size: number): Codec<string> {
   return {
     size,
-    read(buffer, at) {
-      let end = at;
-      while (end < at + size && buffer[end] !== 0) end++;
-      return buffer.toString("utf8", at, end);
-    },
+    read: (buffer, at) => buffer.toString("utf8", at, at + size).split("\0", 1)[0] ?? "",
     write: (buffer, at, value) => buffer.write(value, at, size - 1),
   };
 }

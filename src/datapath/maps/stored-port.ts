@@ -1,11 +1,5 @@
-import {
-  type Backend,
-  type BackendSet,
-  backendId,
-  endpointOf,
-  type PortName,
-  type PortPlan,
-} from "../../plan/plan.ts";
+import { splitHostPort } from "../../model/address.ts";
+import { type Backend, type BackendSet, backendId, type PortName, type PortPlan } from "../../plan/plan.ts";
 import { each, filter } from "../../time-slices.ts";
 import { type BackendEntry, type Endpoint, type Layout, rangeKey, type ServiceEntry } from "./layout.ts";
 import type { PortUses } from "./port-uses.ts";
@@ -106,8 +100,12 @@ export class StoredPort {
   *slotEntries(): Generator<Layout["slots"]> {
     for (const set of SETS) {
       for (let slot = 0; slot < this.slots[set].length; slot++) {
-        const id = this.slots[set][slot];
-        if (id) yield [{ service: this.id, set, slot }, endpointOf(id)];
+        const { host, port } = splitHostPort(this.slots[set][slot] ?? "");
+        if (port !== undefined)
+          yield [
+            { service: this.id, set, slot },
+            { addr: host, port },
+          ];
       }
     }
   }

@@ -77,30 +77,19 @@ export class Table<K, V> {
 
   /** Reads in batches, so memory does not grow with the map. */
   entries(): Generator<[K, V]> {
-    return this.#decode(batches(this.map));
+    return this.#decode();
   }
 
-  /**
-   * Like `entries`, and from then on `audit` can tell whether anyone else has written. `skipZeros`
-   * may leave out the unused entries of an array.
-   */
-  track({ skipZeros = false }: { skipZeros?: boolean } = {}): Generator<[K, V]> {
-    return this.#decode(this.#summing(batches(this.map)), skipZeros);
-  }
-
-  *#summing(source: Iterable<Batch>): Generator<Batch> {
+  /** Like `entries`, and from then on `audit` can tell whether anyone else has written. */
+  track(): Generator<[K, V]> {
     this.digest = new Digest();
-    for (const batch of source) {
-      this.digest.add(batch.count, viewOf(batch.keys), viewOf(batch.values));
-      yield batch;
-    }
+    return this.#decode(this.digest);
   }
 
-  *#decode(source: Iterable<Batch>, skipZeros: boolean = false): Generator<[K, V]> {
-    for (const { count, keys, values } of source) {
-      // One entry of each batch is still returned, so that the caller gets a chance to pause.
-      const wanted = skipZeros && values.equals(Buffer.alloc(values.length)) ? Math.min(count, 1) : count;
-      for (let i = 0; i < wanted; i++) {
+  *#decode(digest?: Digest): Generator<[K, V]> {
+    for (const { count, keys, values } of batches(this.map)) {
+      digest?.add(count, viewOf(keys), viewOf(values));
+      for (let i = 0; i < count; i++) {
         yield [this.#key.read(keys, i * this.#key.size), this.#value.read(values, i * this.#value.size)];
       }
     }
@@ -151,6 +140,15 @@ export class Table<K, V> {
       if (codeOf(error) === "EEXIST") return false;
       throw error;
     }
+  }
+}
+
+/** Each key and value, as bytes. */
+export function* rawEntries(map: BpfMap): Generator<[key: Buffer, value: Buffer]> {
+  for (const { count, keys, values } of batches(map)) {
+    const part = (bytes: Buffer, i: number): Buffer =>
+      bytes.subarray((i * bytes.length) / count, ((i + 1) * bytes.length) / count);
+    for (let i = 0; i < count; i++) yield [part(keys, i), part(values, i)];
   }
 }
 

@@ -1,6 +1,6 @@
 import type { BpfMap, BpfProgram, Native } from "../../native.ts";
 import { runProgram } from "../maps/query.ts";
-import { batches } from "../maps/table.ts";
+import { rawEntries } from "../maps/table.ts";
 import type { Tables } from "../maps/tables.ts";
 import type { Pins } from "./pins.ts";
 
@@ -68,13 +68,10 @@ export class Handover {
     let imported = 0;
     for (const folder of pins.retired().filter((each) => pins.has(each, "fl_flows"))) {
       const old = native.openMap(pins.path(folder, "fl_flows"));
-      const { keySize } = old.info();
       try {
-        for (const { keys } of batches(old)) {
-          for (let at = 0; at < keys.length; at += keySize) {
-            imported += runProgram(program("fl_import_flow"), keys.subarray(at, at + keySize)).result;
-            yield;
-          }
+        for (const [key] of rawEntries(old)) {
+          imported += runProgram(program("fl_import_flow"), key).result;
+          yield;
         }
       } finally {
         old.close();

@@ -10,8 +10,13 @@ import { Handover } from "./handover.ts";
 import { conversionsFor, copyEntries, HISTORY, type History, needsCopy, sizeFor } from "./migrate.ts";
 import type { Pins } from "./pins.ts";
 
-export const KERNEL_NEEDS: string =
-  "Fairlead needs Linux 6.1.5 or later, not PREEMPT_RT, with CONFIG_BPF_SYSCALL, CONFIG_BPF_JIT, CONFIG_CGROUP_BPF and CONFIG_NET_CLS_BPF.";
+/** What to do when the kernel refuses the BPF object. */
+export function loadRemedy(error: unknown): string {
+  if (codeOf(error) === "ENOMEM") return "Give the agent more memory, or lower its --max-* flags.";
+  return codeOf(error) === "EPERM"
+    ? "Check that no seccomp profile, security module or user namespace keeps this process from bpf()."
+    : "Fairlead needs Linux 6.1.5 or later, not PREEMPT_RT, with CONFIG_BPF_SYSCALL, CONFIG_BPF_JIT, CONFIG_CGROUP_BPF and CONFIG_NET_CLS_BPF.";
+}
 
 export interface Loaded {
   readonly tables: Tables;
@@ -58,13 +63,7 @@ async function loadIntoKernel(object: BpfObject): Promise<void> {
     await object.loadInBackground();
   } catch (error) {
     const verdict = verdictOf((error as { log?: string }).log ?? "") ?? messageOf(error);
-    const remedy =
-      codeOf(error) === "EPERM"
-        ? "Check that no seccomp profile, security module or user namespace keeps this process from bpf()."
-        : codeOf(error) === "ENOMEM"
-          ? "Give the agent more memory, or lower its --max-* flags."
-          : KERNEL_NEEDS;
-    throw new Fault(`The kernel refused the BPF object (${verdict}). ${remedy}`, { cause: error });
+    throw new Fault(`The kernel refused the BPF object (${verdict}). ${loadRemedy(error)}`, { cause: error });
   }
 }
 

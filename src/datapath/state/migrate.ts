@@ -1,6 +1,6 @@
 import { Fault } from "../../fault.ts";
 import type { BpfMap, MapShape } from "../../native.ts";
-import { batches } from "../maps/table.ts";
+import { batches, rawEntries } from "../maps/table.ts";
 
 /** Turns one entry's bytes into those of the next layout. Undefined drops the entry. */
 export type Convert = (key: Buffer, value: Buffer) => [key: Buffer, value: Buffer] | undefined;
@@ -67,21 +67,14 @@ export function needsCopy(old: BpfMap, wanted: MapShape, converted: boolean): bo
 
 /** Returns how many entries it copied. The old programs go on using `from` meanwhile. */
 export function copyEntries(from: BpfMap, to: BpfMap, conversions: readonly Convert[]): number {
-  const { name, keySize } = from.info();
-  if (TRANSIENT.has(name)) return 0;
+  if (TRANSIENT.has(from.info().name)) return 0;
   let copied = 0;
-  for (const { count, keys, values } of batches(from)) {
-    const valueSize = values.length / count;
-    for (let i = 0; i < count; i++) {
-      let entry: ReturnType<Convert> = [
-        keys.subarray(i * keySize, (i + 1) * keySize),
-        values.subarray(i * valueSize, (i + 1) * valueSize),
-      ];
-      for (const convert of conversions) entry = entry && convert(entry[0], entry[1]);
-      if (!entry) continue;
-      to.update(...entry);
-      copied++;
-    }
+  for (const stored of rawEntries(from)) {
+    let entry: ReturnType<Convert> = stored;
+    for (const convert of conversions) entry = entry && convert(...entry);
+    if (!entry) continue;
+    to.update(...entry);
+    copied++;
   }
   return copied;
 }

@@ -1,12 +1,19 @@
 /** HTTPS_PROXY and NO_PROXY as Go reads them. npm's libraries for this know no CIDRs, which clusters rely on. */
-import { canonical, canonicalCidr, contains, hostOf, isLocalhost } from "../../model/address.ts";
+import {
+  canonical,
+  canonicalCidr,
+  contains,
+  hostOf,
+  isLocalhost,
+  splitHostPort,
+} from "../../model/address.ts";
 
-function exempts(entry: string, host: string, port: string): boolean {
+function exempts(entry: string, host: string, port: number): boolean {
   const [cidr, address] = [canonicalCidr(entry), canonical(host)];
   if (cidr) return address !== undefined && contains(cidr, address);
-  const [, bracketed, plain, entryPort = port] = /^(?:\[(.+)\]|([^:]+)):(\d+)$/.exec(entry) ?? [];
-  const name = (bracketed ?? plain ?? entry).replace(/^\*\./, ".");
-  if (name === "" || entryPort !== port) return false;
+  const written = splitHostPort(entry);
+  const name = written.host.replace(/^\*\./, ".");
+  if (name === "" || (written.port ?? port) !== port) return false;
   if (address) return canonical(name) === address;
   // With a dot in front, a domain stands only for the names below it.
   return name.startsWith(".") ? host.endsWith(name) : `.${host}`.endsWith(`.${name}`);
@@ -18,7 +25,9 @@ export function proxyFromEnvironment(server: URL, env: NodeJS.ProcessEnv = proce
   const exceptions = (env.NO_PROXY || env.no_proxy || "")
     .split(",")
     .map((entry) => entry.trim().toLowerCase());
-  const exempt = exceptions.some((entry) => entry === "*" || exempts(entry, host, server.port || "443"));
+  const exempt = exceptions.some(
+    (entry) => entry === "*" || exempts(entry, host, Number(server.port || 443)),
+  );
   if (!written || exempt || isLocalhost(host)) return undefined;
   const proxy = written.includes("://") ? written : `http://${written}`;
   return URL.canParse(proxy) ? proxy : undefined;

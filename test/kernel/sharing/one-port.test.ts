@@ -1,6 +1,3 @@
-/** One client port, two frontends with the same backend, and that backend itself. */
-import { writeFileSync } from "node:fs";
-import { join } from "node:path";
 import { beforeAll, describe, expect, it } from "vitest";
 import { cycle, podRangeOf } from "../../lab/addresses.ts";
 import { families } from "../../lab/family.ts";
@@ -18,9 +15,6 @@ type Transport = (typeof transports)[number];
 const nextPort = cycle(2000, 7999);
 /** Where the direct traffic comes among the three. The frontends are alike, so these are all orders. */
 const positions = [0, 1, 2];
-
-const freeze = (host: Host, frozen: boolean) =>
-  writeFileSync(join(host.cgroup, "cgroup.freeze"), String(Number(frozen)));
 
 describe.each(cnis)("%s", (cni) => {
   const lab = useLab({ cni });
@@ -84,10 +78,10 @@ describe.each(cnis)("%s", (cni) => {
           targets.splice(position, 0, [backend(lab).address(family), TARGET_PORT]);
           const options = { protocol: "UDP", bindPort: nextPort(), sharePort: true } as const;
           const sockets = await Promise.all(targets.map((target) => hold(client, ...target, options)));
-          freeze(backend(lab), true);
+          backend(lab).setFrozen(true);
           const answers = sockets.map((socket) => socket.ask());
           // The probe works in order, so the questions have left once this has.
-          await sockets[0]?.send().finally(() => freeze(backend(lab), false));
+          await sockets[0]?.send().finally(() => backend(lab).setFrozen(false));
           expect(await Promise.all(answers), `${client.name}, direct at ${position}`).toMatchObject(
             targets.map(([peer, peerPort]) => ({ peer, peerPort })),
           );
