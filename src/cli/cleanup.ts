@@ -7,7 +7,7 @@ import { requirePrivileges } from "../host/capabilities.ts";
 import { BPFFS, locate } from "../host/mounts.ts";
 import { loadNative } from "../native.ts";
 
-/** Takes all of ours out of the kernel. It reads no map, so it works on state of any layout. */
+/** Removes Fairlead's hooks, maps and pins. It reads no map, so it works on state of any layout. */
 export function cleanup(bpfRoot: string | undefined): void {
   requirePrivileges();
   const native = loadNative();

@@ -4,7 +4,7 @@ import { Fault } from "../fault.ts";
 import { shown } from "../model/text.ts";
 import { type Cell, heading, type OutputFlags, print, printJson, table } from "./output.ts";
 
-/** 1 is for a command line that is wrong, as in every command. */
+/** Not 1, which every command exits with for a wrong command line. */
 const FATAL_STATUS = 2;
 const STYLES = { ok: "green", "not checked": "dim", warning: "yellow", fatal: "red" } as const;
 

@@ -18,7 +18,7 @@ export function addInspectCommands(program: Command): void {
       .option("--service <namespace/name>", "only this Service's, or this pod's hostPorts'")
       .option("--client <address>", "only from this address, address:port or CIDR")
       .option("--backend <address>", "only to this address, address:port or CIDR");
-  // The program takes --bpf-root wherever it stands.
+  // commander hands --bpf-root to the top-level command, even after a subcommand.
   const flags = <T extends OutputFlags>(own: T): T => ({
     ...own,
     bpfRoot: flagsOf(program).get("bpf-root"),

@@ -12,7 +12,7 @@ export interface AgentLog {
 /** JSON lines on standard output. pino's own destinations end or block the process when that fails. */
 export function createLog(level: Config["logLevel"]): AgentLog {
   let lost = 0;
-  // Each write's callback gets the error too.
+  // Without a listener the error would end the process. The write's callback counts the lost line.
   process.stdout.on("error", () => {});
   const write = (line: string): void => {
     if (process.stdout.writableLength > MAX_WAITING_BYTES) lost++;

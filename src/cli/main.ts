@@ -1,7 +1,7 @@
 #!/usr/bin/env -S node --max-semi-space-size=4 --v8-pool-size=1 --disable-warning=DEP0040
-// By default V8 takes tens of MB for young objects during a full sync, and is slow to give them back. And on
-// one CPU, each helper thread takes as much of it as the one that answers health checks. The warning is
-// about a module that client-node loads, and would be a log line that is not JSON.
+// --max-semi-space-size: V8 would take tens of MB more during a full sync, and is slow to give them back.
+// --v8-pool-size: on one CPU, V8's helper threads would starve the thread that answers health checks.
+// --disable-warning: client-node loads the deprecated punycode module, and the warning is not a JSON log line.
 
 // Each command imports its code when it runs, so that none pays for another's libraries.
 import { createRequire } from "node:module";

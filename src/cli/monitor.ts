@@ -58,7 +58,7 @@ function line(view: EventView): string {
   return row([...cells, backend === null ? `(${reason})` : `-> ${backend}`], WIDTHS);
 }
 
-/** The ring buffer hands each event to one reader. */
+/** Only one monitor may run, since two would each get a part of the events. */
 function lockRing({ native, pins }: State): { close(): void } {
   try {
     return native.lock(pins.path("", "programs"));

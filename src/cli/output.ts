@@ -13,7 +13,7 @@ export type Cell = string | number | { readonly text: string; readonly style: St
 
 const COLOUR: boolean = process.stdout.isTTY === true && !process.env.NO_COLOR && process.env.TERM !== "dumb";
 
-// A reader that has seen enough, as `head` does, is no error.
+// It is no error when the reader closes the pipe, as `head` does.
 process.stdout.on("error", (error) => {
   if (codeOf(error) !== "EPIPE") throw error;
   process.exit(0);

@@ -64,9 +64,10 @@ export async function run(config: Config, signal: AbortSignal): Promise<void> {
 
   const store = new Store((change) => events.emit("change", change));
   const firstView = source({ store, nodeName: config.nodeName, log, signal });
-  // It is awaited only after the load, and a signal may reject it before.
+  // SIGTERM may reject this before it is awaited, which must not count as an unhandled rejection.
   firstView.catch(() => {});
-  // Files are read at once, and may be refused. An API server may be away for long, and the hooks must not wait.
+  // Bad manifests end the start before anything is attached. The hooks do not wait for an API server, which
+  // may be down.
   if (config.manifests !== undefined) await firstView;
 
   const loaded = await loadDatapath(native, pins, config);

@@ -8,12 +8,12 @@ import { untilSignal } from "./signal.ts";
 const LAST_LINES_MS = 1000;
 
 async function warn(warnings: readonly string[]): Promise<void> {
-  // The agent must not load this, which takes over standard output.
+  // Loaded only here: it makes the process exit when standard output closes, which the agent must survive.
   const output = await import("./output.ts");
   for (const warning of warnings) output.warn(warning);
 }
 
-/** Does what kube-proxy's command line asks: one job and out, or the agent until a signal. */
+/** Runs the agent until a signal, or one of kube-proxy's one-off modes, such as --cleanup. */
 export async function start(flags: Flags): Promise<void> {
   const config = configFrom(flags);
   if (config.writeConfig) {
@@ -22,8 +22,8 @@ export async function start(flags: Flags): Promise<void> {
   }
   if (config.cleanup) return (await import("./cleanup.ts")).cleanup(config.bpfRoot);
   if (config.initOnly) return warn([...config.warnings, ...applySysctls(config.sysctls)]);
-  // V8 would let garbage grow to several times what is alive. This option has no promise to stay, and
-  // unlike one in the first line of main.ts, an unknown one does not end the process here.
+  // V8 would let garbage grow to several times what is alive. The option is set here and not in
+  // the first line of main.ts, where a Node.js that no longer knows it would refuse to start.
   setFlagsFromString("--heap-growing-percent=40");
   const signal = untilSignal();
   const { run } = await import("./run.ts");

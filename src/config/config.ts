@@ -31,7 +31,7 @@ export interface Config extends SyncOptions, Limits {
   readonly sysctls: Sysctls;
   readonly logLevel: "info" | "debug";
   readonly warnings: readonly string[];
-  /** Each of these three asks for one job in place of the agent. */
+  /** Each of these three runs a one-off job in place of the agent. */
   readonly cleanup: boolean;
   readonly initOnly: boolean;
   readonly writeConfig: { readonly path: string; readonly fields: ReadonlyMap<string, unknown> } | undefined;
@@ -135,7 +135,10 @@ function masqueradeAll(input: UserInput): boolean {
   return input.values[nftables ? "nftablesMasqueradeAll" : "masqueradeAll"] ?? false;
 }
 
-/** A swap must not open NodePorts on addresses where nftables mode kept them shut. Loopback opens nothing to others. */
+/**
+ * nftables mode serves NodePorts only on the primary address by default, and replacing it must not open
+ * more. Loopback is safe to add.
+ */
 function nodePortAddresses({ nodePortAddresses, mode }: Values): readonly string[] {
   const limits = nodePortAddresses ?? [];
   return mode === "nftables" && limits.every((limit) => limit === "primary")

@@ -23,7 +23,7 @@ export function flowTimeouts(values: Values): Timeouts {
   };
 }
 
-/** Once either number is set, kube-proxy's default stands in for the other. */
+/** Once either number is set, the other gets kube-proxy's default. */
 function tableSize({ conntrackPerCore, conntrackMin }: Values, cpus: number): number | undefined {
   if (conntrackPerCore === 0 || (conntrackPerCore === undefined && !conntrackMin)) return undefined;
   return Math.min(Math.max((conntrackPerCore ?? 32768) * cpus, conntrackMin ?? 131072), 2 ** 31 - 1);

@@ -34,7 +34,7 @@ export interface OptionSpec {
 }
 
 export interface IgnoredSpec extends OptionSpec {
-  /** kube-proxy's default. A file that only spells it out asks for nothing. */
+  /** kube-proxy's default. A file that sets this same value gets no warning. */
   readonly usual?: string | number;
 }
 

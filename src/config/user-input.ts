@@ -18,7 +18,7 @@ function isZero(value: unknown): boolean {
 export class UserInput {
   /** An option that was not given, or whose value is bad, is absent. */
   readonly values: Values;
-  /** The options with a meaning, as a file would hold them. */
+  /** The options that have an effect, by their fields in a config file, for --write-config-to. */
   readonly fields: Map<string, unknown> = new Map();
   readonly #problems: string[] = [];
   readonly #flags: Flags;

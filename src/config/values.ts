@@ -54,7 +54,10 @@ function listOf<T>(item: z.ZodType<T>): z.ZodType<T[]> {
   return z.array(item, { error: ({ input }) => `${shown(input)} is not a list. Put it in square brackets.` });
 }
 
-/** Go's time.ParseDuration, without negative times: npm's parsers take text that kube-proxy refuses. The longest is what an int32 of seconds holds. */
+/**
+ * Go's time.ParseDuration, without negative times: npm's parsers take text that kube-proxy refuses. The
+ * longest is what an int32 of seconds holds.
+ */
 function milliseconds(text: string): number | undefined {
   let total = 0;
   const rest = text.replace(/^\+/, "").replace(/(\d+\.?\d*|\.\d+)(ns|[uµμm]s|[smh])/gy, (_, count, unit) => {

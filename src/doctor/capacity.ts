@@ -10,7 +10,7 @@ import { familyOf, UNSPECIFIED, withPort } from "../model/address.ts";
 import { type Finding, fatal, notChecked, ok, orOk, warning } from "./finding.ts";
 import type { NodeUnderCheck } from "./node.ts";
 
-/** What the node has only so much of: ports, map entries and conntrack entries. */
+/** Checks of limited resources: ports, map entries and conntrack entries. */
 
 const CONNTRACK = "/proc/sys/net/netfilter/nf_conntrack";
 const [MINUTE, HOUR] = [60, 3600];
@@ -56,7 +56,7 @@ function fullness(what: string, entries: number, size: number, remedy: string): 
     : [];
 }
 
-/** A table that is full of finished exchanges is in order, since they make room. */
+/** A table that is full of finished UDP exchanges is healthy, since new flows evict them. */
 function flowTable(state: State, flows: number, size: number): Finding[] {
   const refusals = lastRefusals(state.tables)
     .filter(({ secondsAgo }) => secondsAgo < HOUR)

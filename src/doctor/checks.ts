@@ -35,7 +35,7 @@ function couldNotRun(error: unknown): Finding {
 export async function examine(options: DoctorOptions): Promise<({ check: string } & Finding)[]> {
   const node = nodeUnderCheck(options);
   const report: ({ check: string } & Finding)[] = [];
-  // In turn, since a check that holds the event loop would run out another's timeout.
+  // One at a time, since a check that blocks the event loop would make another time out.
   for (const [check, run] of Object.entries(CHECKS)) {
     try {
       report.push(...(await run(node)).map((finding) => ({ check, ...finding })));

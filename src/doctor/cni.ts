@@ -69,7 +69,7 @@ function meshPlugins(folder: string): string[] {
       MESH_PLUGINS.includes(type) ? [`the CNI plugin ${type}`] : [],
     );
   } catch (error) {
-    // The portmap check reports this, and a mesh needs no plugin.
+    // The portmap check reports an unreadable configuration, and there are other signs of a mesh.
     if (error instanceof Fault) return [];
     throw error;
   }

@@ -8,7 +8,7 @@ import { type Finding, fatal, ok, orOk, warning } from "./finding.ts";
 import { kernelIsAtLeast } from "./host.ts";
 import type { NodeUnderCheck } from "./node.ts";
 
-/** What keeps a clsact filter off a device. TCX links mind neither. */
+/** Finds a qdisc or filter that keeps our clsact filter off a device. Neither is in the way of a TCX link. */
 function obstacle(name: string, index: number, hooks: readonly Hook[]): Finding | undefined {
   const native = loadNative();
   if (native.ingressQdisc(index) === "ingress") {

@@ -8,7 +8,7 @@ import { type Finding, fatal, notChecked, orOk, warning } from "./finding.ts";
 import type { NodeUnderCheck } from "./node.ts";
 import { type Packet, type RuleTable, verdicts } from "./rules.ts";
 
-/** VXLAN as Linux and as IANA number it, and Geneve. */
+/** Linux's VXLAN port, IANA's VXLAN port, and Geneve's. */
 const OVERLAY_PORTS: readonly number[] = [8472, 4789, 6081];
 const OUTSIDE = { IPv4: "203.0.113.1", IPv6: "2001:db8:ffff::1" } as const;
 /** The bridges of Docker, Podman, LXC and libvirt look like a CNI's. */

@@ -53,7 +53,7 @@ export async function kubeProxy(node: NodeUnderCheck): Promise<Finding[]> {
       ];
   }
   if (seesNode) return [ok("kube-proxy is not running.")];
-  // One that started after the agent runs without its ports.
+  // A kube-proxy that started after the agent finds these ports taken, and runs without them.
   return [
     notChecked(
       "kube-proxy is not on its usual ports, but the node's processes cannot be seen from here.",

@@ -79,7 +79,7 @@ function fieldIs(field: string | undefined, text: string, packet: Packet): boole
     case "ct state":
       return text === "new";
     case "ct status":
-      // Fairlead translates before conntrack, which so sees no NAT.
+      // Fairlead translates before conntrack, so conntrack sees no NAT.
       return text === "dnat" ? false : undefined;
     default:
       return undefined;
@@ -88,7 +88,7 @@ function fieldIs(field: string | undefined, text: string, packet: Packet): boole
 
 function matchesOf(key: Key, op: string, value: Value): Match[] {
   const header = key.payload?.protocol;
-  // A field implies its header, also in a negated match.
+  // A match on a header's field never matches a packet without that header, even when it is negated.
   const hasHeader: Match = (packet) => {
     if (header === undefined || header === "th") return true;
     if (/^(tcp|udp|sctp|icmp|icmpv6)$/.test(header)) return header === packet.protocol;

@@ -1,7 +1,7 @@
 import ipaddr from "ipaddr.js";
 import type { Family } from "../model/records.ts";
 
-/** Enough of netfilter to follow the first packet of a connection, and to know when that is not enough. */
+/** A model of netfilter that follows a connection's first packet. A match that it cannot evaluate may go either way. */
 
 export interface Packet {
   readonly hook: "forward" | "input";

@@ -17,7 +17,7 @@ function eventNamespace({ namespace }: Subject): string {
   return namespace || "default";
 }
 
-/** Writes Kubernetes Events, one at a time. The log has each of them too, so one that is lost is no loss. */
+/** Writes Kubernetes Events, one at a time. The log has each of them too, so they may be dropped. */
 export class EventWriter {
   readonly #client: ApiClient;
   readonly #nodeName: string;

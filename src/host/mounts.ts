@@ -35,7 +35,7 @@ function mountPoints(type: string): string[] {
     );
 }
 
-/** The folder that was given, or else a mount of that filesystem, the usual one first. */
+/** The configured folder, or else a mount of that filesystem, preferring the usual mount point. */
 export function locate(filesystem: Filesystem, configured: string | undefined): string {
   const { type, usual, flag } = filesystem;
   const candidates = configured === undefined ? [usual, ...mountPoints(type)] : [configured];

@@ -29,7 +29,7 @@ export interface Answer {
 
 export type KernelFlowState = "opening" | "answered" | "established" | "half_closed" | "closed" | "gone";
 
-/** A query begins with what is asked, and is zero from there on. */
+/** The input fields come first in a query's struct. The rest is zero, for the program to fill in. */
 function asker<Asked, Query>(state: State, programName: string, struct: string): (asked: Asked) => Query {
   const type = state.object.struct(struct);
   const askedType = type.kind === "struct" ? type.fields[0]?.type : undefined;

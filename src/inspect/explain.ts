@@ -23,7 +23,7 @@ export interface ExplainedBackend {
   readonly node: string;
   readonly onThisNode: boolean;
   readonly eligible: boolean;
-  /** Why it is not eligible, or whose address it would see. */
+  /** `why` is set for a backend that is not eligible, and `sees` for one that is. */
   readonly why: string | null;
   readonly sees: "client" | "node" | null;
 }

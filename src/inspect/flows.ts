@@ -27,7 +27,7 @@ const STATES: Readonly<Record<KernelFlowState, FlowState>> = {
   established: "established",
   half_closed: "half-closed",
   closed: "closed",
-  // It has expired, and the sweep has yet to come to it.
+  // The flow has expired, and the kernel's sweep has not deleted it yet.
   gone: "closed",
 };
 

@@ -9,7 +9,10 @@ type AddMetric = (
   read: () => Reading | Promise<Reading>,
 ) => void;
 
-/** Adds metrics that are read at each scrape. By Prometheus' convention, a name that ends in `_total` is a counter's. */
+/**
+ * Adds metrics that are read at each scrape. By Prometheus' convention, a name that ends in `_total` is a
+ * counter's.
+ */
 export function collectedIn(registry: Registry): AddMetric {
   return (name, help, labelNames, read) => {
     async function collect(this: Counter | Gauge): Promise<void> {

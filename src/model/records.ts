@@ -1,6 +1,6 @@
 /** The small records that are cut from API objects. Addresses are in `canonical` form. */
 
-/** Most lists in most records are empty, and they all share this one. */
+/** The one empty list that records share. */
 export const NONE: readonly never[] = Object.freeze([]);
 
 export type Family = "IPv4" | "IPv6";

@@ -148,11 +148,11 @@ function balancerOf({ spec, status }: Service, warn: Warn): Balancer {
     ip && ipMode !== "Proxy" ? optionalAddress(ip, ["status", "loadBalancer", "ingress", i, "ip"], warn) : [],
   );
   // No range of a family admits everybody, and ignoring a bad range must not come to that.
-  const guarded = addresses.filter((ip) => {
+  const served = addresses.filter((ip) => {
     if (ranges.length === written.length || ranges.some((range) => familyOf(range) === familyOf(ip)))
       return true;
     warn({ path: field, cause: `no valid ${familyOf(ip)} range is left, so ${ip} is not served` });
     return false;
   });
-  return { loadBalancerIPs: distinct(guarded), sourceRanges: distinct(ranges) };
+  return { loadBalancerIPs: distinct(served), sourceRanges: distinct(ranges) };
 }

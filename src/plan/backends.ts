@@ -8,7 +8,7 @@ export interface Place {
   readonly zone: string;
 }
 
-/** What the map has room for. The name is there only to be shown. */
+/** The most that a backend's map entry holds. The node's name is stored only for display. */
 const MAX_NODE_NAME = 63;
 
 type Test = (endpoint: Endpoint) => boolean;
@@ -16,7 +16,10 @@ type Test = (endpoint: Endpoint) => boolean;
 const ready: Test = (endpoint) => endpoint.ready;
 const draining: Test = (endpoint) => endpoint.serving && endpoint.terminating;
 
-/** Hints count only if every ready endpoint has one, and one of them names this place. */
+/**
+ * As in kube-proxy, topology hints apply only if every ready endpoint has one, and one of them names this
+ * node or zone.
+ */
 function hinted(
   endpoints: readonly Endpoint[],
   hints: "nodeHints" | "zoneHints",
@@ -34,7 +37,7 @@ function clusterSet(endpoints: readonly Endpoint[], place: Place): Test {
   );
 }
 
-/** Hints never apply, and the fallback does not depend on what other nodes have. */
+/** For policy Local: this node's ready endpoints, or else its draining ones. Topology hints never apply. */
 function localSet(endpoints: readonly Endpoint[], place: Place): Test {
   const usable = endpoints.some((e) => e.nodeName === place.nodeName && e.ready) ? ready : draining;
   return (endpoint) => endpoint.nodeName === place.nodeName && usable(endpoint);
@@ -110,8 +113,8 @@ function* collect(targets: readonly Target[], place: Place): Generator<void, Mem
   const found = new Map<string, Member>();
   for (const { slice, port } of targets) {
     yield* each(read(slice, port), (member) => {
-      const twin = found.get(member.id);
-      if (!twin || health(member.endpoint, place) > health(twin.endpoint, place))
+      const duplicate = found.get(member.id);
+      if (!duplicate || health(member.endpoint, place) > health(duplicate.endpoint, place))
         found.set(member.id, member);
     });
     yield;

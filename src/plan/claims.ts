@@ -2,7 +2,7 @@ import { withPort } from "../model/address.ts";
 import { objectKey } from "../model/records.ts";
 import type { Frontend, FrontendKind, Notice, Owner } from "./plan.ts";
 
-/** An owner's wish that a frontend lead to one of its ports. */
+/** A Service's or Pod's claim to a frontend, for one of its ports. Several may claim the same frontend. */
 export interface Claim {
   /** The `frontendId`. */
   readonly id: string;
@@ -55,7 +55,7 @@ export class Claims {
   }
 }
 
-/** Nothing is amiss when an owner loses to itself, or a pod to its replacement. */
+/** There is no notice when an owner loses to itself, or a terminating pod to its replacement. */
 export function conflictNotice(winner: Claim, loser: Claim): Notice | undefined {
   if (loser.owner === winner.owner || loser.owner.deleting) return undefined;
   const { addr, port, protocol } = loser.frontend;

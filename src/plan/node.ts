@@ -57,7 +57,7 @@ function leadsToPod(link: Link, own: readonly LinkAddress[], node: NodeRecord | 
   return virtual && own.every((a) => hostBits(a) <= 2 && !node?.addresses.includes(a.address));
 }
 
-/** An address that a load balancer may move to another node is the last choice. */
+/** The source for SNAT: preferably a Node address, and last a secondary or /32 one, which may be a floating VIP. */
 function bestSource(
   own: readonly LinkAddress[],
   family: Family,

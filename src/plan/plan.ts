@@ -8,7 +8,7 @@ export type BackendSet = "cluster" | "local";
 export type FrontendKind = "cluster_ip" | "node_port" | "load_balancer" | "external_ip" | "host_port";
 
 export interface FrontendKey {
-  /** Unspecified stands for every address of the node. */
+  /** 0.0.0.0 or :: means every address of the node. */
   readonly addr: string;
   readonly port: number;
   readonly protocol: Transport;
@@ -27,7 +27,7 @@ export interface Frontend extends FrontendKey {
 /** "terminating" still serves, and "serving" is neither ready nor terminating. */
 export type BackendState = "ready" | "terminating" | "serving" | "down";
 
-/** One that is in neither set only keeps its UDP flows, unless it is down. */
+/** A backend in neither set gets no new flows. It keeps its UDP flows unless it is down. */
 export interface Backend {
   readonly state: BackendState;
   /** Empty when the slice does not say. */
@@ -73,7 +73,7 @@ export interface Subject extends Pick<ObjectRecord, "namespace" | "name" | "uid"
 export interface Notice {
   readonly reason: string;
   readonly message: string;
-  /** Otherwise every node says the same. */
+  /** Set for a fault of this node. Without it, all nodes share one Event. */
   readonly thisNodeOnly?: boolean;
 }
 

@@ -31,7 +31,10 @@ function inFamily(addresses: readonly string[], family: Family): string[] {
   return addresses.filter((address) => familyOf(address) === family);
 }
 
-/** A node that owns a load balancer IP dials it from that same address, so that is admitted with the node. */
+/**
+ * As in kube-proxy, ranges that admit the node also admit the load balancer IPs: a node that holds one
+ * dials it from that address.
+ */
 function* sourceRanges(
   service: ServiceRecord,
   family: Family,

@@ -83,12 +83,12 @@ export class Agent {
   /** Stopping changes nothing in the kernel. */
   async run(signal: AbortSignal): Promise<void> {
     const { options, datapath } = this.#parts;
-    const repeat = async (wakeup: Wakeup, firstPause: number, turn: () => Promise<number>): Promise<void> => {
+    const repeat = async (wakeup: Wakeup, firstPause: number, body: () => Promise<number>): Promise<void> => {
       signal.addEventListener("abort", () => wakeup.notify());
       for (let pause = firstPause; !signal.aborted; ) {
         await wakeup.wait(Math.min(pause, options.syncPeriodMs));
         if (signal.aborted) return;
-        pause = await turn();
+        pause = await body();
         datapath.version.seal();
       }
     };
@@ -122,7 +122,7 @@ export class Agent {
     this.#wakeups.node.notify();
   }
 
-  /** Like the other two turns, it gives the longest pause before the next. */
+  /** Each of the three loops' bodies returns how long the loop may sleep before it runs again. */
   async #syncNode(): Promise<number> {
     if (!this.#nodeDirty && !this.#node.needsRetry) return Infinity;
     const { options, store, health, log } = this.#parts;

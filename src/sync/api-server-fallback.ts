@@ -10,7 +10,7 @@ export class ApiServerFallback {
   readonly #address: string;
   readonly #frontend: string;
   readonly #maps: ServiceMaps;
-  /** For when the whole Service has gone, and the maps with it. */
+  /** The last backends, for when the Service is deleted and its map entries with it. */
   #known: Backend[] = [];
 
   constructor(server: { addr: string; port: number }, maps: ServiceMaps) {

@@ -7,13 +7,13 @@ import type { Notice, Owner, Subject } from "../plan/plan.ts";
 
 const REPEAT_MS = 30 * 60 * 1000;
 
-/** Tells the operator what could not be served. Rounds find the same thing again, so it is said sparingly. */
+/** Tells the operator what could not be served. Rounds find the same thing again, so repeats are held back. */
 export class Reporter {
   readonly #log: Logger;
   readonly #tables: Tables;
   readonly #writeEvent: (subject: Subject, notice: Notice) => void;
-  /** When each thing was last said, oldest first. */
-  readonly #said = new Map<string, number>();
+  /** When each message was last reported, oldest first. */
+  readonly #reported = new Map<string, number>();
 
   constructor(log: Logger, tables: Tables, writeEvent: (subject: Subject, notice: Notice) => void) {
     this.#writeEvent = writeEvent;
@@ -23,7 +23,7 @@ export class Reporter {
 
   notice(subject: Subject, notice: Notice): void {
     const name = subject.namespace ? objectKey(subject.namespace, subject.name) : subject.name;
-    if (!this.#isNews(`${subject.kind} ${name} ${subject.uid} ${notice.message}`)) return;
+    if (!this.#isFirstReport(`${subject.kind} ${name} ${subject.uid} ${notice.message}`)) return;
     this.#log.warn({ kind: subject.kind, object: name, reason: notice.reason }, `${name}: ${notice.message}`);
     this.#writeEvent(subject, notice);
   }
@@ -32,7 +32,8 @@ export class Reporter {
     const message = `not updated: ${this.#describe(error)}`;
     if (owner)
       this.notice(owner, { reason: error.full ? "MapFull" : "MapWriteFailed", message, thisNodeOnly: true });
-    else if (this.#isNews(message)) this.#log.error({ map: error.map }, `A leftover entry was ${message}`);
+    else if (this.#isFirstReport(message))
+      this.#log.error({ map: error.map }, `A leftover entry was ${message}`);
   }
 
   repaired(what: string, count: number): void {
@@ -46,14 +47,14 @@ export class Reporter {
     return `the map ${error.map} is full (${table.map.info().maxEntries} entries). Raise ${flag}.`;
   }
 
-  #isNews(what: string): boolean {
+  #isFirstReport(what: string): boolean {
     const now = performance.now();
-    for (const [old, when] of this.#said) {
+    for (const [old, when] of this.#reported) {
       if (now - when < REPEAT_MS) break;
-      this.#said.delete(old);
+      this.#reported.delete(old);
     }
-    if (this.#said.has(what)) return false;
-    this.#said.set(what, now);
+    if (this.#reported.has(what)) return false;
+    this.#reported.set(what, now);
     return true;
   }
 }

@@ -150,10 +150,10 @@ describe("a Service's frontends", () => {
     [["10.0.0.0/8"], ["10.0.0.0/8"], ["load_balancer"]],
     [["192.168.0.0/24"], ["192.168.0.0/24", "203.0.113.2/32"], ["load_balancer"]],
     [["fd00::/8"], [], []],
-  ])("with the source ranges %j", (sourceRanges, ranges, guarded) => {
+  ])("with the source ranges %j", (sourceRanges, ranges, limitedKinds) => {
     const plan = finish(planService({ ...web, sourceRanges }, [], context));
     expect(plan.ports[0]?.ranges).toEqual(ranges);
-    expect(frontendsOf(plan).flatMap((f) => (f.hasSourceRanges ? f.kind : []))).toEqual(guarded);
+    expect(frontendsOf(plan).flatMap((f) => (f.hasSourceRanges ? f.kind : []))).toEqual(limitedKinds);
   });
 
   it.each([

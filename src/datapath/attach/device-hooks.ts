@@ -74,7 +74,7 @@ export class DeviceHooks {
     return filter ? "swapped" : "attached";
   }
 
-  /** The note comes first: killed in between, the agent would leave a qdisc that cleanup takes for another's. */
+  /** It is recorded as ours first. Otherwise a crash in between would leave a qdisc that cleanup does not remove. */
   #addQdisc(index: number): void {
     this.#pins.note("qdiscs", String(index));
     try {

@@ -4,7 +4,7 @@ import type { CgroupHook, Native } from "../../native.ts";
 import type { Loaded } from "../state/load.ts";
 import type { Attached, Links } from "./links.ts";
 
-/** getpeername comes first, so that no socket is resolved before that can be hidden from it. */
+/** getpeername is attached first, so that a socket that connect() has translated always reports the frontend. */
 export const SOCKET_HOOKS: readonly CgroupHook[] = ["getpeername4", "getpeername6", "connect4", "connect6"];
 
 export function attachSocketHooks(native: Native, links: Links, loaded: Loaded, cgroup: string): Attached[] {

@@ -30,7 +30,10 @@ export class XdpHooks {
     this.#mode = mode;
   }
 
-  /** Returns the devices whose state has changed, and at first all. Frames go only to a device whose entry says "on". */
+  /**
+   * Returns the devices whose state has changed, and at first all. Frames go only to a device whose entry
+   * says "on".
+   */
   apply(devices: readonly DevicePlan[]): { link: Link; state: XdpState }[] {
     const table = this.#loaded.tables.xdp_devices;
     const uplinks =
@@ -40,7 +43,7 @@ export class XdpHooks {
     for (const name of this.#links.names()) {
       if (name.startsWith("xdp-") && !wanted.has(Number(name.slice(4)))) this.#links.remove(name);
     }
-    const news = uplinks.flatMap(({ link }) => {
+    const changed = uplinks.flatMap(({ link }) => {
       const before = table.get(link.index);
       const state = this.#attach(link, before);
       if (state !== before) table.set(link.index, state);
@@ -48,14 +51,14 @@ export class XdpHooks {
       return state !== before || !this.#applied ? [{ link, state }] : [];
     });
     this.#applied = true;
-    return news;
+    return changed;
   }
 
   #attach({ index, kind }: Link, before: XdpState | undefined): XdpState {
     const program = this.#loaded.program("fl_xdp");
     try {
-      // A veth whose peer does not poll loses each frame. Before Linux 6.3 that cannot be asked.
-      // Any other device has to be tried, and only once, since attaching resets some NICs.
+      // A veth drops XDP frames unless its peer has GRO or XDP, which only Linux 6.3 and later can tell.
+      // Any other device shows it only once attached. That is tried once, since attaching resets some NICs.
       if (kind === "veth" ? !this.#native.transmitsXdp(index) : before === "no_transmit")
         return "no_transmit";
       this.#links.ensure(`xdp-${index}`, program, index, () => this.#native.linkXdp(program, index));

@@ -15,7 +15,10 @@ function makeEqual<K, V>(table: Table<K, V>, wanted: Iterable<readonly [K, V]>):
   for (const [key] of surplus.values()) table.delete(key);
 }
 
-/** The node's addresses and pod ranges, or with `keepEntries` only missing addresses. Returns how many writes that took. */
+/**
+ * The node's addresses and pod ranges, or with `keepEntries` only missing addresses. Returns how many
+ * writes that took.
+ */
 export function writeAddresses(
   { addresses, pod_cidrs }: Tables,
   plan: NodePlan,

@@ -6,7 +6,10 @@ export type Use = keyof PortUse;
 const PORTS = 65536;
 const UNUSED: PortUse = { tcpFrontend: false, udpFrontend: false, udpBackend: false };
 
-/** Keeps fl_ports. A flag is set before the entry that needs it, and cleared after the last has gone. */
+/**
+ * Keeps fl_ports, by which the programs skip lookups for ports that nothing uses. A flag is set before the
+ * entry that needs it, and cleared after the last has gone.
+ */
 export class PortUses {
   readonly #table: Table<number, PortUse>;
   readonly #stored = new Map<number, PortUse>();

@@ -12,10 +12,10 @@ export const DEFAULT_LIMITS: Limits = {
   maxAffinities: 32768,
 };
 
-/** The share of a map from which commands warn. */
+/** `status` and `doctor` warn of a map that is at least this full. */
 export const NEARLY_FULL = 0.9;
 
-/** The limit that governs each map, and how many entries the map has for one of those. */
+/** The limit that sizes each map, and the factor from that limit to the map's entries. */
 const SIZES: Readonly<Record<string, readonly [keyof Limits, number]>> = {
   fl_frontends: ["maxFrontends", 1],
   fl_services: ["maxFrontends", 1 / 2],

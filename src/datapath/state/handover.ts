@@ -40,8 +40,8 @@ export class Handover {
   }
 
   /**
-   * For when every hook has been given a new program. One that failed does not hold this up, since the old
-   * programs follow no change. Returns how many flows no packet had imported already.
+   * Switches to the new programs and imports the flows. Call it after trying to attach every hook. It goes ahead
+   * if one failed, since the old programs see no more changes. Returns how many flows it imported.
    */
   *finish(): Generator<void, number> {
     const { phase, map } = this.#parts;

@@ -21,7 +21,7 @@ export function loadRemedy(error: unknown): string {
 export interface Loaded {
   readonly tables: Tables;
   readonly dropReasons: readonly string[];
-  /** What had to be done to an earlier run's maps. */
+  /** How many entries were copied from each of an earlier run's maps that could not be reused. */
   readonly copied: Readonly<Record<string, number>>;
   readonly warnings: readonly string[];
   readonly handover: Handover;
@@ -30,7 +30,7 @@ export interface Loaded {
   repin(): number;
 }
 
-/** The lock goes with the process, however that ends. */
+/** The kernel releases the lock when the process ends, also on SIGKILL. */
 export function lockState(native: Native, pins: Pins, tries: number = 4): { close(): void } {
   try {
     mkdirSync(pins.root, { recursive: true, mode: 0o700 });
@@ -57,7 +57,7 @@ function verdictOf(log: string): string | undefined {
     : lines.find((line) => /fail|error/i.test(line) && !line.includes("RLIMIT"));
 }
 
-/** The verifier takes long enough for a health check to notice. */
+/** On another thread, since the verifier would delay health checks. */
 async function loadIntoKernel(object: BpfObject): Promise<void> {
   try {
     await object.loadInBackground();
@@ -75,7 +75,7 @@ export function refuseNewerLayout(pins: Pins, known: number = HISTORY.version): 
   );
 }
 
-/** Its hooks and addresses would replace the node's, and stay that way when it exits. */
+/** An agent in the wrong network namespace would replace the node's devices and addresses in the maps with its own. */
 export function refuseOtherNamespace(native: Native, pins: Pins): void {
   if (!pins.has("maps", "fl_settings")) return;
   // The namespace is the first field in every layout.
@@ -89,7 +89,7 @@ export function refuseOtherNamespace(native: Native, pins: Pins): void {
 interface Inherited {
   readonly toCopy: Map<string, BpfMap>;
   readonly warnings: string[];
-  /** The maps that the earlier run has no part in, or only by a copy. */
+  /** The maps that are created anew, whether empty or filled by a copy. */
   readonly fresh: ReadonlySet<string>;
 }
 

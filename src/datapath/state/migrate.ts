@@ -25,7 +25,7 @@ const widenSettings: Convert = (key, value) => [
  */
 export const HISTORY: History = { version: 2, steps: { 2: { fl_settings: widenSettings } } };
 
-/** Nothing in these has to last. */
+/** The content of these maps need not survive a restart. */
 const TRANSIENT: ReadonlySet<string> = new Set(["fl_scratch", "fl_context", "fl_frag_turn", "fl_events"]);
 
 export function conversionsFor(map: string, from: number, history: History): Convert[] {
@@ -39,7 +39,7 @@ export function countEntries(map: BpfMap): number {
   return entries;
 }
 
-/** The size that is asked for, unless the map holds more than that. Then the one that it has. */
+/** The wanted size, or the present one if the map's entries would not fit the wanted size. */
 export function sizeFor(old: BpfMap, wanted: MapShape): number {
   const { maxEntries } = old.info();
   const mayLose = TRANSIENT.has(wanted.name) || wanted.type.startsWith("lru_");

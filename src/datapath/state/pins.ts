@@ -51,7 +51,7 @@ export class Pins {
     mkdirSync(this.path(folder, name), { recursive: true, mode: 0o700 });
   }
 
-  /** Keeps the time in a folder's own, so that no map is written for it. */
+  /** Stores the time as a folder's modification time, which needs no map write. */
   markSynced(): void {
     const now = new Date();
     this.note("", "synced");

@@ -61,14 +61,14 @@ export class ApiClient {
   /** There is no status when no answer came. */
   onAnswer: (request: ApiRequest, status: number | undefined, seconds: number) => void = () => {};
   /**
-   * May name other addresses of the same server to dial, among which undefined stands for its own.
+   * Other addresses to dial for the same server. An undefined element means the configured address.
    * The certificate must still be for `server`.
    */
   fallbackAddresses: () => readonly ({ addr: string; port: number } | undefined)[] | undefined = () =>
     undefined;
   readonly #access: Access;
-  /** Picks among the fallback addresses. It stays with one that answers. */
-  #turn: number = 0;
+  /** The index of the fallback address in use. It advances when a request gets no answer. */
+  #fallbackIndex: number = 0;
 
   constructor(access: Access) {
     this.#access = access;
@@ -131,7 +131,7 @@ export class ApiClient {
 
   #route(): RequestOptions {
     const choices = this.fallbackAddresses() ?? [];
-    const [own, other] = [this.address, choices[this.#turn % choices.length]];
+    const [own, other] = [this.address, choices[this.#fallbackIndex % choices.length]];
     if (!own || !other) return {};
     return {
       hostname: other.addr,
@@ -143,7 +143,7 @@ export class ApiClient {
 
   async #timed(request: ApiRequest, signal: AbortSignal): Promise<IncomingMessage> {
     const started = performance.now();
-    const turn = this.#turn;
+    const index = this.#fallbackIndex;
     let response: IncomingMessage | undefined;
     try {
       // A credential plugin or a proxy that hangs does not heed the signal.
@@ -152,7 +152,7 @@ export class ApiClient {
       return response;
     } finally {
       // Requests that fail together move on by one, or they could skip the address that works.
-      if (!response && turn === this.#turn) this.#turn++;
+      if (!response && index === this.#fallbackIndex) this.#fallbackIndex++;
       this.onAnswer(request, response?.statusCode, (performance.now() - started) / 1000);
     }
   }

@@ -130,7 +130,7 @@ export class ListWatch {
     try {
       await this.#watch(version);
     } catch (error) {
-      // Bookmarks are not promised, so a quiet watch may be sound. Resuming it loses nothing either way.
+      // The server need not send bookmarks, so a silent watch is no error. It is resumed, which loses no event.
       if (!(error instanceof ReadTimeout && error.accepted)) {
         if (lasted() && !(error instanceof ReadTimeout)) this.#failures = 0;
         throw error;

@@ -4,7 +4,7 @@ import { type Contribution, merge } from "./merge.ts";
 import { load } from "./scan.ts";
 
 interface FileState {
-  /** The stamp at the last look, or undefined if the file was gone. */
+  /** The stamp at the last scan, or undefined if the file was gone. */
   seen: string | undefined;
   /** False until that version of the file has been read. */
   read: boolean;
@@ -45,7 +45,7 @@ export class ManifestSet {
   async update(stamps: ReadonlyMap<string, string>): Promise<string[]> {
     const errors: string[] = [];
     for (const file of new Set([...stamps.keys(), ...this.#files.keys()])) {
-      errors.push(...(await this.#look(file, stamps.get(file))));
+      errors.push(...(await this.#checkFile(file, stamps.get(file))));
     }
     this.#context.signal.throwIfAborted();
     this.#expire();
@@ -53,7 +53,7 @@ export class ManifestSet {
     return errors;
   }
 
-  async #look(file: string, stamp: string | undefined): Promise<string[]> {
+  async #checkFile(file: string, stamp: string | undefined): Promise<string[]> {
     const state = this.#files.get(file) ?? {
       seen: undefined,
       read: false,

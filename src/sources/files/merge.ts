@@ -10,7 +10,7 @@ export interface Contribution {
   readonly leaving: boolean;
 }
 
-/** Makes the store hold just what the files say, in one turn. Gives the warnings that span files. */
+/** Makes the store hold just what the files say, without yielding. Gives the warnings that span files. */
 export function merge(store: Store, contributions: readonly Contribution[]): Set<string> {
   const warnings = new Set<string>();
   const winners = new Map<string, { entry: Entry; from: Contribution }>();

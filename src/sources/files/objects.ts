@@ -45,7 +45,7 @@ function* objectOrItems(
   const kind = KINDS.find((each) => each.toLowerCase() === bare.toLowerCase());
   if (bare !== "" && (kind === undefined || !inGroup(kind, apiVersion))) return;
   if (kind !== undefined && kind !== bare) {
-    // Passing over it as another kind would hide the slip.
+    // Ignoring it as an unknown kind would hide the typo.
     yield { path: [...path, "kind"], cause: `the kind ${shown(bare)} must be written ${kind}` };
   } else if (written === kind) {
     yield { kind, object, path };

@@ -9,7 +9,7 @@ export const MAX_FILE_MIB: number = 32;
 /** Hidden names are editors' lock files and a ConfigMap volume's own folders. */
 const MANIFEST_NAME = /^[^.].*\.(ya?ml|json)$/is;
 
-/** The files that the path stands for, each with a stamp that changes when the file does. */
+/** The manifests at a path, each with a stamp that changes when the file does. */
 export async function scan(path: string): Promise<Map<string, string>> {
   if (!(await stat(path)).isDirectory()) return new Map([[path, await stampOf(path)]]);
   const files = (await readdir(path, { withFileTypes: true }))

@@ -16,7 +16,7 @@ export interface ManifestTuning {
 const TUNING: ManifestTuning = { pollMs: 200, settleMs: 50, graceMs: 1000 };
 
 /** One file that never stops changing must not hold up the start. */
-const MAX_FIRST_LOOKS = 20;
+const MAX_FIRST_SCANS = 20;
 
 /**
  * Follows a file or a folder. It polls, because inotify misses changes behind a link, on a network
@@ -45,12 +45,12 @@ async function firstRead(
   tuning: ManifestTuning,
 ): Promise<string[]> {
   const errors: string[] = [];
-  for (let looks = 1; ; looks++) {
+  for (let scans = 1; ; scans++) {
     const stamps = await scan(path).catch((error: unknown) => {
       throw new Fault(`${unreadable(path, error)}. Give --manifests a file or folder that can be read.`);
     });
     errors.push(...(await files.update(stamps)));
-    if (!files.settling || looks === MAX_FIRST_LOOKS) return errors;
+    if (!files.settling || scans === MAX_FIRST_SCANS) return errors;
     await sleep(tuning.settleMs, undefined, { signal });
   }
 }

@@ -48,10 +48,10 @@ describe.each([
     return { origin, addr: origin === "node" ? undefined : path.from(lab).address(family) };
   }
 
-  function verdictOf({ error }: Result, said: Explanation) {
+  function verdictOf({ error }: Result, explanation: Explanation) {
     if (error === undefined) return "served";
     // With no frontend the node itself refuses.
-    if (error === "ECONNREFUSED") return said.frontend ? "refused" : "not ours";
+    if (error === "ECONNREFUSED") return explanation.frontend ? "refused" : "not ours";
     return error === "timeout" || error === "EHOSTUNREACH" ? "dropped" : error;
   }
 
@@ -73,20 +73,20 @@ describe.each([
     const [host, [addr, port]] = [path.from(lab), path.to(lab, web, family)];
     const client = clientOf(path, family);
     const { origin } = client;
-    const said = explained.get(`${path.name} ${family.name} ${protocol}`) as Explanation;
-    const about = `${path.name}, ${family.name} ${protocol}: ${JSON.stringify(said)}`;
+    const explanation = explained.get(`${path.name} ${family.name} ${protocol}`) as Explanation;
+    const about = `${path.name}, ${family.name} ${protocol}: ${JSON.stringify(explanation)}`;
 
-    const eligible = said.backends.filter((backend) => backend.eligible);
-    const options = said.verdict === "dropped" ? { protocol, timeout: 200 } : { protocol };
+    const eligible = explanation.backends.filter((backend) => backend.eligible);
+    const options = explanation.verdict === "dropped" ? { protocol, timeout: 200 } : { protocol };
     for (let i = 0; i < Math.max(1, 2 * eligible.length); i++) {
       const result = await host.dial(addr, port, options);
-      expect(verdictOf(result, said), about).toBe(said.verdict);
+      expect(verdictOf(result, explanation), about).toBe(explanation.verdict);
       if (result.error) break;
       expect(eligible, about).toContainEqual(
         expect.objectContaining(asExplained(result, family, client.addr)),
       );
     }
-    return { said, about, addr, port, protocol, origin };
+    return { explanation, about, addr, port, protocol, origin };
   }
 
   async function check(web: Service, verdicts: Set<string>) {
@@ -112,10 +112,10 @@ describe.each([
     const done = await Promise.all(
       cases.map(({ path, family, protocol }) => compare(explained, web, path, family, protocol)),
     );
-    for (const { said } of done) verdicts.add(said.verdict);
+    for (const { explanation } of done) verdicts.add(explanation.verdict);
     const flows = [...tables.flows.entries()];
-    for (const { said, about, addr, port, protocol, origin } of done.filter(
-      (each) => each.said.verdict === "served",
+    for (const { explanation, about, addr, port, protocol, origin } of done.filter(
+      (each) => each.explanation.verdict === "served",
     )) {
       const translated = flows.some(
         ([key, { translation }]) =>
@@ -124,7 +124,7 @@ describe.each([
           key.protocol === protocol.toLowerCase() &&
           translation.origin === origin,
       );
-      expect(translated ? "packet" : "socket", about).toBe(said.path);
+      expect(translated ? "packet" : "socket", about).toBe(explanation.path);
     }
   }
 

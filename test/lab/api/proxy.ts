@@ -30,7 +30,7 @@ export interface Call {
   pass: (chunk: Buffer) => void;
 }
 
-/** Stands before the real API server, with its certificate, and spoils what a test tells it to. */
+/** A proxy in front of the real API server, with its certificate, that injects the faults that a test asks for. */
 export class FaultProxy {
   readonly calls: Call[] = [];
   /** Sees each request first. One that it answers or destroys goes no further. */

@@ -138,9 +138,19 @@ export class Service {
   }
 
   #object(): ApiObject {
-    const { name, labels, backends, ports, families, externalIPs, loadBalancerIPs, ipMode, serve, ...given } =
-      this.#options;
-    const balanced = given.type === "LoadBalancer";
+    const {
+      name,
+      labels,
+      backends,
+      ports,
+      families,
+      externalIPs,
+      loadBalancerIPs,
+      ipMode,
+      serve,
+      ...fields
+    } = this.#options;
+    const balanced = fields.type === "LoadBalancer";
     const spec = {
       clusterIP: this.#clusterIPs[0],
       clusterIPs: this.#clusterIPs,
@@ -149,8 +159,8 @@ export class Service {
       externalIPs: this.#externalIPs,
       ports: this.ports,
       healthCheckNodePort:
-        balanced && given.externalTrafficPolicy === "Local" ? this.healthCheckNodePort : undefined,
-      ...given,
+        balanced && fields.externalTrafficPolicy === "Local" ? this.healthCheckNodePort : undefined,
+      ...fields,
     };
     const ingress = this.#loadBalancerIPs.map((ip) => ({ ip, ipMode: ipMode ?? "VIP" }));
     return {
