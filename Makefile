@@ -6,8 +6,8 @@
 #   make demo CNI=routed           routed veths in place of a bridge and an overlay
 #   make test                      lint, then the unit, kernel and cluster tests
 #   make test T=kernel N=hostPort  no lint; only files that match T and test names that match N
-#   make test-ci                   make test, again with XDP, then test/slow; none of these runs the cases tagged long
-#   make test-full                 make test-ci, then the long cases; with T or N, whatever matches
+#   make test-ci                   make test, the cases tagged ci, some again with XDP, then test/slow
+#   make test-full                 make test-ci, then the cases tagged long; with T or N, whatever matches
 #   make soak                      the churn test, 20 times as long
 #   make bench                     speed beside kube-proxy; rewrites the figures in the docs
 #   make bench ONLY=traffic,idle   some parts, which leave the docs alone
@@ -17,7 +17,6 @@
 .NOTPARALLEL:
 
 FILTER = $(strip $(T) $(if $(N),--testNamePattern '$(N)'))
-QUICK = --tagsFilter='!long'
 
 build:
 	@scripts/setup.sh build
@@ -29,7 +28,7 @@ demo: build
 
 test: build $(if $(FILTER),,lint)
 	@scripts/setup.sh lab cluster
-	@scripts/test.sh --project=unit --project=kernel --project=cluster $(or $(FILTER),$(QUICK))
+	@scripts/test.sh --project=unit --project=kernel --project=cluster $(or $(FILTER),--tagsFilter='!ci && !long')
 
 slow-tools:
 	@scripts/setup.sh lab cluster qemu package kubelet
@@ -38,7 +37,8 @@ slow-tools:
 	@scripts/lab-images.sh
 
 test-ci: test slow-tools
-	@scripts/test.sh --project=xdp --project=slow $(QUICK)
+	@scripts/test.sh --project=kernel --tagsFilter='ci && !long'
+	@scripts/test.sh --project=xdp --project=slow --tagsFilter='!long'
 
 # A filter gets one run over all projects, since it may match nothing in some of them.
 test-full: $(if $(FILTER),build slow-tools,test-ci)

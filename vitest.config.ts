@@ -1,6 +1,9 @@
 import { defineConfig } from "vitest/config";
 
-const tags = [{ name: "long", description: "Left to make test-full." }];
+const tags = [
+  { name: "ci", description: "Left to make test-ci." },
+  { name: "long", description: "Left to make test-full." },
+];
 
 const project = (name: string, testTimeout: number, options = {}) => ({
   test: { name, include: [`test/${name}/**/*.test.ts`], testTimeout, hookTimeout: 120_000, tags, ...options },

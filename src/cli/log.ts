@@ -14,6 +14,8 @@ export function createLog(level: Config["logLevel"]): AgentLog {
   let lost = 0;
   // Without a listener the error would end the process. The write's callback counts the lost line.
   process.stdout.on("error", () => {});
+  // Node's writes to a terminal block, and it has no public way to change that.
+  (process.stdout as { _handle?: { setBlocking(blocking: boolean): void } })._handle?.setBlocking(false);
   const write = (line: string): void => {
     if (process.stdout.writableLength > MAX_WAITING_BYTES) lost++;
     else process.stdout.write(line, (error) => error && lost++);

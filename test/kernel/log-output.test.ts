@@ -15,10 +15,14 @@ const noisy = (name: string) =>
     ports: Array.from({ length: 3000 }, (_, i) => ({ name: `p${i}`, port: i + 1, protocol: "SCTP" })),
   });
 
+const ON_A_TERMINAL =
+  "import os, sys; near, far = os.openpty(); os.set_inheritable(near, True); os.dup2(far, 1); os.execv(sys.argv[1], sys.argv[1:])";
+
 it.each([
   ["full", "is a full disk", 'exec "$@" >/dev/full'],
   ["gone", "has lost its reader", 'mkfifo "$0"; exec 3<>"$0"; exec "$@" >"$0" 3<&-'],
   ["stalled", "has a reader that has stalled", 'mkfifo "$0"; exec "$@" 1<>"$0"'],
+  ["paused", "is a terminal that nobody reads", `exec python3 -c '${ON_A_TERMINAL}' "$@"`],
 ])("%s: follows changes, counts lost lines and ends on SIGTERM when it %s", async (name, _, script) => {
   const agent = await lab.startAgent(lab.nodeA, { wrapper: ["sh", "-ec", script, join(lab.folder, name)] });
   await lab.apply(noisy(name));

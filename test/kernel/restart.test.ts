@@ -1,3 +1,4 @@
+/** @module-tag ci */
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, it } from "vitest";
 import { families, ipv4 } from "../lab/family.ts";

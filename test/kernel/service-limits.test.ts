@@ -1,4 +1,7 @@
-/** Services whose ports multiply their lists into more than a node can hold. */
+/**
+ * Services whose ports multiply their lists into more than a node can hold.
+ * @module-tag ci
+ */
 import { describe, expect, it } from "vitest";
 import { ipv4 } from "../lab/family.ts";
 import { useLab } from "../lab/fixtures.ts";

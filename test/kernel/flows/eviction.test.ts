@@ -1,3 +1,4 @@
+/** @module-tag ci */
 import { describe, expect, it } from "vitest";
 import { families, type Protocol } from "../../lab/family.ts";
 import { useLab } from "../../lab/fixtures.ts";

@@ -1,4 +1,7 @@
-/** The server closes first, and so is in TIME_WAIT when a SYN with another sequence number has the same tuple. */
+/**
+ * The server closes first, and so is in TIME_WAIT when a SYN with another sequence number has the same tuple.
+ * @module-tag ci
+ */
 import { beforeAll, describe, expect, it } from "vitest";
 import { cycle, onOutsideLink } from "../../lab/addresses.ts";
 import { families, ipv4 } from "../../lab/family.ts";

@@ -1,4 +1,7 @@
-/** A table that is full of flows which the eviction queues do not hold. */
+/**
+ * A table that is full of flows which the eviction queues do not hold.
+ * @module-tag ci
+ */
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, it } from "vitest";
 import { ipv4 } from "../../lab/family.ts";
