@@ -15,6 +15,7 @@ const LARGE: Readonly<Record<string, Parameters<typeof largeService>[0]>> = {
   "100 ports with 1,000 source ranges": { ports: 100, sourceRanges: 1000 },
   "100 ports with 1,000 endpoints": { ports: 100, endpoints: 1000 },
   "100 ports with 900 externalIPs": { ports: 100, externalIPs: 900 },
+  "10,000 source ranges": { sourceRanges: 10_000 },
   "10,000 ports": { ports: 10_000 },
   "10,000 endpoints": { endpoints: 10_000 },
 };

@@ -236,7 +236,7 @@ for job; do
       packages+=(libbpf-dev libmnl-dev libelf-dev zlib1g-dev)
       ;;
     package) packages+=(git:git python3:python3) ;;
-    lab) packages+=(iproute2:ip nftables:nft iptables:iptables tcpdump:tcpdump ethtool:ethtool util-linux:setpriv mount:mount curl:curl jq:jq) ;;
+    lab) packages+=(iproute2:ip nftables:nft iptables:iptables tcpdump:tcpdump ethtool:ethtool util-linux:setpriv mount:mount curl:curl jq:jq python3:python3) ;;
     lint) packages+=(clang-format:clang-format shellcheck:shellcheck) ;;
     cluster) packages+=(openssl:openssl conntrack:conntrack) ;;
     qemu) packages+=(qemu-system-x86:qemu-system-x86_64 busybox-static kmod:modprobe) ;;

@@ -17,12 +17,14 @@ export function canonical(text: string): string | undefined {
 /** The one spelling of a CIDR, with its host bits cleared, or undefined if it is none. */
 export function canonicalCidr(text: string): string | undefined {
   const [, written = "", length = ""] = /^([^/]+)\/(\d{1,3})$/.exec(text.trim()) ?? [];
-  const address = canonical(written);
+  // An IPv6 address is parsed only once, since that is slow and a Service may have thousands of ranges.
+  const address = isIPv6(written) && !written.includes("%") ? written : canonical(written);
   if (address === undefined) return undefined;
-  const v4 = familyOf(address) === "IPv4";
-  const bits = Number(length) - (v4 && written.includes(":") ? 96 : 0);
-  if (bits < 0 || bits > (v4 ? 32 : 128)) return undefined;
-  return `${(v4 ? ipaddr.IPv4 : ipaddr.IPv6).networkAddressFromCIDR(`${address}/${bits}`)}/${bits}`;
+  const bytes = ipaddr.process(address).toByteArray();
+  const bits = Number(length) - (bytes.length === 4 && written.includes(":") ? 96 : 0);
+  if (bits < 0 || bits > 8 * bytes.length) return undefined;
+  const network = bytes.map((byte, i) => byte & (0xff00 >> Math.min(8, Math.max(0, bits - 8 * i))));
+  return `${ipaddr.fromByteArray(network)}/${bits}`;
 }
 
 /** Takes a canonical address or CIDR. */

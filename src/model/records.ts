@@ -40,7 +40,12 @@ export interface ServiceRecord extends ObjectRecord {
   readonly affinitySeconds: number;
   /** 0 unless this is a LoadBalancer with externalTrafficPolicy Local. */
   readonly healthCheckNodePort: number;
+  /** Names a list with more than MAX_ADDRESSES entries. The record then has none of the three lists. */
+  readonly overlongList?: string;
 }
+
+/** In each of a Service's lists. A longer one would take too long to read, with every other change waiting. */
+export const MAX_ADDRESSES = 10_000;
 
 export interface Endpoint {
   readonly address: string;

@@ -15,7 +15,7 @@ import {
   requiredAddress,
 } from "./fields.ts";
 import { BadField, check, fieldAt, type Warn } from "./problem.ts";
-import { type Family, NONE, type ServicePort, type ServiceRecord } from "./records.ts";
+import { type Family, MAX_ADDRESSES, NONE, type ServicePort, type ServiceRecord } from "./records.ts";
 import { shown } from "./text.ts";
 
 const DEFAULT_AFFINITY_SECONDS = 10800;
@@ -63,11 +63,13 @@ export function serviceRecord(object: unknown, warn: Warn): ServiceRecord | unde
   const balanced = spec.type === "LoadBalancer";
   const hasNodePorts = balanced || spec.type === "NodePort";
   const clusterIPs = clusterIPsOf(spec);
-  const externalIPs = spec.externalIPs ?? NONE;
+  const overlongList = overlongListOf(service);
+  const externalIPs = overlongList ? NONE : (spec.externalIPs ?? NONE);
   // The policy means nothing on a Service that cannot be reached from outside.
   const externalLocal = spec.externalTrafficPolicy === "Local" && (hasNodePorts || externalIPs.length > 0);
   const { namespace, name, uid, created } = identity(service.metadata);
-  const { loadBalancerIPs, sourceRanges } = balanced ? balancerOf(service, warn) : NO_BALANCER;
+  const { loadBalancerIPs, sourceRanges } =
+    balanced && !overlongList ? balancerOf(service, warn) : NO_BALANCER;
   return {
     namespace,
     name,
@@ -85,7 +87,17 @@ export function serviceRecord(object: unknown, warn: Warn): ServiceRecord | unde
     externalLocal,
     affinitySeconds: affinityOf(spec),
     healthCheckNodePort: balanced && externalLocal ? (spec.healthCheckNodePort ?? 0) : 0,
+    ...(overlongList && { overlongList }),
   };
+}
+
+function overlongListOf({ spec, status }: Service): string | undefined {
+  const lists = {
+    externalIPs: spec.externalIPs,
+    "source ranges": spec.loadBalancerSourceRanges,
+    "load balancer IPs": status?.loadBalancer?.ingress,
+  };
+  return Object.entries(lists).find(([, list]) => (list?.length ?? 0) > MAX_ADDRESSES)?.[0];
 }
 
 function isLeftAlone(object: unknown): boolean {

@@ -1,5 +1,5 @@
 import { familyOf } from "../model/address.ts";
-import type { ServiceRecord, SliceRecord } from "../model/records.ts";
+import { MAX_ADDRESSES, type ServiceRecord, type SliceRecord } from "../model/records.ts";
 import type { Notice } from "./plan.ts";
 
 /** Ports multiply a Service's lists, so an object that the API server accepts can ask for billions of entries. */
@@ -23,13 +23,13 @@ function count(service: ServiceRecord, slices: readonly SliceRecord[]): Record<k
 
 /** Undefined for a Service that is within the limits. */
 export function tooLarge(service: ServiceRecord, slices: readonly SliceRecord[]): Notice | undefined {
+  // The count is left out, or each change of an endpoint would make a new Event.
+  const notice = (excess: string): Notice => ({
+    reason: "ServiceTooLarge",
+    message: `not updated: ${excess}, which is the limit. Split it.`,
+  });
+  if (service.overlongList) return notice(`it has more than ${MAX_ADDRESSES} ${service.overlongList}`);
   const counts = count(service, slices);
   const over = (Object.keys(LIMITS) as (keyof typeof LIMITS)[]).find((what) => counts[what] > LIMITS[what]);
-  // The count is left out, or each change of an endpoint would make a new Event.
-  return (
-    over && {
-      reason: "ServiceTooLarge",
-      message: `not updated: its ports together have more than ${LIMITS[over]} ${over}, which is the limit. Split it.`,
-    }
-  );
+  return over && notice(`its ports together have more than ${LIMITS[over]} ${over}`);
 }

@@ -18,6 +18,8 @@ describe("an agent with a heap of 128 MB", () => {
     ["100000 frontends", { ports: 3000, externalIPs: 3000 }],
     ["250000 backends", { ports: 3000, endpoints: 3000 }],
     ["250000 source ranges", { ports: 3000, sourceRanges: 3000 }],
+    ["10000 source ranges", { sourceRanges: 10_001 }],
+    ["10000 externalIPs", { externalIPs: 10_001 }],
   ])("refuses more than %s, keeps the last good state, and serves the others", async (limit, size) => {
     const first = await start();
     await lab.apply(...largeService({ ports: 2, endpoints: 1 }));
