@@ -54,5 +54,6 @@ describe("an agent", () => {
     expect(counts).toEqual(Array(size.ports).fill(size.endpoints));
     expect(agent.complaints).toEqual([]);
     await agent.stop();
+    await lab.store.delete(...largeService(size));
   });
 });

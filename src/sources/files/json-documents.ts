@@ -41,6 +41,9 @@ function offsetOf(json: string, path: FieldPath): number {
     onObjectProperty: (key, offset, _length, _line, _column, at) => void enter(offset, [...at(), key]),
     onObjectBegin: (offset, _length, _line, _column, at) => enter(offset, at()),
     onArrayBegin: (offset, _length, _line, _column, at) => enter(offset, at()),
+    // The library skips what `enter` refuses, and notices the end of that only if these two are there.
+    onObjectEnd: () => {},
+    onArrayEnd: () => {},
     onLiteralValue: (_value, offset, _length, _line, _column, at) => void enter(offset, at()),
   });
   return found.offset;
