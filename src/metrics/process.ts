@@ -4,8 +4,7 @@ import type { ApiClient } from "../sources/api/client.ts";
 import { collectedIn } from "./collected.ts";
 
 const HOUR_MS = 3_600_000;
-const AS_IN_GO =
-  /^process_(cpu_seconds_total|start_time_seconds|(resident|virtual)_memory_bytes|(open|max)_fds)$/;
+const AS_IN_GO = /^process_(start_time_seconds|(resident|virtual)_memory_bytes|(open|max)_fds)$/;
 
 /** The `process_*` metrics that dashboards expect of any Kubernetes component, and none of Node's own. */
 export function addProcessMetrics(registry: Registry, lostLines: () => number): void {
@@ -16,12 +15,13 @@ export function addProcessMetrics(registry: Registry, lostLines: () => number): 
     const metric = defaults.getSingleMetric(name);
     if (metric && AS_IN_GO.test(name)) registry.registerMetric(metric);
   }
-  collectedIn(registry)(
-    "fairlead_log_lines_lost_total",
-    "Log lines that standard output did not take",
-    [],
-    lostLines,
-  );
+  const add = collectedIn(registry);
+  // The library's counter of this name moves only while its other CPU counters are collected too.
+  add("process_cpu_seconds_total", "User and system CPU time", [], () => {
+    const { user, system } = process.cpuUsage();
+    return (user + system) / 1e6;
+  });
+  add("fairlead_log_lines_lost_total", "Log lines that standard output did not take", [], lostLines);
 }
 
 export function addClientMetrics(registry: Registry, client: ApiClient): void {

@@ -12,6 +12,7 @@ import type { Health } from "./health.ts";
 import { NodeSync } from "./node-sync.ts";
 import type { SyncOptions } from "./options.ts";
 import { affectedBy, allOwners, nodeOf, nodeProblems, type OwnerId, planOwner } from "./planner.ts";
+import { RetryPacer } from "./retry-pacer.ts";
 import { ServiceSync } from "./service-sync.ts";
 import { Wakeup } from "./wakeup.ts";
 
@@ -40,13 +41,13 @@ export class Agent {
   readonly #services: ServiceSync;
   readonly #node: NodeSync;
   readonly #wakeups = { node: new Wakeup(), services: new Wakeup(), audit: new Wakeup() };
+  readonly #retries = new RetryPacer(RETRY_MS);
   #nodeProblems: string[] = [];
   #nodeDirty = true;
   #nodeBusy = false;
   #viewArrived = false;
   /** Services wait for this, since the Node's record says which addresses serve them and who is a pod. */
   #nodeSyncedWithView = false;
-  #nextRetry = 0;
 
   constructor(parts: AgentParts) {
     this.#parts = parts;
@@ -132,13 +133,13 @@ export class Agent {
     for (const problem of problems) if (!this.#nodeProblems.includes(problem)) log.warn(problem);
     this.#nodeProblems = problems;
 
-    const heldUpServices = !this.#nodeSyncedWithView || this.#node.failed;
+    const servicesAreWaiting = !this.#nodeSyncedWithView || this.#node.failed;
     this.#nodeDirty = false;
     this.#nodeBusy = true;
     await runInSlices(this.#node.sync(node, hasView));
     this.#nodeBusy = false;
     this.#nodeSyncedWithView = hasView;
-    if (heldUpServices) this.#wakeups.services.notify();
+    if (servicesAreWaiting) this.#wakeups.services.notify();
     return this.#node.needsRetry ? RETRY_MS : Infinity;
   }
 
@@ -146,14 +147,17 @@ export class Agent {
     if (!this.#nodeSyncedWithView) return Infinity;
     const { events, health } = this.#parts;
     const services = this.#services;
-    const retrying = services.failures > 0 && performance.now() >= this.#nextRetry;
-    if (retrying) services.retry();
-    if (retrying || services.queued > 0 || !health.programmed) await this.#round(!health.programmed);
-    if (retrying) this.#nextRetry = performance.now() + RETRY_MS;
+    const retry = services.failures > 0 && this.#retries.dueInMs === 0;
+    if (retry) {
+      services.retry();
+      this.#retries.started();
+    }
+    if (retry || services.queued > 0 || !health.programmed) await this.#round(!health.programmed);
+    this.#retries.caughtUpTo(services.waitingSince ?? Infinity);
     if (!this.#node.failed) this.#reportHealth();
     events.emit("idle");
     if (services.queued > 0) this.#wakeups.services.notify();
-    return services.failures > 0 ? Math.max(0, this.#nextRetry - performance.now()) : Infinity;
+    return services.failures > 0 ? this.#retries.dueInMs : Infinity;
   }
 
   async #round(full: boolean): Promise<void> {
@@ -169,9 +173,8 @@ export class Agent {
       log.info({ services: store.all("Service").size, hostPortPods: store.all("Pod").size }, "programmed");
     }
     const complete = this.#services.failures === 0;
-    health.updated(complete);
-    if (complete) datapath.pins.markSynced();
-    if (this.#services.queued > 0) health.queued();
+    health.updated(complete, this.#services.waitingSince);
+    if (complete && health.lastComplete) datapath.pins.markSynced(health.lastComplete);
   }
 
   /** Finds and undoes what others have done to our maps, pins and hooks. */

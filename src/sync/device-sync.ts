@@ -10,15 +10,15 @@ export class DeviceSync {
   readonly #datapath: Datapath;
   readonly #log: Logger;
   /** Each device that may have an entry or our programs. */
-  readonly #touched: Set<number>;
-  /** The devices that have both, and the plans that they have them by. */
+  readonly #known: Set<number>;
+  /** The plan of each device whose entry and hooks are in place. */
   readonly #applied = new Map<number, DevicePlan>();
   readonly #failures = new Map<number, string>();
 
   constructor(datapath: Datapath, log: Logger) {
     this.#datapath = datapath;
     this.#log = log;
-    this.#touched = new Set([...datapath.deviceHooks.linkedDevices(), ...this.#entries()]);
+    this.#known = new Set([...datapath.deviceHooks.linkedDevices(), ...this.#entries()]);
   }
 
   /** Whether a device could not be hooked, and should be tried again. */
@@ -38,13 +38,13 @@ export class DeviceSync {
    */
   *apply(devices: readonly DevicePlan[], keepEntries: boolean): Generator<void> {
     const planned = new Set(devices.map(({ link }) => link.index));
-    for (const index of this.#touched) if (!planned.has(index)) yield this.#release(index);
+    for (const index of this.#known) if (!planned.has(index)) yield this.#release(index);
     const changed = devices.filter(
       (device) => !sameFields(this.#applied.get(device.link.index)?.entry, device.entry),
     );
     for (const device of changed) {
       this.forget(device.link.index);
-      this.#touched.add(device.link.index);
+      this.#known.add(device.link.index);
       this.#writeEntry(device, keepEntries);
     }
     for (const device of changed) {
@@ -57,7 +57,7 @@ export class DeviceSync {
   *audit(keepEntries: boolean): Generator<void, { entries: number; hooks: number }> {
     const repaired = { entries: 0, hooks: 0 };
     for (const index of this.#entries()) {
-      if (this.#touched.has(index)) continue;
+      if (this.#known.has(index)) continue;
       this.#datapath.loaded.tables.devices.delete(index);
       repaired.entries++;
     }
@@ -79,7 +79,7 @@ export class DeviceSync {
     this.forget(index);
     this.#datapath.deviceHooks.release(index);
     this.#datapath.loaded.tables.devices.delete(index);
-    this.#touched.delete(index);
+    this.#known.delete(index);
     this.#failures.delete(index);
   }
 

@@ -38,10 +38,14 @@ export class Health {
     this.#waitingSince ??= performance.now();
   }
 
-  /** One Service that does not fit must not take the node out of every load balancer, so that is still healthy. */
-  updated(complete: boolean = true): void {
+  /**
+   * One Service that does not fit must not take the node out of every load balancer, so that is still healthy.
+   * `waitingSince` is for the oldest change that the round has left to later ones.
+   */
+  updated(complete: boolean = true, waitingSince?: number): void {
     this.#lastUpdated = new Date();
-    if (complete) this.#lastComplete = this.#lastUpdated;
-    this.#waitingSince = undefined;
+    const waitedMs = waitingSince === undefined ? 0 : Math.ceil(performance.now() - waitingSince);
+    if (complete) this.#lastComplete = new Date(this.#lastUpdated.getTime() - waitedMs);
+    this.#waitingSince = waitingSince;
   }
 }

@@ -28,15 +28,15 @@ interface Stored {
 
 const NOTHING: Stored = { ports: NONE, claims: undefined, staleFrontends: NONE };
 
-/** What the first phase of an update leaves to the others. */
-interface Remainder {
+/** The work that an update has left after its first phase. Each later phase deletes from it what it has done. */
+interface PendingWrites {
   readonly owner: Owner | undefined;
   /** By the name of the map. */
   readonly errors: Map<string, WriteError>;
   /** Each frontend that the owner claims, or claimed before. */
   readonly frontends: Set<string>;
-  /** The ports that hold more than their plan. One with no plan goes altogether. */
-  readonly surplus: Map<string, PortPlan | undefined>;
+  /** The ports with entries to delete: those that their plan lacks, or with no plan, all. */
+  readonly portsToRetire: Map<string, PortPlan | undefined>;
 }
 
 /**
@@ -83,49 +83,61 @@ export class OwnerWriter {
 
   *update(id: OwnerId): Update {
     this.#events.emit("updateStart", id);
-    const rest = yield* this.#prepare(id);
+    const pending = yield* this.#prepare(id);
     let done = true;
-    if (rest) {
+    if (pending) {
       yield END_OF_PHASE;
-      yield* this.#writeFrontends(rest);
+      yield* this.#writeFrontends(pending);
       yield END_OF_PHASE;
-      yield* this.#retire(rest);
-      done = this.#noteLeftovers(id, rest);
+      yield* this.#retire(pending);
+      done = this.#noteLeftovers(id, pending);
     }
-    this.#events.emit("updateEnd", id, [...(rest?.errors.values() ?? [])]);
+    this.#events.emit("updateEnd", id, [...(pending?.errors.values() ?? [])]);
     return done;
   }
 
   /** Gives undefined if what the maps hold for the owner is to stay as it is. */
-  *#prepare(id: OwnerId): Generator<void, Remainder | undefined> {
+  *#prepare(id: OwnerId): Generator<void, PendingWrites | undefined> {
     const before = this.#stored.get(id) ?? NOTHING;
     const plan = yield* this.#plan(id);
     if (plan) for (const notice of plan.notices) yield void this.#events.emit("notice", plan.owner, notice);
-    const mayStillCome = !plan && !before.claims && !this.completeKinds.has(splitOwnerId(id)[0]);
-    if (plan?.refused || mayStillCome) return undefined;
+    if (plan?.refused && !before.claims) yield* this.#claimStored(id, plan.owner, before);
+    // An owner of an earlier run may only be missing because its manifest or its list has not been read.
+    const mayExist = !plan && !before.claims && !this.completeKinds.has(splitOwnerId(id)[0]);
+    if (plan?.refused || mayExist) return undefined;
     this.#events.emit("planned", id, plan);
 
-    const rest: Remainder = {
+    const pending: PendingWrites = {
       owner: plan?.owner,
       errors: new Map(),
       frontends: new Set(before.staleFrontends),
-      surplus: new Map(before.ports.map((port) => [port, undefined])),
+      portsToRetire: new Map(before.ports.map((port) => [port, undefined])),
     };
     const ports = new Map(plan?.ports.map((port) => [portId(port.name), port]));
-    for (const [port, wanted] of ports) yield* this.#preparePort(port, wanted, rest);
+    for (const [port, wanted] of ports) yield* this.#preparePort(port, wanted, pending);
 
+    // The old frontends are written first, so that in a full map they make room for the new ones.
+    yield* each(before.claims ?? NONE, (claim) => pending.frontends.add(claim.id));
     // The new claims come before the old ones go, or a loser could take a frontend in between.
-    const claims = plan ? yield* this.#claim(plan.owner, ports, rest) : NONE;
-    yield* each(before.claims ?? NONE, (claim) => {
-      this.#claims.remove(claim);
-      rest.frontends.add(claim.id);
-    });
+    const claims = plan ? yield* this.#claim(plan.owner, ports, pending) : NONE;
+    yield* each(before.claims ?? NONE, (claim) => this.#claims.remove(claim));
     this.#stored.set(id, { ports: [...ports.keys()], claims, staleFrontends: NONE });
-    return rest;
+    return pending;
   }
 
-  *#preparePort(port: string, plan: PortPlan, rest: Remainder): Generator<void> {
-    rest.surplus.delete(port);
+  /** A refused owner keeps what an earlier run stored for it, and so must defend those frontends. */
+  *#claimStored(id: OwnerId, owner: Owner, { ports, staleFrontends }: Stored): Generator<void> {
+    const claims: Claim[] = [];
+    yield* each(this.#maps.frontendsOf(ports, staleFrontends), (stored) => {
+      const claim = { ...stored, owner };
+      this.#claims.add(claim);
+      claims.push(claim);
+    });
+    this.#stored.set(id, { ports, claims, staleFrontends });
+  }
+
+  *#preparePort(port: string, plan: PortPlan, pending: PendingWrites): Generator<void> {
+    pending.portsToRetire.delete(port);
     // Its slices may be in a manifest that cannot be read yet.
     if (!this.completeKinds.has("Service") && plan.backends.size === 0 && this.#maps.hasBackends(port)) {
       this.#unusable.add(port);
@@ -134,11 +146,11 @@ export class OwnerWriter {
     try {
       const full = yield* this.#maps.prepare(port, plan);
       this.#unusable.delete(port);
-      if (full) this.#failed(rest, full);
-      if (full || this.#maps.hasSurplus(port, plan)) rest.surplus.set(port, plan);
+      if (full) this.#failed(pending, full);
+      if (full || this.#maps.hasSurplus(port, plan)) pending.portsToRetire.set(port, plan);
     } catch (error) {
       this.#unusable.add(port);
-      this.#failed(rest, error);
+      this.#failed(pending, error);
     }
     yield;
   }
@@ -146,7 +158,7 @@ export class OwnerWriter {
   *#claim(
     owner: Owner,
     ports: ReadonlyMap<string, PortPlan>,
-    rest: Remainder,
+    pending: PendingWrites,
   ): Generator<void, readonly Claim[]> {
     const claims: Claim[] = [];
     for (const [port, { frontends }] of ports) {
@@ -154,25 +166,25 @@ export class OwnerWriter {
         const claim = { id: frontendId(frontend), frontend, owner, port };
         this.#claims.add(claim);
         claims.push(claim);
-        rest.frontends.add(claim.id);
+        pending.frontends.add(claim.id);
         yield;
       }
     }
     return claims;
   }
 
-  /** Gives each frontend to its winner, which may be another owner. Those that remain in `rest` are not written. */
-  *#writeFrontends(rest: Remainder): Generator<void> {
-    for (const id of rest.frontends) {
+  /** Points each frontend at the claim that wins it, which may be another owner's, or deletes it if there is none. */
+  *#writeFrontends(pending: PendingWrites): Generator<void> {
+    for (const id of pending.frontends) {
       yield;
       const [winner, ...losers] = this.#claims.on(id);
       if (winner && this.#unusable.has(winner.port)) continue;
       try {
         if (winner) this.#maps.setFrontend(id, winner.frontend, winner.port);
         else this.#maps.deleteFrontend(id);
-        rest.frontends.delete(id);
+        pending.frontends.delete(id);
       } catch (error) {
-        this.#failed(rest, error);
+        this.#failed(pending, error);
       }
       if (winner) yield* each(losers, (loser) => this.#tellLoser(winner, loser));
     }
@@ -183,29 +195,30 @@ export class OwnerWriter {
     if (notice) this.#events.emit("notice", loser.owner, notice);
   }
 
-  *#retire(rest: Remainder): Generator<void> {
-    const reached = this.#maps.reachedBy(rest.frontends);
-    for (const [port, plan] of rest.surplus) {
+  *#retire(pending: PendingWrites): Generator<void> {
+    const reached = this.#maps.reachedBy(pending.frontends);
+    for (const [port, plan] of pending.portsToRetire) {
       yield;
       if (reached(port)) continue;
       try {
         yield* this.#maps.retire(port, plan);
         this.#unusable.delete(port);
-        rest.surplus.delete(port);
+        pending.portsToRetire.delete(port);
       } catch (error) {
-        this.#failed(rest, error);
+        this.#failed(pending, error);
       }
     }
   }
 
   /** Keeps what is left to do for the owner's next update. Returns true if there is nothing. */
-  #noteLeftovers(id: OwnerId, { owner, errors, frontends, surplus }: Remainder): boolean {
+  #noteLeftovers(id: OwnerId, { owner, errors, frontends, portsToRetire }: PendingWrites): boolean {
     const { ports, claims } = this.#stored.get(id) ?? NOTHING;
     const done =
-      errors.size + frontends.size + surplus.size === 0 && !ports.some((port) => this.#unusable.has(port));
+      errors.size + frontends.size + portsToRetire.size === 0 &&
+      !ports.some((port) => this.#unusable.has(port));
     if (!done)
       this.#stored.set(id, {
-        ports: [...new Set([...ports, ...surplus.keys()])],
+        ports: [...new Set([...ports, ...portsToRetire.keys()])],
         claims,
         staleFrontends: [...frontends],
       });
@@ -213,7 +226,7 @@ export class OwnerWriter {
     return done;
   }
 
-  #failed({ owner, errors }: Remainder, error: unknown): void {
+  #failed({ owner, errors }: PendingWrites, error: unknown): void {
     if (!(error instanceof WriteError)) throw error;
     if (errors.has(error.map)) return;
     errors.set(error.map, error);

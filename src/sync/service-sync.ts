@@ -17,6 +17,11 @@ const LIMITS: RoundLimits = { owners: 100, steps: 500 };
 /** The first round must know every claim before it moves a frontend, or a loser could take one for a while. */
 const NO_LIMITS: RoundLimits = { owners: Infinity, steps: Infinity };
 
+function enqueue(queue: Map<OwnerId, number>, owners: Iterable<OwnerId>): void {
+  const now = performance.now();
+  for (const owner of owners) if (!queue.has(owner)) queue.set(owner, now);
+}
+
 /**
  * Decides whose update runs when. An event only marks an owner, and a round plans it again from the records.
  * A round is short: a large update goes on in the next ones, beside whatever has changed by then.
@@ -26,10 +31,11 @@ export class ServiceSync {
   readonly #writer: OwnerWriter;
   readonly #events: SyncEvents;
   readonly #limits: RoundLimits;
-  readonly #changed = new Set<OwnerId>();
-  /** These get the room that changes leave in a round. */
-  readonly #backlog = new Set<OwnerId>();
-  readonly #running = new Map<OwnerId, Update>();
+  /** Each waiting owner, with the time at which it was marked. The oldest is first. */
+  readonly #changed = new Map<OwnerId, number>();
+  /** The same for retries, pruning and the replanning of all owners. Changes overtake these. */
+  readonly #backlog = new Map<OwnerId, number>();
+  readonly #running = new Map<OwnerId, { update: Update; markedAt: number }>();
   readonly #failed = new Set<OwnerId>();
   readonly #kindsToPrune = new Set<Owner["kind"]>();
   #hasRun = false;
@@ -48,16 +54,23 @@ export class ServiceSync {
   }
 
   mark(owners: Iterable<OwnerId>): void {
-    for (const owner of owners) this.#changed.add(owner);
+    enqueue(this.#changed, owners);
   }
 
-  /** For many owners at once. Those that `mark` names later overtake them. */
   markBacklog(owners: Iterable<OwnerId>): void {
-    for (const owner of owners) this.#backlog.add(owner);
+    enqueue(this.#backlog, owners);
   }
 
   retry(): void {
     this.markBacklog([...this.#failed].filter((owner) => !this.#running.has(owner)));
+  }
+
+  /** When the owner that has waited longest for the end of its update was marked, by `performance.now`. */
+  get waitingSince(): number | undefined {
+    const [[changed = Infinity], [backlog = Infinity]] = [this.#changed.values(), this.#backlog.values()];
+    let oldest = Math.min(changed, backlog);
+    for (const { markedAt } of this.#running.values()) oldest = Math.min(oldest, markedAt);
+    return oldest === Infinity ? undefined : oldest;
   }
 
   /** Says that the records of one kind are complete, so that what the maps hold beyond them can go. */
@@ -76,29 +89,29 @@ export class ServiceSync {
     return this.#failed.size + Number(!this.#settled);
   }
 
-  /** The updates go through each phase together, so a frontend passes from one owner to another with no gap. */
+  /** The updates go through each phase together, so a frontend passes between two small ones with no gap. */
   *round(): Generator<void> {
     const limits = this.#hasRun ? this.#limits : NO_LIMITS;
     this.#hasRun = true;
     for (const kind of this.#kindsToPrune) this.markBacklog(this.#writer.unplanned(kind));
     this.#kindsToPrune.clear();
     yield* this.#start(this.#changed, limits.owners);
-    yield* this.#start(this.#backlog, limits.owners - this.#running.size);
+    yield* this.#start(this.#backlog, Math.max(1, limits.owners - this.#running.size));
     for (let phase = 0; phase < PHASES; phase++) {
-      for (const [owner, update] of this.#running) yield* this.#advance(owner, update, limits.steps);
+      for (const [owner, { update }] of this.#running) yield* this.#advance(owner, update, limits.steps);
     }
     yield* this.#settle();
   }
 
   /** An owner that changes during its update waits for the end of that, so that a busy one still gets done. */
-  *#start(waiting: ReadonlySet<OwnerId>, most: number): Generator<void> {
+  *#start(waiting: ReadonlyMap<OwnerId, number>, most: number): Generator<void> {
     const end = this.#running.size + most;
-    for (const owner of waiting) {
+    for (const [owner, markedAt] of waiting) {
       if (this.#running.size >= end) return;
       if (this.#running.has(owner)) continue;
       this.#changed.delete(owner);
       this.#backlog.delete(owner);
-      this.#running.set(owner, this.#writer.update(owner));
+      this.#running.set(owner, { update: this.#writer.update(owner), markedAt });
       yield;
     }
   }

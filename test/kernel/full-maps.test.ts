@@ -2,8 +2,9 @@ import { describe, expect, it } from "vitest";
 import { ipv4 } from "../lab/family.ts";
 import { useLab } from "../lab/fixtures.ts";
 import { tablesOf } from "../lab/maps.ts";
-import { bulkService } from "../lab/objects/bulk.ts";
-import { until } from "../lab/wait.ts";
+import { serviceObject } from "../lab/objects/build.ts";
+import { bulkService, largeService } from "../lab/objects/bulk.ts";
+import { slowdown, until } from "../lab/wait.ts";
 
 const many = (count: number, endpoints: number) =>
   Array.from({ length: count }, (_, i) => bulkService(i, endpoints)).flat();
@@ -58,5 +59,25 @@ describe.each([
     expect(
       [...tablesOf(lab.nodeA).names.entries()].filter(([, { name }]) => name.startsWith("bulk")),
     ).toEqual([]);
+  });
+});
+
+describe("a full map of frontends", () => {
+  const lab = useLab({ agents: false });
+  const web = (port: number) => serviceObject("web", { clusterIP: "10.96.200.1", ports: [{ port }] });
+  const ports = () =>
+    [...tablesOf(lab.nodeA).frontends.entries()].flatMap(([key]) =>
+      key.addr === "10.96.200.1" ? key.port : [],
+    );
+
+  it("lets a Service change its port, though another waits for room", async () => {
+    await lab.store.apply(web(81));
+    const agent = lab.spawnAgent(lab.nodeA, { flags: ["--max-frontends=32"] });
+    await agent.healthy();
+    await lab.store.apply(...largeService({ externalIPs: 40 }));
+    await agent.logged(/default\/large: not updated/);
+    await lab.store.apply(web(82));
+    await expect.poll(ports, { timeout: 5000 * slowdown }).toEqual([82]);
+    expect(agent.output).not.toContain("default/web: not updated");
   });
 });

@@ -95,6 +95,20 @@ describe("a change is in the maps after one short round", () => {
   });
 });
 
+it("gets through its backlog while changes fill every round, and tells since when that has waited", () => {
+  const owners = [...allOwners(store)];
+  sync.markBacklog(owners.slice(0, 3));
+  const marked = performance.now();
+  const waits = [1, 2, 3].map(() => {
+    sync.mark(owners.slice(100, 300));
+    finish(sync.round());
+    return (sync.waitingSince ?? 0) < marked;
+  });
+  expect(waits).toEqual([true, true, false]);
+  finishAll();
+  expect(sync.waitingSince).toBeUndefined();
+});
+
 describe("an audit", () => {
   const NAMES = ["names", "ranges", "backends", "slots", "services", "ports", "frontends"] as const;
   const dump = (name: (typeof NAMES)[number]) => [...rawEntries(tables[name].map)];

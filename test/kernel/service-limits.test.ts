@@ -6,6 +6,7 @@ import { describe, expect, it } from "vitest";
 import { ipv4 } from "../lab/family.ts";
 import { useLab } from "../lab/fixtures.ts";
 import { tablesOf } from "../lab/maps.ts";
+import { serviceObject } from "../lab/objects/build.ts";
 import { LARGE_CLUSTER_IP, largeService } from "../lab/objects/bulk.ts";
 
 describe("an agent with a heap of 128 MB", () => {
@@ -29,11 +30,17 @@ describe("an agent with a heap of 128 MB", () => {
     expect(await lab.client.dial(web.clusterIP(ipv4), 80)).toMatchObject({ backend: "pod-b" });
     expect(stored()).toBe(2);
 
+    const owner = () => {
+      const { frontends, names } = tablesOf(lab.nodeA);
+      const key = { addr: LARGE_CLUSTER_IP, port: 1, protocol: "tcp", match: "address" } as const;
+      return names.get(frontends.get(key)?.service ?? 0)?.name;
+    };
+    await lab.apply(serviceObject("rival", { externalIPs: [LARGE_CLUSTER_IP], ports: [{ port: 1 }] }));
     await first.stop();
     const second = await start();
     await second.idle();
-    expect(stored()).toBe(2);
-    await lab.delete(...largeService(size));
+    expect([stored(), owner()]).toEqual([2, "large"]);
+    await lab.delete(serviceObject("rival", {}), ...largeService(size));
     expect(stored()).toBe(0);
     await second.stop();
   });

@@ -98,6 +98,7 @@ it("leaves out the line break that a YAML block puts after a token", async () =>
 });
 
 it.each([
+  [{ token: "t", tokenFile: "/dev/null" }, { authorization: "Bearer t" }],
   [{ username: "a", password: "b" }, { authorization: "Basic YTpi" }],
   [
     { token: "t", as: "other" },
@@ -198,6 +199,7 @@ describe("a proxy", () => {
 
 it.each<[string, (text: string) => Buffer]>([
   ["UTF-16, as PowerShell saves it", (text) => Buffer.from(`\uFEFF${text}`, "utf16le")],
+  ["a separator at its end", (text) => Buffer.from(`${text}---\n`)],
   ["lone carriage returns", (text) => Buffer.from(text.replaceAll("\n", "\r"))],
 ])("reads a kubeconfig with %s", (_, saved) => {
   const kubeconfig = join(tempFolder(), "kubeconfig");

@@ -1,3 +1,4 @@
+import type { Claim } from "../../plan/claims.ts";
 import {
   type Backend,
   backendId,
@@ -130,6 +131,17 @@ export class ServiceMaps {
     const id = this.#frontends.get(frontend)?.service;
     const port = id === undefined ? undefined : [...this.#ports.values()].find((stored) => stored.id === id);
     return [...(port?.backends.values() ?? [])];
+  }
+
+  /** Those of the frontends that lead to one of the ports. */
+  *frontendsOf(ports: readonly string[], frontends: readonly string[]): Generator<Omit<Claim, "owner">> {
+    const usable = ports.filter((port) => this.#ports.get(port)?.entry);
+    const byService = new Map(usable.map((port) => [this.#ports.get(port)?.id, port]));
+    for (const id of frontends) {
+      const frontend = this.#frontends.get(id);
+      const port = byService.get(frontend?.service);
+      if (frontend && port) yield { id, frontend, port };
+    }
   }
 
   hasBackends(port: string): boolean {

@@ -52,10 +52,9 @@ export class Pins {
   }
 
   /** Stores the time as a folder's modification time, which needs no map write. */
-  markSynced(): void {
-    const now = new Date();
+  markSynced(time: Date): void {
     this.note("", "synced");
-    utimesSync(this.path("", "synced"), now, now);
+    utimesSync(this.path("", "synced"), time, time);
   }
 
   lastSynced(): Date | undefined {

@@ -62,8 +62,12 @@ export function loadAccess({ kubeconfig, master }: ConnectOptions): Access {
       // As in Go, any certificate of the CA file is trusted, not only a root.
       const options: RequestOptions = { allowPartialTrustChain: true };
       await config.applyToHTTPSOptions(options);
-      const token = readToken && { Authorization: `Bearer ${readToken()}` };
-      return { ...options, ...pool, headers: { ...options.headers, ...impersonation, ...token } };
+      const token = readToken?.();
+      return {
+        ...options,
+        ...pool,
+        headers: { ...options.headers, ...impersonation, ...(token && { Authorization: `Bearer ${token}` }) },
+      };
     },
   };
 }

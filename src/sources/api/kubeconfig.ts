@@ -5,7 +5,7 @@ import { dirname, resolve } from "node:path";
 import type { Cluster, User } from "@kubernetes/client-node";
 // The package's index would bring all its generated clients into the bundle.
 import { KubeConfig } from "@kubernetes/client-node/dist/config.js";
-import { parse } from "yaml";
+import { parseAllDocuments } from "yaml";
 import { Fault, messageOf } from "../../fault.ts";
 import { fieldAt } from "../../model/problem.ts";
 import { oneLine, shown } from "../../model/text.ts";
@@ -39,8 +39,11 @@ function entriesOf(file: unknown, list: string): unknown[] {
 /** No error quotes the file, which holds secrets. */
 function parseFile(path: string): unknown {
   try {
-    const file: unknown = parse(readTextFile(path), { logLevel: "error", merge: true });
-    if (file === null) throw new Error("it is empty");
+    // As client-go does, it reads YAML 1.1, and only the first document.
+    const [document] = parseAllDocuments(readTextFile(path), { version: "1.1", logLevel: "error" });
+    if (document?.errors[0]) throw document.errors[0];
+    const file: unknown = document?.toJS();
+    if (!file) throw new Error("it is empty");
     return file;
   } catch (error) {
     const cause = oneLine(messageOf(error).split("\n", 1)[0] ?? "");

@@ -16,7 +16,7 @@ export interface Resource {
   readonly path: string;
   readonly selectors: Readonly<Record<string, string>>;
   /** For a resource that the agent can do without: what it means if RBAC forbids it. */
-  readonly optional?: string;
+  readonly ifForbidden?: string;
 }
 
 export interface ApiTuning {
@@ -85,7 +85,7 @@ export class ListWatch {
       const asked = error instanceof ApiError ? Math.min(error.retryAfterMs, MAX_RETRY_AFTER_MS) : 0;
       const pause = asked + backoff(this.#failures++, this.#tuning);
       if (error instanceof ApiError) this.#afterRefusal(error);
-      if (this.#isForbiddenOption(error)) onForbidden();
+      if (this.#mayGoWithout(error)) onForbidden();
       else this.#report(version === undefined ? "list" : "watch", error, pause);
       return pause;
     }
@@ -105,6 +105,8 @@ export class ListWatch {
     const { pageSize, silenceMs } = this.#tuning;
     const listing = this.#listing;
     const { keys } = listing;
+    // An unpaged list is tried only once, since a large one may be more than the server can send in time.
+    if (!listing.paged) this.#listing = { keys: new Set(), paged: true };
     let version: string;
     do {
       // No resourceVersion: with "0" the server would not page, and could answer from the past.
@@ -119,6 +121,7 @@ export class ListWatch {
       version = page.metadata.resourceVersion;
     } while (listing.next);
     this.#listing = { keys: new Set(), paged: true };
+    this.#warnedForbidden = false;
     store.retain(kind, keys);
     this.#version = version;
     log.info({ resource: this.#resource.name, count: keys.size }, `Listed ${this.#resource.name}`);
@@ -177,6 +180,7 @@ export class ListWatch {
     else if (type === "DELETED") this.#context.store.set(kind, keyOf(kind, object), undefined);
     else if (type !== "BOOKMARK") throw new Error("an event has an unknown type");
     if (version !== resumable) this.#failures = 0;
+    this.#warnedForbidden = false;
     this.#version = version;
   }
 
@@ -197,15 +201,15 @@ export class ListWatch {
     return key;
   }
 
-  /** Warns of it once. The right may still be granted, so the attempts go on. */
-  #isForbiddenOption(error: unknown): boolean {
-    const { name, optional } = this.#resource;
-    if (!optional || !(error instanceof ApiError && error.status === 403)) return false;
+  /** Whether RBAC forbids a resource that the agent can do without. It warns once. The right may still be granted, so the attempts go on. */
+  #mayGoWithout(error: unknown): boolean {
+    const { name, ifForbidden } = this.#resource;
+    if (!ifForbidden || !(error instanceof ApiError && error.status === 403)) return false;
     const remedy = `Grant "list" and "watch" on "${name}" in the agent's ClusterRole.`;
     if (!this.#warnedForbidden)
       this.#context.log.warn(
         { resource: name },
-        `The agent may not follow ${name}, so ${optional}. ${remedy}`,
+        `The agent may not follow ${name}, so ${ifForbidden}. ${remedy}`,
       );
     this.#warnedForbidden = true;
     return true;

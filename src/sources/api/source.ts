@@ -63,7 +63,7 @@ function resources(nodeName: string): Resource[] {
       path: "/api/v1/pods",
       selectors: { fieldSelector: `spec.nodeName=${nodeName}` },
       // kube-proxy's own role may not list them.
-      optional: "hostPorts are not followed, and those that are programmed stay",
+      ifForbidden: "hostPorts are not followed, and those that are programmed stay",
     },
   ];
 }
