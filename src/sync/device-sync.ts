@@ -31,14 +31,22 @@ export class DeviceSync {
     this.#applied.delete(index);
   }
 
-  /**
-   * Visits only the devices whose plans have changed, and yields after each, since a hook takes the kernel
-   * milliseconds. A device's entry is there before its programs are, and until they have gone. With
-   * `keepEntries`, only missing entries are written.
-   */
-  *apply(devices: readonly DevicePlan[], keepEntries: boolean): Generator<void> {
+  /** Whether the device is served as a pod's. */
+  leadsToPod(index: number): boolean {
+    return this.#applied.get(index)?.entry.role === "pod";
+  }
+
+  /** Takes the hooks, and then the entry, from every device but these. */
+  *releaseAllBut(devices: readonly DevicePlan[]): Generator<void> {
     const planned = new Set(devices.map(({ link }) => link.index));
     for (const index of this.#known) if (!planned.has(index)) yield this.#release(index);
+  }
+
+  /**
+   * Visits only the devices whose plans have changed, and yields after each, since a hook takes the kernel
+   * milliseconds. All entries are written before any hook. With `keepEntries`, only missing ones are.
+   */
+  *apply(devices: readonly DevicePlan[], keepEntries: boolean): Generator<void> {
     const changed = devices.filter(
       (device) => !sameFields(this.#applied.get(device.link.index)?.entry, device.entry),
     );

@@ -82,14 +82,26 @@ export class NodeSync {
 
     if (nodeKnown && this.#keepEntries) this.#forgetDevices();
     this.#keepEntries = !nodeKnown;
+    if (!readAll) yield* this.#hookPods(named, node);
     const plan = planNode(this.#cache.network, node, this.#options);
     this.#plan = plan;
     writeAddresses(this.#datapath.loaded.tables, plan, this.#keepEntries);
+    yield* this.#devices.releaseAllBut(plan.devices);
     yield* this.#devices.apply(plan.devices, this.#keepEntries);
 
     const uplinks = uplinksOf(plan);
     const sameUplinks = uplinks.join() === uplinksOf(before).join();
     if (readAll || !sameUplinks || uplinks.some((index) => named.has(index))) this.#syncXdp(plan.devices);
+  }
+
+  /** A pod's device does not depend on those of other pods, so it need not wait for a plan of them all. */
+  #hookPods(named: ReadonlySet<number>, node: NodeRecord | undefined): Generator<void> {
+    const { links, addresses } = this.#cache.network;
+    const matters = ({ index }: { index: number }): boolean => !this.#devices.leadsToPod(index);
+    const network = { links: links.filter(matters), addresses: addresses.filter(matters) };
+    const { devices } = planNode(network, node, this.#options);
+    const pods = devices.filter(({ link, entry }) => entry.role === "pod" && named.has(link.index));
+    return this.#devices.apply(pods, this.#keepEntries);
   }
 
   #forgetDevices(): void {
