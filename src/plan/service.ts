@@ -6,7 +6,7 @@ import {
   type ServiceRecord,
   type SliceRecord,
 } from "../model/records.ts";
-import { each, filter } from "../time-slices.ts";
+import { each } from "../time-slices.ts";
 import { type Place, planBackends, Targets } from "./backends.ts";
 import { tooLarge } from "./limits.ts";
 import {
@@ -43,10 +43,12 @@ function* sourceRanges(
   if (service.sourceRanges.length === 0) return NONE;
   const ranges = inFamily(service.sourceRanges, family);
   const [nodeIP] = inFamily(context.nodeAddresses, family);
-  if (nodeIP === undefined || (yield* filter(ranges, (range) => contains(range, nodeIP))).length === 0)
-    return ranges;
   const own = inFamily(service.loadBalancerIPs, family).map((ip) => `${ip}/${family === "IPv4" ? 32 : 128}`);
-  return [...new Set([...ranges, ...own])];
+  for (const range of ranges) {
+    if (nodeIP !== undefined && contains(range, nodeIP)) return [...new Set([...ranges, ...own])];
+    yield;
+  }
+  return ranges;
 }
 
 function frontendsOf(

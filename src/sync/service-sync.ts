@@ -8,14 +8,16 @@ import type { OwnerId } from "./planner.ts";
 export interface RoundLimits {
   /** How many updates a round may start. */
   readonly owners: number;
-  /** How many steps each may take in one phase. A step costs about as much as a map write. */
+  /** Each may take this many steps in a phase, which is enough for a small one. A step is about one map write. */
   readonly steps: number;
+  /** It may take more until it has had this much time. */
+  readonly milliseconds: number;
 }
 
-const LIMITS: RoundLimits = { owners: 100, steps: 500 };
+const LIMITS: RoundLimits = { owners: 100, steps: 50, milliseconds: 5 };
 
 /** The first round must know every claim before it moves a frontend, or a loser could take one for a while. */
-const NO_LIMITS: RoundLimits = { owners: Infinity, steps: Infinity };
+const NO_LIMITS: RoundLimits = { owners: Infinity, steps: Infinity, milliseconds: 0 };
 
 function enqueue(queue: Map<OwnerId, number>, owners: Iterable<OwnerId>): void {
   const now = performance.now();
@@ -97,8 +99,11 @@ export class ServiceSync {
     this.#kindsToPrune.clear();
     yield* this.#start(this.#changed, limits.owners);
     yield* this.#start(this.#backlog, Math.max(1, limits.owners - this.#running.size));
+    const postponed = new Set<OwnerId>();
     for (let phase = 0; phase < PHASES; phase++) {
-      for (const [owner, { update }] of this.#running) yield* this.#advance(owner, update, limits.steps);
+      for (const [owner, { update }] of this.#running) {
+        if (!postponed.has(owner) && !(yield* this.#runPhase(owner, update, limits))) postponed.add(owner);
+      }
     }
     yield* this.#settle();
   }
@@ -116,16 +121,19 @@ export class ServiceSync {
     }
   }
 
-  *#advance(owner: OwnerId, update: Update, steps: number): Generator<void> {
-    for (let taken = 0; taken < steps; taken++) {
+  /** Returns false if the update has used up its share of this round. */
+  *#runPhase(owner: OwnerId, update: Update, { steps, milliseconds }: RoundLimits): Generator<void, boolean> {
+    const deadline = performance.now() + milliseconds;
+    for (let taken = 0; taken < steps || performance.now() < deadline; taken++) {
       const step = update.next();
       if (step.done) {
         this.#running.delete(owner);
         this.#failed[step.value ? "delete" : "add"](owner);
       }
       yield;
-      if (step.done || step.value === END_OF_PHASE) return;
+      if (step.done || step.value === END_OF_PHASE) return true;
     }
+    return false;
   }
 
   *#settle(): Generator<void> {

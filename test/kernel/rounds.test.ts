@@ -63,7 +63,12 @@ beforeAll(async () => {
   tables = (await loadDatapath(loadNative(), new Pins(lab.nodeA.bpffs), limits)).tables;
   maps = new ServiceMaps(tables);
   const options = { nodeName: "node-a" } as SyncOptions;
-  sync = new ServiceSync(maps, (owner) => planOwner(owner, store, options), new EventEmitter() as SyncEvents);
+  sync = new ServiceSync(
+    maps,
+    (owner) => planOwner(owner, store, options),
+    new EventEmitter() as SyncEvents,
+    { owners: 100, steps: 200, milliseconds: 0 },
+  );
   finish(sync.adopt());
   sync.prune("Service");
   for (let i = 0; i < 1000; i++) apply(bulkService(i, 1));
@@ -81,8 +86,8 @@ describe("a change is in the maps after one short round", () => {
       step(largeService(size));
       const rounds = [];
       while (sync.queued > 0) rounds.push(changeOne());
-      // Three phases of 500 steps, and a new frontend takes two writes.
-      expect(Math.max(...rounds)).toBeLessThan(3100);
+      // At most three phases of 200 steps, and a new frontend takes two writes.
+      expect(Math.max(...rounds)).toBeLessThan(1210);
       expect(rounds.reduce((sum, count) => sum + count)).toBeGreaterThan(9900);
     }
   });

@@ -247,7 +247,7 @@ it("leaves no hole and loses no change when updates, changes and audits are inte
     if (failing) throw new Error("injected");
   };
   afterWrite = () => expect([...actualRoutes(real).values()].flat()).not.toContain("nothing");
-  const { maps, sync } = start({ owners: 2, steps: 3 });
+  const { maps, sync } = start({ owners: 2, steps: 3, milliseconds: 0 });
   let [round, audit] = [sync.round(), maps.audit()];
   let audits = 0;
   const advanceRounds = (steps: number, failAt: number) => {
