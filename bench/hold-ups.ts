@@ -63,9 +63,10 @@ export function measureHoldUps({ api, rounds, record }: Trial): Promise<void> {
       for (const [name, size] of Object.entries(LARGE)) {
         const objects = largeService(size);
         await during(name, async () => {
-          await api.apply(...objects);
+          // One at a time, or the API server itself would hold up the timed changes.
+          for (const object of objects) await api.client.create(object);
           await untilWritten();
-          await api.delete(...objects);
+          for (const object of objects) await api.delete(object);
           await untilWritten();
         });
       }
