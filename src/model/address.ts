@@ -1,6 +1,7 @@
 import { isIPv4, isIPv6 } from "node:net";
 import ipaddr from "ipaddr.js";
 import type { Family } from "./records.ts";
+import { joined } from "./text.ts";
 
 export const FAMILIES: readonly Family[] = ["IPv4", "IPv6"];
 export const UNSPECIFIED: Readonly<Record<Family, string>> = { IPv4: "0.0.0.0", IPv6: "::" };
@@ -50,7 +51,7 @@ export function hostOf(url: URL): string {
 }
 
 export function withPort(address: string, port: number): string {
-  return familyOf(address) === "IPv6" ? `[${address}]:${port}` : `${address}:${port}`;
+  return familyOf(address) === "IPv6" ? joined("[", address, "]:", port) : joined(address, ":", port);
 }
 
 /** Splits "host", "host:port" and "[host]:port". */

@@ -2,7 +2,7 @@
 import * as z from "zod";
 import { canonical } from "./address.ts";
 import { BadField, type FieldPath, fieldAt, type Warn } from "./problem.ts";
-import { NONE, type ObjectRecord, type Protocol } from "./records.ts";
+import { compact, type ObjectRecord, type Protocol } from "./records.ts";
 import { shown } from "./text.ts";
 
 export const DEFAULT_NAMESPACE: string = "default";
@@ -73,5 +73,5 @@ export function optionalAddress(text: string, path: FieldPath, warn: Warn): stri
 }
 
 export function distinct<T>(items: readonly T[]): readonly T[] {
-  return items.length > 0 ? [...new Set(items)] : NONE;
+  return compact(items.length > 1 ? [...new Set(items)] : items);
 }

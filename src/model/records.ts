@@ -1,4 +1,5 @@
 /** The small records that are cut from API objects. Addresses are in `canonical` form. */
+import { joined } from "./text.ts";
 
 /** The one empty list that records share. */
 export const NONE: readonly never[] = Object.freeze([]);
@@ -110,5 +111,10 @@ export type Kind = keyof Records;
 
 /** A Node's namespace is empty. */
 export function objectKey(namespace: string, name: string): string {
-  return `${namespace}/${name}`;
+  return joined(namespace, "/", name);
+}
+
+/** For a list that is kept. An array that grew by `push` or `flatMap` has room for 16 more, and its copy has not. */
+export function compact<T>(items: readonly T[]): readonly T[] {
+  return items.length === 0 ? NONE : items.slice();
 }

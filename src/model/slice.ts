@@ -10,7 +10,15 @@ import {
   protocolField,
 } from "./fields.ts";
 import { BadField, check, fieldAt } from "./problem.ts";
-import { type Endpoint, type Family, NONE, objectKey, type SlicePort, type SliceRecord } from "./records.ts";
+import {
+  compact,
+  type Endpoint,
+  type Family,
+  NONE,
+  objectKey,
+  type SlicePort,
+  type SliceRecord,
+} from "./records.ts";
 import { shown } from "./text.ts";
 
 export const SERVICE_LABEL = "kubernetes.io/service-name";
@@ -41,8 +49,12 @@ export function sliceRecord(object: unknown): SliceRecord | undefined {
   return {
     service: objectKey(metadata.namespace || DEFAULT_NAMESPACE, metadata.labels[SERVICE_LABEL]),
     family: addressType,
-    ports: (ports ?? []).flatMap((each) => portOf(each) ?? []),
-    endpoints: (endpoints ?? []).flatMap((each, i) => endpointOf(each, i, addressType) ?? []),
+    ports: compact((ports ?? []).map(portOf).filter((each) => each !== undefined)),
+    endpoints: compact(
+      (endpoints ?? [])
+        .map((each, i) => endpointOf(each, i, addressType))
+        .filter((each) => each !== undefined),
+    ),
     triggered: milliseconds(fieldAt(object, "metadata", "annotations", TRIGGER_ANNOTATION)),
   };
 }

@@ -17,3 +17,8 @@ export function shown(value: unknown): string {
 export function firstFew(names: readonly string[]): string {
   return names.slice(0, 3).join(", ") + (names.length > 3 ? ` and ${names.length - 3} more` : "");
 }
+
+/** Builds a key that is kept. V8 would keep the pieces of a template string too, at several times the memory. */
+export function joined(...pieces: (string | number)[]): string {
+  return pieces.join("");
+}

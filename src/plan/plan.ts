@@ -1,5 +1,6 @@
 import { withPort } from "../model/address.ts";
 import type { ObjectRecord, Protocol } from "../model/records.ts";
+import { joined } from "../model/text.ts";
 
 /** What the planner makes of the records, and the datapath writes into the maps. */
 
@@ -106,12 +107,12 @@ export function transportOf(protocol: "TCP" | "UDP"): Transport {
   return protocol === "TCP" ? "tcp" : "udp";
 }
 
-export function portId(name: PortName): string {
-  return `${name.owner} ${name.namespace}/${name.name}:${name.port} ${name.protocol}${name.ipVersion}`;
+export function portId({ owner, namespace, name, port, protocol, ipVersion }: PortName): string {
+  return joined(owner, " ", namespace, "/", name, ":", port, " ", protocol, ipVersion);
 }
 
 export function frontendId(key: FrontendKey): string {
-  return `${key.addr} ${key.port}/${key.protocol} ${key.match}`;
+  return joined(key.addr, " ", key.port, "/", key.protocol, " ", key.match);
 }
 
 export function backendId(endpoint: { readonly addr: string; readonly port: number }): string {

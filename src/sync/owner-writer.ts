@@ -1,6 +1,6 @@
 import type { ServiceMaps } from "../datapath/maps/service-maps.ts";
 import { WriteError } from "../datapath/maps/table.ts";
-import { NONE, objectKey } from "../model/records.ts";
+import { compact, NONE, objectKey } from "../model/records.ts";
 import { type Claim, Claims, conflictNotice } from "../plan/claims.ts";
 import { frontendId, type Owner, type Plan, type PortPlan, portId } from "../plan/plan.ts";
 import { each } from "../time-slices.ts";
@@ -26,13 +26,15 @@ interface Stored {
   readonly staleFrontends: readonly string[];
 }
 
+/** The first round holds the pending writes of every owner, and most have nothing to retire. */
+const NO_PORTS = new Map<string, undefined>();
 const NOTHING: Stored = { ports: NONE, claims: undefined, staleFrontends: NONE };
 
 /** The work that an update has left after its first phase. Each later phase deletes from it what it has done. */
 interface PendingWrites {
   readonly owner: Owner | undefined;
-  /** By the name of the map. */
-  readonly errors: Map<string, WriteError>;
+  /** The first of each map. */
+  readonly errors: WriteError[];
   /** Each frontend that the owner claims, or claimed before. */
   readonly frontends: Set<string>;
   /** The ports with entries to delete: those that their plan lacks, or with no plan, all. */
@@ -68,9 +70,10 @@ export class OwnerWriter {
         name?.owner === "pod" ? "Pod" : "Service",
         objectKey(name?.namespace ?? "", name?.name ?? ""),
       );
-      const stored = adopted.get(id) ?? { ports: [], claims: undefined, staleFrontends: [] };
-      stored.ports.push(port);
-      for (const frontend of frontends) stored.staleFrontends.push(frontend);
+      const known = adopted.get(id);
+      known?.ports.push(port);
+      for (const frontend of frontends) known?.staleFrontends.push(frontend);
+      const stored = known ?? { ports: [port], claims: undefined, staleFrontends: [...frontends] };
       adopted.set(id, stored);
       this.#stored.set(id, stored);
     });
@@ -89,10 +92,10 @@ export class OwnerWriter {
       yield END_OF_PHASE;
       yield* this.#writeFrontends(pending);
       yield END_OF_PHASE;
-      yield* this.#retire(pending);
+      if (pending.portsToRetire.size > 0) yield* this.#retire(pending);
       done = this.#noteLeftovers(id, pending);
     }
-    this.#events.emit("updateEnd", id, [...(pending?.errors.values() ?? [])]);
+    this.#events.emit("updateEnd", id, pending?.errors ?? NONE);
     return done;
   }
 
@@ -109,7 +112,7 @@ export class OwnerWriter {
 
     const pending: PendingWrites = {
       owner: plan?.owner,
-      errors: new Map(),
+      errors: [],
       frontends: new Set(before.staleFrontends),
       portsToRetire: new Map(before.ports.map((port) => [port, undefined])),
     };
@@ -122,7 +125,7 @@ export class OwnerWriter {
     const claims = plan ? yield* this.#claim(plan.owner, ports, pending) : NONE;
     yield* each(before.claims ?? NONE, (claim) => this.#claims.remove(claim));
     this.#stored.set(id, { ports: [...ports.keys()], claims, staleFrontends: NONE });
-    return pending;
+    return pending.portsToRetire.size > 0 ? pending : Object.assign(pending, { portsToRetire: NO_PORTS });
   }
 
   /** A refused owner keeps what an earlier run stored for it, and so must defend those frontends. */
@@ -170,7 +173,7 @@ export class OwnerWriter {
         yield;
       }
     }
-    return claims;
+    return compact(claims);
   }
 
   /** Points each frontend at the claim that wins it, which may be another owner's, or deletes it if there is none. */
@@ -186,7 +189,7 @@ export class OwnerWriter {
       } catch (error) {
         this.#failed(pending, error);
       }
-      if (winner) yield* each(losers, (loser) => this.#tellLoser(winner, loser));
+      if (winner && losers.length > 0) yield* each(losers, (loser) => this.#tellLoser(winner, loser));
     }
   }
 
@@ -214,7 +217,7 @@ export class OwnerWriter {
   #noteLeftovers(id: OwnerId, { owner, errors, frontends, portsToRetire }: PendingWrites): boolean {
     const { ports, claims } = this.#stored.get(id) ?? NOTHING;
     const done =
-      errors.size + frontends.size + portsToRetire.size === 0 &&
+      errors.length + frontends.size + portsToRetire.size === 0 &&
       !ports.some((port) => this.#unusable.has(port));
     if (!done)
       this.#stored.set(id, {
@@ -228,8 +231,8 @@ export class OwnerWriter {
 
   #failed({ owner, errors }: PendingWrites, error: unknown): void {
     if (!(error instanceof WriteError)) throw error;
-    if (errors.has(error.map)) return;
-    errors.set(error.map, error);
+    if (errors.some(({ map }) => map === error.map)) return;
+    errors.push(error);
     this.#events.emit("failed", owner, error);
   }
 }

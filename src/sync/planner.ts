@@ -1,5 +1,6 @@
 import { type NodeRecord, objectKey } from "../model/records.ts";
 import type { Change, Store } from "../model/store.ts";
+import { joined } from "../model/text.ts";
 import { planHostPorts } from "../plan/host-ports.ts";
 import type { Owner, Plan } from "../plan/plan.ts";
 import { planService } from "../plan/service.ts";
@@ -9,7 +10,7 @@ import type { SyncOptions } from "./options.ts";
 export type OwnerId = `${"Service" | "Pod"} ${string}`;
 
 export function ownerId(kind: Owner["kind"], key: string): OwnerId {
-  return `${kind} ${key}`;
+  return joined(kind, " ", key) as OwnerId;
 }
 
 export function splitOwnerId(id: OwnerId): [kind: Owner["kind"], key: string] {

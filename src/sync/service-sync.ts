@@ -130,8 +130,10 @@ export class ServiceSync {
         this.#running.delete(owner);
         this.#failed[step.value ? "delete" : "add"](owner);
       }
-      yield;
-      if (step.done || step.value === END_OF_PHASE) return true;
+      const ended = step.done || step.value === END_OF_PHASE;
+      // A yield passes through every caller, and costs about as much as a step.
+      if (ended || taken % 8 === 7) yield;
+      if (ended) return true;
     }
     return false;
   }

@@ -23,13 +23,15 @@ const address: Codec<string> = {
     MAPPED.every((byte, i) => buffer[at + i] === byte)
       ? [buffer[at + 12], buffer[at + 13], buffer[at + 14], buffer[at + 15]].join(".")
       : ipaddr.fromByteArray([...buffer.subarray(at, at + 16)]).toString(),
-  write: (buffer, at, value) =>
-    buffer.set(
-      value.includes(":")
-        ? ipaddr.IPv6.parse(value).toByteArray()
-        : [...MAPPED, ...value.split(".").map(Number)],
-      at,
-    ),
+  write(buffer, at, value) {
+    if (value.includes(":")) return buffer.set(ipaddr.IPv6.parse(value).toByteArray(), at);
+    // By hand, since a library or arrays here take a tenth of a large cluster's first sync.
+    buffer[at + 10] = buffer[at + 11] = 0xff;
+    for (let i = 0, octet = at + 12; i < value.length; i++) {
+      if (value[i] === ".") octet++;
+      else buffer[octet] = (buffer[octet] ?? 0) * 10 + value.charCodeAt(i) - 48;
+    }
+  },
 };
 
 const boolean: Codec<boolean> = {

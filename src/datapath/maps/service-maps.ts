@@ -59,7 +59,7 @@ export class ServiceMaps {
       byId.set(id, stored);
       return stored;
     };
-    yield* each(tables.ports.track(), ([number, use]) => uses.adopt(number, use));
+    yield* each(tables.ports.track({ skipZeros: true }), ([number, use]) => uses.adopt(number, use));
     yield* each(tables.names.track(), ([id, name]) => {
       port(id).name = name;
     });

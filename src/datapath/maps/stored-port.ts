@@ -184,6 +184,7 @@ export class StoredPort {
       planned = true;
       if (this.backends.has(id)) unplaced.set(id, backend);
     });
+    if (!planned) return 0;
     const slots = this.slots[set];
     let count = unplaced.size;
     const free = yield* filter(Array(count).keys(), (slot) => !unplaced.delete(slots[slot]));
@@ -198,8 +199,10 @@ export class StoredPort {
       slots[slot] = id;
       yield;
     }
+    // A copy has none of the spare room that the array got as it grew.
+    if (unplaced.size > 1) this.slots[set] = slots.slice();
     // With no room for any new member, the old ones stay in use.
-    if (planned && count === 0) throw fullMaps[0];
+    if (count === 0) throw fullMaps[0];
     return count;
   }
 

@@ -80,15 +80,16 @@ export class Table<K, V> {
     return this.#decode();
   }
 
-  /** Like `entries`, and from then on `audit` can tell whether anyone else has written. */
-  track(): Generator<[K, V]> {
+  /** Like `entries`, and from then on `audit` can tell whether anyone else has written. `skipZeros` is for an array. */
+  track({ skipZeros = false }: { skipZeros?: boolean } = {}): Generator<[K, V]> {
     this.digest = new Digest();
-    return this.#decode(this.digest);
+    return this.#decode(this.digest, skipZeros);
   }
 
-  *#decode(digest?: Digest): Generator<[K, V]> {
+  *#decode(digest?: Digest, skipZeros: boolean = false): Generator<[K, V]> {
     for (const { count, keys, values } of batches(this.map)) {
       digest?.add(count, viewOf(keys), viewOf(values));
+      if (skipZeros && values.equals(Buffer.alloc(values.length))) continue;
       for (let i = 0; i < count; i++) {
         yield [this.#key.read(keys, i * this.#key.size), this.#value.read(values, i * this.#value.size)];
       }
