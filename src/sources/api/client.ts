@@ -7,6 +7,7 @@ import { canonical, hostOf } from "../../model/address.ts";
 import { fieldAt } from "../../model/problem.ts";
 import { oneLine } from "../../model/text.ts";
 import type { Access } from "./access.ts";
+import { parseAnswer } from "./parse-answer.ts";
 
 export interface ApiRequest {
   /** GET by default. */
@@ -79,7 +80,7 @@ export class ApiClient {
   /** Gives the JSON answer. Rejects with an ApiError unless the status is 2xx. */
   async request(request: ApiRequest): Promise<unknown> {
     const body = await text(this.#stream(request));
-    return body === "" ? undefined : JSON.parse(body);
+    return body === "" ? undefined : parseAnswer(body);
   }
 
   /** Gives the answer's lines as they come. A last line that was cut short is an error. */

@@ -8,6 +8,7 @@ import { oneLine } from "../../model/text.ts";
 import { runInSlices } from "../../time-slices.ts";
 import type { SourceContext } from "../source.ts";
 import { type ApiClient, ApiError, ReadTimeout } from "./client.ts";
+import { parseAnswer } from "./parse-answer.ts";
 
 export interface Resource {
   readonly kind: Kind;
@@ -166,7 +167,7 @@ export class ListWatch {
     const resumable = this.#version;
     // If this event cannot be read, resuming would only meet it again.
     this.#version = undefined;
-    const event: unknown = JSON.parse(line);
+    const event = parseAnswer(line);
     const type = fieldAt(event, "type");
     const object = fieldAt(event, "object");
     if (type === "ERROR") {
