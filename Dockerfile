@@ -17,8 +17,10 @@ RUN scripts/build.sh \
 
 FROM ${RUNTIME_IMAGE}
 # mount is for the chart's init container, and bpftool for whoever inspects a node.
+# The second line is for doctor, take-over and hand-back, which read or remove kube-proxy's rules.
 RUN apt-get update -qq \
  && apt-get install -qq -y --no-install-recommends bpftool libbpf1 libmnl0 mount \
+      iproute2 ipset iptables ipvsadm nftables \
  && rm -rf /var/lib/apt/lists/* \
  && ln -s /opt/fairlead/dist/cli/main.js /usr/local/bin/fairlead
 COPY --from=build /out /opt/fairlead

@@ -31,7 +31,7 @@ test: build $(if $(FILTER),,lint)
 	@scripts/test.sh --project=unit --project=kernel --project=cluster $(or $(FILTER),--tagsFilter='!ci && !long')
 
 slow-tools:
-	@scripts/setup.sh lab cluster qemu package kubelet
+	@scripts/setup.sh lab cluster qemu package kubelet arm64
 	@scripts/build-release.sh
 	@scripts/fill-npm-cache.sh
 	@scripts/lab-images.sh

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: scripts/setup.sh build|package|lab|lint|cluster|qemu|kubelet|bench...
+# Usage: scripts/setup.sh build|package|lab|lint|cluster|qemu|kubelet|arm64|bench...
 #
 # Installs what each named job needs and the machine lacks. Debian packages go to the system,
 # everything else to .tools/ and node_modules/.
@@ -152,6 +152,25 @@ install_promtool() {
   apt_unpack prometheus "$tools/promtool"
 }
 
+# Unpacked for the same reason.
+install_ipvsadm() {
+  have ipvsadm && return
+  have apt-get || fail "ipvsadm is not on PATH. Install it."
+  apt_install libnl-genl-3-200 libpopt0
+  apt_unpack ipvsadm "$tools/ipvsadm"
+}
+
+# Debian's arm64 libraries and Node.js, to link against and to run under emulation.
+install_arm64_root() {
+  local folder=$tools/arm64
+  [[ -d $folder ]] && return
+  say "Unpacking Debian's arm64 libraries and Node.js into $folder"
+  as_root rm -rf "$folder.part"
+  as_root mmdebstrap --quiet --variant=extract --architectures=arm64 --skip=check/qemu \
+    --include=libbpf-dev,libmnl-dev,nodejs bookworm "$folder.part"
+  mv "$folder.part" "$folder"
+}
+
 # Unpacked, not installed: the package would start a firewall on the machine.
 install_firewalld() {
   [[ -d $tools/firewalld ]] && return
@@ -249,10 +268,11 @@ for job; do
     lab) packages+=(iproute2:ip nftables:nft iptables:iptables tcpdump:tcpdump ethtool:ethtool util-linux:setpriv mount:mount curl:curl jq:jq python3:python3) ;;
     lint) packages+=(clang-format:clang-format shellcheck:shellcheck) ;;
     cluster) packages+=(openssl:openssl conntrack:conntrack dbus-daemon:dbus-daemon python3-dbus python3-gi python3-nftables gir1.2-glib-2.0) ;;
-    qemu) packages+=(qemu-system-x86:qemu-system-x86_64 busybox-static kmod:modprobe wireguard-tools:wg) ;;
+    qemu) packages+=(qemu-system-x86:qemu-system-x86_64 busybox-static kmod:modprobe wireguard-tools:wg ipset:ipset) ;;
     kubelet) packages+=(buildah:buildah mmdebstrap:mmdebstrap debian-archive-keyring ca-certificates) ;;
+    arm64) packages+=(g++-aarch64-linux-gnu qemu-user:qemu-aarch64 mmdebstrap:mmdebstrap debian-archive-keyring) ;;
     bench) packages+=(iperf3:iperf3) ;;
-    *) fail "there is no job named $job. Usage: scripts/setup.sh build|package|lab|lint|cluster|qemu|kubelet|bench..." ;;
+    *) fail "there is no job named $job. Usage: scripts/setup.sh build|package|lab|lint|cluster|qemu|kubelet|arm64|bench..." ;;
   esac
 done
 
@@ -272,6 +292,10 @@ fi
 if [[ " $* " == *" qemu "* ]]; then
   install_guest_kernel 6.1
   install_guest_kernel 6.12
+  install_ipvsadm
+fi
+if [[ " $* " == *" arm64 "* ]]; then
+  install_arm64_root
 fi
 if [[ " $* " == *" kubelet "* ]]; then
   install_node_programs
