@@ -3,6 +3,8 @@ image:
   repository: localhost/fairlead
   # Empty: the chart's appVersion.
   tag: ""
+  # Such as sha256:0123... It wins over the tag.
+  digest: ""
   pullPolicy: IfNotPresent
   # Names of Secrets in the release's namespace.
   pullSecrets: []
@@ -21,15 +23,24 @@ clusterCIDR: ""
 xdp: "off"
 
 # "hide" applies SNAT to outside clients of a backend on the same node too, under policy Cluster, as kube-proxy does.
-clientAddress: auto
+clientAddress: ""
 
-# How a reply to an outside client leaves: by the arrival "device", to the "sender"'s MAC address, or by "route".
-replyPath: device
+# How a reply to an outside client leaves: by the arrival "device" (the default), to the "sender"'s MAC address, or by "route".
+replyPath: ""
 
 # "host" leaves pods' TCP to the packet path, for meshes and pods with a network of their own.
-socketLB: all
+socketLB: ""
 
-# More flags for the agent, such as --max-flows=1000000.
+# The addresses that serve NodePorts: CIDRs, or "primary". Empty: all.
+nodePortAddresses: []
+
+# Room for flows on each node. Empty: 262144.
+maxFlows: null
+
+# "info" or "debug". Empty: info.
+logLevel: ""
+
+# More flags for the agent, such as --masquerade-all. A value of the same meaning that is set above wins.
 extraArgs: []
 
 # Fields of a KubeProxyConfiguration. As in kube-proxy, they replace every flag in extraArgs that has a field.
@@ -38,6 +49,9 @@ config: {}
 
 # The node's port for /healthz and /livez.
 healthzPort: 10256
+
+# The node's port for the kubelet's probes, on localhost. kube-proxy may hold the other two.
+probePort: 10276
 
 # The node's port for /metrics. It is on localhost only, unless podMonitor is enabled.
 metricsPort: 10249
@@ -72,8 +86,30 @@ resources:
 nodeSelector:
   kubernetes.io/os: linux
 
+affinity: {}
+tolerations:
+  - operator: Exists
+priorityClassName: system-node-critical
+podAnnotations: {}
+podLabels: {}
+
 # How many nodes change their agent at once: a number or a percentage.
 maxUnavailable: 10%
+
+# Removes kube-proxy's rules from each node, once kube-proxy has stopped there and the agent serves.
+takeOver: false
+
+# Gives each node back to kube-proxy, once that serves there. The label fairlead/hand-back does so for one node.
+handBack: false
+
+# Hands back also what kube-proxy would not serve or guard. For one node, give that label the value "force".
+forceHandBack: false
+
+# How long a take-over or hand-back carries open connections, at most.
+drainSeconds: 300
+
+# kube-proxy's metricsBindAddress. A hand-back asks there whether kube-proxy runs.
+kubeProxyMetricsAddress: 127.0.0.1:10249
 
 # Removes Fairlead from the kernel of every node, in place of running it. Services stop answering.
 uninstall: false

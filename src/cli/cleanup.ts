@@ -7,10 +7,11 @@ import { lockState } from "../datapath/state/load.ts";
 import { Pins } from "../datapath/state/pins.ts";
 import { requirePrivileges } from "../host/capabilities.ts";
 import { BPFFS, locate } from "../host/mounts.ts";
+import { releaseNat } from "../migration/nat-hold.ts";
 import { loadNative } from "../native.ts";
 
 /** Removes Fairlead's routes, hooks, maps and pins. It reads no map, so it works on state of any layout. */
-export function cleanup(bpfRoot: string | undefined): void {
+export async function removeFairlead(bpfRoot: string | undefined): Promise<Pins> {
   requirePrivileges();
   const native = loadNative();
   const pins = new Pins(locate(BPFFS, bpfRoot));
@@ -26,5 +27,12 @@ export function cleanup(bpfRoot: string | undefined): void {
   } finally {
     lock.close();
   }
+  // A node with no nft, or no nftables, has had no take-over.
+  await releaseNat().catch(() => {});
+  return pins;
+}
+
+export async function cleanup(bpfRoot: string | undefined): Promise<void> {
+  const pins = await removeFairlead(bpfRoot);
   process.stdout.write(`Nothing of Fairlead is left in ${pins.root} or on this node's devices.\n`);
 }

@@ -72,6 +72,18 @@ program
 addInspectCommands(program);
 
 program
+  .command("take-over")
+  .description("beside the agent, remove what kube-proxy left once it has stopped")
+  .option("--proc-root <dir>", "the node's /proc", "/proc")
+  .option("--cni-conf-dir <dir>", "the CNI's configuration", "/etc/cni/net.d")
+  .action(async (paths) => (await import("./take-over.ts")).runTakeOver(flagsOf(program), paths));
+
+program
+  .command("hand-back")
+  .description("in place of the agent, serve until kube-proxy does, then drain and clean up")
+  .action(async () => (await import("./hand-back.ts")).runHandBack(flagsOf(program)));
+
+program
   .command("cleanup")
   .description("remove Fairlead's programs and maps from this node (takes --bpf-root)")
   .action(async () => (await import("./cleanup.ts")).cleanup(flagsOf(program).get("bpf-root")));

@@ -3,23 +3,33 @@ import { setImmediate as nextTurn } from "node:timers/promises";
 import { Registry } from "prom-client";
 import type { Config } from "../config/config.ts";
 import { Datapath } from "../datapath/datapath.ts";
-import { loadDatapath, lockState, refuseNewerLayout, refuseOtherNamespace } from "../datapath/state/load.ts";
+import {
+  type Loaded,
+  loadDatapath,
+  lockState,
+  refuseNewerLayout,
+  refuseOtherNamespace,
+} from "../datapath/state/load.ts";
 import { Pins } from "../datapath/state/pins.ts";
 import { EventWriter } from "../health/kube-events.ts";
 import { keepListening } from "../health/listen.ts";
 import { HealthCheckNodePorts } from "../health/node-ports.ts";
+import { probeRoutes, probesOf } from "../health/probes.ts";
 import { healthRoutes, metricsRoutes } from "../health/routes.ts";
 import { requirePrivileges } from "../host/capabilities.ts";
+import { unlessChosen } from "../host/conntrack.ts";
 import { coverageProblems } from "../host/coverage.ts";
 import { BPFFS, CGROUP2, locate } from "../host/mounts.ts";
 import { applySysctls, forwardingProblems } from "../host/sysctls.ts";
+import type { State } from "../inspect/state.ts";
 import { addFairleadMetrics } from "../metrics/agent.ts";
 import { addKubeProxyMetrics } from "../metrics/kube-proxy.ts";
 import { addMapMetrics } from "../metrics/maps.ts";
 import { addClientMetrics, addProcessMetrics } from "../metrics/process.ts";
 import { Store } from "../model/store.ts";
-import { loadNative } from "../native.ts";
+import { loadNative, type Native, OBJECT_PATH } from "../native.ts";
 import { servesNodePorts } from "../plan/node.ts";
+import type { Notice, Subject } from "../plan/plan.ts";
 import type { ApiClient } from "../sources/api/client.ts";
 import type { Source } from "../sources/source.ts";
 import { Agent } from "../sync/agent.ts";
@@ -31,7 +41,7 @@ import { Reporter } from "../sync/reporter.ts";
 import { createLog } from "./log.ts";
 
 /** Each source's libraries are loaded only when it is used. */
-async function chooseSource(config: Config): Promise<{ source: Source; client?: ApiClient }> {
+export async function chooseSource(config: Config): Promise<{ source: Source; client?: ApiClient }> {
   if (config.manifests !== undefined)
     return { source: (await import("../sources/files/source.ts")).manifestSource(config.manifests) };
   const { apiSource, connect } = await import("../sources/api/source.ts");
@@ -39,8 +49,30 @@ async function chooseSource(config: Config): Promise<{ source: Source; client?: 
   return { source: apiSource(client), client };
 }
 
-/** Runs the agent until the signal aborts. Whatever can be refused is checked before anything is attached. */
-export async function run(config: Config, signal: AbortSignal): Promise<void> {
+function stateOf(native: Native, pins: Pins, { tables, map, program }: Loaded): State {
+  return { native, pins, tables, object: native.openObject(OBJECT_PATH), openMap: map, openProgram: program };
+}
+
+/** What a job beside the agent gets to see. */
+export interface Running {
+  readonly agent: Agent;
+  readonly store: Store;
+  readonly health: Health;
+  readonly state: State;
+  writeEvent(subject: Subject, notice: Notice): void;
+}
+
+/**
+ * Runs the agent until the signal aborts, or the job beside it ends. Whatever can be refused is checked before
+ * anything is attached.
+ */
+export async function run(
+  config: Config,
+  stop: AbortSignal,
+  beside?: (running: Running) => Promise<void>,
+): Promise<void> {
+  const ended = new AbortController();
+  const signal = AbortSignal.any([stop, ended.signal]);
   const { log, lostLines } = createLog(config.logLevel);
   for (const warning of config.warnings) log.warn(warning);
   const { source, client } = await chooseSource(config);
@@ -59,6 +91,11 @@ export async function run(config: Config, signal: AbortSignal): Promise<void> {
   addProcessMetrics(registry, lostLines);
   if (client) addClientMetrics(registry, client);
   const listening = { hardFail: config.bindHardFail, log, signal };
+  await keepListening(
+    config.probeAddress,
+    probeRoutes(() => probesOf(health)),
+    { ...listening, hardFail: true },
+  );
   await keepListening(config.healthzAddress, healthRoutes(health, registry), listening);
   await keepListening(config.metricsAddress, metricsRoutes(registry), listening);
 
@@ -90,7 +127,8 @@ export async function run(config: Config, signal: AbortSignal): Promise<void> {
   addFairleadMetrics(registry, events, datapath, () => agent.pending);
   addMapMetrics(registry, loaded, config.serviceMetrics);
   const eventWriter = client && new EventWriter(client, config.nodeName, log);
-  const reporter = new Reporter(log, loaded.tables, (owner, notice) => eventWriter?.write(owner, notice));
+  const writeEvent: Running["writeEvent"] = (subject, notice) => eventWriter?.write(subject, notice);
+  const reporter = new Reporter(log, loaded.tables, writeEvent);
   events.on("notice", (owner, notice) => reporter.notice(owner, notice));
   events.on("repaired", (what, count) => reporter.repaired(what, count));
   events.on("failed", (owner, error) => reporter.failed(owner, error));
@@ -106,6 +144,8 @@ export async function run(config: Config, signal: AbortSignal): Promise<void> {
   });
   const watch = native.watchLinks((overrun, indexes) => agent.devicesChanged(overrun, indexes));
   log.info({ node: config.nodeName, cgroup, pins: pins.root, copied: loaded.copied }, "started");
+  // In a pod these are read-only, and the init container has set them or said why not.
+  for (const problem of applySysctls(unlessChosen(config.defaultSysctls))) log.debug(problem);
   for (const warning of applySysctls(config.sysctls)) log.warn(warning);
   for (const problem of [...loaded.warnings, ...forwardingProblems(native.addresses())]) log.warn(problem);
   for (const problem of coverageProblems(cgroup)) log.warn(problem);
@@ -117,7 +157,9 @@ export async function run(config: Config, signal: AbortSignal): Promise<void> {
     void view.podsComplete.then(() => agent.viewComplete("Pod"));
   };
   try {
-    await Promise.all([agent.run(signal), feed()]);
+    const job = beside?.({ agent, store, health, writeEvent, state: stateOf(native, pins, loaded) });
+    await Promise.all([agent.run(signal), feed(), job?.then(() => ended.abort())]);
+    loaded.close();
   } finally {
     watch.close();
     refusals.close();

@@ -2,6 +2,7 @@ import { setFlagsFromString } from "node:v8";
 import { configFrom } from "../config/config.ts";
 import { writeConfigFile } from "../config/file.ts";
 import type { Flags } from "../config/flags.ts";
+import { loadConntrack, unlessChosen } from "../host/conntrack.ts";
 import { applySysctls } from "../host/sysctls.ts";
 import { untilSignal } from "./signal.ts";
 
@@ -21,7 +22,13 @@ export async function start(flags: Flags): Promise<void> {
     return warn(config.warnings);
   }
   if (config.cleanup) return (await import("./cleanup.ts")).cleanup(config.bpfRoot);
-  if (config.initOnly) return warn([...config.warnings, ...applySysctls(config.sysctls)]);
+  if (config.initOnly) {
+    await loadConntrack();
+    return warn([
+      ...config.warnings,
+      ...applySysctls({ ...unlessChosen(config.defaultSysctls), ...config.sysctls }),
+    ]);
+  }
   // V8 would let garbage grow to several times what is alive. The option is set here and not in
   // the first line of main.ts, where a Node.js that no longer knows it would refuse to start.
   setFlagsFromString("--heap-growing-percent=40");

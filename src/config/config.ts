@@ -6,7 +6,7 @@ import type { Sysctls } from "../host/sysctls.ts";
 import { familyOf, isLoopback, UNSPECIFIED } from "../model/address.ts";
 import type { PodDetection } from "../plan/devices.ts";
 import type { SyncOptions } from "../sync/options.ts";
-import { conntrackSysctls, flowTimeouts } from "./conntrack.ts";
+import { conntrackDefaults, conntrackSysctls, flowTimeouts } from "./conntrack.ts";
 import type { Flags } from "./flags.ts";
 import { InvalidConfig } from "./invalid.ts";
 import { UserInput, type Values } from "./user-input.ts";
@@ -19,10 +19,15 @@ export interface Config extends SyncOptions, DatapathOptions, Limits {
   /** Undefined turns the server off. */
   readonly healthzAddress: BindAddress | undefined;
   readonly metricsAddress: BindAddress | undefined;
+  readonly probeAddress: BindAddress | undefined;
   /** Otherwise a port that is taken is tried again. */
   readonly bindHardFail: boolean;
   readonly serviceMetrics: boolean;
   readonly sysctls: Sysctls;
+  readonly defaultSysctls: Sysctls;
+  readonly drainMs: number;
+  readonly forceHandBack: boolean;
+  readonly kubeProxyMetrics: BindAddress;
   readonly logLevel: "info" | "debug";
   readonly warnings: readonly string[];
   /** Each of these three runs a one-off job in place of the agent. */
@@ -32,6 +37,8 @@ export interface Config extends SyncOptions, DatapathOptions, Limits {
 }
 
 const SYNC_PERIOD_MS = 30_000;
+const DRAIN_MS = 300_000;
+const USUAL_METRICS: BindAddress = { host: "127.0.0.1", port: 10249 };
 /** A longer delay overflows a timer, which then fires at once. */
 const MAX_TIMER_MS = 2 ** 31 - 1;
 /** Kubernetes' own convention. Clusters commonly run at 2. */
@@ -78,8 +85,8 @@ function listenOn(
 
 function servers(
   input: UserInput,
-): Pick<Config, "healthzAddress" | "metricsAddress" | "bindHardFail" | "nodeIP"> {
-  const { bindAddress = UNSPECIFIED.IPv4, healthzAddress, metricsAddress } = input.values;
+): Pick<Config, "healthzAddress" | "metricsAddress" | "probeAddress" | "bindHardFail" | "nodeIP"> {
+  const { bindAddress = UNSPECIFIED.IPv4, healthzAddress, metricsAddress, probeAddress } = input.values;
   // kube-proxy takes its defaults from a file's bindAddress, and not from the flag's.
   const ipv6 = input.fromFile && familyOf(bindAddress) === "IPv6";
   const ports: Values = input.fromFile ? {} : input.values;
@@ -97,9 +104,10 @@ function servers(
     ),
     metricsAddress: listenOn(
       metricsAddress,
-      { host: ipv6 ? "::1" : "127.0.0.1", port: 10249 },
+      ipv6 ? { ...USUAL_METRICS, host: "::1" } : USUAL_METRICS,
       ports.metricsPort,
     ),
+    probeAddress: probeAddress && listenOn(probeAddress, { host: "127.0.0.1", port: 10276 }),
   };
 }
 
@@ -181,6 +189,10 @@ export function configFrom(flags: Flags): Config {
     spillNatPorts: values.natPorts === undefined,
     timeouts: flowTimeouts(values),
     sysctls: conntrackSysctls(values, cpus().length),
+    defaultSysctls: conntrackDefaults(values, cpus().length),
+    drainMs: values.drainTime ?? DRAIN_MS,
+    forceHandBack: values.forceHandBack ?? false,
+    kubeProxyMetrics: listenOn(values.kubeProxyMetrics, USUAL_METRICS) ?? USUAL_METRICS,
     logLevel: (values.verbosity ?? 0) >= DEBUG_VERBOSITY ? "debug" : "info",
     cleanup: values.cleanup ?? false,
     initOnly: values.initOnly ?? false,

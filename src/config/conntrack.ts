@@ -1,8 +1,13 @@
 import type { Timeouts } from "../datapath/maps/layout.ts";
-import { HASH_SIZE, type Sysctls } from "../host/sysctls.ts";
+import { CONNTRACK, HASH_SIZE, type Sysctls } from "../host/sysctls.ts";
 import type { Values } from "./user-input.ts";
 
-const PREFIX = "/proc/sys/net/netfilter/nf_conntrack_";
+const KUBE_PROXY = {
+  perCore: 32768,
+  min: 131072,
+  establishedSeconds: 86400,
+  closeWaitSeconds: 3600,
+} as const;
 
 /** Zero means "leave it". A fraction is rounded up, since a timeout of 0 would end every flow at once. */
 function seconds(milliseconds: number | undefined): number | undefined {
@@ -12,8 +17,8 @@ function seconds(milliseconds: number | undefined): number | undefined {
 export function flowTimeouts(values: Values): Timeouts {
   return {
     tcpOpening: 120,
-    tcpEstablished: seconds(values.tcpEstablished) ?? 86400,
-    tcpHalfClosed: seconds(values.tcpCloseWait) ?? 3600,
+    tcpEstablished: seconds(values.tcpEstablished) ?? KUBE_PROXY.establishedSeconds,
+    tcpHalfClosed: seconds(values.tcpCloseWait) ?? KUBE_PROXY.closeWaitSeconds,
     // As long as Linux stays in TIME_WAIT.
     tcpClosed: 60,
     udp: seconds(values.udp) ?? 30,
@@ -23,23 +28,39 @@ export function flowTimeouts(values: Values): Timeouts {
   };
 }
 
-/** Once either number is set, the other gets kube-proxy's default. */
-function tableSize({ conntrackPerCore, conntrackMin }: Values, cpus: number): number | undefined {
-  if (conntrackPerCore === 0 || (conntrackPerCore === undefined && !conntrackMin)) return undefined;
-  return Math.min(Math.max((conntrackPerCore ?? 32768) * cpus, conntrackMin ?? 131072), 2 ** 31 - 1);
+function tableSize({ conntrackPerCore, conntrackMin }: Values, cpus: number): Record<string, number> {
+  if (conntrackPerCore === 0) return {};
+  const wanted = Math.max((conntrackPerCore ?? KUBE_PROXY.perCore) * cpus, conntrackMin ?? KUBE_PROXY.min);
+  const size = Math.min(wanted, 2 ** 31 - 1);
+  return { [`${CONNTRACK}max`]: size, [HASH_SIZE]: Math.floor(size / 4) };
 }
 
-/** The kernel's conntrack still serves the CNI, so it gets what the operator set, and no defaults. */
-export function conntrackSysctls(values: Values, cpus: number): Sysctls {
-  const size = tableSize(values, cpus);
-  const wanted = {
-    [`${PREFIX}max`]: size,
-    [HASH_SIZE]: size && Math.floor(size / 4),
-    [`${PREFIX}tcp_timeout_established`]: seconds(values.tcpEstablished),
-    [`${PREFIX}tcp_timeout_close_wait`]: seconds(values.tcpCloseWait),
-    [`${PREFIX}tcp_be_liberal`]: Number(values.tcpBeLiberal ?? false),
-    [`${PREFIX}udp_timeout`]: seconds(values.udp),
-    [`${PREFIX}udp_timeout_stream`]: seconds(values.udpStream),
-  };
+function setsSize({ conntrackPerCore, conntrackMin }: Values): boolean {
+  return conntrackPerCore !== undefined || Boolean(conntrackMin);
+}
+
+function withoutZeros(wanted: Record<string, number | undefined>): Sysctls {
   return Object.fromEntries(Object.entries(wanted).flatMap(([path, n]) => (n ? [[path, String(n)]] : [])));
+}
+
+/** What the operator set. The kernel's conntrack still serves the CNI. */
+export function conntrackSysctls(values: Values, cpus: number): Sysctls {
+  return withoutZeros({
+    ...(setsSize(values) ? tableSize(values, cpus) : {}),
+    [`${CONNTRACK}tcp_timeout_established`]: seconds(values.tcpEstablished),
+    [`${CONNTRACK}tcp_timeout_close_wait`]: seconds(values.tcpCloseWait),
+    [`${CONNTRACK}tcp_be_liberal`]: Number(values.tcpBeLiberal ?? false),
+    [`${CONNTRACK}udp_timeout`]: seconds(values.udp),
+    [`${CONNTRACK}udp_timeout_stream`]: seconds(values.udpStream),
+  });
+}
+
+/** What kube-proxy would set where the operator has set nothing. */
+export function conntrackDefaults(values: Values, cpus: number): Sysctls {
+  const unlessSet = (given: number | undefined, usual: number): number => (given === undefined ? usual : 0);
+  return withoutZeros({
+    ...(setsSize(values) ? {} : tableSize(values, cpus)),
+    [`${CONNTRACK}tcp_timeout_established`]: unlessSet(values.tcpEstablished, KUBE_PROXY.establishedSeconds),
+    [`${CONNTRACK}tcp_timeout_close_wait`]: unlessSet(values.tcpCloseWait, KUBE_PROXY.closeWaitSeconds),
+  });
 }

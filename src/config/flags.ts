@@ -29,6 +29,11 @@ export function flagsOf(program: Command): Flags {
   );
 }
 
+/** The flags that have no effect beside --config. */
+export const REPLACED_BY_FILE: readonly string[] = [...BY_FLAG]
+  .filter(([, { field, flagWins }]) => field !== undefined && !flagWins)
+  .map(([flag]) => flag);
+
 /** `next` takes the following word, for a flag whose value is not joined to it. */
 function respell(arg: string, next: () => string | undefined): string[] {
   const [, written = "", value] = /^--([^=]+)(?:=(.*))?$/s.exec(arg.replace(/^-v(?==|$)/, "--v")) ?? [];

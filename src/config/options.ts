@@ -69,6 +69,7 @@ export const OPTIONS = {
 
   healthzAddress: { syntax: "address", flag: "healthz-bind-address", field: "healthzBindAddress", help: ["ip:port", "/healthz and /livez; empty is off (default: 0.0.0.0:10256)"] },
   metricsAddress: { syntax: "address", flag: "metrics-bind-address", field: "metricsBindAddress", help: ["ip:port", "/metrics and /proxyMode; empty is off (default: 127.0.0.1:10249)"] },
+  probeAddress: { syntax: "address", flag: "probe-bind-address", help: ["ip:port", "the kubelet's probes, which no other proxy can answer (default: off)"] },
   healthzPort: { syntax: "port", flag: "healthz-port" },
   metricsPort: { syntax: "port", flag: "metrics-port" },
   bindHardFail: { syntax: "bool", flag: "bind-address-hard-fail", field: "bindAddressHardFail" },
@@ -84,8 +85,8 @@ export const OPTIONS = {
   udp: { syntax: "duration", flag: "conntrack-udp-timeout", field: "conntrack.udpTimeout", help: ["time", "of short UDP flows (default: 30s)"] },
   udpStream: { syntax: "duration", flag: "conntrack-udp-timeout-stream", field: "conntrack.udpStreamTimeout", help: ["time", "of UDP streams (default: 2m)"] },
   tcpBeLiberal: { syntax: "bool", flag: "conntrack-tcp-be-liberal", field: "conntrack.tcpBeLiberal", help: ["", "turn on the kernel's nf_conntrack_tcp_be_liberal"] },
-  conntrackPerCore: { syntax: "count", flag: "conntrack-max-per-core", field: "conntrack.maxPerCore", help: ["count", "the kernel's conntrack entries per CPU (default: left alone)"] },
-  conntrackMin: { syntax: "count", flag: "conntrack-min", field: "conntrack.min", help: ["count", "the least of those in all"] },
+  conntrackPerCore: { syntax: "count", flag: "conntrack-max-per-core", field: "conntrack.maxPerCore", help: ["count", "the kernel's conntrack entries per CPU (default: 32768); 0 leaves the size alone"] },
+  conntrackMin: { syntax: "count", flag: "conntrack-min", field: "conntrack.min", help: ["count", "the least of those in all (default: 131072)"] },
 
   maxFrontends: { syntax: "size", flag: "max-frontends", help: ["count", "room for frontends (default: 262144)"] },
   maxBackends: { syntax: "size", flag: "max-backends", help: ["count", "room for backends (default: 524288)"] },
@@ -93,6 +94,10 @@ export const OPTIONS = {
   maxAffinities: { syntax: "size", flag: "max-affinities", help: ["count", "room for clients with session affinity (default: 32768)"] },
   cgroupRoot: { syntax: "text", flag: "cgroup-root", help: ["dir", "the cgroup2 folder above every process of the node (default: found)"] },
   bpfRoot: { syntax: "text", flag: "bpf-root", help: ["dir", "a mounted bpffs (default: found)"] },
+
+  drainTime: { syntax: "duration", flag: "drain-time", help: ["time", "for take-over and hand-back: how long open connections are carried (default: 5m)"] },
+  forceHandBack: { syntax: "bool", flag: "force-hand-back", help: ["", "hand back also what kube-proxy would not serve or guard"] },
+  kubeProxyMetrics: { syntax: "address", flag: "kube-proxy-metrics-address", help: ["ip:port", "where hand-back asks kube-proxy (default: 127.0.0.1:10249)"] },
 
   cleanup: { syntax: "bool", flag: "cleanup", help: ["", "the same as the cleanup command"] },
   initOnly: { syntax: "bool", flag: "init-only", help: ["", "write the kernel's conntrack settings, and exit"] },

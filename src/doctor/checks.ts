@@ -4,6 +4,7 @@ import { bandwidth, crio, mesh, podNetworks, portmap } from "./cni.ts";
 import { devices, programOrder } from "./devices.ts";
 import { causeAndRemedy, type Finding, notChecked } from "./finding.ts";
 import { firewall } from "./firewall.ts";
+import { flags } from "./flags.ts";
 import { agent, cgroup, forwarding, kernel, privileges } from "./host.ts";
 import { kernelMounts } from "./kernel-mounts.ts";
 import { kubeProxy, kubeProxyRules } from "./kube-proxy.ts";
@@ -16,6 +17,7 @@ const CHECKS: Readonly<Record<string, (node: NodeUnderCheck) => Finding[] | Prom
   kernel,
   "kernel-mounts": kernelMounts,
   agent,
+  flags,
   cgroup,
   forwarding,
   "kube-proxy": kubeProxy,

@@ -1,4 +1,4 @@
-import { get } from "node:http";
+import { getText } from "../host/http-get.ts";
 import { hostListeners } from "../inspect/listeners.ts";
 import { agentIsRunning } from "../inspect/state.ts";
 import { firstFew } from "../model/text.ts";
@@ -8,21 +8,11 @@ import type { NodeUnderCheck } from "./node.ts";
 
 const METRICS_PORT = 10249;
 const HEALTH_PORT = 10256;
-const LOOPBACK: Readonly<Record<string, string>> = { "0.0.0.0": "127.0.0.1", "::": "::1" };
 const REMOVE = "Once Fairlead is ready on this node, remove kube-proxy from it. See docs/migrating.md.";
 
 /** Empty if whatever listens there gives no answer. */
-function proxyMode(addr: string): Promise<string> {
-  return new Promise((resolve) => {
-    const target = { host: LOOPBACK[addr] ?? addr, port: METRICS_PORT, path: "/proxyMode" };
-    get({ ...target, agent: false, signal: AbortSignal.timeout(2000) }, (response) => {
-      response.once("data", (chunk: Buffer) => {
-        resolve(response.statusCode === 200 ? chunk.toString().trim() : "");
-        response.destroy();
-      });
-      response.on("error", () => resolve("")).on("close", () => resolve(""));
-    }).on("error", () => resolve(""));
-  });
+async function proxyMode(host: string): Promise<string> {
+  return (await getText({ host, port: METRICS_PORT }, "/proxyMode"))?.trim() ?? "";
 }
 
 export async function kubeProxy(node: NodeUnderCheck): Promise<Finding[]> {
@@ -76,7 +66,7 @@ export async function kubeProxyRules(node: NodeUnderCheck): Promise<Finding[]> {
   return [
     warning(
       `kube-proxy's rules are there, and go stale once it stops: ${firstFew(left)}.`,
-      "Once it has stopped, run `kube-proxy --cleanup` on the node, or reboot.",
+      "Set the chart's value takeOver. Without the chart, run `kube-proxy --cleanup` once it has stopped.",
     ),
   ];
 }

@@ -3,7 +3,7 @@ import { defaultDevices } from "../datapath/default-routes.ts";
 import { Pins } from "../datapath/state/pins.ts";
 import { Fault } from "../fault.ts";
 import { BPFFS, locate } from "../host/mounts.ts";
-import { type Process, readProcesses } from "../host/processes.ts";
+import { type Process, readProcesses, showsNode } from "../host/processes.ts";
 import { openState, type State } from "../inspect/state.ts";
 import { type Link, loadNative } from "../native.ts";
 import type { DevicePlan } from "../plan/devices.ts";
@@ -15,6 +15,8 @@ export interface DoctorOptions {
   readonly cgroupRoot: string | undefined;
   readonly socketLb: string | undefined;
   readonly cniConfDir: string;
+  /** The agent's flags that have no effect beside --config. */
+  readonly replacedByFile: readonly string[];
 }
 
 /** The node under examination. Each part is read once, and one that cannot be read throws every time. */
@@ -74,7 +76,7 @@ export function nodeUnderCheck(options: DoctorOptions): NodeUnderCheck {
     unserved: () => planned().unserved,
     processes: once(() => {
       const all = readProcesses();
-      return { all, seesNode: all.some(({ name, hostNetwork }) => name === "kthreadd" || !hostNetwork) };
+      return { all, seesNode: showsNode(all) };
     }),
     ruleset: once(readRuleset),
   };

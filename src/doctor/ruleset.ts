@@ -1,7 +1,6 @@
-import { execFile } from "node:child_process";
 import { existsSync, readFileSync } from "node:fs";
-import { promisify } from "node:util";
 import { codeOf } from "../fault.ts";
+import { output } from "../host/programs.ts";
 import type { Family } from "../model/records.ts";
 import { type Finding, notChecked } from "./finding.ts";
 import { parseIptables } from "./iptables.ts";
@@ -14,14 +13,10 @@ export interface Ruleset {
   readonly unread: readonly Finding[];
 }
 
-const IPTABLES = { IPv4: ["iptables", "ip"], IPv6: ["ip6tables", "ip6"] } as const;
-
-async function output(program: string, ...args: string[]): Promise<string> {
-  return (await promisify(execFile)(program, args, { maxBuffer: 256 << 20, timeout: 20_000 })).stdout;
-}
+export const IPTABLES = { IPv4: ["iptables", "ip"], IPv6: ["ip6tables", "ip6"] } as const;
 
 /** Legacy tables are the only ones that nft cannot list. */
-function hasLegacyTables(prefix: string): boolean {
+export function hasLegacyTables(prefix: string): boolean {
   const path = `/proc/self/net/${prefix}_tables_names`;
   try {
     return existsSync(path) && readFileSync(path, "utf8") !== "";
@@ -34,11 +29,11 @@ async function readIptables(
   family: Family,
 ): Promise<{ shared: RuleTable[]; legacy: RuleTable[] | undefined }> {
   const [program, prefix] = IPTABLES[family];
-  const usual = await output(`${program}-save`).catch(() => undefined);
+  const usual = await output([`${program}-save`]).catch(() => undefined);
   const overNft = usual?.includes("(nf_tables)");
   const shared = usual && overNft ? parseIptables(usual, program, family) : [];
   if (!hasLegacyTables(prefix)) return { shared, legacy: [] };
-  const legacy = usual && !overNft ? usual : await output(`${program}-legacy-save`).catch(() => undefined);
+  const legacy = usual && !overNft ? usual : await output([`${program}-legacy-save`]).catch(() => undefined);
   return {
     shared,
     legacy: legacy === undefined ? undefined : parseIptables(legacy, `${program}-legacy`, family),
@@ -49,7 +44,7 @@ export async function readRuleset(): Promise<Ruleset> {
   const gaps: string[] = [];
   const [nft, ...iptables] = await Promise.all([
     // Terse, since the elements of kube-proxy's sets can take long to list.
-    output("nft", "-j", "-t", "list", "ruleset")
+    output(["nft", "-j", "-t", "list", "ruleset"])
       .then(parseNft)
       .catch((error: unknown): RuleTable[] => {
         gaps.push(codeOf(error) === "ENOENT" ? "nft is not on PATH" : "nft could not list the rules");

@@ -34,10 +34,9 @@ export function healthRoutes(health: Health, registry: Registry): Handler {
       },
     ];
   };
-  // An agent that waits for its first lists is alive, but must not be sent traffic.
   const routes = new Map([
     counted("healthz", () => report(health, health.healthy, health.nodeEligible)),
-    counted("livez", () => report(health, health.healthy || !health.programmed)),
+    counted("livez", () => report(health, health.alive)),
   ]);
   return ({ path }) => routes.get(path)?.() ?? NOT_FOUND;
 }

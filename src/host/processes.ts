@@ -23,17 +23,28 @@ export function ifReadable<T>(read: () => T): T | undefined {
   }
 }
 
-export function readProcesses(): Process[] {
+export function readProcesses(proc: string = "/proc"): Process[] {
   // Each network namespace has its own inode for this file. ns/net would need CAP_SYS_PTRACE.
-  const networkOf = (pid: number | "self"): number => statSync(`/proc/${pid}/net/dev`).ino;
-  const own = networkOf("self");
+  const networkOf = (folder: string): number => statSync(`${folder}/net/dev`).ino;
+  const own = networkOf("/proc/self");
   const read = (pid: number): Process => {
-    const [, name = "", rest = ""] = /\((.*)\) (.*)/s.exec(readFileSync(`/proc/${pid}/stat`, "utf8")) ?? [];
+    const [, name = "", rest = ""] = /\((.*)\) (.*)/s.exec(readFileSync(`${proc}/${pid}/stat`, "utf8")) ?? [];
     const [started = 0, memory] = rest.split(" ").slice(19).map(Number);
-    return { pid, name, started, kernelThread: memory === 0, hostNetwork: networkOf(pid) === own };
+    return {
+      pid,
+      name,
+      started,
+      kernelThread: memory === 0,
+      hostNetwork: networkOf(`${proc}/${pid}`) === own,
+    };
   };
-  const pids = readdirSync("/proc").map(Number).filter(Number.isInteger);
+  const pids = readdirSync(proc).map(Number).filter(Number.isInteger);
   return pids.flatMap((pid) => ifReadable(() => read(pid)) ?? []);
+}
+
+/** False in a pod with its own PID namespace. */
+export function showsNode(processes: readonly Process[]): boolean {
+  return processes.some(({ name, hostNetwork }) => name === "kthreadd" || !hostNetwork);
 }
 
 /** A cgroup and all below it, but for the subtree `except`. */

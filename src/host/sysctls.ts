@@ -7,6 +7,7 @@ import type { LinkAddress } from "../native.ts";
 /** Values by absolute path, below /proc/sys or /sys/module. */
 export type Sysctls = Readonly<Record<string, string>>;
 
+export const CONNTRACK: string = "/proc/sys/net/netfilter/nf_conntrack_";
 export const HASH_SIZE: string = "/sys/module/nf_conntrack/parameters/hashsize";
 
 function remedy(error: unknown): string {
@@ -22,8 +23,9 @@ export function applySysctls(sysctls: Sysctls, root: string = "/"): string[] {
   return Object.entries(sysctls).flatMap(([path, value]) => {
     try {
       const present = readFileSync(join(root, path), "utf8").trim();
-      // The kernel rounds the hash size up, and a larger one does no harm.
-      const enough = path === HASH_SIZE ? Number(present) >= Number(value) : present === value;
+      // A lower size could fall below what the table holds, and the kernel would drop new connections.
+      const isSize = path === HASH_SIZE || path === `${CONNTRACK}max`;
+      const enough = isSize ? Number(present) >= Number(value) : present === value;
       if (!enough) writeFileSync(join(root, path), value);
       return [];
     } catch (error) {

@@ -6,10 +6,15 @@ import { NONE, type NodeRecord } from "./records.ts";
 import { shown } from "./text.ts";
 
 const ZONE_LABEL = "topology.kubernetes.io/zone";
+const HAND_BACK_LABEL = "fairlead/hand-back";
 const AUTOSCALER_TAINT = "ToBeDeletedByClusterAutoscaler";
 
 const schema = z.object({
-  metadata: metadataField.extend({ labels: z.object({ [ZONE_LABEL]: z.string().nullish() }).nullish() }),
+  metadata: metadataField.extend({
+    labels: z
+      .object({ [ZONE_LABEL]: z.string().nullish(), [HAND_BACK_LABEL]: z.unknown().optional() })
+      .nullish(),
+  }),
   spec: z
     .object({
       podCIDR: z.string().nullish(),
@@ -35,6 +40,7 @@ export function nodeRecord(object: unknown, warn: Warn, nodeName: string): NodeR
     podCIDRs: podCIDRsOf(spec),
     addresses: distinct([...ofType("InternalIP"), ...ofType("ExternalIP")]),
     eligible: !metadata.deletionTimestamp && !spec?.taints?.some(({ key }) => key === AUTOSCALER_TAINT),
+    ...(metadata.labels?.[HAND_BACK_LABEL] === "force" && { forcesHandBack: true }),
   };
 }
 

@@ -102,6 +102,8 @@ export interface NodeRecord {
   readonly addresses: readonly string[];
   /** False while the Node is being deleted or the cluster autoscaler is about to delete it. */
   readonly eligible: boolean;
+  /** Set while its label fairlead/hand-back is "force". */
+  readonly forcesHandBack?: true;
 }
 
 export interface Records {

@@ -77,6 +77,11 @@ export interface Subject extends Pick<ObjectRecord, "namespace" | "name" | "uid"
   readonly kind: Owner["kind"] | "Node";
 }
 
+/** Its uid is its name, as in the kubelet's Events, so that `kubectl describe node` finds ours. */
+export function nodeSubject(name: string): Subject {
+  return { kind: "Node", namespace: "", name, uid: name };
+}
+
 /** Something that the owner's author should know. It becomes a log line and an Event. */
 export interface Notice {
   readonly reason: string;

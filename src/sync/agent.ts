@@ -58,6 +58,7 @@ export class Agent {
   #nodeDirty = true;
   #nodeBusy = false;
   #viewArrived = false;
+  #takesConnections = true;
   /** Services wait for this, since the Node's record says which addresses serve them and who is a pod. */
   #nodeSyncedWithView = false;
 
@@ -105,6 +106,14 @@ export class Agent {
     this.#wakeups.services.notify();
   }
 
+  /** While off, the maps hold no frontend. Open TCP flows go on, and all else is left to another proxy. */
+  takeConnections(on: boolean): void {
+    if (on === this.#takesConnections) return;
+    this.#takesConnections = on;
+    this.#services.markBacklog(allOwners(this.#parts.store));
+    this.#wakeups.services.notify();
+  }
+
   /** Stopping changes nothing in the kernel. */
   async run(signal: AbortSignal): Promise<void> {
     const { options, datapath } = this.#parts;
@@ -128,6 +137,7 @@ export class Agent {
   }
 
   *#plan(owner: OwnerId): Generator<void, Plan | undefined> {
+    if (!this.#takesConnections) return undefined;
     const plan = yield* planOwner(owner, this.#parts.store, this.#parts.options);
     return plan && (this.apiServerFallback?.keep(plan) ?? plan);
   }

@@ -1,6 +1,8 @@
 /** Whether the agent keeps up, by kube-proxy's rule: no update waits for longer than a time limit. */
 export class Health {
   nodeEligible = true;
+  /** Whether the last round left nothing unwritten. */
+  complete = false;
   readonly #timeoutMs: number;
   #lastUpdated: Date | undefined;
   #lastComplete: Date | undefined;
@@ -33,6 +35,11 @@ export class Health {
     return this.#waitingSince === undefined || performance.now() - this.#waitingSince < this.#timeoutMs;
   }
 
+  /** An agent that waits for its first lists is alive, but must not be sent traffic. */
+  get alive(): boolean {
+    return this.healthy || !this.programmed;
+  }
+
   queued(): void {
     this.#lastQueued = new Date();
     this.#waitingSince ??= performance.now();
@@ -43,6 +50,7 @@ export class Health {
    * `waitingSince` is for the oldest change that the round has left to later ones.
    */
   updated(complete: boolean = true, waitingSince?: number): void {
+    this.complete = complete;
     this.#lastUpdated = new Date();
     const waitedMs = waitingSince === undefined ? 0 : Math.ceil(performance.now() - waitingSince);
     if (complete) this.#lastComplete = new Date(this.#lastUpdated.getTime() - waitedMs);

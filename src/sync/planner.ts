@@ -21,8 +21,7 @@ export function splitOwnerId(id: OwnerId): [kind: Owner["kind"], key: string] {
 export function nodeOf(store: Store, { nodeName, nodeIP }: SyncOptions): NodeRecord | undefined {
   const node = store.all("Node").get(objectKey("", nodeName));
   if (!node || !nodeIP) return node;
-  const { zone, podCIDRs, addresses, eligible } = node;
-  return { zone, podCIDRs, addresses: [nodeIP, ...addresses], eligible };
+  return { ...node, addresses: [nodeIP, ...node.addresses] };
 }
 
 export function* allOwners(store: Store): Generator<OwnerId> {

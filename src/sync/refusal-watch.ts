@@ -1,6 +1,6 @@
 import { lastRefusals } from "../datapath/maps/refusals.ts";
 import type { Tables } from "../datapath/maps/tables.ts";
-import type { Notice, Subject } from "../plan/plan.ts";
+import { type Notice, nodeSubject, type Subject } from "../plan/plan.ts";
 
 const EVERY_MS = 5000;
 /** Long enough to tell of what happened while the agent was restarted. */
@@ -12,8 +12,7 @@ export function watchRefusals(
   nodeName: string,
   tell: (subject: Subject, notice: Notice) => void,
 ): { close(): void } {
-  // As kubelet does, so that `kubectl describe node` finds the Event.
-  const node: Subject = { kind: "Node", namespace: "", name: nodeName, uid: nodeName };
+  const node = nodeSubject(nodeName);
   const timer = setInterval(() => {
     for (const { reason, secondsAgo, cause, remedy } of lastRefusals(tables)) {
       const message = `new connections were refused: ${cause}. ${remedy}`;

@@ -2,7 +2,7 @@
 import { mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import type { V1Container, V1Pod, V1Probe, V1Service } from "@kubernetes/client-node";
-import { afterEach, beforeAll, describe, expect, it } from "vitest";
+import { afterEach, beforeAll, describe, expect, it, onTestFinished } from "vitest";
 import { apiServerAddress, inServiceRange } from "../lab/addresses.ts";
 import { fairlead } from "../lab/agent.ts";
 import { API_PORT, agentRole, roleBinding } from "../lab/api/credentials.ts";
@@ -11,6 +11,7 @@ import { ipv4, protocols } from "../lab/family.ts";
 import { useApiServer, useLab } from "../lab/fixtures.ts";
 import { hooksOf } from "../lab/hooks.ts";
 import { bareEnv } from "../lab/host.ts";
+import { KubeProxy } from "../lab/kube-proxy.ts";
 import { sliceObject } from "../lab/objects/build.ts";
 import type { ApiObject } from "../lab/objects/store.ts";
 import type { Process } from "../lab/process.ts";
@@ -54,6 +55,28 @@ describe("the API server's address", () => {
     expect((await install({ apiServer })).agent.args).toContain(`--master=${url}`);
   });
 });
+
+it("names in its notes each flag that config or a named value overrides", async () => {
+  const extraArgs = [
+    "--nodeport_addresses",
+    "10.0.0.0/8",
+    "--masquerade-all",
+    "--max-flows=50",
+    "--service-metrics",
+  ];
+  const notes = async (values: object) => {
+    await install({ extraArgs, ...values });
+    return (await helm(["get", "notes", "fairlead"])).match(/--[a-z-]+(?= in extraArgs)/g);
+  };
+  expect(await notes({})).toBeNull();
+  expect(await notes({ config: { mode: "iptables" } })).toEqual(["--nodeport-addresses", "--masquerade-all"]);
+  expect(await notes({ maxFlows: 60 })).toEqual(["--max-flows"]);
+});
+
+it.each([{ takeOver: true }, { handBack: true }, { handBack: true, nodeSelector: null }])(
+  "is taken by the API server with %j",
+  async (values) => expect((await install(values)).objects.length).toBeGreaterThan(4),
+);
 
 describe("the chart's pod", () => {
   const cgroupMounts = {
@@ -130,7 +153,7 @@ describe("the chart's pod", () => {
 
   // Each row takes over the state of the one before, as an upgrade does.
   it.each<[keyof typeof cgroupMounts, object]>([
-    ["pure cgroup v2", { clusterCIDR: "10.244.0.0/16" }],
+    ["pure cgroup v2", { clusterCIDR: "10.244.0.0/16", extraArgs: ["--conntrack-max-per-core=0"] }],
     [
       "hybrid",
       {
@@ -139,7 +162,7 @@ describe("the chart's pod", () => {
         config: {
           clientConnection: { kubeconfig: "/var/lib/kube-proxy/kubeconfig.conf" },
           healthzBindAddress: "",
-          conntrack: { udpTimeout: "17s" },
+          conntrack: { maxPerCore: 0, udpTimeout: "17s" },
         },
       },
     ],
@@ -179,6 +202,16 @@ describe("the chart's pod", () => {
     );
     const probes = [agent.startupProbe, agent.livenessProbe, agent.readinessProbe];
     expect(await Promise.all(probes.map(passes))).toEqual([true, true, false]);
+  });
+
+  it("is not ready for a kube-proxy that holds the released ports", async () => {
+    const proxy = await KubeProxy.start(lab.nodeA, store);
+    onTestFinished(async () => void (await proxy.stop().then(() => KubeProxy.cleanup(lab.nodeA))));
+    const { agent } = await install({ apiServer: { port: API_PORT + 1 } });
+    start(agent);
+    await until("the agent", () => passes(agent.livenessProbe), 30_000);
+    expect((await proxy.health()).status).toBe(200);
+    expect(await passes(agent.readinessProbe)).toBe(false);
   });
 
   it("passes what helm test runs", async () => {

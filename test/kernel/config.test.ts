@@ -19,17 +19,17 @@ async function start(options: AgentOptions) {
 const conntrack = async (name: string) =>
   Number(await lab.nodeA.run("cat", `/proc/sys/net/netfilter/nf_conntrack_${name}`));
 
-it("runs from a file with no subcommand, and sets only the timeouts that the file sets", async () => {
+it("runs from a file with no subcommand, and sets its timeouts, and kube-proxy's where nobody chose one", async () => {
   const path = join(lab.folder, "config.conf");
   const config = {
     apiVersion: "kubeproxy.config.k8s.io/v1alpha1",
     kind: "KubeProxyConfiguration",
-    conntrack: { udpTimeout: "47s", tcpEstablishedTimeout: null, udpStreamTimeout: "0s" },
+    conntrack: { maxPerCore: 0, udpTimeout: "47s", tcpEstablishedTimeout: null, udpStreamTimeout: "0s" },
     healthzBindAddress: "127.0.0.1:9001",
     ipvs: { scheduler: "lc" },
   };
   writeFileSync(path, JSON.stringify(config));
-  const established = await conntrack("tcp_timeout_established");
+  await lab.nodeA.sysctl({ "netfilter/nf_conntrack_tcp_timeout_close_wait": 77 });
   const roots = ["--cgroup-root", lab.nodeA.cgroup, "--bpf-root", lab.nodeA.bpffs, ...lab.store.agentFlags];
   const agent = lab.nodeA.spawn([
     ...fairlead,
@@ -46,7 +46,8 @@ it("runs from a file with no subcommand, and sets only the timeouts that the fil
   expect(agent.stdout).toContain('"level":"debug"');
   expect(tablesOf(lab.nodeA).settings.get(0)?.seconds).toMatchObject({ udp: 47, udpStream: 120 });
   expect(await conntrack("udp_timeout")).toBe(47);
-  expect(await conntrack("tcp_timeout_established")).toBe(established);
+  expect(await conntrack("tcp_timeout_established")).toBe(86400);
+  expect(await conntrack("tcp_timeout_close_wait")).toBe(77);
 });
 
 it("warns of a read-only sysctl and runs on, here with no metrics server", async () => {
@@ -77,7 +78,12 @@ it("hides a pod's address with --masquerade-all, on TCP too", async () => {
 
 it("exits after --init-only, and after --cleanup", async () => {
   await (await lab.startAgent(lab.nodeA)).stop();
-  await lab.nodeA.run(...fairlead, "--init-only", "--conntrack-udp-timeout=49s");
+  await lab.nodeA.run(
+    ...fairlead,
+    "--init-only",
+    "--conntrack-max-per-core=0",
+    "--conntrack-udp-timeout=49s",
+  );
   expect(await conntrack("udp_timeout")).toBe(49);
   await lab.nodeA.run(...fairlead, "--cleanup", "--bpf-root", lab.nodeA.bpffs);
   expect(await lab.nodeA.run("ls", lab.nodeA.bpffs)).not.toContain("fairlead");

@@ -26,6 +26,8 @@ export interface AgentOptions {
   readonly source?: readonly string[];
   /** This checkout's by default. */
   readonly build?: readonly string[];
+  /** "run" by default. */
+  readonly command?: "run" | "hand-back";
   readonly env?: NodeJS.ProcessEnv;
   /** A command that ends by executing its arguments. */
   readonly wrapper?: readonly string[];
@@ -44,17 +46,19 @@ export class Agent {
 
   constructor(
     readonly node: Node,
-    { flags = [], source = [], env, wrapper = [], build = fairlead }: AgentOptions,
+    { flags = [], source = [], env, wrapper = [], build = fairlead, command = "run" }: AgentOptions,
   ) {
     const own = {
       "--hostname-override": node.name,
       "--cluster-cidr": node.families.map((family) => podRange[family.name]).join(","),
       "--cgroup-root": node.cgroup,
       "--bpf-root": node.bpffs,
+      // The size belongs to the whole machine.
+      "--conntrack-max-per-core": "0",
       ...(withXdp ? { "--xdp": "auto" } : {}),
     };
-    const command = [...wrapper, ...build, "run", ...Object.entries(own).flat(), ...source, ...flags];
-    this.process = node.spawn(command, { env: { ...bareEnv(), ...env } });
+    const words = [...wrapper, ...build, command, ...Object.entries(own).flat(), ...source, ...flags];
+    this.process = node.spawn(words, { env: { ...bareEnv(), ...env } });
   }
 
   /** False once `stop` was called. An agent that died by itself fails whatever waits for it. */

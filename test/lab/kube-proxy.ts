@@ -9,7 +9,7 @@ import { until } from "./wait.ts";
 
 export interface KubeProxyOptions {
   /** "nftables" by default. */
-  readonly mode?: "nftables" | "iptables";
+  readonly mode?: "nftables" | "iptables" | "ipvs";
   /** Come after the lab's own. */
   readonly flags?: readonly string[];
   /** A command that ends by executing its arguments. */
@@ -49,6 +49,7 @@ export class KubeProxy {
       `--cluster-cidr=${node.families.map(({ name }) => podRange[name]).join(",")}`,
       // Both modes read this flag. By default a change can wait a second.
       "--iptables-min-sync-period=100ms",
+      "--ipvs-min-sync-period=100ms",
     ];
     this.process = node.spawn([...wrapper, "kube-proxy", ...own, ...flags, ...LEAVE_THE_MACHINE_ALONE], {
       env: bareEnv(),

@@ -23,6 +23,8 @@ export interface TrafficOptions {
   /** Whether to make new connections, and whether to keep sockets open and use them again. Both by default. */
   readonly fresh?: boolean;
   readonly lasting?: boolean;
+  /** False leaves out the NodePort on localhost, which kube-proxy does not serve. */
+  readonly localhost?: boolean;
   /** Between the requests of each path. */
   readonly pauseMs?: number;
 }
@@ -31,12 +33,12 @@ export interface TrafficOptions {
 export async function startTraffic(
   lab: Lab,
   web: Service,
-  { fresh = true, lasting = true, pauseMs = 25 * slowdown }: TrafficOptions = {},
+  { fresh = true, lasting = true, localhost = true, pauseMs = 25 * slowdown }: TrafficOptions = {},
 ): Promise<() => Promise<Report>> {
   const report = { requests: 0, faults: [] as string[] };
   const steps: (() => Promise<void>)[] = [];
   const routes = servicePaths
-    .filter((path) => PATHS.includes(path.name))
+    .filter((path) => PATHS.includes(path.name) && (localhost || path.origin !== "localhost"))
     .flatMap((path) =>
       lab.families.flatMap((family) => protocols.map((protocol) => ({ path, family, protocol }))),
     );

@@ -20,7 +20,7 @@ describe("the chart", () => {
     expect((await render({ image: { tag: 20261225 } })).agent.image).toBe("localhost/fairlead:20261225");
   });
 
-  it("passes the settings for replies and sockets on as flags, unless they are the defaults", async () => {
+  it("passes the settings for replies and sockets on as flags, if they are set", async () => {
     const flags = async (values: object) =>
       (await render(values)).agent.args?.filter((flag: string) => /^--(client|reply|socket)/.test(flag));
     expect(await flags({})).toEqual([]);
@@ -77,6 +77,13 @@ describe("the chart", () => {
     [{ maxUnavailable: 0 }, /maxUnavailable/],
     [{ extraArgs: ["--healthz-bind-address=:1"] }, /Set healthzPort instead/],
     [{ extraArgs: ["--metrics-bind-address=:1"] }, /Set metricsPort/],
+    [{ extraArgs: ["--probe_bind_address=:1"] }, /Set probePort instead/],
+    [{ probePort: 10256 }, /probePort is 10256.*Choose another/],
+    [{ takeOver: true, handBack: true }, /takeOver and handBack are both set/],
+    [{ nodePortAddresses: "primary" }, /nodePortAddresses/],
+    [{ nodePortAddresses: ["10.0.0.0"] }, /nodePortAddresses/],
+    [{ image: { digest: "abc" } }, /digest/],
+    [{ logLevel: "verbose" }, /logLevel/],
     [{ extraArgs: ["--config=/a"] }, /under the value config/],
     [{ extraArgs: ["--bpf-root", "/a"] }, /Leave the flag out/],
   ])("refuses %j", async (values, message) => {

@@ -56,6 +56,12 @@ function writtenByKubeProxy(line = "") {
 const cli = (...args: string[]) =>
   spawnSync(process.execPath, [...fairlead.slice(1), ...args], { encoding: "utf8" });
 
+/** kube-proxy writes its defaults into its file, where they count as set. */
+const allSysctls = ({ defaultSysctls, sysctls, ...rest }: Config) => ({
+  ...rest,
+  sysctls: { ...defaultSysctls, ...sysctls },
+});
+
 describe("against the real kube-proxy", () => {
   const help = [...real("kube-proxy", "--help").matchAll(/^ {2}(?:-\w,| {3}) --(\S+)(?: (\S+))? {2}/gm)];
   const ourFlags = [...ALL_OPTIONS.flatMap(({ flag }) => flag ?? []), "help", "version"];
@@ -83,7 +89,7 @@ describe("against the real kube-proxy", () => {
     expect([...column(2), "kind", "apiVersion"]).toEqual(expect.arrayContaining(theirs));
   });
 
-  it("takes kubeadm's file as the defaults, with no warning and no sysctl", () => {
+  it("takes kubeadm's file as the defaults, with no warning", () => {
     const printed = real(
       "kubeadm",
       "config",
@@ -92,11 +98,18 @@ describe("against the real kube-proxy", () => {
       "--component-configs=KubeProxyConfiguration",
     );
     const kubeconfig = "/var/lib/kube-proxy/kubeconfig.conf";
-    expect(read(`--config=${file(printed)}`)).toEqual({ ...read(), kubeconfig, warnings: [], sysctls: {} });
+    expect(read(`--config=${file(printed)}`)).toEqual({
+      ...read(),
+      kubeconfig,
+      warnings: [],
+      sysctls: {},
+    });
   });
 
   it("takes kube-proxy's own defaults as ours, with no warning", () => {
-    expect({ ...read(`--config=${writtenByKubeProxy()}`), sysctls: {} }).toEqual(read());
+    const theirs = read(`--config=${writtenByKubeProxy()}`);
+    expect(Object.keys(theirs.sysctls)).toHaveLength(4);
+    expect(allSysctls(theirs)).toEqual(allSysctls(read()));
   });
 
   it.each([
@@ -112,7 +125,7 @@ describe("against the real kube-proxy", () => {
     withFile("mode: nftables\niptables: {masqueradeAll: true, syncPeriod: 5s}\nnftables: {syncPeriod: 7s}"),
     withFile("mode: ipvs\niptables: {masqueradeAll: yes}\nbindAddress: '::'\nhealthzBindAddress: 10.0.0.1"),
   ])("reads line %# as kube-proxy does", (line) => {
-    const meaning = (config: Config) => ({ ...config, warnings: [], sysctls: {} });
+    const meaning = (config: Config) => ({ ...allSysctls(config), warnings: [] });
     expect(meaning(read(line))).toEqual(meaning(read(`--config=${writtenByKubeProxy(line)}`)));
     expect(meaning(read(line))).not.toEqual(meaning(read()));
   });
@@ -120,10 +133,9 @@ describe("against the real kube-proxy", () => {
   it("writes a file that kube-proxy reads back", () => {
     const [line, path] = ["--masquerade-all --nodeport-addresses=primary --conntrack-udp-timeout=1m", file()];
     expect(cli(...line.split(" "), "--write-config-to", path).status).toBe(0);
-    expect({ ...read(`--config=${writtenByKubeProxy(`--config=${path}`)}`), sysctls: {} }).toEqual({
-      ...read(line),
-      sysctls: {},
-    });
+    expect(allSysctls(read(`--config=${writtenByKubeProxy(`--config=${path}`)}`))).toEqual(
+      allSysctls(read(line)),
+    );
   });
 });
 
@@ -150,6 +162,14 @@ it.each<[string, Partial<Config>]>([
   ["--conntrack-udp-timeout=1ms", { sysctls: { [`${CONNTRACK}udp_timeout`]: "1" } }],
 ])("%s", (line, expected) => {
   expect(read(line)).toEqual(expect.objectContaining({ ...expected, warnings: [] }));
+});
+
+describe("conntrack's defaults", () => {
+  it("give way to each setting, also to a zero", () => {
+    const line =
+      "--conntrack-max-per-core=0 --conntrack-tcp-timeout-established=0 --conntrack-tcp-timeout-close-wait=1m";
+    expect(read(line).defaultSysctls).toEqual({});
+  });
 });
 
 describe("warnings", () => {

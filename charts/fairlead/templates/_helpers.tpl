@@ -14,7 +14,9 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- define "fairlead.image" -}}
 {{- $tag := .Values.image.tag | default .Chart.AppVersion }}
 {{- /* A values file gives a number as a float, which would print with an exponent. */ -}}
-image: {{ printf "%s:%v" .Values.image.repository (kindIs "string" $tag | ternary $tag (int64 $tag)) | quote }}
+{{- $version := printf ":%v" (kindIs "string" $tag | ternary $tag (int64 $tag)) }}
+{{- with .Values.image.digest }}{{ $version = print "@" . }}{{ end -}}
+image: {{ print .Values.image.repository $version | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
 
@@ -54,57 +56,4 @@ kubeadm's cluster-info comes first, since it names the load balancer of a contro
   {{- fail "The API server's address was not found: helm template and Argo CD cannot ask the cluster. Set apiServer.host and apiServer.port to an address that every node reaches without a Service. `kubectl get endpointslice kubernetes -n default` shows one." }}
 {{- end }}
 {{- printf "https://%s:%d" (contains ":" $host | ternary (printf "[%s]" $host) $host) (.Values.apiServer.port | default $port | int) }}
-{{- end }}
-
-{{- define "fairlead.healthzAddress" -}}
-0.0.0.0:{{ int .Values.healthzPort }}
-{{- end }}
-
-{{- define "fairlead.metricsAddress" -}}
-{{ .Values.podMonitor.enabled | ternary "0.0.0.0" "127.0.0.1" }}:{{ int .Values.metricsPort }}
-{{- end }}
-
-{{/* --config replaces flags, so with a file the chart's own settings have to be in it. */}}
-{{- define "fairlead.config" -}}
-{{- $config := omit .Values.config "clientConnection" "hostnameOverride" }}
-{{- $_ := set $config "apiVersion" "kubeproxy.config.k8s.io/v1alpha1" }}
-{{- $_ = set $config "kind" "KubeProxyConfiguration" }}
-{{- $_ = set $config "healthzBindAddress" (include "fairlead.healthzAddress" .) }}
-{{- $_ = set $config "metricsBindAddress" (include "fairlead.metricsAddress" .) }}
-{{- with .Values.clusterCIDR }}{{ $_ = set $config "clusterCIDR" . }}{{ end }}
-{{- toYaml $config }}
-{{- end }}
-
-{{- define "fairlead.args" -}}
-- --master={{ include "fairlead.apiServer" . }}
-- --hostname-override=$(NODE_NAME)
-- --bpf-root=/host/bpf
-{{- if .Values.config }}
-- --config=/etc/fairlead/config.yaml
-{{- else }}
-- --healthz-bind-address={{ include "fairlead.healthzAddress" . }}
-- --metrics-bind-address={{ include "fairlead.metricsAddress" . }}
-{{- with .Values.clusterCIDR }}
-- {{ printf "--cluster-cidr=%s" . | quote }}
-{{- end }}
-{{- end }}
-- --xdp={{ .Values.xdp }}
-{{- /* Defaults are left out, so that an older image still starts. */}}
-{{- range $flag, $value := dict "client-address" .Values.clientAddress "reply-path" .Values.replyPath "socket-lb" .Values.socketLB }}
-{{- if and $value (not (has $value (list "auto" "device" "all"))) }}
-- --{{ $flag }}={{ $value }}
-{{- end }}
-{{- end }}
-{{- range .Values.extraArgs }}
-{{- if regexMatch "^--healthz[-_]" . }}
-{{- fail (printf "extraArgs has %q, and the probes would not follow it. Set healthzPort instead." .) }}
-{{- else if regexMatch "^--metrics[-_]" . }}
-{{- fail (printf "extraArgs has %q, and the PodMonitor would not follow it. Set metricsPort and podMonitor.enabled instead." .) }}
-{{- else if regexMatch "^--config(=|$)" . }}
-{{- fail (printf "extraArgs has %q, but the pod has no such file. Put its fields under the value config instead." .) }}
-{{- else if regexMatch "^--bpf[-_]root(=|$)" . }}
-{{- fail (printf "extraArgs has %q, but the chart keeps the state in the node's /sys/fs/bpf. Leave the flag out." .) }}
-{{- end }}
-- {{ quote . }}
-{{- end }}
 {{- end }}

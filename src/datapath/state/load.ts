@@ -25,9 +25,12 @@ export interface Loaded {
   readonly copied: Readonly<Record<string, number>>;
   readonly warnings: readonly string[];
   readonly handover: Handover;
+  map(name: string): BpfMap;
   program(name: string): BpfProgram;
   /** Pins again whatever has lost its pin, and returns how many that was. */
   repin(): number;
+  /** Lets go of the maps and programs, which then live only by their pins and hooks. */
+  close(): void;
 }
 
 /** The kernel releases the lock when the process ends, also on SIGKILL. */
@@ -180,10 +183,14 @@ export async function loadDatapath(
     copied,
     warnings: [...warnings, ...flowTable.warnings],
     handover,
+    map,
     program,
     repin(): number {
       pins.note("", `layout-${history.version}`);
       return pins.restore("maps", maps) + pins.restore("programs", programs);
+    },
+    close(): void {
+      for (const handle of [...maps.values(), ...programs.values()]) handle.close();
     },
   };
 }

@@ -1,0 +1,89 @@
+import { once } from "node:events";
+import { existsSync } from "node:fs";
+import { setTimeout as sleep } from "node:timers/promises";
+import type { Logger } from "pino";
+import { type Config, configFrom } from "../config/config.ts";
+import type { Flags } from "../config/flags.ts";
+import { Pins } from "../datapath/state/pins.ts";
+import { keepListening } from "../health/listen.ts";
+import { probeRoutes } from "../health/probes.ts";
+import { BPFFS, locate } from "../host/mounts.ts";
+import { type Flow, readFlows } from "../inspect/flows.ts";
+import { handBack } from "../migration/hand-back.ts";
+import { KubeProxyCheck } from "../migration/kube-proxy-check.ts";
+import { Store } from "../model/store.ts";
+import { nodeSubject } from "../plan/plan.ts";
+import { removeFairlead } from "./cleanup.ts";
+import { createLog } from "./log.ts";
+import { chooseSource, type Running, run } from "./run.ts";
+import { untilSignal } from "./signal.ts";
+
+/** A passing lag on each of a thousand nodes is not worth a thousand Events. */
+const POLLS_BEFORE_EVENT = 3;
+
+/** Gives a signal that also aborts when the job has ended. */
+async function scoped<T>(outer: AbortSignal, job: (signal: AbortSignal) => Promise<T>): Promise<T> {
+  const ended = new AbortController();
+  return job(AbortSignal.any([outer, ended.signal])).finally(() => ended.abort());
+}
+
+/** A node with no state may be clean already, or have rebooted while it waited. Then it needs Fairlead again. */
+async function needsNothing(config: Config, log: Logger, signal: AbortSignal): Promise<boolean> {
+  if (existsSync(new Pins(locate(BPFFS, config.bpfRoot)).root)) return false;
+  const store = new Store();
+  await (await chooseSource(config)).source({ store, nodeName: config.nodeName, log, signal });
+  return (await new KubeProxyCheck(store, config).reasonToWait()) === undefined;
+}
+
+async function drain(running: Running, config: Config, log: Logger, signal: AbortSignal): Promise<void> {
+  const { agent, store, health, state, writeEvent } = running;
+  while (!health.programmed) await sleep(100, undefined, { signal });
+  const check = new KubeProxyCheck(store, config);
+  const parts = { check, agent, drainMs: config.drainMs, flows: (): Iterable<Flow> => readFlows(state) };
+  let [last, polls] = ["", 0];
+  for await (const { state: phase, message } of handBack(parts, signal)) {
+    polls = message === last ? polls + 1 : 1;
+    last = message;
+    if (polls === 1) log.info({ handBack: phase }, message);
+    if (phase === "waiting" && polls === POLLS_BEFORE_EVENT)
+      writeEvent(nodeSubject(config.nodeName), { reason: "HandBackWaiting", message, thisNodeOnly: true });
+  }
+}
+
+/**
+ * Runs the agent until kube-proxy has the node, and then removes Fairlead. With probes it stays, since a pod that is
+ * ready is how a rollout learns that the node is clean.
+ */
+export async function runHandBack(flags: Flags): Promise<void> {
+  const config = configFrom(flags);
+  const signal = untilSignal();
+  const { log } = createLog(config.logLevel);
+  let running: Running | undefined;
+  let clean = false;
+  const probes = probeRoutes(() => ({
+    live: running?.health.alive ?? true,
+    ready: clean,
+    programmed: false,
+  }));
+  await keepListening(config.probeAddress, probes, { hardFail: true, log, signal });
+  // kube-proxy shows on its metrics port that it runs, so it must be able to have it.
+  const metricsAddress =
+    config.metricsAddress?.port === config.kubeProxyMetrics.port ? undefined : config.metricsAddress;
+  try {
+    if (!(await scoped(signal, (inner) => needsNothing(config, log, inner)))) {
+      await run({ ...config, metricsAddress, probeAddress: undefined }, signal, (parts) => {
+        running = parts;
+        return drain(parts, config, log, signal);
+      });
+    }
+    signal.throwIfAborted();
+  } catch (error) {
+    if (signal.aborted) return;
+    throw error;
+  }
+  running = undefined;
+  await removeFairlead(config.bpfRoot);
+  clean = true;
+  log.info({ handBack: "clean" }, "kube-proxy serves this node, and nothing of Fairlead is left on it.");
+  if (config.probeAddress && !signal.aborted) await once(signal, "abort");
+}

@@ -1,0 +1,30 @@
+import { configFrom } from "../config/config.ts";
+import type { Flags } from "../config/flags.ts";
+import { Fault } from "../fault.ts";
+import { takeOver } from "../migration/take-over.ts";
+import { loadNative } from "../native.ts";
+import { createLog } from "./log.ts";
+import { untilSignal } from "./signal.ts";
+
+/** Runs beside the agent until a signal, and logs each change of its state. */
+export async function runTakeOver(
+  flags: Flags,
+  paths: { procRoot: string; cniConfDir: string },
+): Promise<void> {
+  const config = configFrom(flags);
+  const { probeAddress } = config;
+  if (!probeAddress)
+    throw new Fault(
+      "take-over has to ask the agent whether it serves. Give both the same --probe-bind-address.",
+    );
+  const { log } = createLog(config.logLevel);
+  let last = "";
+  for await (const { state, message } of takeOver(
+    loadNative(),
+    { ...config, ...paths, probeAddress },
+    untilSignal(),
+  )) {
+    if (message !== last) log[state === "failed" ? "error" : "info"]({ takeOver: state }, message);
+    last = message;
+  }
+}

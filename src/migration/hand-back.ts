@@ -1,0 +1,56 @@
+/** Gives a node that Fairlead serves back to kube-proxy. */
+import { setTimeout as sleep } from "node:timers/promises";
+import type { Flow } from "../inspect/flows.ts";
+import { runInSlices } from "../time-slices.ts";
+import type { KubeProxyCheck } from "./kube-proxy-check.ts";
+
+export interface HandBackParts {
+  readonly check: KubeProxyCheck;
+  readonly agent: { readonly pending: number; takeConnections(on: boolean): void };
+  readonly drainMs: number;
+  flows(): Iterable<Flow>;
+}
+
+export interface HandBackProgress {
+  readonly state: "waiting" | "draining" | "clean";
+  readonly message: string;
+}
+
+const POLL_MS = 1000;
+/** A UDP client moves to kube-proxy with its next datagram. Until then an answer may be on its way. */
+const UDP_ANSWER_SECONDS = 5;
+
+function* hasOpenFlow(flows: Iterable<Flow>): Generator<void, boolean> {
+  for (const { serviceId, protocol, state, idleSeconds } of flows) {
+    if (serviceId !== 0 && state !== "closed" && (protocol === "tcp" || idleSeconds < UDP_ANSWER_SECONDS))
+      return true;
+    yield;
+  }
+  return false;
+}
+
+/** Ends when nothing depends on Fairlead any more, or the time is up. Throws an AbortError if the signal comes first. */
+export async function* handBack(parts: HandBackParts, signal: AbortSignal): AsyncGenerator<HandBackProgress> {
+  const { check, agent, drainMs } = parts;
+  let deadline: number | undefined;
+  for (let pause = POLL_MS; ; await sleep(pause, undefined, { signal })) {
+    const started = performance.now();
+    const reason = await check.reasonToWait();
+    // To list a large cluster's rules takes seconds of CPU time.
+    pause = Math.max(POLL_MS, 3 * (performance.now() - started));
+    // If kube-proxy fails during the drain, the node takes the new connections again.
+    agent.takeConnections(reason !== undefined);
+    if (reason !== undefined) {
+      deadline = undefined;
+      yield { state: "waiting", message: `Fairlead goes on serving. ${reason}` };
+      continue;
+    }
+    if (agent.pending > 0) continue;
+    deadline ??= performance.now() + drainMs;
+    yield {
+      state: "draining",
+      message: `kube-proxy gets the new connections. Open ones are carried for up to ${drainMs / 1000} s.`,
+    };
+    if (performance.now() >= deadline || !(await runInSlices(hasOpenFlow(parts.flows())))) return;
+  }
+}

@@ -1,0 +1,56 @@
+/**
+ * The kernel stops translating open connections when a family's last NAT rule goes. Where that is kube-proxy's, a
+ * rule that no packet reaches stands in for it for a while.
+ */
+import { output } from "../host/programs.ts";
+import { isKubeProxyChain, type SavedTable } from "./iptables.ts";
+import { deleteTable, KUBE_PROXY_TABLE, listTable, type NftTable, nftTables } from "./nftables.ts";
+
+const HOLD: NftTable = { family: "inet", name: "fairlead-take-over" };
+const NFT_FAMILIES: Readonly<Record<string, readonly string[]>> = {
+  ip: ["IPv4"],
+  ip6: ["IPv6"],
+  inet: ["IPv4", "IPv6"],
+};
+
+interface NatUse {
+  readonly family: string;
+  readonly byKubeProxy: boolean;
+}
+
+function usesInIptables({ family, rules }: SavedTable): NatUse[] {
+  return rules
+    .filter(({ target }) => /^(MASQUERADE|[SD]NAT)$/.test(target))
+    .map(({ chain }) => ({ family, byKubeProxy: isKubeProxyChain(chain) }));
+}
+
+async function usesInNftables(table: NftTable): Promise<NatUse[]> {
+  const byKubeProxy = table.name === KUBE_PROXY_TABLE;
+  // iptables-save has shown the table "nat". One that cannot be listed counts as having no NAT, which is safe.
+  const text = byKubeProxy || table.name === "nat" ? "" : await listTable(table).catch(() => "");
+  if (!byKubeProxy && !/^[^"\n]*\s(masquerade|[sd]nat)\s/m.test(text)) return [];
+  return (NFT_FAMILIES[table.family] ?? []).map((family) => ({ family, byKubeProxy }));
+}
+
+/** Whether some family has NAT rules of kube-proxy, and of no one else. */
+export async function wouldLoseNat(
+  saved: readonly SavedTable[],
+  tables: readonly NftTable[],
+): Promise<boolean> {
+  const uses = [...saved.flatMap(usesInIptables), ...(await Promise.all(tables.map(usesInNftables))).flat()];
+  const covered = new Set(uses.filter(({ byKubeProxy }) => !byKubeProxy).map(({ family }) => family));
+  return uses.some(({ family }) => !covered.has(family));
+}
+
+export async function holdNat(): Promise<void> {
+  const chain = "chain hold { type nat hook postrouting priority srcnat; return; masquerade; }";
+  await output(["nft", `table ${HOLD.family} ${HOLD.name} { ${chain}; }`]);
+}
+
+export async function isNatHeld(): Promise<boolean> {
+  return (await nftTables()).some(({ name }) => name === HOLD.name);
+}
+
+export async function releaseNat(): Promise<void> {
+  if (await isNatHeld()) await deleteTable(HOLD);
+}

@@ -1,0 +1,155 @@
+/** What the chart's values mean, by what the agent's own parser makes of the pod's arguments and file. */
+import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import type { V1DaemonSet } from "@kubernetes/client-node";
+import { Command } from "commander";
+import { afterAll, describe, expect, it } from "vitest";
+import { configFrom } from "../../src/config/config.ts";
+import { addFlags, flagsOf, fromPflag, REPLACED_BY_FILE } from "../../src/config/flags.ts";
+import { chart, type Rendered, render } from "../lab/chart.ts";
+
+const folder = mkdtempSync(join(tmpdir(), "chart-"));
+afterAll(() => rmSync(folder, { recursive: true }));
+
+async function agentConfig(values: object) {
+  const rendered = await render(values);
+  if ("config" in values) {
+    const { data } = rendered.find<{ data: Record<string, string> }>("ConfigMap");
+    writeFileSync(join(folder, "config.yaml"), data["config.yaml"] ?? "");
+  }
+  const args = (rendered.agent.args ?? []).map((word) => word.replace("/etc/fairlead", folder));
+  return configFrom(
+    flagsOf(addFlags(new Command()).allowExcessArguments().parse(fromPflag(args), { from: "user" })),
+  );
+}
+
+const daemonSets = ({ objects }: Rendered) =>
+  objects.filter(({ kind }) => kind === "DaemonSet") as V1DaemonSet[];
+
+describe("a named value", () => {
+  const named = {
+    nodePortAddresses: ["10.1.0.0/16", "fd00::/64"],
+    socketLB: "all",
+    maxFlows: 2000000,
+    logLevel: "info",
+    clusterCIDR: "10.244.0.0/16",
+    xdp: "auto",
+  };
+  const extraArgs =
+    "--nodeport_addresses 10.2.0.0/16 --socket-lb=host --max-flows 50 -v 5 --cluster-cidr=10.3.0.0/16 --xdp=on --service-metrics".split(
+      " ",
+    );
+  const config = { nodePortAddresses: ["primary"], clusterCIDR: "10.4.0.0/16", logging: { verbosity: 5 } };
+
+  it.each([{}, { extraArgs }, { config }, { extraArgs, config }])("wins over %j", async (others) => {
+    expect(await agentConfig({ ...named, ...others })).toMatchObject({
+      nodePortAddresses: named.nodePortAddresses,
+      podSockets: true,
+      maxFlows: 2000000,
+      logLevel: "info",
+      podDetection: { cidrs: ["10.244.0.0/16"] },
+      xdp: "auto",
+      serviceMetrics: "extraArgs" in others,
+      warnings: [],
+    });
+  });
+
+  it("leaves the flag alone while it is not set", async () => {
+    expect(await agentConfig({ extraArgs })).toMatchObject({
+      nodePortAddresses: ["10.2.0.0/16"],
+      podSockets: false,
+      maxFlows: 50,
+      logLevel: "debug",
+      xdp: "on",
+    });
+  });
+});
+
+it("knows the flags that a config file replaces", () => {
+  const listed = readFileSync(`${chart}/files/flags-with-fields.txt`, "utf8").trim().split("\n");
+  expect(listed).toEqual([...REPLACED_BY_FILE].sort());
+});
+
+it("passes the pod's own values to both DaemonSets, and keeps their selectors", async () => {
+  const digest = `sha256:${"0".repeat(64)}`;
+  const tolerations = [{ key: "gpu", operator: "Exists" }];
+  const rendered = await render({
+    image: { tag: "1", digest },
+    tolerations,
+    priorityClassName: "mine",
+    podAnnotations: { "a/b": "c: d" },
+    podLabels: { team: "net", "app.kubernetes.io/component": "other" },
+  });
+  expect(daemonSets(rendered)).toHaveLength(2);
+  for (const { spec } of daemonSets(rendered)) {
+    const image = `localhost/fairlead@${digest}`;
+    expect(spec?.template).toMatchObject({
+      metadata: { annotations: { "a/b": "c: d" }, labels: { team: "net", ...spec?.selector.matchLabels } },
+      spec: { tolerations, priorityClassName: "mine", containers: [{ image }], initContainers: [{ image }] },
+    });
+  }
+});
+
+it("gives the values that the release lacks their defaults, as --reuse-values needs", async () => {
+  const added =
+    "probePort tolerations priorityClassName affinity podLabels podAnnotations nodePortAddresses maxFlows logLevel socketLB clientAddress replyPath takeOver handBack forceHandBack drainSeconds kubeProxyMetricsAddress";
+  const without = await render(Object.fromEntries(added.split(" ").map((name) => [name, null])));
+  expect(without.objects).toEqual((await render()).objects);
+});
+
+it("leaves the agent's container as it is under takeOver", async () => {
+  const [plain, taking] = [await render(), await render({ takeOver: true })];
+  expect(taking.pod.containers.map(({ name }) => name)).toEqual(["fairlead", "take-over"]);
+  expect(taking.agent).toEqual(plain.agent);
+  expect({ ...taking.pod, containers: [], volumes: [] }).toEqual({
+    ...plain.pod,
+    containers: [],
+    volumes: [],
+  });
+});
+
+describe("a node's pod", () => {
+  const affinity = {
+    nodeAffinity: {
+      requiredDuringSchedulingIgnoredDuringExecution: {
+        nodeSelectorTerms: ["a", "b"].map((zone) => ({
+          matchExpressions: [{ key: "zone", operator: "In", values: [zone] }],
+        })),
+      },
+    },
+  };
+
+  /** The first containers of the pods that a node with these labels gets. */
+  function podsOn(rendered: Rendered, labels: Record<string, string>): string[] {
+    const meets = ({ key, operator, values = [] }: { key: string; operator: string; values?: string[] }) => {
+      const [has, among] = [key in labels, values.includes(labels[key] ?? "")];
+      return { Exists: has, DoesNotExist: !has, In: among, NotIn: !among }[operator];
+    };
+    return daemonSets(rendered).flatMap(({ spec }) => {
+      const pod = spec?.template.spec;
+      const terms =
+        pod?.affinity?.nodeAffinity?.requiredDuringSchedulingIgnoredDuringExecution?.nodeSelectorTerms;
+      const selected = Object.entries(pod?.nodeSelector ?? {}).every(([key, value]) => labels[key] === value);
+      return selected && terms?.some((term) => term.matchExpressions?.every(meets))
+        ? (pod?.containers[0]?.name ?? [])
+        : [];
+    });
+  }
+
+  it.each([
+    [false, "fairlead"],
+    [true, "hand-back"],
+  ])("is one at most, with handBack: %s", async (handBack, usual) => {
+    const rendered = await render({ affinity, handBack });
+    const chosen = { "kubernetes.io/os": "linux", zone: "b" };
+    expect(podsOn(rendered, chosen)).toEqual([usual]);
+    expect(podsOn(rendered, { ...chosen, "fairlead/hand-back": "false" })).toEqual([usual]);
+    expect(podsOn(rendered, { ...chosen, zone: "c" })).toEqual([]);
+    expect(podsOn(rendered, { zone: "b" })).toEqual([]);
+    for (const value of ["true", "force", ""]) {
+      expect(podsOn(rendered, { ...chosen, "fairlead/hand-back": value })).toEqual(["hand-back"]);
+      expect(podsOn(rendered, { "fairlead/hand-back": value })).toEqual(["hand-back"]);
+    }
+  });
+});
