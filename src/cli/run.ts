@@ -1,4 +1,4 @@
-import { EventEmitter } from "node:events";
+import { EventEmitter, setMaxListeners } from "node:events";
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { Registry } from "prom-client";
 import type { Config } from "../config/config.ts";
@@ -73,6 +73,8 @@ export async function run(
 ): Promise<void> {
   const ended = new AbortController();
   const signal = AbortSignal.any([stop, ended.signal]);
+  // Each loop, watch and server listens, and past ten Node would print a warning into the log.
+  setMaxListeners(0, signal);
   const { log, lostLines } = createLog(config.logLevel);
   for (const warning of config.warnings) log.warn(warning);
   const { source, client } = await chooseSource(config);

@@ -3,7 +3,7 @@ import { ruleKey, type Served } from "./served-by-rules.ts";
 
 function servesPort({ frontends, backends }: PortPlan, served: Served): boolean {
   return frontends.every(({ kind, protocol, addr, port, inside }) => {
-    const theirs = served.get(ruleKey(protocol, kind === "node_port" ? undefined : addr, port));
+    const theirs = served.get(ruleKey(protocol, addr, port));
     const ours = [...backends].filter(([, backend]) =>
       inside === "local" ? backend.inLocalSet : backend.inClusterSet,
     );

@@ -1,5 +1,6 @@
 /** Reads from the kernel which frontends kube-proxy's rules serve, and with which backends. */
-import { canonical, withPort } from "../model/address.ts";
+import { canonical, familyOf, UNSPECIFIED, withPort } from "../model/address.ts";
+import type { Family } from "../model/records.ts";
 import { optionOf, type SavedTable, savedTables } from "./iptables.ts";
 import { virtualServices } from "./ipvs.ts";
 import type { Mode } from "./kube-proxy.ts";
@@ -8,9 +9,9 @@ import { KUBE_PROXY_TABLE, listTable, nftTables, targetsIn } from "./nftables.ts
 /** The backends of each frontend, as `backendId` gives them, by `ruleKey`. */
 export type Served = Map<string, readonly string[]>;
 
-/** A NodePort has no address. */
-export function ruleKey(protocol: string, addr: string | undefined, port: number | string): string {
-  return `${protocol} ${addr === undefined ? "" : (canonical(addr) ?? addr)} ${port}`;
+/** A NodePort has the unspecified address of its family. */
+export function ruleKey(protocol: string, addr: string, port: number | string): string {
+  return `${protocol} ${canonical(addr) ?? addr} ${port}`;
 }
 
 interface Chain {
@@ -23,7 +24,7 @@ function backendsFrom(chains: ReadonlyMap<string, Chain>, name: string): string[
   return chain ? [...chain.backends, ...chain.next.flatMap((next) => backendsFrom(chains, next))] : [];
 }
 
-function readNat({ rules }: SavedTable, served: Served): void {
+function readNat({ family, rules }: SavedTable, served: Served): void {
   const chains = new Map<string, Chain>();
   for (const { chain, target, line } of rules) {
     const entry = chains.get(chain) ?? { next: [], backends: [] };
@@ -33,7 +34,8 @@ function readNat({ rules }: SavedTable, served: Served): void {
   }
   for (const { chain, target, line } of rules) {
     if (!/^KUBE-(SERVICES|NODEPORTS)$/.test(chain) || !/^KUBE-(SVC|SVL|EXT|FW)-/.test(target)) continue;
-    const addr = chain === "KUBE-SERVICES" ? optionOf(line, "-d")?.split("/")[0] : undefined;
+    const addr =
+      chain === "KUBE-SERVICES" ? (optionOf(line, "-d")?.split("/")[0] ?? "") : UNSPECIFIED[family];
     served.set(
       ruleKey(optionOf(line, "-p") ?? "", addr, optionOf(line, "--dport") ?? ""),
       backendsFrom(chains, target),
@@ -41,7 +43,7 @@ function readNat({ rules }: SavedTable, served: Served): void {
   }
 }
 
-function readNftTable(text: string, served: Served): void {
+function readNftTable(text: string, family: Family, served: Served): void {
   const chains = new Map<string, Chain>();
   for (const [, name = "", body = ""] of text.matchAll(/^\tchain (\S+) \{\n((?:\t\t.*\n)*)/gm)) {
     chains.set(name, {
@@ -52,25 +54,32 @@ function readNftTable(text: string, served: Served): void {
   const elements = text.matchAll(
     /(?:([\da-f.:]+) \. )?(tcp|udp) \. (\d+) : goto ((?:service|local|external)-[^\s,]+)/g,
   );
-  for (const [, addr, protocol = "", port = "", chain = ""] of elements)
+  for (const [, addr = UNSPECIFIED[family], protocol = "", port = "", chain = ""] of elements)
     served.set(ruleKey(protocol, addr, port), backendsFrom(chains, chain));
 }
 
-export async function servedByRules(mode: Mode): Promise<Served> {
-  const served: Served = new Map();
-  if (mode === "iptables") {
+const READERS: Readonly<Record<Mode, (served: Served) => Promise<void>>> = {
+  async iptables(served) {
     for (const table of await savedTables()) if (table.name === "nat") readNat(table, served);
-  } else if (mode === "nftables") {
-    for (const table of await nftTables())
-      if (table.name === KUBE_PROXY_TABLE) readNftTable(await listTable(table), served);
-  } else {
+  },
+  async nftables(served) {
+    for (const table of (await nftTables()).filter(({ name }) => name === KUBE_PROXY_TABLE))
+      readNftTable(await listTable(table), table.family === "ip" ? "IPv4" : "IPv6", served);
+  },
+  async ipvs(served) {
     for (const { protocol, addr, port, servers } of await virtualServices()) {
       const backends = servers
         .filter(({ weight }) => weight > 0)
         .map((server) => withPort(server.addr, server.port));
       // IPVS has a NodePort once for each address of the node.
-      served.set(ruleKey(protocol, addr, port), backends).set(ruleKey(protocol, undefined, port), backends);
+      for (const each of [addr, UNSPECIFIED[familyOf(addr)]])
+        served.set(ruleKey(protocol, each, port), backends);
     }
-  }
+  },
+};
+
+export async function servedByRules(mode: Mode): Promise<Served> {
+  const served: Served = new Map();
+  await READERS[mode](served);
   return served;
 }

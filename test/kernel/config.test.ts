@@ -2,6 +2,7 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, it, onTestFinished } from "vitest";
 import { type AgentOptions, fairlead } from "../lab/agent.ts";
+import { findingsOf } from "../lab/doctor.ts";
 import { families, protocols } from "../lab/family.ts";
 import { useLab } from "../lab/fixtures.ts";
 import { tablesOf } from "../lab/maps.ts";
@@ -48,6 +49,25 @@ it("runs from a file with no subcommand, and sets its timeouts, and kube-proxy's
   expect(await conntrack("udp_timeout")).toBe(47);
   expect(await conntrack("tcp_timeout_established")).toBe(86400);
   expect(await conntrack("tcp_timeout_close_wait")).toBe(77);
+});
+
+it("has doctor name the flags that the file overrides", async () => {
+  const path = join(lab.folder, "empty.conf");
+  writeFileSync(
+    path,
+    "apiVersion: kubeproxy.config.k8s.io/v1alpha1\nkind: KubeProxyConfiguration\nconntrack: {maxPerCore: 0}",
+  );
+  const flags = ["--nodeport_addresses", "10.0.0.0/8", "--max-flows=500"];
+  const plain = await start({ flags });
+  expect(await findingsOf(lab.nodeA, "flags")).toEqual([]);
+  await plain.stop();
+  await start({ flags: [...flags, `--config=${path}`] });
+  expect(await findingsOf(lab.nodeA, "flags")).toMatchObject([
+    {
+      result: "warning",
+      detail: expect.stringMatching(/: --cluster-cidr, --nodeport-addresses, --conntrack-max-per-core\.$/),
+    },
+  ]);
 });
 
 it("warns of a read-only sysctl and runs on, here with no metrics server", async () => {

@@ -49,7 +49,7 @@ export async function startTraffic(
     if (fresh) {
       steps.push(async () => {
         const { error } = await host.dial(...target, { protocol });
-        if (error) fault(`a new connection gave ${error}`);
+        if (error) fault(`a new connection gave ${error} at ${new Date().toISOString()}`);
       });
     }
     if (lasting) {

@@ -1,0 +1,59 @@
+import { onTestFinished } from "vitest";
+import { type Agent, fairlead } from "../../lab/agent.ts";
+import { bareEnv } from "../../lab/host.ts";
+import type { Lab } from "../../lab/lab.ts";
+import type { Service } from "../../lab/objects/service.ts";
+import type { Process } from "../../lab/process.ts";
+import { until } from "../../lab/wait.ts";
+
+export const PROBES = "--probe-bind-address=127.0.0.1:10276";
+
+export const isReady = async ({ nodeA }: Lab) =>
+  (await nodeA.fetch("http://127.0.0.1:10276/fairlead/readyz")).status === 200;
+
+export function startTakeOver(lab: Lab, ...flags: string[]): Process {
+  const words = ["take-over", PROBES, `--cni-conf-dir=${lab.folder}/net.d`, ...flags];
+  const running = lab.nodeA.spawn([...fairlead, ...words], { env: bareEnv() });
+  onTestFinished(async () => void (await running.stop()));
+  return running;
+}
+
+export function startHandBack(lab: Lab, ...flags: string[]): Agent {
+  const agent = lab.spawnAgent(lab.nodeA, { command: "hand-back", flags: [PROBES, ...flags] });
+  onTestFinished(async () => void (await agent.stop()));
+  return agent;
+}
+
+/** Waits until the last line about a take-over or hand-back matches. */
+export async function says(running: Process, pattern: RegExp): Promise<void> {
+  const last = () => running.stdout.match(/"(takeOver|handBack)".*/g)?.at(-1) ?? "";
+  await until(`${pattern}`, () => running.assertRunning("The command") ?? pattern.test(last()), 30_000).catch(
+    (error) => {
+      throw new Error(`${error.message}\n${running.stdout.slice(-3000)}`);
+    },
+  );
+}
+
+/** Opens TCP connections from a pod, the node and outside. `broken` asks each again, and names those with no answer. */
+export async function holdConnections(lab: Lab, web: Service) {
+  const paths = lab.families.flatMap((family) => [
+    { host: lab.client, address: web.clusterIP(family), port: web.port },
+    { host: lab.nodeA, address: web.clusterIP(family), port: web.port },
+    { host: lab.outside, address: lab.nodeA.address(family), port: web.nodePort },
+  ]);
+  const sockets = await Promise.all(paths.map(({ host, address, port }) => host.open(address, port)));
+  return {
+    async broken(): Promise<string[]> {
+      const answers = await Promise.all(sockets.map((socket) => socket.ask()));
+      return paths
+        .filter((_, i) => answers[i]?.error)
+        .map(({ host, address }) => `${host.name} to ${address}`);
+    },
+    close: () => Promise.all(sockets.map((socket) => socket.close())),
+  };
+}
+
+export function rulesOf({ nodeA }: Lab): Promise<string> {
+  const saves = ["iptables", "ip6tables"].flatMap((name) => [`${name}-nft-save`, `${name}-legacy-save`]);
+  return nodeA.sh(["nft list tables", ...saves, "ip -brief link"].join("; "));
+}
