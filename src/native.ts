@@ -59,6 +59,13 @@ export interface BpfLink extends Handle {
   detach(): void;
 }
 
+/** One of any number of readers. Each gets the records that are written after it was opened. */
+export interface BpfRing {
+  /** Does not block. A reader that is half a ring behind another misses records, headers included. */
+  read(): { records: Buffer[]; missedBytes: number };
+  close(): void;
+}
+
 /** An ELF file. Handles that it gives out stay valid after it is closed. */
 export interface BpfObject {
   maps(): (MapShape & { key?: CType; value?: CType })[];
@@ -145,8 +152,10 @@ export interface Native {
   openProgram(pinned: string): BpfProgram;
   openLink(pinned: string): BpfLink;
   possibleCpus(): number;
-  /** `read` takes the records that are waiting, and does not block. */
-  openRing(map: BpfMap): { read(): Buffer[]; close(): void };
+  /** Holds a shared flock on the folder until it is closed. Throws EAGAIN while `lock` holds that folder. */
+  openRing(map: BpfMap, folder: string): BpfRing;
+  /** Whether the other end of a pipe, socket or terminal is closed. */
+  hasHungUp(descriptor: number): boolean;
 
   linkCgroup(program: BpfProgram, cgroupPath: string, hook: CgroupHook): BpfLink;
   /** Goes before every program that is there. Throws EINVAL on a kernel without TCX. */

@@ -6,6 +6,7 @@ import { type FilterFlags, filterFrom, unknownService } from "../inspect/filter.
 import { ownerNames } from "../inspect/ports.ts";
 import { openState, type State } from "../inspect/state.ts";
 import { withPort } from "../model/address.ts";
+import type { BpfRing } from "../native.ts";
 import { type OutputFlags, print, row, warn } from "./output.ts";
 import { untilSignal } from "./signal.ts";
 
@@ -24,7 +25,9 @@ interface EventView {
 
 const [LEASE, LOST] = [0, 1];
 const LEASE_NS = 3_000_000_000n;
-const POLL_MS = 50;
+const POLL_MS = 25;
+const [STDIN, STDOUT] = [0, 1];
+const RECORD_HEADER_BYTES = 8;
 const WIDTHS = [12, 7, 24, 3, 22, 2, 22];
 
 function viewOf(event: Event, nameOf: (service: number) => string | null): EventView {
@@ -58,15 +61,40 @@ function line(view: EventView): string {
   return row([...cells, backend === null ? `(${reason})` : `-> ${backend}`], WIDTHS);
 }
 
-/** Only one monitor may run, since two would each get a part of the events. */
-function lockRing({ native, pins }: State): { close(): void } {
+/** Every monitor holds a shared lock on this folder, so whoever can lock it alone is the last. */
+const lockPath = ({ pins }: State): string => pins.path("", "programs");
+
+async function joinRing(state: State, tries: number = 20): Promise<BpfRing> {
   try {
-    return native.lock(pins.path("", "programs"));
+    return state.native.openRing(state.openMap("fl_events"), lockPath(state));
   } catch (error) {
-    throw codeOf(error) === "EAGAIN"
-      ? new Fault("Another `fairlead monitor` is running on this node. Stop it first.")
-      : error;
+    if (codeOf(error) !== "EAGAIN") throw error;
+    if (tries === 1)
+      throw new Fault("An older release's `fairlead monitor` is running on this node. Stop it first.");
+    await sleep(POLL_MS);
+    return joinRing(state, tries - 1);
   }
+}
+
+/** The last monitor ends the lease. Any other would cut off those that go on. */
+function leaveRing(state: State, ring: BpfRing): void {
+  ring.close();
+  try {
+    const lock = state.native.lock(lockPath(state));
+    state.tables.monitor.set(LEASE, 0n);
+    lock.close();
+  } catch (error) {
+    if (codeOf(error) !== "EAGAIN" && codeOf(error) !== "ENOENT") throw error;
+  }
+}
+
+/**
+ * A container runtime keeps the output of a broken `kubectl exec -i` open, and closes only its input.
+ * Input that was closed from the start, as by `ssh -n`, says nothing of the reader.
+ */
+function watchReader({ native }: State): () => boolean {
+  const hadInput = !native.hasHungUp(STDIN);
+  return () => native.hasHungUp(STDOUT) || (hadInput && native.hasHungUp(STDIN));
 }
 
 export async function monitor(
@@ -79,22 +107,22 @@ export async function monitor(
   unknownService(state.tables, flags).forEach(warn);
   if (flags.client) warn("--client hides TCP that is resolved in connect(), which has no address yet.");
   const control = state.tables.monitor;
-  const lock = lockRing(state);
-  const ring = state.native.openRing(state.openMap("fl_events"));
+  const readerHasGone = watchReader(state);
+  const ring = await joinRing(state);
   const codec = codecFor(state.object.struct("event"));
   const nameOf = ownerNames(state.tables);
   const signal = untilSignal();
 
-  ring.read();
   let lost = control.get(LOST) ?? 0n;
   let renewed = process.hrtime.bigint();
   control.set(LEASE, renewed + LEASE_NS);
   process.stderr.write("Listening. Stop with Ctrl-C.\n");
-  while (!signal.aborted) {
+  while (!signal.aborted && !readerHasGone()) {
     await sleep(POLL_MS);
     const [now, lostNow] = [process.hrtime.bigint(), control.get(LOST) ?? 0n];
     control.set(LEASE, now + LEASE_NS);
-    const views = ring.read().map((bytes) => viewOf(codec.read(bytes, 0) as Event, nameOf));
+    const { records, missedBytes } = ring.read();
+    const views = records.map((bytes) => viewOf(codec.read(bytes, 0) as Event, nameOf));
     await print(
       views
         .filter(wanted)
@@ -103,11 +131,11 @@ export async function monitor(
     );
 
     // Once the lease has run out, the programs no longer even count what is lost.
-    const gap = { type: "lost", count: Number(lostNow - lost), paused: now - renewed > LEASE_NS };
-    const words = `Lost ${gap.count} events${gap.paused ? ", and all while this command was held up" : ""}.\n`;
+    const missed = Math.round(missedBytes / (RECORD_HEADER_BYTES + codec.size));
+    const gap = { type: "lost", count: Number(lostNow - lost) + missed, paused: now - renewed > LEASE_NS };
+    const words = `Lost ${gap.count} events${gap.paused ? ", and perhaps more while this command was held up" : ""}.\n`;
     if (gap.count > 0 || gap.paused) await print(json ? `${JSON.stringify(gap)}\n` : words);
     [lost, renewed] = [lostNow, now];
   }
-  control.set(LEASE, 0n);
-  lock.close();
+  leaveRing(state, ring);
 }

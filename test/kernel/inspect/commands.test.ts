@@ -30,7 +30,6 @@ describe("monitor", () => {
   it("shows connections, flows, moves and drops of the Service that is asked for", async () => {
     const web = await lab.service({ name: "watched", backends: [lab.podOnB] });
     const monitor = await listen("--service", "watched");
-    expect((await cli(lab.nodeA, "monitor").ended).stderr).toMatch(/Another `fairlead monitor`/);
     await lab.client.dial(web.clusterIP(ipv4), 80);
     const socket = await lab.client.open(web.clusterIP(ipv6), 80, { protocol: "UDP" });
     for (const backends of [[lab.podOnB], [lab.podOnA], []]) {
@@ -69,6 +68,61 @@ describe("monitor", () => {
     const before = lost();
     await flood();
     expect(lost()).toBe(before);
+  });
+
+  it("gives every event to each of several, while others are stopped, killed or ended", async () => {
+    const web = await lab.service({ name: "shared", type: "NodePort" });
+    const start = () => listen("--type", "drop", "--service", "shared");
+    const [first, second, stopped, killed, ended] = await Promise.all([
+      start(),
+      start(),
+      start(),
+      start(),
+      start(),
+    ]);
+    const drops = (monitor: Process) => eventsOf(monitor).filter(({ type }) => type === "drop");
+    const counted = async () => (await cliJson(lab.nodeA, "status")).drops.no_backend;
+    const before = await counted();
+    stopped.child.kill("SIGSTOP");
+    await killed.stop("SIGKILL");
+    // In all, more than twice what the ring holds.
+    for (let round = 1; round <= 12; round++) {
+      if (round === 6) await ended.stop();
+      await load(lab.outside, "flood-udp", lab.nodeA.address(ipv4), web.nodePort, 500);
+      await until("the events", () => [first, second].every((each) => drops(each).length >= 500 * round));
+    }
+    const total = (await counted()) - before;
+    const clients = (monitor: Process) => eventsOf(monitor).map(({ client }) => client);
+    expect(clients(first)).toHaveLength(total);
+    expect(clients(second)).toEqual(clients(first));
+
+    stopped.child.kill("SIGCONT");
+    const { count } = await until("the loss", () => eventsOf(stopped).find(({ type }) => type === "lost"));
+    expect(drops(stopped).map(({ client }) => client)).toEqual(clients(first).slice(count));
+    await Promise.all([first, second, stopped].map((monitor) => monitor.stop()));
+  });
+
+  it("keeps the programs reporting until the last one ends", async () => {
+    const lease = () => tablesOf(lab.nodeA).monitor.get(0);
+    const [first, last] = await Promise.all([listen(), listen()]);
+    last.child.kill("SIGSTOP");
+    await first.stop();
+    expect(lease()).toBeGreaterThan(0n);
+    last.child.kill("SIGCONT");
+    await last.stop();
+    expect(lease()).toBe(0n);
+  });
+
+  it.each([
+    ["its reader has gone", "MONITOR 2>&1 | head -1", 0],
+    ["its input closes", "sleep 3 | MONITOR 2>&1", 0],
+    ["it is told to, if its input was closed from the start", "true | MONITOR 2>&1", 124],
+  ])("ends with no event once %s", async (_, line, code) => {
+    const script = line.replace("MONITOR", `timeout 6 ${command()} monitor --type move`);
+    expect(await lab.nodeA.spawn(["bash", "-o", "pipefail", "-c", script]).ended).toMatchObject({
+      code,
+      stdout: expect.stringContaining("Listening"),
+    });
   });
 });
 
