@@ -1,5 +1,5 @@
-// Bundles the agent with its libraries into dist/. As hundreds of files they would take a second to load.
-import { chmodSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+// Bundles the agent and the kubectl plugin with their libraries into dist/. As hundreds of files they would take a second to load.
+import { chmodSync, cpSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { build } from "esbuild";
 
 /** An `import` of one of Node's modules runs all of its lazy getters, and http's load a second HTTP client. */
@@ -15,12 +15,9 @@ const requireBuiltins = {
   },
 };
 
-const { metafile } = await build({
-  entryPoints: { "cli/main": "src/cli/main.ts" },
-  // What a command imports when it runs goes to a file of its own, as deep in the tree as src/native.ts.
+const options = {
   outdir: "dist",
   bundle: true,
-  splitting: true,
   format: "esm",
   platform: "node",
   target: "node20",
@@ -36,23 +33,40 @@ const { metafile } = await build({
   plugins: [requireBuiltins],
   metafile: true,
   logLevel: "warning",
-});
+};
 
+// What a command imports when it runs goes to a file of its own, as deep in the tree as src/native.ts.
+const agent = await build({ ...options, entryPoints: { "cli/main": "src/cli/main.ts" }, splitting: true });
+const plugin = await build({ ...options, entryPoints: { "kubectl/main": "src/kubectl/main.ts" } });
+if ("src/native.ts" in plugin.metafile.inputs)
+  throw new Error("src/kubectl imports src/native.ts, but the plugin must run where there is no addon.");
+
+const outputs = { ...agent.metafile.outputs, ...plugin.metafile.outputs };
 for (const file of readdirSync("dist", { recursive: true })) {
-  if (file.endsWith(".js") && !metafile.outputs[`dist/${file}`]) rmSync(`dist/${file}`);
+  if (file.endsWith(".js") && !outputs[`dist/${file}`]) rmSync(`dist/${file}`);
 }
-chmodSync("dist/cli/main.js", 0o755);
+for (const program of ["dist/cli/main.js", "dist/kubectl/main.js"]) chmodSync(program, 0o755);
 
-const inputs = Object.values(metafile.outputs).flatMap((output) => Object.keys(output.inputs));
-const libraries = new Set(
-  inputs.flatMap((input) => /.*node_modules\/(@[^/]+\/)?[^/]+/.exec(input)?.[0] ?? []),
-);
-const notices = [...libraries].sort().map((folder) => {
-  const { name, version, license } = JSON.parse(readFileSync(`${folder}/package.json`, "utf8"));
-  const files = readdirSync(folder).filter((file) => /^(licen[cs]e|notice)/i.test(file));
-  return [
-    `${name} ${version} (${license})`,
-    ...files.map((file) => readFileSync(`${folder}/${file}`, "utf8")),
-  ].join("\n\n");
-});
-writeFileSync("dist/LIBRARIES.txt", notices.join(`\n\n${"-".repeat(80)}\n\n`));
+/** The licences of the libraries in these bundles. */
+function notices(bundles) {
+  const inputs = Object.values(bundles).flatMap((output) => Object.keys(output.inputs));
+  const libraries = new Set(
+    inputs.flatMap((input) => /.*node_modules\/(@[^/]+\/)?[^/]+/.exec(input)?.[0] ?? []),
+  );
+  const texts = [...libraries].sort().map((folder) => {
+    const { name, version, license } = JSON.parse(readFileSync(`${folder}/package.json`, "utf8"));
+    const files = readdirSync(folder).filter((file) => /^(licen[cs]e|notice)/i.test(file));
+    return [
+      `${name} ${version} (${license})`,
+      ...files.map((file) => readFileSync(`${folder}/${file}`, "utf8")),
+    ].join("\n\n");
+  });
+  return texts.join(`\n\n${"-".repeat(80)}\n\n`);
+}
+writeFileSync("dist/LIBRARIES.txt", notices(outputs));
+
+// The plugin is also a package of its own, for machines that cannot build the addon.
+const pluginDist = "packages/kubectl-fairlead/dist";
+cpSync("dist/kubectl", `${pluginDist}/kubectl`, { recursive: true });
+cpSync("LICENSE", `${pluginDist}/LICENSE`);
+writeFileSync(`${pluginDist}/LIBRARIES.txt`, notices(plugin.metafile.outputs));

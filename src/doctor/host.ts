@@ -2,6 +2,8 @@ import { statSync } from "node:fs";
 import { release } from "node:os";
 import { mapSizes } from "../datapath/maps/sizes.ts";
 import { loadRemedy } from "../datapath/state/load.ts";
+import { HISTORY } from "../datapath/state/migrate.ts";
+import { Pins } from "../datapath/state/pins.ts";
 import { messageOf } from "../fault.ts";
 import { missingCapabilities } from "../host/capabilities.ts";
 import { coverageProblems } from "../host/coverage.ts";
@@ -60,31 +62,36 @@ export function kernel(node: NodeUnderCheck): Finding[] {
 }
 
 export function agent(node: NodeUnderCheck): Finding[] {
+  let pins: Pins;
   try {
-    locate(BPFFS, node.bpfRoot);
+    pins = new Pins(locate(BPFFS, node.bpfRoot));
   } catch (error) {
     if (node.bpfRoot !== undefined) return [fatal(...causeAndRemedy(messageOf(error)))];
     return [
       warning("No bpffs is mounted.", "The chart mounts one. Without it, run: mount -t bpf bpf /sys/fs/bpf"),
     ];
   }
-  const state = node.state();
-  if (!state) return [ok("Fairlead is not installed, and a bpffs is ready for it.")];
-  if (isHandingOver(state)) {
-    return [
+  // The pins and the lock are the same in every layout, so this finds what any release has left.
+  const pinned = ["maps", "links"].some((name) => statSync(pins.path("", name), { throwIfNoEntry: false }));
+  if (!pinned) return [ok("Fairlead is not installed, and a bpffs is ready for it.")];
+  const findings: Finding[] = [];
+  if (!agentIsRunning({ native: loadNative(), pins }))
+    findings.push(
+      warning(
+        // `kubectl fairlead doctor` knows this finding by its first words.
+        "The agent is not running, so the maps follow no change.",
+        "Start it, or remove its state with `fairlead cleanup`.",
+      ),
+    );
+  const state = pins.version() === HISTORY.version ? node.state() : undefined;
+  if (state && isHandingOver(state))
+    findings.push(
       warning(
         "An upgrade has not finished moving the flows, so the old programs and their table may still serve.",
         "Keep the agent running until it has, which takes seconds.",
       ),
-    ];
-  }
-  if (agentIsRunning(state)) return [ok(`The agent is running on ${state.pins.root}.`)];
-  return [
-    warning(
-      "The agent is not running, so the maps follow no change.",
-      "Start it, or remove its state with `fairlead cleanup`.",
-    ),
-  ];
+    );
+  return orOk(findings, `The agent is running on ${pins.root}.`);
 }
 
 export function cgroup(node: NodeUnderCheck): Finding[] {

@@ -1,0 +1,45 @@
+import type { V1Pod } from "@kubernetes/client-node";
+import { Fault } from "../fault.ts";
+import { type ClusterNode, isRunning } from "./cluster.ts";
+
+export function isReady(pod: V1Pod): boolean {
+  return pod.status?.conditions?.some(({ type, status }) => type === "Ready" && status === "True") ?? false;
+}
+
+export function isHandingBack(pod: V1Pod): boolean {
+  return pod.spec?.containers[0]?.name === "hand-back";
+}
+
+/** Under the chart's value `uninstall`, an init container cleans the node and the pod then only sleeps. */
+export function isUninstalling(pod: V1Pod): boolean {
+  return pod.spec?.containers[0]?.command?.some((word) => word.includes("sleep infinity")) ?? false;
+}
+
+/** The arguments that name the pod's first container to `kubectl exec` and `kubectl logs`. */
+export function containerOf({ metadata, spec }: V1Pod): string[] {
+  return [
+    `--namespace=${metadata?.namespace}`,
+    `--container=${spec?.containers[0]?.name}`,
+    `${metadata?.name}`,
+  ];
+}
+
+export function runningPod({ unreachable, pod }: ClusterNode): V1Pod {
+  if (unreachable) throw new Fault(unreachable);
+  if (!pod)
+    throw new Fault("The node has no agent. `kubectl fairlead doctor` tells whether programs are left.");
+  if (isRunning(pod)) return pod;
+  const { initContainerStatuses = [], containerStatuses = [], phase } = pod.status ?? {};
+  const state = [...initContainerStatuses, ...containerStatuses].find(({ ready }) => !ready)?.state;
+  const reason = state?.waiting?.reason ?? state?.terminated?.reason ?? phase;
+  const { namespace, name } = pod.metadata ?? {};
+  throw new Fault(`The agent is not running (${reason}). See: kubectl -n ${namespace} describe pod ${name}`);
+}
+
+/** The container in which `fairlead` sees the node's maps. */
+export function agentContainer(node: ClusterNode): string[] {
+  const pod = runningPod(node);
+  if (isUninstalling(pod)) throw new Fault("Fairlead is uninstalled from the node.");
+  if (isHandingBack(pod) && isReady(pod)) throw new Fault("The node is handed back to kube-proxy.");
+  return containerOf(pod);
+}

@@ -1,0 +1,117 @@
+#!/usr/bin/env node
+import { createRequire } from "node:module";
+import { constants } from "node:os";
+import { Command, InvalidArgumentError, Option } from "commander";
+import { Fault } from "../fault.ts";
+import { oneLine } from "../model/text.ts";
+import { cleanup } from "./cleanup.ts";
+import { doctor } from "./doctor.ts";
+import { explain } from "./explain.ts";
+import { maps } from "./maps.ts";
+import { inAgent } from "./relay.ts";
+import { status } from "./status.ts";
+import { endProgress } from "./terminal.ts";
+
+function count(text: string): number {
+  if (!/^[1-9]\d{0,4}$/.test(text)) throw new InvalidArgumentError("Give a whole number from 1 to 99999.");
+  return Number(text);
+}
+
+const seconds = (text: string): number => count(text.replace(/s$/, ""));
+const repeated = (text: string, before: readonly string[] = []): string[] => [...before, text];
+
+const { version } = createRequire(import.meta.url)("../../package.json") as { version: string };
+
+const program: Command = new Command("kubectl fairlead")
+  .description("Inspect and check Fairlead on the nodes of a cluster")
+  .version(version, "--version", "print the plugin's version")
+  .option("--kubeconfig <file>", "as for kubectl")
+  .option("--context <name>", "as for kubectl")
+  .option("-n, --namespace <name>", "the chart's namespace (default: found, or else kube-system)")
+  .addOption(new Option("-o, --output <format>", "how to print").choices(["table", "json"]).default("table"))
+  .option("--timeout <seconds>", "how long a node has to answer", seconds, 20)
+  .option("--parallel <nodes>", "how many nodes are asked at once", count, 16)
+  .configureHelp({ showGlobalOptions: true });
+
+const onAllNodes = (usage: string, description: string): Command =>
+  program
+    .command(usage)
+    .description(description)
+    .option("--node <name>", "only this node; may be repeated", repeated);
+
+const onOneNode = (usage: string, description: string): Command =>
+  program.command(usage).description(description).requiredOption("--node <name>", "the node", repeated);
+
+const withPods = (command: Command): Command =>
+  command
+    .option("--image <image>", "Fairlead's image, for the privileged pod (default: the DaemonSet's)")
+    .option(
+      "--image-pull-secret <name>",
+      "its pull secret; may be repeated (default: the DaemonSet's)",
+      repeated,
+    )
+    .option("--start-timeout <seconds>", "how long the pod has to pull its image and start", seconds, 120);
+
+const withFilters = (command: Command): Command =>
+  command
+    .option("--service <namespace/name>", "only this Service's, or this pod's hostPorts'")
+    .option("--client <address>", "only from this address, address:port or CIDR")
+    .option("--backend <address>", "only to this address, address:port or CIDR");
+
+onAllNodes("status", "each node's version, readiness, last sync, map use and drops").action((_, command) =>
+  status(command.optsWithGlobals()),
+);
+
+withPods(
+  onAllNodes("doctor", "check each node, before or after an install; exits with 2 if a finding is fatal"),
+)
+  .option("--cni-conf-dir <dir>", "the CNI's configuration on the nodes", "/etc/cni/net.d")
+  .addOption(
+    new Option("--socket-lb <scope>", "before an install, what the agent will get").choices(["all", "host"]),
+  )
+  .action((_, command) => doctor(command.optsWithGlobals()));
+
+onAllNodes("explain <namespace/name>", "which nodes serve a Service, and why the others do not")
+  .option("--from <client>", "pod, node, outside or an address (default: whom the frontend is for)")
+  .option("--probe", "connect from each node to each backend")
+  .action((target, _, command) => explain(target, command.optsWithGlobals()));
+
+onOneNode("services [namespace/name]", "a node's frontends, policies and backends").action(
+  (name, _, command) => inAgent("services", name, command.optsWithGlobals()),
+);
+
+withFilters(onOneNode("flows", "a node's flows")).action((_, command) =>
+  inAgent("flows", undefined, command.optsWithGlobals()),
+);
+
+withFilters(onOneNode("monitor", "a node's new connections, moved flows and drops, live"))
+  .addOption(
+    new Option("--type <types...>", "only these events").choices(["connect", "flow", "move", "drop"]),
+  )
+  .action((_, command) => inAgent("monitor", undefined, command.optsWithGlobals()));
+
+withPods(
+  onOneNode("maps [names...]", "bpftool's dump of a node's maps (default: those that hold Services)"),
+).action((names, _, command) => maps(names, command.optsWithGlobals()));
+
+withPods(onOneNode("cleanup", "remove Fairlead's programs and maps from a node that has no agent")).action(
+  (_, command) => cleanup(command.optsWithGlobals()),
+);
+
+// A signal's default action would skip the exit handlers, which end kubectl and delete the pods.
+for (const signal of ["SIGINT", "SIGTERM", "SIGHUP"] as const)
+  process.on(signal, () => {
+    endProgress();
+    process.exit(128 + constants.signals[signal]);
+  });
+// Progress that nobody reads is no reason to stop.
+process.stderr.on("error", () => {});
+
+try {
+  await program.parseAsync();
+  // A pipe takes its writes later, and exit() would cut them off.
+  process.stdout.write("", () => process.exit(0));
+} catch (error) {
+  if (!(error instanceof Fault)) throw error;
+  process.stderr.write(`fairlead: ${oneLine(error.message, 2000)}\n`, () => process.exit(1));
+}
