@@ -31,6 +31,7 @@ interface NodeStatus extends Answer {
   readonly node: string;
   readonly state: string;
   readonly ready: boolean;
+  readonly namespace: string | null;
   readonly pod: string | null;
   readonly image: string | null;
 }
@@ -98,6 +99,7 @@ function statusOf(reply: Reply<Answer>): NodeStatus {
     node: name,
     state: stateOf(reply),
     ready: reply.value !== null && pod !== undefined && isReady(pod),
+    namespace: pod?.metadata?.namespace ?? null,
     pod: pod?.metadata?.name ?? null,
     image: pod?.spec?.containers[0]?.image ?? null,
     ...(reply.value ?? { ...NOTHING, error: reply.error }),

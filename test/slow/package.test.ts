@@ -12,8 +12,8 @@ const checkout = fileURLToPath(new URL("../..", import.meta.url));
 const lab = useLab({ agents: false });
 const at = (...parts: string[]) => join(lab.folder, ...parts);
 
-/** The names of two PATHs: one has every program of the machine, the other no clang, LLVM or CMake. */
-type Tools = "all-tools" | "no-clang";
+/** The names of PATHs: every program of the machine, all but clang, LLVM and CMake, or Node.js and a shell. */
+type Tools = "all-tools" | "no-clang" | "laptop";
 
 function linkPrograms(tools: Tools, without?: RegExp): void {
   const folders = (process.env.PATH ?? "").split(":").filter((folder) => fs.existsSync(folder));
@@ -87,6 +87,7 @@ beforeAll(async () => {
   await run("cp", ["-r", cache, at("cache")]);
   linkPrograms("all-tools");
   linkPrograms("no-clang", /clang|llvm|^llc|cmake|^tsc$/);
+  linkPrograms("laptop", /^(?!(node|npm|env|sh)$)/);
   await commitSources(at("repository"));
 });
 
@@ -110,6 +111,11 @@ describe("the tarball", () => {
     const search = "command -v clang || command -v cmake || command -v llvm-strip || echo none";
     expect(await user("no-clang", at("home"), "sh", "-c", search).output()).toBe("none\n");
     await expectToServe(program());
+  });
+
+  it("has the kubectl plugin as its second command", async () => {
+    const help = await user("no-clang", at("home"), at("global/bin/kubectl-fairlead"), "--help").output();
+    expect(help).toContain("Usage: kubectl fairlead");
   });
 
   it.each([
@@ -142,6 +148,43 @@ describe("the tarball", () => {
     expect((await start()).stderr).toMatch(/^fairlead: The addon was never built.*npm rebuild fairlead.*\n$/);
     await user("no-clang", at("home"), ...npm("rebuild", "fairlead")).output();
     expect(await start()).toMatchObject({ code: 0 });
+  });
+});
+
+describe("the kubectl plugin's own tarball", () => {
+  const onLaptop = (...command: string[]) => user("laptop", at("home"), ...command);
+
+  it("installs for macOS with no compiler, and kubectl runs it", async () => {
+    await run("git", ["clone", at("repository"), at("plugin")]);
+    fs.symlinkSync(join(checkout, "node_modules"), at("plugin/node_modules"));
+    const pack = ["npm", "pack", "./packages/kubectl-fairlead", "--pack-destination", ".."];
+    const packed = await user("laptop", at("plugin"), ...pack).output();
+    fs.rmSync(at("plugin"), { recursive: true });
+    const tarball = at(packed.trim().split("\n").at(-1) ?? "");
+    await onLaptop(
+      "npm",
+      "install",
+      "--global",
+      "--prefix",
+      at("mac"),
+      "--os=darwin",
+      "--cpu=arm64",
+      tarball,
+    ).output();
+
+    const installed = at("mac/lib/node_modules/kubectl-fairlead");
+    const manifest = JSON.parse(fs.readFileSync(join(installed, "package.json"), "utf8"));
+    expect(Object.keys(manifest).filter((key) => /^(os|cpu)$|dependencies/i.test(key))).toEqual([]);
+    expect(Object.keys(manifest.scripts)).toEqual(["prepack"]);
+
+    fs.symlinkSync(at("mac/bin/kubectl-fairlead"), at("laptop/kubectl-fairlead"));
+    expect(await onLaptop("kubectl-fairlead", "status").ended).toMatchObject({
+      code: 1,
+      stderr: expect.stringMatching(/^fairlead: kubectl did not start .*PATH\.\n$/),
+    });
+    fs.symlinkSync(at("all-tools/kubectl"), at("laptop/kubectl"));
+    const { version } = JSON.parse(fs.readFileSync(join(checkout, "package.json"), "utf8"));
+    expect(await onLaptop("kubectl", "fairlead", "--version").output()).toBe(`${version}\n`);
   });
 });
 

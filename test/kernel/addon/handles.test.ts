@@ -96,6 +96,8 @@ describe("misuse", () => {
     ["a program as a map", ({ object, program }) => object.reuse("numbers", wrong(program))],
     ["an heir of a program", ({ program }) => native.linkTcx(Object.create(program), 1, "egress")],
     ["no place", () => native.deleteFilter(missingDevice, "egress", wrong(null))],
+    ["a program as a ring buffer", ({ program }) => native.openRing(wrong(program), bpffs)],
+    ["a string as a descriptor", () => native.hasHungUp(wrong("1"))],
     ["no callback", () => native.watchLinks(wrong({}))],
   ])("refuses %s as the wrong type", (_, misuse) => {
     expect(codeOf(() => misuse(handles()))).toBe("ERR_INVALID_ARG_TYPE");
@@ -122,6 +124,10 @@ describe("misuse", () => {
     expect(codeOf(() => map.read(number))).toBe("ERR_OUT_OF_RANGE");
     expect(codeOf(() => object.resize("numbers", number))).toBe("ERR_OUT_OF_RANGE");
     expect(codeOf(() => native.ingressQdisc(number))).toBe("ERR_OUT_OF_RANGE");
+  });
+
+  it("refuses to read a hash map as a ring buffer", () => {
+    expect(codeOf(() => native.openRing(owned(loaded().map("numbers")), bpffs))).toBe("EINVAL");
   });
 
   it("refuses every method after close, and closes twice", () => {

@@ -81,17 +81,19 @@ describe("monitor", () => {
       start(),
     ]);
     const drops = (monitor: Process) => eventsOf(monitor).filter(({ type }) => type === "drop");
-    const counted = async () => (await cliJson(lab.nodeA, "status")).drops.no_backend;
-    const before = await counted();
+    const refused = (monitor: Process) => drops(monitor).filter(({ reason }) => reason === "no_backend");
+    const counted = () => [...tablesOf(lab.nodeA).drops.entries()].reduce((sum, [, n]) => sum + Number(n), 0);
+    const before = counted();
     stopped.child.kill("SIGSTOP");
     await killed.stop("SIGKILL");
-    // In all, more than twice what the ring holds.
-    for (let round = 1; round <= 12; round++) {
+    // In all, more than twice what the ring holds. A refusal that is rate-limited makes a second event.
+    for (let round = 1; round <= 15; round++) {
       if (round === 6) await ended.stop();
-      await load(lab.outside, "flood-udp", lab.nodeA.address(ipv4), web.nodePort, 500);
-      await until("the events", () => [first, second].every((each) => drops(each).length >= 500 * round));
+      await load(lab.outside, "flood-udp", lab.nodeA.address(ipv4), web.nodePort, 400);
+      await until("the events", () => [first, second].every((each) => refused(each).length >= 400 * round));
     }
-    const total = (await counted()) - before;
+    const total = counted() - before;
+    await until("the last event", () => [first, second].every((each) => drops(each).length >= total));
     const clients = (monitor: Process) => eventsOf(monitor).map(({ client }) => client);
     expect(clients(first)).toHaveLength(total);
     expect(clients(second)).toEqual(clients(first));

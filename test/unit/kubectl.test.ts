@@ -1,0 +1,56 @@
+import { describe, expect, it } from "vitest";
+import { Fault } from "../../src/fault.ts";
+import { askEach } from "../../src/kubectl/each-node.ts";
+import { grouped } from "../../src/kubectl/findings.ts";
+import { commandLine, printable } from "../../src/kubectl/terminal.ts";
+
+describe("findings on two nodes", () => {
+  const onTwo = (check: string, ...details: string[]) =>
+    grouped(details.map((detail, i) => ({ check, result: "warning", detail, remedy: null, node: `n${i}` })));
+
+  it.each([
+    ["kube-proxy", "kube-proxy is running: it is process 812.", "kube-proxy is running: it is process 77."],
+    ["mesh", "There is a mesh: the proxy ztunnel (40).", "There is a mesh: the proxy ztunnel (4100)."],
+    [
+      "program-order",
+      "On the ingress of veth1a2b3c, it runs first.",
+      "On the ingress of veth99ff01, it runs first.",
+    ],
+    ["conntrack", "It has 950 of 1000 entries.", "It has 970 of 1000 entries."],
+  ])("of %s are one if they differ only by chance, and keep each node's words", (check, first, second) => {
+    expect(onTwo(check, first, second)).toMatchObject([
+      { detail: first, nodes: ["n0", "n1"], variants: { n1: second } },
+    ]);
+  });
+
+  it.each([
+    ["kernel", "Linux 5.10.0 is older than 6.1.", "Linux 5.15.0 is older than 6.1."],
+    ["node-ports", "A process listens on 30080.", "A process listens on 30081."],
+  ])("of %s stay apart if the number matters", (check, first, second) => {
+    expect(onTwo(check, first, second).map(({ nodes }) => nodes)).toEqual([["n0"], ["n1"]]);
+  });
+});
+
+it("asks no more nodes at once than it may, and goes on past one that fails", async () => {
+  const nodes = [..."abcdefg"].map((name) => ({ name, unreachable: undefined, pod: undefined }));
+  let [now, most] = [0, 0];
+  const replies = await askEach(nodes, 3, async ({ name }) => {
+    most = Math.max(most, ++now);
+    await new Promise((resolve) => setTimeout(resolve, name === "a" ? 30 : 1));
+    now--;
+    if (name === "b") throw new Fault("!");
+    return name;
+  });
+  expect(most).toBe(3);
+  expect(replies.map(({ value, error }) => value ?? error).join("")).toBe("a!cdefg");
+});
+
+it("prints control codes as text, and JSON as the same JSON", () => {
+  expect(printable("a\u001b[2J\r\nb\u009b")).toBe("a\\u001b[2J\\u000d\nb\\u009b");
+  const value = { name: "\u009b\u202e" };
+  expect(JSON.parse(printable(JSON.stringify(value, undefined, 2)))).toEqual(value);
+});
+
+it("quotes a command so that a shell reads the same words", () => {
+  expect(commandLine(["kubectl", "--context=it's $(mine)"])).toBe("kubectl '--context=it'\\''s $(mine)'");
+});
