@@ -37,6 +37,8 @@ describe("kubectl fairlead", { tags: ["long"] }, () => {
 
   beforeAll(async () => {
     cluster = await Cluster.start();
+    await cluster.spawn("kubectl", "apply", "--filename=-").output(JSON.stringify(workloads));
+    await cluster.kubectl("wait", "deployments", "--all", "--for=condition=Available", "--timeout=120s");
   }, 300_000);
   afterAll(() => cluster?.close());
   beforeEach(({ onTestFailed }) => onTestFailed(async () => console.error(await cluster.describe())));
@@ -47,11 +49,9 @@ describe("kubectl fairlead", { tags: ["long"] }, () => {
 
   describe("with agents", () => {
     beforeAll(async () => {
-      await cluster.spawn("kubectl", "apply", "--filename=-").output(JSON.stringify(workloads));
       // The size of conntrack's table belongs to the whole machine.
       const values = "--set=image.tag=lab,config.conntrack.maxPerCore=0";
       await cluster.helm("install", "fairlead", chart, NAMESPACE, "--create-namespace", values, ...WAIT);
-      await cluster.kubectl("wait", "deployments", "--all", "--for=condition=Available", "--timeout=120s");
     }, 300_000);
 
     it("shows each node's status", () => expectStatus(cluster));

@@ -2,7 +2,7 @@ import { expect } from "vitest";
 import { until } from "../../lab/wait.ts";
 import { type AnyCluster, doctor, IMAGE, leftBehind, namesOf, plugin, pluginJson } from "./plugin.ts";
 
-/** Fairlead has never been on any node. `flags` are doctor's. */
+/** Fairlead has never been on any node, and each has a pod with a network of its own. `flags` are doctor's. */
 export async function expectDoctorBeforeInstall(cluster: AnyCluster, ...flags: string[]): Promise<void> {
   const all = namesOf(cluster);
   expect(await pluginJson(cluster, "status")).toMatchObject(all.map((node) => ({ node, state: "no agent" })));
