@@ -61,6 +61,21 @@ finish() {
   done </proc/self/cgroup
 }
 
+delegates_controllers() { grep -qw memory "$1/cgroup.subtree_control"; }
+
+# A cgroup with processes of its own cannot delegate controllers, so a container's move one level down.
+delegate_in_container() {
+  local pid
+  mkdir -p "$1/init"
+  for _ in {1..20}; do
+    while read -r pid; do
+      echo "$pid" 2>/dev/null >"$1/init/cgroup.procs" || true
+    done <"$1/cgroup.procs"
+    sed 's/[^ ]\+/+&/g' "$1/cgroup.controllers" 2>/dev/null >"$1/cgroup.subtree_control" && return
+  done
+  echo "in-lab.sh: this container's cgroup cannot delegate its controllers, so no kubelet will start." >&2
+}
+
 if [[ ${1-} == --entered ]]; then
   [[ $$ == 1 ]] || fail "--entered is for this script's own use."
   shift
@@ -81,6 +96,17 @@ top=$(awk '$3 == "cgroup2" { print $2; exit }' /proc/mounts)
 # Stay below the caller's cgroup, so that its limits still hold.
 parent=$top$(sed -n 's/^0:://p' /proc/self/cgroup)
 [[ -d $parent ]] || parent=$top
+
+# On pure cgroup v2 a kubelet needs controllers, which the caller's own cgroup cannot delegate.
+if grep -qw memory "$top/cgroup.controllers"; then
+  # The machine's root cgroup has no cgroup.type, and is never changed.
+  if [[ -e $top/cgroup.type ]] && ! delegates_controllers "$top"; then
+    delegate_in_container "$top"
+  fi
+  if delegates_controllers "$top"; then
+    until delegates_controllers "$parent"; do parent=${parent%/*}; done
+  fi
+fi
 
 # Loading it would start filtering on the machine's own bridges, which is for its owner to decide.
 [[ -d /proc/sys/net/bridge ]] ||

@@ -41,13 +41,16 @@ make_base() {
 
 # Usage: build NAME [BUILDAH ARGUMENT...]
 build() {
-  local name=$1 image=localhost/$1:lab
+  local name=$1 image=localhost/$1:lab id
   shift
   say "Building $image"
   buildah bud --layers --pull-never --isolation chroot --tag "$image" "$@" >"$images/$name.log" 2>&1 ||
     fail "the build of $image failed: $(tail -n 30 "$images/$name.log")"
-  rm -f "$images/$name.tar"
+  id=$(buildah images --quiet --no-trunc "$image")
+  [[ -f $images/$name.tar && $(cat "$images/$name.id" 2>/dev/null) == "$id" ]] && return
+  rm -f "$images/$name".{tar,id}
   buildah push --quiet "$image" "docker-archive:$images/$name.tar:$image"
+  echo "$id" >"$images/$name.id"
 }
 
 buildah inspect --type image "$base" &>/dev/null || make_base
@@ -58,4 +61,16 @@ trap 'rm -r "$context"' EXIT
 cp -p "$tools"/{busybox-static/bin/busybox,docker-registry/usr/bin/docker-registry} test/lab/kubelet/workload/* "$context"
 for name in pause pulled workload; do
   build "$name" --build-arg "BASE=$base" --target "$name" "$context"
+done
+
+[[ -f $tools/release/built ]] || fail "the release is not built. Run scripts/build-release.sh."
+mkdir -p "$context"/{programs,release/build/Release}
+for program in kube-apiserver kube-controller-manager kube-scheduler kube-proxy etcd coredns; do
+  have "$program" || fail "$program is missing. Run: scripts/setup.sh cluster kubelet"
+  cp -p "$(command -v "$program")" "$context/programs"
+done
+cp -a "$tools"/release/{package.json,dist} "$context/release"
+cp -p "$tools/release/build/Release/fairlead.node" "$context/release/build/Release"
+for name in kubernetes release; do
+  build "$name" --build-arg "BASE=$base" --target "$name" --file test/lab/kubeadm/Dockerfile "$context"
 done

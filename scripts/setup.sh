@@ -10,8 +10,9 @@ source "$(dirname "$0")/env.sh"
 NODE_MAJOR=24
 HELM_VERSION=4.2.0
 ACTIONLINT_VERSION=1.7.12
+COREDNS_VERSION=1.8.4
 KUBERNETES_VERSION=1.34.3
-KUBERNETES_PROGRAMS=(kube-apiserver kube-controller-manager kube-scheduler kube-proxy kubelet kubectl)
+KUBERNETES_PROGRAMS=(kube-apiserver kube-controller-manager kube-scheduler kube-proxy kubelet kubectl kubeadm)
 
 as_root() {
   if ((EUID == 0)); then
@@ -251,6 +252,12 @@ install_helm() {
   install_release helm "kubernetes-helm=$HELM_VERSION" "$url" "$url.sha256sum" "linux-$arch/helm"
 }
 
+install_coredns() {
+  local url
+  url=https://github.com/coredns/coredns/releases/download/v$COREDNS_VERSION/coredns_${COREDNS_VERSION}_linux_$(architecture amd64).tgz
+  install_release coredns "coredns=$COREDNS_VERSION" "$url" "$url.sha256" coredns
+}
+
 install_actionlint() {
   local base=https://github.com/rhysd/actionlint/releases/download/v$ACTIONLINT_VERSION/actionlint_$ACTIONLINT_VERSION
   install_release actionlint "actionlint=$ACTIONLINT_VERSION" \
@@ -299,6 +306,7 @@ if [[ " $* " == *" arm64 "* ]]; then
 fi
 if [[ " $* " == *" kubelet "* ]]; then
   install_node_programs
+  install_coredns
 fi
 # The Node.js of the image, whatever the machine has.
 if [[ " $* " == *" kubelet "* || " $* " == *" bench "* ]]; then

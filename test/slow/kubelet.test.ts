@@ -1,14 +1,17 @@
 /** The image and the chart on real kubelets. The tests are one cluster's life, in order. */
 import { fileURLToPath } from "node:url";
 import { afterAll, beforeAll, beforeEach, describe, expect, it } from "vitest";
-import { Cluster } from "../lab/kubelet/cluster.ts";
+import { BareCluster } from "../lab/kubelet/bare-cluster.ts";
+import { KEEP_CONNTRACK_SIZE } from "../lab/kubelet/cluster.ts";
 import { leftOn, objectsOf } from "../lab/kubelet/kernel-state.ts";
 import {
   ask,
-  type Client,
+  CLIENTS,
+  clientNamed,
   HOST_PORT,
   keepAsking,
   REGISTRY_PORT,
+  registry,
   WEB,
   workloads,
 } from "../lab/kubelet/workloads.ts";
@@ -18,18 +21,13 @@ import { until } from "../lab/wait.ts";
 const chart = fileURLToPath(new URL("../../charts/fairlead", import.meta.url));
 const WAIT = ["--wait", "--timeout=120s"];
 const AGENTS = ["--namespace=kube-system", "--selector=app.kubernetes.io/component=agent"];
-const CLIENTS = ["client-node-a", "client-node-b", "node-a", "node-b", "outside"];
 
-let cluster: Cluster;
+let cluster: BareCluster;
 
 const words = (text: string) => text.split(/\s+/).filter(Boolean);
 const pods = async (...filter: string[]) => words(await cluster.kubectl("get", "pods", "-o=name", ...filter));
 const inAgent = (pod: string, ...command: string[]) =>
   cluster.kubectl("exec", "--namespace=kube-system", pod, "--", ...command);
-
-function clientNamed(name: string): Client {
-  return [...cluster.nodes, cluster.outside].find((host) => host.name === name) ?? name;
-}
 
 /** Each frontend that a client can dial, with the nodes whose pods should answer there. */
 function frontendsFor(client: string): [url: string, answering: string[]][] {
@@ -47,7 +45,9 @@ function frontendsFor(client: string): [url: string, answering: string[]][] {
 /** Makes a change while every client dials every frontend, and gives the pods that answered. */
 async function expectNoLossDuring(change: () => Promise<void>): Promise<string[]> {
   const urls = (name: string) => frontendsFor(name).map(([url]) => url);
-  const loads = await Promise.all(CLIENTS.map((name) => keepAsking(cluster, clientNamed(name), urls(name))));
+  const loads = await Promise.all(
+    CLIENTS.map((name) => keepAsking(cluster, clientNamed(cluster, name), urls(name))),
+  );
   const stop = () => Promise.all(loads.map((load) => load()));
   await change().catch(async (error) => {
     await stop();
@@ -72,14 +72,14 @@ async function agentsReplace(old: readonly string[]): Promise<void> {
 }
 
 beforeAll(async () => {
-  cluster = await Cluster.start();
+  cluster = await BareCluster.start();
 }, 300_000);
 afterAll(() => cluster?.close());
 beforeEach(({ onTestFailed }) => onTestFailed(async () => console.error(await cluster.describe())));
 
 describe("a cluster without kube-proxy or portmap", () => {
   it("runs pods, but answers on no frontend before the install", async () => {
-    await cluster.spawn("kubectl", "apply", "--filename=-").output(JSON.stringify(workloads));
+    await cluster.apply(...workloads, ...registry);
     await cluster.kubectl("wait", "deployments", "--all", "--for=condition=Available", "--timeout=120s");
     const urls = frontendsFor("node-a").map(([url]) => url);
     const { answers, failures } = await ask(cluster, cluster.nodeA, 1, ...urls);
@@ -87,8 +87,8 @@ describe("a cluster without kube-proxy or portmap", () => {
     expect(failures).toHaveLength(urls.length);
   });
 
-  it("gets a ready agent on each node from helm install, told nothing but the image", async () => {
-    await cluster.helm("install", "fairlead", chart, "--set=image.tag=lab", ...WAIT);
+  it("gets a ready agent on each node from helm install, with no address given", async () => {
+    await cluster.helm("install", "fairlead", chart, "--set=image.tag=lab", KEEP_CONNTRACK_SIZE, ...WAIT);
     // No waiting here: that Helm has returned must mean that Services answer.
     for (const node of cluster.nodes) {
       expect((await node.fetch(`http://${WEB.clusterIP}`)).status, node.name).toBe(200);
@@ -142,7 +142,7 @@ describe("a cluster without kube-proxy or portmap", () => {
   it.each(CLIENTS)("answers %s on every ClusterIP, NodePort and hostPort that it can dial", async (name) => {
     const check = async ([url, answering]: [string, string[]]) => {
       // One backend of two gets all 30 requests once in 500 million runs.
-      const { answers, failures } = await ask(cluster, clientNamed(name), 30, url);
+      const { answers, failures } = await ask(cluster, clientNamed(cluster, name), 30, url);
       const app = url.endsWith(`:${HOST_PORT}`) ? "host-port" : "web";
       expect(failures).toEqual([]);
       expect(Object.keys(answers).sort(), url).toEqual(

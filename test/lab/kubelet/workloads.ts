@@ -8,7 +8,7 @@ export const WEB = { clusterIP: "10.96.1.1", nodePort: 30080 };
 export const HOST_PORT = 18080;
 export const REGISTRY_PORT = 30500;
 
-function deployment(app: string, node: string, container: object): object {
+export function deployment(app: string, node: string, container: object): object {
   const labels = { app, node };
   const containers = [
     {
@@ -16,6 +16,8 @@ function deployment(app: string, node: string, container: object): object {
       image: "localhost/workload:lab",
       command: ["node", "/lab/web.js"],
       env: [{ name: "NODE", value: node }],
+      // Without it, a busy machine looks like lost traffic.
+      resources: { requests: { cpu: "100m" } },
       ...container,
     },
   ];
@@ -33,7 +35,7 @@ function deployment(app: string, node: string, container: object): object {
   };
 }
 
-function service(app: string, port: object, spec: object = {}): object {
+export function service(app: string, port: object, spec: object = {}): object {
   return {
     apiVersion: "v1",
     kind: "Service",
@@ -44,27 +46,27 @@ function service(app: string, port: object, spec: object = {}): object {
 
 const readyOn = (port: number) => ({ readinessProbe: { tcpSocket: { port }, periodSeconds: 1 } });
 
-/** On each node a web backend, a hostPort pod and a client. On node-b, an image registry. */
-export const workloads: object = {
-  apiVersion: "v1",
-  kind: "List",
-  items: [
-    service("web", { port: 80, targetPort: 8080, nodePort: WEB.nodePort }, { clusterIP: WEB.clusterIP }),
-    service("registry", { port: 5000, nodePort: REGISTRY_PORT }),
-    deployment("registry", "node-b", {
-      command: ["/lab/docker-registry", "serve", "/lab/registry.yaml"],
-      ...readyOn(5000),
-    }),
-    ...["node-a", "node-b"].flatMap((node) => [
-      deployment("web", node, readyOn(8080)),
-      deployment("host-port", node, {
-        ports: [{ containerPort: 8080, hostPort: HOST_PORT }],
-        ...readyOn(8080),
-      }),
-      deployment("client", node, { command: ["sleep", "3600"] }),
-    ]),
-  ],
-};
+export function hostPortPod(app: string, node: string, hostPort: number): object {
+  return deployment(app, node, { ports: [{ containerPort: 8080, hostPort }], ...readyOn(8080) });
+}
+
+/** On each node a web backend, a hostPort pod and a client. */
+export const workloads: readonly object[] = [
+  service("web", { port: 80, targetPort: 8080, nodePort: WEB.nodePort }, { clusterIP: WEB.clusterIP }),
+  ...["node-a", "node-b"].flatMap((node) => [
+    deployment("web", node, readyOn(8080)),
+    hostPortPod("host-port", node, HOST_PORT),
+    deployment("client", node, { command: ["sleep", "3600"] }),
+  ]),
+];
+
+export const registry: readonly object[] = [
+  service("registry", { port: 5000, nodePort: REGISTRY_PORT }),
+  deployment("registry", "node-b", {
+    command: ["/lab/docker-registry", "serve", "/lab/registry.yaml"],
+    ...readyOn(5000),
+  }),
+];
 
 /** A host of the lab, or the name of a Deployment whose pod is to ask. */
 export type Client = Host | string;
@@ -77,12 +79,30 @@ export interface Report {
   readonly stopped: boolean;
 }
 
-function spawnRequests(cluster: Cluster, client: Client, rounds: number, urls: readonly string[]): Process {
-  const args = [String(rounds), ...urls];
-  const script = fileURLToPath(new URL("workload/requests.js", import.meta.url));
+export const CLIENTS = ["client-node-a", "client-node-b", "node-a", "node-b", "outside"];
+
+export function clientNamed(cluster: Cluster, name: string): Client {
+  return [...cluster.nodes, cluster.outside].find((host) => host.name === name) ?? name;
+}
+
+/** Starts a script of the folder `workload`. */
+export function spawnScript(
+  cluster: Cluster,
+  client: Client,
+  script: string,
+  args: readonly string[],
+): Process {
   return typeof client === "string"
-    ? cluster.spawn("kubectl", "exec", "-i", `deploy/${client}`, "--", "node", "/lab/requests.js", ...args)
-    : client.spawn([process.execPath, script, ...args]);
+    ? cluster.spawn("kubectl", "exec", "-i", `deploy/${client}`, "--", "node", `/lab/${script}`, ...args)
+    : client.spawn([
+        process.execPath,
+        fileURLToPath(new URL(`workload/${script}`, import.meta.url)),
+        ...args,
+      ]);
+}
+
+function spawnRequests(cluster: Cluster, client: Client, rounds: number, urls: readonly string[]): Process {
+  return spawnScript(cluster, client, "requests.js", [String(rounds), ...urls]);
 }
 
 export async function ask(

@@ -11,4 +11,4 @@ COPY busybox /bin/echo
 ENTRYPOINT ["/bin/echo", "pulled through a NodePort"]
 
 FROM ${BASE} AS workload
-COPY docker-registry registry.yaml web.js requests.js /lab/
+COPY docker-registry registry.yaml web.js requests.js traffic.js /lab/

@@ -2,6 +2,6 @@
 const { NODE, HOSTNAME } = process.env;
 process
   .getBuiltinModule("node:http")
-  .createServer((_, response) => response.end(`${NODE}/${HOSTNAME}`))
+  .createServer({ keepAliveTimeout: 600_000 }, (_, response) => response.end(`${NODE}/${HOSTNAME}`))
   .listen(8080);
 process.on("SIGTERM", () => setTimeout(() => process.exit(), 5000));

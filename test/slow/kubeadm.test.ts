@@ -1,0 +1,350 @@
+/**
+ * From kube-proxy to Fairlead and back on a kubeadm cluster, with helm and kubectl alone. The tests are
+ * one cluster's life, in order. The traffic never stops, and is judged after each of them.
+ */
+import { setTimeout as sleep } from "node:timers/promises";
+import { fileURLToPath } from "node:url";
+import { afterAll, afterEach, beforeAll, beforeEach, describe, expect, it } from "vitest";
+import { KubeadmCluster } from "../lab/kubeadm/cluster.ts";
+import { kubeProxyRules, othersRules, translatedConnections } from "../lab/kubeadm/netfilter.ts";
+import { type Migration, podsOn, podWith, progressOf, untilSeen } from "../lab/kubeadm/pods.ts";
+import { HEALTH_CHECK_PORT, STEADY, services, Traffic } from "../lab/kubeadm/traffic.ts";
+import { KEEP_CONNTRACK_SIZE } from "../lab/kubelet/cluster.ts";
+import { type Ids, leftOn, objectsOf } from "../lab/kubelet/kernel-state.ts";
+import type { KubeletNode } from "../lab/kubelet/node.ts";
+import { ask, CLIENTS, clientNamed, hostPortPod, WEB, workloads } from "../lab/kubelet/workloads.ts";
+
+const chart = fileURLToPath(new URL("../../charts/fairlead", import.meta.url));
+const releasedChart = fileURLToPath(new URL("../../.tools/release/charts/fairlead", import.meta.url));
+const SYSTEM = "--namespace=kube-system";
+const DRAIN_SECONDS = 10;
+const UNMAPPED_PORT = 18081;
+
+let cluster: KubeadmCluster;
+let traffic: Traffic;
+let nodeA: KubeletNode;
+let canary: KubeletNode;
+/** When the first drain of the current test ran out. No open connection may fail before. */
+let drainEnd: number;
+const totals = { connections: 0, lookups: 0, heldAnswers: 0, failed: 0, cutByDrain: 0 };
+
+const sum = (numbers: number[]) => numbers.reduce((a, b) => a + b, 0);
+const upgrade = (...args: string[]) => cluster.helm("upgrade", "fairlead", chart, "--reuse-values", ...args);
+const label = (node: KubeletNode, change: string) =>
+  cluster.kubectl("label", "node", node.name, change, "--overwrite");
+const annotate = (...changes: string[]) => cluster.kubectl("annotate", "service/local", ...changes);
+const rollout = (name: string, timeout = "120s") =>
+  cluster.kubectl("rollout", "status", SYSTEM, `daemonset/${name}`, `--timeout=${timeout}`);
+
+async function judgeTraffic(): Promise<void> {
+  await sleep(2000);
+  const reports = await traffic.report();
+  const failures = reports.flatMap((report) => report.failures);
+  const broken = reports.flatMap((report) => report.broken);
+  totals.connections += sum(reports.flatMap(({ answers }) => Object.values(answers)));
+  totals.lookups += sum(reports.map(({ lookups }) => lookups));
+  totals.heldAnswers += sum(reports.map(({ heldAnswers }) => heldAnswers));
+  totals.failed += failures.length;
+  totals.cutByDrain += broken.length;
+  expect.soft(failures, "new connections and lookups that failed").toEqual([]);
+  expect
+    .soft(
+      broken.filter(({ askedAt }) => askedAt < drainEnd),
+      "open connections that failed early",
+    )
+    .toEqual([]);
+  for (const { client, answers, lookups, heldAnswers } of reports) {
+    expect(answers, client).not.toEqual({});
+    expect(heldAnswers, client).toBeGreaterThan(0);
+    if (client !== "outside") expect(lookups, client).toBeGreaterThan(0);
+  }
+}
+
+async function holdConnections(): Promise<void> {
+  traffic.holdConnections();
+  await sleep(1000);
+}
+
+/** Waits until that is the last thing that the container has said. */
+async function reaches(node: KubeletNode, container: Migration, state: string, message = /./) {
+  return untilSeen(`${container} on ${node.name} to be ${state}, with ${message}`, async () => {
+    const lines = await progressOf(cluster, node, container);
+    const last = lines.at(-1);
+    return last?.state === state && message.test(last.msg) && lines;
+  });
+}
+
+async function expectToWait(node: KubeletNode, reason: RegExp): Promise<void> {
+  await reaches(node, "hand-back", "waiting", reason);
+  const filter = `--field-selector=reason=HandBackWaiting,involvedObject.name=${node.name}`;
+  await untilSeen(`an Event on ${node.name} with ${reason}`, async () =>
+    reason.test(await cluster.kubectl("get", "events", "-A", filter, "-o=jsonpath={.items[*].message}")),
+  );
+  expect(await podsOn(cluster, node)).toMatchObject([{ ready: false }]);
+  expect((await objectsOf(node)).link).not.toEqual([]);
+}
+
+/** Connections are open throughout, so the drain has to last its whole time. */
+async function expectHandBack(node: KubeletNode, ids: Ids): Promise<void> {
+  const lines = await reaches(node, "hand-back", "clean");
+  const [draining, clean] = lines.slice(-2);
+  expect(draining?.state).toBe("draining");
+  // The line is logged just after the clock has started.
+  const end = Number(draining?.at) + DRAIN_SECONDS * 1000 - 250;
+  drainEnd = Math.min(drainEnd, end);
+  expect(clean?.at).toBeGreaterThan(end);
+  expect(clean?.at).toBeLessThan(end + 15_000);
+
+  for (const port of [10256, HEALTH_CHECK_PORT]) {
+    const listener = () => node.run("ss", "--listening", "--tcp", "--processes", `sport = :${port}`);
+    await expect.poll(listener, { timeout: 10_000, interval: 250 }).toContain('"kube-proxy"');
+    expect((await cluster.outside.fetch(`http://${node.addresses.IPv4}:${port}/healthz`)).status).toBe(200);
+  }
+  expect(ids.prog).not.toEqual([]);
+  // The kernel frees programs and maps after a grace period.
+  await expect.poll(() => leftOn(node, ids), { timeout: 15_000, interval: 500 }).toEqual([]);
+}
+
+async function agentIsReadyOn(node: KubeletNode): Promise<void> {
+  await untilSeen(
+    `a ready agent on ${node.name}`,
+    async () => (await podWith(cluster, node, "fairlead")).ready,
+  );
+}
+
+/** Rules or maps that nothing updates would lead to the old pods. */
+async function replaceBackends(): Promise<void> {
+  const web = async () =>
+    (await cluster.kubectl("get", "pods", "--selector=app=web", "-o=name")).trim().split("\n");
+  const old = await web();
+  await cluster.kubectl("rollout", "restart", "deployment", "--selector=app=web");
+  await cluster.kubectl("wait", "--for=delete", "--timeout=90s", ...old);
+  const fresh = await web();
+  for (const node of cluster.nodes) {
+    // One backend of two gets all 30 requests once in 500 million runs.
+    const { answers } = await ask(cluster, node, 30, `http://${WEB.clusterIP}`);
+    expect(
+      Object.keys(answers)
+        .map((answer) => answer.replace(/.*\//, "pod/"))
+        .sort(),
+    ).toEqual(fresh.sort());
+  }
+}
+
+async function expectUnmappedPortToAnswer(): Promise<void> {
+  const url = `http://${canary.addresses.IPv4}:${UNMAPPED_PORT}`;
+  for (const report of await Promise.all(
+    CLIENTS.map((name) => ask(cluster, clientNamed(cluster, name), 3, url)),
+  ))
+    expect(report).toMatchObject({ failures: [] });
+}
+
+describe("a kubeadm cluster under steady traffic", { tags: ["long"] }, () => {
+  beforeAll(async () => {
+    cluster = await KubeadmCluster.start();
+    [nodeA, canary] = [cluster.nodeA, cluster.nodeB];
+    await cluster.apply(...workloads, ...services);
+    await cluster.kubectl("wait", "deployments", "--all", "--for=condition=Available", "--timeout=120s");
+    for (const node of cluster.nodes) {
+      await untilSeen(`kube-proxy's rules for six backends on ${node.name}`, async () => {
+        const rules = await kubeProxyRules(node);
+        return rules.filter((rule) => /DNAT .*:8080$/.test(rule)).length === 6;
+      });
+    }
+    traffic = new Traffic(cluster);
+    await holdConnections();
+  }, 600_000);
+  afterAll(async () => {
+    console.info("The whole run:", totals);
+    await cluster?.close();
+  });
+  beforeEach(({ onTestFailed }) => {
+    drainEnd = Number.POSITIVE_INFINITY;
+    onTestFailed(async () => console.error(await cluster.describe()));
+  });
+  afterEach(judgeTraffic);
+
+  describe("a canary node", () => {
+    it("is not Ready while its agent cannot reach the API server, although kube-proxy answers", async () => {
+      await label(canary, "canary=true");
+      const values = ["--set=image.tag=lab", "--set=takeOver=true", `--set=drainSeconds=${DRAIN_SECONDS}`];
+      const wrong = ["--set-string=nodeSelector.canary=true", "--set=apiServer.port=6444"];
+      await cluster.helm("install", "fairlead", chart, KEEP_CONNTRACK_SIZE, ...values, ...wrong);
+      await podWith(cluster, canary, "fairlead");
+      // Three periods of the readiness probe.
+      await sleep(6000);
+      expect((await canary.fetch("http://127.0.0.1:10256/healthz")).status).toBe(200);
+      expect(await podsOn(cluster, canary)).toMatchObject([{ ready: false, restarts: 0 }]);
+      expect(await podsOn(cluster, nodeA)).toEqual([]);
+    });
+
+    it("serves beside kube-proxy, and leaves its rules while it runs", async () => {
+      const before = await kubeProxyRules(canary);
+      await upgrade("--set=apiServer.port=6443");
+      await rollout("fairlead");
+      await reaches(canary, "take-over", "waiting", /kube-proxy to stop/);
+      await sleep(3000);
+      expect(await kubeProxyRules(canary)).toEqual(expect.arrayContaining(before));
+    });
+
+    it("removes kube-proxy's rules once that has stopped, and nothing else", async () => {
+      const others = await othersRules(canary);
+      const connections = await translatedConnections(canary, STEADY.nodePort);
+      for (const [owner, rules] of Object.entries(others)) expect(rules, owner).not.toBe("");
+      expect(connections).not.toEqual([]);
+
+      await cluster.runKubeProxyOn(nodeA);
+      await reaches(canary, "take-over", "done");
+      expect(await kubeProxyRules(canary)).toEqual([]);
+      expect(await othersRules(canary)).toEqual(others);
+      expect(await translatedConnections(canary, STEADY.nodePort)).toEqual(
+        expect.arrayContaining(connections),
+      );
+      await holdConnections();
+    });
+
+    it("follows the backends as they are replaced", replaceBackends);
+
+    it("goes on serving with the hand-back label while it has no kube-proxy", async () => {
+      await label(canary, "fairlead/hand-back=true");
+      await expectToWait(canary, /kube-proxy does not run/);
+      expect(await podsOn(cluster, canary)).toMatchObject([
+        { name: expect.stringMatching(/^fairlead-hand-back-/) },
+      ]);
+      await expect(rollout("fairlead-hand-back", "2s")).rejects.toThrow(/timed out/);
+    });
+
+    it("drains and is clean once kube-proxy serves", async () => {
+      const ids = await objectsOf(canary);
+      const ended = rollout("fairlead-hand-back").then(() => objectsOf(canary));
+      await cluster.runKubeProxyOn(nodeA, canary);
+      await expectHandBack(canary, ids);
+      expect(await ended).toEqual({ map: [], prog: [], link: [] });
+      await sleep(5000);
+    });
+
+    it("gets its agent back when the label is taken off", async () => {
+      await label(canary, "fairlead/hand-back-");
+      await agentIsReadyOn(canary);
+      expect((await objectsOf(canary)).link).not.toEqual([]);
+      await holdConnections();
+    });
+
+    it("keeps its programs when it leaves the nodeSelector", async () => {
+      const ids = await objectsOf(canary);
+      await label(canary, "canary-");
+      await untilSeen("the pod to go", async () => (await podsOn(cluster, canary)).length === 0);
+      expect(await objectsOf(canary)).toEqual(ids);
+    });
+
+    it("is then cleaned by the label, which forces its way past an annotation", async () => {
+      await annotate("fairlead/port-ranges=9000-9010");
+      await label(canary, "fairlead/hand-back=true");
+      await expectToWait(canary, /default\/local has fairlead\/port-ranges/);
+      const ids = await objectsOf(canary);
+      await label(canary, "fairlead/hand-back=force");
+      await expectHandBack(canary, ids);
+      await rollout("fairlead-hand-back");
+      await annotate("fairlead/port-ranges-");
+      await label(canary, "fairlead/hand-back-");
+      await sleep(5000);
+    });
+  });
+
+  describe("all nodes", () => {
+    it("take over from kube-proxy", async () => {
+      await holdConnections();
+      await upgrade("--set=nodeSelector.canary=null");
+      for (const node of cluster.nodes) await agentIsReadyOn(node);
+      await rollout("fairlead");
+      await cluster.runKubeProxyOn();
+      for (const node of cluster.nodes) {
+        await reaches(node, "take-over", "done");
+        expect(await kubeProxyRules(node)).toEqual([]);
+      }
+      await holdConnections();
+      await replaceBackends();
+    });
+
+    it("serve a hostPort with no portmap", async () => {
+      canary.setPortmap(false);
+      await sleep(1000);
+      await cluster.apply(hostPortPod("unmapped", canary.name, UNMAPPED_PORT));
+      await cluster.kubectl("rollout", "status", `deployment/unmapped-${canary.name}`, "--timeout=60s");
+      expect((await othersRules(canary)).portmap).not.toContain(String(UNMAPPED_PORT));
+      await expectUnmappedPortToAnswer();
+    });
+
+    it("refuse handBack together with takeOver", async () => {
+      await expect(upgrade("--set=handBack=true")).rejects.toThrow(/takeOver and handBack are both set/);
+    });
+
+    it("go on serving with handBack while there is no kube-proxy", async () => {
+      await upgrade("--set=takeOver=false", "--set=handBack=true");
+      for (const node of cluster.nodes) await expectToWait(node, /kube-proxy does not run/);
+      await expect(rollout("fairlead", "2s")).rejects.toThrow(/timed out/);
+    });
+
+    it("go on serving beside kube-proxy in nftables mode while an annotation guards a port", async () => {
+      await annotate("fairlead/source-ranges=198.51.100.0/24");
+      await cluster.setKubeProxyMode("nftables");
+      await cluster.runKubeProxyOn(...cluster.nodes);
+      for (const node of cluster.nodes) {
+        await expectToWait(node, /default\/local has fairlead\/source-ranges/);
+        expect(await kubeProxyRules(node)).toContain("table ip kube-proxy");
+      }
+    });
+
+    it("hand back once it is gone, but for the node with that hostPort", async () => {
+      const ids = await objectsOf(nodeA);
+      await annotate("fairlead/source-ranges-");
+      await expectHandBack(nodeA, ids);
+      await expectToWait(canary, /default\/unmapped-\S+ has a hostPort with no portmap rule\./);
+      await expectUnmappedPortToAnswer();
+      await expect(rollout("fairlead", "2s")).rejects.toThrow(/timed out/);
+    });
+
+    it("are clean when the rollout of forceHandBack ends", async () => {
+      const ids = await objectsOf(canary);
+      await upgrade("--set=forceHandBack=true");
+      await rollout("fairlead");
+      for (const node of cluster.nodes)
+        expect(await objectsOf(node)).toEqual({ map: [], prog: [], link: [] });
+      await expectHandBack(canary, ids);
+      await sleep(5000);
+    });
+  });
+
+  describe("the release", () => {
+    it("serves from its own chart after helm uninstall", async () => {
+      await holdConnections();
+      await cluster.helm("uninstall", "fairlead", "--wait", "--cascade=foreground", "--timeout=120s");
+      const image = ["--set=image.repository=localhost/release", "--set=image.tag=lab"];
+      await cluster.helm("install", "fairlead", releasedChart, KEEP_CONNTRACK_SIZE, ...image);
+      // kube-proxy answers this chart's probes, so a ready pod shows nothing.
+      for (const node of cluster.nodes) {
+        const { name } = await podWith(cluster, node, "fairlead");
+        const explain = () =>
+          cluster.kubectl("exec", SYSTEM, name, "--", "fairlead", "explain", "default/web");
+        await untilSeen("the release to serve", async () =>
+          /from a pod: +served/.test(await explain().catch(String)),
+        );
+      }
+      await cluster.runKubeProxyOn();
+      await holdConnections();
+      await replaceBackends();
+    });
+
+    it("upgrades to this chart with --reuse-values, and takes over", async () => {
+      await upgrade("--set=image.repository=localhost/fairlead");
+      await rollout("fairlead");
+      await upgrade("--set=takeOver=true");
+      await rollout("fairlead");
+      for (const node of cluster.nodes) {
+        await reaches(node, "take-over", "done");
+        expect(await kubeProxyRules(node)).toEqual([]);
+      }
+      await replaceBackends();
+    });
+  });
+});
