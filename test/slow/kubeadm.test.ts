@@ -5,6 +5,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import { afterAll, afterEach, beforeAll, beforeEach, describe, expect, it } from "vitest";
+import { chart } from "../lab/chart.ts";
 import { KubeadmCluster } from "../lab/kubeadm/cluster.ts";
 import { kubeProxyRules, othersRules, translatedConnections } from "../lab/kubeadm/netfilter.ts";
 import { type Migration, podsOn, podWith, progressOf, untilSeen } from "../lab/kubeadm/pods.ts";
@@ -14,7 +15,6 @@ import { type Ids, leftOn, objectsOf } from "../lab/kubelet/kernel-state.ts";
 import type { KubeletNode } from "../lab/kubelet/node.ts";
 import { ask, CLIENTS, clientNamed, hostPortPod, WEB, workloads } from "../lab/kubelet/workloads.ts";
 
-const chart = fileURLToPath(new URL("../../charts/fairlead", import.meta.url));
 const releasedChart = fileURLToPath(new URL("../../.tools/release/charts/fairlead", import.meta.url));
 const SYSTEM = "--namespace=kube-system";
 const DRAIN_SECONDS = 10;
@@ -166,9 +166,9 @@ describe("a kubeadm cluster under steady traffic", { tags: ["long"] }, () => {
 
   describe("a canary node", () => {
     it("is not Ready while its agent cannot reach the API server, although kube-proxy answers", async () => {
-      await label(canary, "canary=true");
+      await label(canary, "fairlead/canary=true");
       const values = ["--set=image.tag=lab", "--set=takeOver=true", `--set=drainSeconds=${DRAIN_SECONDS}`];
-      const wrong = ["--set-string=nodeSelector.canary=true", "--set=apiServer.port=6444"];
+      const wrong = ["--set-string=nodeSelector.fairlead/canary=true", "--set=apiServer.port=6444"];
       await cluster.helm("install", "fairlead", chart, KEEP_CONNTRACK_SIZE, ...values, ...wrong);
       await podWith(cluster, canary, "fairlead");
       // Three periods of the readiness probe.
@@ -232,7 +232,7 @@ describe("a kubeadm cluster under steady traffic", { tags: ["long"] }, () => {
 
     it("keeps its programs when it leaves the nodeSelector", async () => {
       const ids = await objectsOf(canary);
-      await label(canary, "canary-");
+      await label(canary, "fairlead/canary-");
       await untilSeen("the pod to go", async () => (await podsOn(cluster, canary)).length === 0);
       expect(await objectsOf(canary)).toEqual(ids);
     });
@@ -254,7 +254,7 @@ describe("a kubeadm cluster under steady traffic", { tags: ["long"] }, () => {
   describe("all nodes", () => {
     it("take over from kube-proxy", async () => {
       await holdConnections();
-      await upgrade("--set=nodeSelector.canary=null");
+      await upgrade("--set=nodeSelector.fairlead/canary=null");
       for (const node of cluster.nodes) await agentIsReadyOn(node);
       await rollout("fairlead");
       await cluster.runKubeProxyOn();

@@ -6,10 +6,11 @@ import { Cluster } from "../kubelet/cluster.ts";
 import { makeNode, wire } from "../kubelet/network.ts";
 import { INSIDE, type KubeletNode } from "../kubelet/node.ts";
 import { Sandbox } from "../sandbox.ts";
-import { until } from "../wait.ts";
 import { initFiles, joinFiles } from "./config.ts";
+import { untilSeen } from "./pods.ts";
 
 const CONFIG = `--config=${INSIDE}/kubeadm.yaml`;
+const LABEL = "fairlead/kube-proxy";
 const SYSTEM = "--namespace=kube-system";
 
 /**
@@ -38,23 +39,31 @@ export class KubeadmCluster extends Cluster {
     }
   }
 
-  /** Keeps kube-proxy off the other nodes by its DaemonSet's affinity, and waits until their pods have gone. */
+  /** Labels the other nodes as docs/migrating.md does, and waits until kube-proxy's pods have followed. */
   async runKubeProxyOn(...nodes: KubeletNode[]): Promise<void> {
     const names = nodes.map(({ name }) => name);
-    const others = this.nodes.map(({ name }) => name).filter((name) => !names.includes(name));
-    const matchExpressions = [{ key: "kubernetes.io/hostname", operator: "NotIn", values: others }];
+    const matchExpressions = [{ key: LABEL, operator: "NotIn", values: ["off"] }];
     const nodeAffinity = {
       requiredDuringSchedulingIgnoredDuringExecution: { nodeSelectorTerms: [{ matchExpressions }] },
     };
-    const affinity = others.length > 0 ? { nodeAffinity } : null;
-    await this.#patch("daemonset/kube-proxy", { spec: { template: { spec: { affinity } } } });
-    await this.kubectl("rollout", "status", SYSTEM, "daemonset/kube-proxy", "--timeout=120s");
+    await this.#patch("daemonset/kube-proxy", {
+      spec: { template: { spec: { affinity: { nodeAffinity } } } },
+    });
+    for (const { name } of this.nodes)
+      await this.kubectl(
+        "label",
+        "node",
+        name,
+        "--overwrite",
+        names.includes(name) ? `${LABEL}-` : `${LABEL}=off`,
+      );
     const placed = async () => {
       const path = "-o=jsonpath={.items[*].spec.nodeName}";
       const found = await this.kubectl("get", "pods", SYSTEM, "--selector=k8s-app=kube-proxy", path);
       return found.split(" ").sort().join() === names.sort().join();
     };
-    await until(`kube-proxy to run on [${names}] only`, placed, 60_000);
+    await untilSeen(`kube-proxy to run on [${names}] only`, placed);
+    await this.kubectl("rollout", "status", SYSTEM, "daemonset/kube-proxy", "--timeout=120s");
   }
 
   /** Counts for the pods that start afterwards. */
@@ -80,7 +89,7 @@ export class KubeadmCluster extends Cluster {
     for (const { name, machine } of nodes)
       await this.#patch(`node/${name}`, { spec: { podCIDR: podRangeOf(machine.index).IPv4 } });
     await this.kubectl("wait", "nodes", "--all", "--for=condition=Ready", "--timeout=120s");
-    await this.runKubeProxyOn(...nodes);
+    await this.kubectl("rollout", "status", SYSTEM, "daemonset/kube-proxy", "--timeout=120s");
     await this.#spreadDns();
   }
 

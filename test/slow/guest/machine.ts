@@ -1,4 +1,4 @@
-/** Boots a kernel that scripts/setup.sh unpacked, with no network device and no way to write to this machine. */
+/** Boots a kernel that scripts/setup.sh unpacked, with no way to write to this machine. */
 import { spawn } from "node:child_process";
 import { copyFileSync, mkdirSync, mkdtempSync, readdirSync, symlinkSync, writeFileSync } from "node:fs";
 import { basename, join } from "node:path";
@@ -8,7 +8,7 @@ import { Process, run } from "../../lab/process.ts";
 const ROOT = fileURLToPath(new URL("../../..", import.meta.url));
 const ROOT_MODULES = ["virtio_pci", "9pnet_virtio", "9p", "overlay", "virtio_console"];
 
-const quote = (word: string) => `'${word.replaceAll("'", "'\\''")}'`;
+export const quote = (word: string) => `'${word.replaceAll("'", "'\\''")}'`;
 
 async function initramfs(kernel: string, release: string, command: readonly string[]): Promise<string> {
   const tree = mkdtempSync("/run/lab/initramfs-");
@@ -42,12 +42,12 @@ async function initramfs(kernel: string, release: string, command: readonly stri
   return `${tree}.cpio`;
 }
 
-/** Runs a command in the guest, from the repository's root, and gives its exit code. The console goes to ours. */
-export async function runInGuest(
+/** Gives QEMU's command line. The guest has 4 CPUs and no network device, unless `changes` say otherwise. */
+export async function qemuCommand(
   series: string,
   command: readonly string[],
-  timeout: number,
-): Promise<number> {
+  changes: Readonly<Record<string, string>> = {},
+): Promise<[string, ...string[]]> {
   const kernel = join(ROOT, ".tools/kernels", series);
   const [release = ""] = readdirSync(join(kernel, "lib/modules"));
   const options = {
@@ -61,12 +61,22 @@ export async function runInGuest(
     "-kernel": join(kernel, "boot", `vmlinuz-${release}`),
     "-initrd": await initramfs(kernel, release, command),
     // Emulating the mitigations costs time and protects nothing here.
-    "-append": "console=ttyS0 quiet panic=-1 cgroup_no_v1=all mitigations=off",
+    "-append": "console=ttyS0 quiet panic=-1 cgroup_no_v1=all mitigations=off fairlead.guest",
     "-virtfs": "local,path=/,mount_tag=machine,security_model=none,readonly=on,multidevs=remap",
+    ...changes,
   };
   const devices = ["-device", "virtio-serial-pci", "-device", "virtconsole,chardev=out"];
-  const flags = ["-nodefaults", "-no-reboot", ...devices, ...Object.entries(options).flat()];
-  const qemu = new Process(spawn("qemu-system-x86_64", flags, { timeout, killSignal: "SIGKILL" }));
+  return ["qemu-system-x86_64", "-nodefaults", "-no-reboot", ...devices, ...Object.entries(options).flat()];
+}
+
+/** Runs a command in the guest, from the repository's root, and gives its exit code. The console goes to ours. */
+export async function runInGuest(
+  series: string,
+  command: readonly string[],
+  timeout: number,
+): Promise<number> {
+  const [program, ...flags] = await qemuCommand(series, command);
+  const qemu = new Process(spawn(program, flags, { timeout, killSignal: "SIGKILL" }));
   qemu.child.stdout?.pipe(process.stdout, { end: false });
   const code = /The command ended with (\d+)\./.exec(await qemu.output())?.[1];
   if (code === undefined)
