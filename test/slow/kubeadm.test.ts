@@ -10,10 +10,19 @@ import { KubeadmCluster } from "../lab/kubeadm/cluster.ts";
 import { kubeProxyRules, othersRules, translatedConnections } from "../lab/kubeadm/netfilter.ts";
 import { type Migration, podsOn, podWith, progressOf, untilSeen } from "../lab/kubeadm/pods.ts";
 import { HEALTH_CHECK_PORT, STEADY, services, Traffic } from "../lab/kubeadm/traffic.ts";
-import { KEEP_CONNTRACK_SIZE } from "../lab/kubelet/cluster.ts";
+import { KEEP_CONNTRACK_SIZE } from "../lab/kubelet/base-cluster.ts";
 import { type Ids, leftOn, objectsOf } from "../lab/kubelet/kernel-state.ts";
 import type { KubeletNode } from "../lab/kubelet/node.ts";
 import { ask, CLIENTS, clientNamed, hostPortPod, WEB, workloads } from "../lab/kubelet/workloads.ts";
+import { expectDoctorBeforeInstall } from "./kubectl/before-install.ts";
+import { expectHandBackShown, expectOrphanFound } from "./kubectl/in-trouble.ts";
+import {
+  expectEveryCheckToRun,
+  expectExplain,
+  expectMonitors,
+  expectOneNodeCommands,
+  expectStatus,
+} from "./kubectl/with-agents.ts";
 
 const releasedChart = fileURLToPath(new URL("../../.tools/release/charts/fairlead", import.meta.url));
 const SYSTEM = "--namespace=kube-system";
@@ -143,7 +152,7 @@ describe("a kubeadm cluster under steady traffic", { tags: ["long"] }, () => {
   beforeAll(async () => {
     cluster = await KubeadmCluster.start();
     [nodeA, canary] = [cluster.nodeA, cluster.nodeB];
-    await cluster.apply(...workloads, ...services);
+    await cluster.apply(workloads, ...services);
     await cluster.kubectl("wait", "deployments", "--all", "--for=condition=Available", "--timeout=120s");
     for (const node of cluster.nodes) {
       await untilSeen(`kube-proxy's rules for six backends on ${node.name}`, async () => {
@@ -163,6 +172,8 @@ describe("a kubeadm cluster under steady traffic", { tags: ["long"] }, () => {
     onTestFailed(async () => console.error(await cluster.describe()));
   });
   afterEach(judgeTraffic);
+
+  it("is checked by the plugin's doctor before the install", () => expectDoctorBeforeInstall(cluster));
 
   describe("a canary node", () => {
     it("is not Ready while its agent cannot reach the API server, although kube-proxy answers", async () => {
@@ -211,6 +222,7 @@ describe("a kubeadm cluster under steady traffic", { tags: ["long"] }, () => {
       expect(await podsOn(cluster, canary)).toMatchObject([
         { name: expect.stringMatching(/^fairlead-hand-back-/) },
       ]);
+      await expectHandBackShown(cluster, canary, "waiting");
       await expect(rollout("fairlead-hand-back", "2s")).rejects.toThrow(/timed out/);
     });
 
@@ -235,6 +247,8 @@ describe("a kubeadm cluster under steady traffic", { tags: ["long"] }, () => {
       await label(canary, "fairlead/canary-");
       await untilSeen("the pod to go", async () => (await podsOn(cluster, canary)).length === 0);
       expect(await objectsOf(canary)).toEqual(ids);
+      const remedy = await expectOrphanFound(cluster, canary);
+      expect(remedy.join(" ")).toBe("kubectl label node node-b fairlead/hand-back=true");
     });
 
     it("is then cleaned by the label, which forces its way past an annotation", async () => {
@@ -254,9 +268,10 @@ describe("a kubeadm cluster under steady traffic", { tags: ["long"] }, () => {
   describe("all nodes", () => {
     it("take over from kube-proxy", async () => {
       await holdConnections();
-      await upgrade("--set=nodeSelector.fairlead/canary=null");
-      for (const node of cluster.nodes) await agentIsReadyOn(node);
-      await rollout("fairlead");
+      // With --reuse-values, Helm would put the key back.
+      const everywhere = ["--reset-then-reuse-values", "--set=nodeSelector.fairlead/canary=null"];
+      await cluster.helm("upgrade", "fairlead", chart, ...everywhere, "--wait", "--timeout=120s");
+      for (const node of cluster.nodes) expect(await podsOn(cluster, node)).toMatchObject([{ ready: true }]);
       await cluster.runKubeProxyOn();
       for (const node of cluster.nodes) {
         await reaches(node, "take-over", "done");
@@ -265,6 +280,12 @@ describe("a kubeadm cluster under steady traffic", { tags: ["long"] }, () => {
       await holdConnections();
       await replaceBackends();
     });
+
+    it("show their status to the plugin", () => expectStatus(cluster));
+    it("pass the plugin's doctor", () => expectEveryCheckToRun(cluster));
+    it("explain a Service to the plugin", () => expectExplain(cluster, canary));
+    it("show the plugin their Services, flows and maps", () => expectOneNodeCommands(cluster, nodeA));
+    it("run several monitors", () => expectMonitors(cluster, canary));
 
     it("serve a hostPort with no portmap", async () => {
       canary.setPortmap(false);

@@ -1,13 +1,13 @@
 /** The kubelet lab on pure cgroup v2. The node is the guest, and the control plane runs outside it at full speed. */
 import { afterAll, beforeAll, beforeEach, describe, expect, it } from "vitest";
 import { chart } from "../lab/chart.ts";
-import { BareCluster } from "../lab/kubelet/bare-cluster.ts";
-import { KEEP_CONNTRACK_SIZE } from "../lab/kubelet/cluster.ts";
+import { KEEP_CONNTRACK_SIZE } from "../lab/kubelet/base-cluster.ts";
+import { Cluster } from "../lab/kubelet/cluster.ts";
 import { wire } from "../lab/kubelet/network.ts";
 import { deployment, service, WEB } from "../lab/kubelet/workloads.ts";
 import { GuestNode } from "./guest/kubelet-node.ts";
 
-let cluster: BareCluster;
+let cluster: Cluster;
 
 /** An emulated node takes long to import an image, so these pods are the sandbox's busybox. */
 const busybox = (app: string, ...command: string[]) =>
@@ -29,7 +29,7 @@ describe("a node with pure cgroup v2, in a privileged container", {
   timeout: 600_000,
 }, () => {
   beforeAll(async () => {
-    cluster = await BareCluster.start(async (sandbox) => {
+    cluster = await Cluster.start(async (sandbox) => {
       const network = await wire(sandbox, []);
       return { ...network, nodes: [await GuestNode.plugInto(network.router, sandbox)] };
     });

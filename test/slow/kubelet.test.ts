@@ -1,8 +1,8 @@
 /** The image and the chart on real kubelets. The tests are one cluster's life, in order. */
 import { fileURLToPath } from "node:url";
 import { afterAll, beforeAll, beforeEach, describe, expect, it } from "vitest";
-import { BareCluster } from "../lab/kubelet/bare-cluster.ts";
-import { KEEP_CONNTRACK_SIZE } from "../lab/kubelet/cluster.ts";
+import { KEEP_CONNTRACK_SIZE } from "../lab/kubelet/base-cluster.ts";
+import { Cluster } from "../lab/kubelet/cluster.ts";
 import { leftOn, objectsOf } from "../lab/kubelet/kernel-state.ts";
 import {
   ask,
@@ -22,7 +22,7 @@ const chart = fileURLToPath(new URL("../../charts/fairlead", import.meta.url));
 const WAIT = ["--wait", "--timeout=120s"];
 const AGENTS = ["--namespace=kube-system", "--selector=app.kubernetes.io/component=agent"];
 
-let cluster: BareCluster;
+let cluster: Cluster;
 
 const words = (text: string) => text.split(/\s+/).filter(Boolean);
 const pods = async (...filter: string[]) => words(await cluster.kubectl("get", "pods", "-o=name", ...filter));
@@ -72,14 +72,14 @@ async function agentsReplace(old: readonly string[]): Promise<void> {
 }
 
 beforeAll(async () => {
-  cluster = await BareCluster.start();
+  cluster = await Cluster.start();
 }, 300_000);
 afterAll(() => cluster?.close());
 beforeEach(({ onTestFailed }) => onTestFailed(async () => console.error(await cluster.describe())));
 
 describe("a cluster without kube-proxy or portmap", () => {
   it("runs pods, but answers on no frontend before the install", async () => {
-    await cluster.apply(...workloads, ...registry);
+    await cluster.apply(workloads, ...registry);
     await cluster.kubectl("wait", "deployments", "--all", "--for=condition=Available", "--timeout=120s");
     const urls = frontendsFor("node-a").map(([url]) => url);
     const { answers, failures } = await ask(cluster, cluster.nodeA, 1, ...urls);

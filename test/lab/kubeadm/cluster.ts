@@ -2,7 +2,7 @@ import { randomBytes } from "node:crypto";
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { podRangeOf } from "../addresses.ts";
-import { Cluster } from "../kubelet/cluster.ts";
+import { BaseCluster } from "../kubelet/base-cluster.ts";
 import { makeNode, wire } from "../kubelet/network.ts";
 import { INSIDE, type KubeletNode } from "../kubelet/node.ts";
 import { Sandbox } from "../sandbox.ts";
@@ -17,7 +17,7 @@ const SYSTEM = "--namespace=kube-system";
  * Made by kubeadm init on node-a and kubeadm join on node-b, with kube-proxy, CoreDNS and portmap.
  * The administrator works from outside.
  */
-export class KubeadmCluster extends Cluster {
+export class KubeadmCluster extends BaseCluster {
   static async start(): Promise<KubeadmCluster> {
     const sandbox = new Sandbox();
     try {

@@ -1,6 +1,6 @@
 /** Fairlead's pods, as kubectl shows them. */
 import { setTimeout as sleep } from "node:timers/promises";
-import type { Cluster } from "../kubelet/cluster.ts";
+import type { BaseCluster } from "../kubelet/base-cluster.ts";
 import type { KubeletNode } from "../kubelet/node.ts";
 import { until } from "../wait.ts";
 
@@ -35,7 +35,7 @@ export function untilSeen<T>(what: string, check: () => Promise<T>): ReturnType<
   return until(what, async () => (await check()) || sleep(500, false as T), 120_000);
 }
 
-export async function podsOn(cluster: Cluster, node: KubeletNode): Promise<PodState[]> {
+export async function podsOn(cluster: BaseCluster, node: KubeletNode): Promise<PodState[]> {
   const filter = [
     "--selector=app.kubernetes.io/name=fairlead",
     `--field-selector=spec.nodeName=${node.name}`,
@@ -53,7 +53,7 @@ export async function podsOn(cluster: Cluster, node: KubeletNode): Promise<PodSt
 }
 
 /** Waits until the node has one pod of ours, in which that container has started. */
-export function podWith(cluster: Cluster, node: KubeletNode, container: string): Promise<PodState> {
+export function podWith(cluster: BaseCluster, node: KubeletNode, container: string): Promise<PodState> {
   return untilSeen(`the container ${container} on ${node.name}`, async () => {
     const [pod, ...more] = await podsOn(cluster, node);
     return more.length === 0 && !pod?.deleted && pod?.started.includes(container) && pod;
@@ -65,7 +65,7 @@ export type Migration = keyof typeof FIELDS;
 
 /** The lines in which that container has logged its state. */
 export async function progressOf(
-  cluster: Cluster,
+  cluster: BaseCluster,
   node: KubeletNode,
   container: Migration,
 ): Promise<LogLine[]> {

@@ -1,4 +1,4 @@
-import type { Cluster } from "../kubelet/cluster.ts";
+import type { BaseCluster } from "../kubelet/base-cluster.ts";
 import { CLUSTER_DNS } from "../kubelet/node.ts";
 import { CLIENTS, clientNamed, HOST_PORT, service, spawnScript, WEB } from "../kubelet/workloads.ts";
 import type { Process } from "../process.ts";
@@ -46,7 +46,7 @@ export interface TrafficReport {
   readonly broken: Failure[];
 }
 
-function frontends(cluster: Cluster, client: string, { clusterIP, nodePort }: typeof WEB): string[] {
+function frontends(cluster: BaseCluster, client: string, { clusterIP, nodePort }: typeof WEB): string[] {
   const onNodes = cluster.nodes.flatMap(({ addresses }) =>
     [nodePort, HOST_PORT].map((port) => `http://${addresses.IPv4}:${port}`),
   );
@@ -57,7 +57,7 @@ function frontends(cluster: Cluster, client: string, { clusterIP, nodePort }: ty
 export class Traffic {
   readonly #loads: ReadonlyMap<string, Process>;
 
-  constructor(private readonly cluster: Cluster) {
+  constructor(private readonly cluster: BaseCluster) {
     const start = (client: string) => {
       const lookups = client === "outside" ? [] : [`dns://${CLUSTER_DNS}/web.default.svc.cluster.local`];
       const urls = [...frontends(cluster, client, WEB), ...lookups];

@@ -90,8 +90,8 @@ cover_system_folders() {
     mount -t overlay -o "lowerdir=/$top,upperdir=/var/lib/overlays/$top/upper,workdir=/var/lib/overlays/$top/work" overlay "/$top"
   done
   rm -rf /etc/kubernetes /usr/sbin/modprobe /usr/bin/systemctl
-  mkdir -p /etc/cni /etc/kubernetes/manifests
-  mount --bind /var/lib/lab/cni /etc/cni
+  mkdir -p /etc/cni/net.d /etc/kubernetes/manifests
+  mount --bind /var/lib/lab/cni /etc/cni/net.d
 }
 
 # What kubeadm's unit for systemd does: kubelet fails until kubeadm has written its settings.

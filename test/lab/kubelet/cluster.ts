@@ -1,77 +1,96 @@
-import { bareEnv, type Host } from "../host.ts";
-import type { Process } from "../process.ts";
-import type { Sandbox } from "../sandbox.ts";
-import type { KubeletNode } from "./node.ts";
+import { onLan, podRangeOf } from "../addresses.ts";
+import { agentRole, roleBinding } from "../api/credentials.ts";
+import { ApiServer } from "../api/server.ts";
+import type { Host } from "../host.ts";
+import { Sandbox } from "../sandbox.ts";
+import { until } from "../wait.ts";
+import { BaseCluster, type ClusterParts } from "./base-cluster.ts";
+import { makeNode, wire } from "./network.ts";
+import { type KubeletNode, kubeletFiles } from "./node.ts";
 
-/** For every helm install. The size of conntrack's table belongs to the whole machine. */
-export const KEEP_CONNTRACK_SIZE = "--set=config.conntrack.maxPerCore=0";
+type Build = (sandbox: Sandbox) => Promise<{ nodes: KubeletNode[]; router: Host; outside: Host }>;
 
-export interface ClusterParts {
-  readonly sandbox: Sandbox;
-  readonly nodes: readonly KubeletNode[];
-  readonly outside: Host;
-  /** Where the administrator's programs run. */
-  readonly workstation: Host;
-  readonly kubeconfig: string;
-}
+/** node-a has the bridge plugin. node-b has the ptp plugin, and no bpffs. */
+const twoNodes: Build = async (sandbox) => {
+  const images = ["pause", "fairlead", "workload"];
+  const nodes = [
+    await makeNode(sandbox, "node-a", {
+      index: 1,
+      plugin: "bridge",
+      hasBpffs: true,
+      hasPortmap: false,
+      images,
+    }),
+    await makeNode(sandbox, "node-b", {
+      index: 2,
+      plugin: "ptp",
+      hasBpffs: false,
+      hasPortmap: false,
+      images: [...images, "pulled"],
+    }),
+  ];
+  return { nodes, ...(await wire(sandbox, nodes)) };
+};
 
-/** A cluster of real kubelets, as its administrator sees it. */
-export class Cluster {
-  readonly nodes: readonly KubeletNode[];
-  readonly outside: Host;
-
-  constructor(protected readonly parts: ClusterParts) {
-    this.nodes = parts.nodes;
-    this.outside = parts.outside;
+/** The control plane is plain processes behind the router. There is no kube-proxy and no DNS. */
+export class Cluster extends BaseCluster {
+  private constructor(
+    parts: ClusterParts,
+    readonly api: ApiServer,
+  ) {
+    super(parts);
   }
 
-  get nodeA(): KubeletNode {
-    return this.node("node-a");
+  static async start(build = twoNodes): Promise<Cluster> {
+    const flags = ["--allow-privileged", "--kubelet-preferred-address-types=InternalIP"];
+    const api = await ApiServer.start(flags, { controllers: true });
+    const sandbox = new Sandbox();
+    try {
+      const { nodes, router, outside } = await build(sandbox);
+      await api.connect(router);
+      // For logs and exec, the API server dials the kubelets.
+      await api.host.ip(`route add ${onLan(0).IPv4}/24 via 172.31.1.2`);
+      const kubeconfig = api.credentials.kubeconfig("admin");
+      const cluster = new Cluster({ sandbox, nodes, outside, workstation: api.host, kubeconfig }, api);
+      await cluster.#boot();
+      return cluster;
+    } catch (error) {
+      await Promise.all([sandbox.close(), api.close()]);
+      throw error;
+    }
   }
 
-  get nodeB(): KubeletNode {
-    return this.node("node-b");
+  override async close(): Promise<void> {
+    await Promise.all([super.close(), this.api.close()]);
   }
 
-  node(name: string): KubeletNode {
-    const node = this.nodes.find((candidate) => candidate.name === name);
-    if (!node) throw new Error(`This cluster has no ${name}.`);
-    return node;
-  }
-
-  /** Starts a program with the administrator's kubeconfig. */
-  spawn(...command: string[]): Process {
-    const { sandbox, workstation, kubeconfig } = this.parts;
-    return workstation.spawn(command, {
-      env: { ...bareEnv(), HOME: sandbox.folder, KUBECONFIG: kubeconfig },
+  async #boot(): Promise<void> {
+    const { api, nodes } = this;
+    // The agents must get by on what the chart grants.
+    await api.delete(agentRole, roleBinding("fairlead"));
+    const common = [`--kubeconfig=${this.parts.kubeconfig}`, "--leader-elect=false", "--secure-port=0"];
+    const scheduler = this.spawn("kube-scheduler", ...common);
+    const manager = this.spawn(
+      "kube-controller-manager",
+      ...common,
+      `--root-ca-file=${api.credentials.certificateFile}`,
+      `--flex-volume-plugin-dir=${this.parts.sandbox.folder}/volume-plugins`,
+    );
+    for (const { name, machine } of nodes) {
+      const spec = { podCIDR: podRangeOf(machine.index).IPv4 };
+      await api.apply({ apiVersion: "v1", kind: "Node", metadata: { name }, spec });
+    }
+    await Promise.all(nodes.map((node) => node.boot(kubeletFiles(api.credentials))));
+    await this.kubectl("wait", "nodes", "--all", "--for=condition=Ready", "--timeout=180s").catch(
+      async (error) => {
+        throw new Error(`${error.message}\n${await this.describe()}`);
+      },
+    );
+    await until("the default ServiceAccount", async () => {
+      scheduler.assertRunning("kube-scheduler");
+      manager.assertRunning("kube-controller-manager");
+      const path = "/api/v1/namespaces/default/serviceaccounts/default";
+      return (await api.client.request("GET", path)).status === 200;
     });
-  }
-
-  kubectl(...args: string[]): Promise<string> {
-    return this.spawn("kubectl", ...args).output();
-  }
-
-  helm(...args: string[]): Promise<string> {
-    return this.spawn("helm", "--namespace=kube-system", ...args).output();
-  }
-
-  async apply(...items: object[]): Promise<void> {
-    const list = JSON.stringify({ apiVersion: "v1", kind: "List", items });
-    await this.spawn("kubectl", "apply", "--filename=-").output(list);
-  }
-
-  /** What a person would look at first after a failure. */
-  async describe(): Promise<string> {
-    const logs = "logs -n kube-system -l app.kubernetes.io/name=fairlead --all-containers --prefix --tail=20";
-    const asked = ["get pods -A -o wide", "events -A --types=Warning", logs];
-    const answers = [
-      ...asked.map((line) => this.kubectl(...line.split(" "))),
-      ...this.nodes.map((node) => node.complaints()),
-    ];
-    return (await Promise.all(answers.map((answer) => answer.catch(String)))).join("\n");
-  }
-
-  close(): Promise<void> {
-    return this.parts.sandbox.close();
   }
 }

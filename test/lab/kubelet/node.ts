@@ -112,9 +112,9 @@ export class KubeletNode extends Host {
 
   /** Counts for the pods that start once containerd has noticed. */
   setPortmap(hasPortmap: boolean): void {
-    const draft = join(this.folder, "cni/draft");
+    const draft = join(this.folder, "draft.conflist");
     writeFileSync(draft, JSON.stringify(cniConfig({ ...this.machine, hasPortmap })));
-    renameSync(draft, join(this.folder, "cni/net.d/lab.conflist"));
+    renameSync(draft, join(this.folder, "cni/lab.conflist"));
   }
 
   /** Runs a program in all of the node's namespaces, as a login there would. */
@@ -155,7 +155,7 @@ export class KubeletNode extends Host {
 
   #writeSettings(more: Readonly<Record<string, string>>): void {
     const { folder, machine } = this;
-    for (const name of ["cni/net.d", "images"]) mkdirSync(join(folder, name), { recursive: true });
+    for (const name of ["cni", "images"]) mkdirSync(join(folder, name), { recursive: true });
     const files = {
       address: this.addresses.IPv4,
       "containerd.toml": containerdConfig,

@@ -2,7 +2,7 @@ import { fileURLToPath } from "node:url";
 import type { Host } from "../host.ts";
 import type { Process } from "../process.ts";
 import { until } from "../wait.ts";
-import type { Cluster } from "./cluster.ts";
+import type { BaseCluster } from "./base-cluster.ts";
 
 export const WEB = { clusterIP: "10.96.1.1", nodePort: 30080 };
 export const HOST_PORT = 18080;
@@ -51,14 +51,18 @@ export function hostPortPod(app: string, node: string, hostPort: number): object
 }
 
 /** On each node a web backend, a hostPort pod and a client. */
-export const workloads: readonly object[] = [
-  service("web", { port: 80, targetPort: 8080, nodePort: WEB.nodePort }, { clusterIP: WEB.clusterIP }),
-  ...["node-a", "node-b"].flatMap((node) => [
-    deployment("web", node, readyOn(8080)),
-    hostPortPod("host-port", node, HOST_PORT),
-    deployment("client", node, { command: ["sleep", "3600"] }),
-  ]),
-];
+export const workloads: object = {
+  apiVersion: "v1",
+  kind: "List",
+  items: [
+    service("web", { port: 80, targetPort: 8080, nodePort: WEB.nodePort }, { clusterIP: WEB.clusterIP }),
+    ...["node-a", "node-b"].flatMap((node) => [
+      deployment("web", node, readyOn(8080)),
+      hostPortPod("host-port", node, HOST_PORT),
+      deployment("client", node, { command: ["sleep", "3600"] }),
+    ]),
+  ],
+};
 
 export const registry: readonly object[] = [
   service("registry", { port: 5000, nodePort: REGISTRY_PORT }),
@@ -81,13 +85,13 @@ export interface Report {
 
 export const CLIENTS = ["client-node-a", "client-node-b", "node-a", "node-b", "outside"];
 
-export function clientNamed(cluster: Cluster, name: string): Client {
+export function clientNamed(cluster: BaseCluster, name: string): Client {
   return [...cluster.nodes, cluster.outside].find((host) => host.name === name) ?? name;
 }
 
 /** Starts a script of the folder `workload`. */
 export function spawnScript(
-  cluster: Cluster,
+  cluster: BaseCluster,
   client: Client,
   script: string,
   args: readonly string[],
@@ -101,12 +105,17 @@ export function spawnScript(
       ]);
 }
 
-function spawnRequests(cluster: Cluster, client: Client, rounds: number, urls: readonly string[]): Process {
+function spawnRequests(
+  cluster: BaseCluster,
+  client: Client,
+  rounds: number,
+  urls: readonly string[],
+): Process {
   return spawnScript(cluster, client, "requests.js", [String(rounds), ...urls]);
 }
 
 export async function ask(
-  cluster: Cluster,
+  cluster: BaseCluster,
   client: Client,
   rounds: number,
   ...urls: string[]
@@ -116,7 +125,7 @@ export async function ask(
 
 /** Resolves once requests are flowing, with the function that stops them. */
 export async function keepAsking(
-  cluster: Cluster,
+  cluster: BaseCluster,
   client: Client,
   urls: readonly string[],
 ): Promise<() => Promise<Report>> {
