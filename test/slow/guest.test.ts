@@ -8,7 +8,7 @@ const LIMIT_MS = 1_200_000 * slowdown;
 
 beforeAll(buildStackProbes);
 
-async function expectToPassOn(series: string, tags: "long" | "!long"): Promise<void> {
+async function expectToPassOn(series: string, tags: string): Promise<void> {
   const settings = ["NO_COLOR=1", "CI=1", `LAB_SLOWDOWN=${20 * slowdown}`, `LAB_KERNEL=${series}`];
   const tests = ["scripts/test.sh", "--config", "test/slow/guest/vitest.config.ts", `--tagsFilter=${tags}`];
   const only = process.env.LAB_GUEST_TESTS ? ["--testNamePattern", process.env.LAB_GUEST_TESTS] : [];
@@ -20,6 +20,7 @@ describe("in QEMU with 4 CPUs", { timeout: LIMIT_MS + 60_000 }, () => {
   it("passes on Debian's oldest Linux 6.1", () => expectToPassOn("6.1", "!long"));
   it("passes on Debian's oldest Linux 6.12", long, () => expectToPassOn("6.12", "!long"));
   it.each(["6.1", "6.12"])("passes the long cases on Linux %s", long, (series) =>
-    expectToPassOn(series, "long"),
+    expectToPassOn(series, "long && !ipvs"),
   );
+  it("moves from IPVS mode and back on Linux 6.1", long, () => expectToPassOn("6.1", "ipvs"));
 });

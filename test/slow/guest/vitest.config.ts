@@ -4,7 +4,7 @@ import { defineConfig } from "vitest/config";
 export default defineConfig({
   test: {
     include: ["test/slow/guest/*.guest.ts"],
-    tags: [{ name: "long" }],
+    tags: [{ name: "long" }, { name: "ipvs", description: "Takes so long that it has a boot of its own." }],
     maxWorkers: 1,
     reporters: ["verbose"],
     cache: false,
