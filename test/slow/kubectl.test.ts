@@ -6,7 +6,7 @@ import { leftOn, objectsOf } from "../lab/kubelet/kernel-state.ts";
 import { workloads } from "../lab/kubelet/workloads.ts";
 import { expectDoctorBeforeInstall, expectNoPodLeftBehind } from "./kubectl/before-install.ts";
 import { expectHandBackShown, expectOrphanFound, expectSilentNodeReported } from "./kubectl/in-trouble.ts";
-import { IMAGE, leftBehind, plugin } from "./kubectl/plugin.ts";
+import { doctor, IMAGE, leftBehind, plugin, pluginJson } from "./kubectl/plugin.ts";
 import { expectReleaseUnderstood } from "./kubectl/release.ts";
 import {
   expectEveryCheckToRun,
@@ -20,6 +20,8 @@ const chart = fileURLToPath(new URL("../../charts/fairlead", import.meta.url));
 const CNI = "--cni-conf-dir=/var/lib/lab/cni";
 /** Not the default, so that the plugin has to find it. */
 const NAMESPACE = "--namespace=fairlead";
+/** The size of conntrack's table belongs to the whole machine. */
+const VALUES = "--set=image.tag=lab,config.conntrack.maxPerCore=0";
 const WAIT = ["--wait", "--timeout=180s"];
 
 describe("kubectl fairlead", { tags: ["long"] }, () => {
@@ -49,9 +51,7 @@ describe("kubectl fairlead", { tags: ["long"] }, () => {
 
   describe("with agents", () => {
     beforeAll(async () => {
-      // The size of conntrack's table belongs to the whole machine.
-      const values = "--set=image.tag=lab,config.conntrack.maxPerCore=0";
-      await cluster.helm("install", "fairlead", chart, NAMESPACE, "--create-namespace", values, ...WAIT);
+      await cluster.helm("install", "fairlead", chart, NAMESPACE, "--create-namespace", VALUES, ...WAIT);
     }, 300_000);
 
     it("shows each node's status", () => expectStatus(cluster));
@@ -60,6 +60,15 @@ describe("kubectl fairlead", { tags: ["long"] }, () => {
     it("shows one node's Services, flows and maps", () => expectOneNodeCommands(cluster, cluster.nodeA));
     it("runs several monitors, and ends each with its reader", () => expectMonitors(cluster, cluster.nodeA));
     it("reports a node that does not answer", () => expectSilentNodeReported(cluster, cluster.nodeB));
+
+    it("does not ask a node whose kubelet has never reported", async () => {
+      const node = JSON.stringify({ apiVersion: "v1", kind: "Node", metadata: { name: "absent" } });
+      await cluster.spawn("kubectl", "create", "--filename=-").output(node);
+      const { code, checks } = await doctor(cluster, "--node=absent");
+      await cluster.kubectl("delete", "node/absent");
+      expect(code).toBe(1);
+      expect(checks).toMatchObject([{ check: "node", remedy: expect.stringContaining("does not report") }]);
+    });
 
     it("does not clean a node whose agent runs", async () => {
       expect(await plugin(cluster, "cleanup", "--node=node-a").ended).toMatchObject({
@@ -96,5 +105,12 @@ describe("kubectl fairlead", { tags: ["long"] }, () => {
 
     it("works with the release's agent, and with the state that it leaves", () =>
       expectReleaseUnderstood(cluster, cluster.nodeB));
+
+    it("shows the nodes that the chart's value uninstall has cleaned", async () => {
+      await cluster.helm("install", "fairlead", chart, NAMESPACE, VALUES, "--set=uninstall=true");
+      await cluster.kubectl("rollout", "status", NAMESPACE, "daemonset/fairlead", "--timeout=120s");
+      const cleaned = { state: "uninstalled", error: null };
+      expect(await pluginJson(cluster, "status")).toMatchObject([cleaned, cleaned]);
+    });
   });
 });
