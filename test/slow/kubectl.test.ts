@@ -17,7 +17,6 @@ import {
 } from "./kubectl/with-agents.ts";
 
 const chart = fileURLToPath(new URL("../../charts/fairlead", import.meta.url));
-const CNI = "--cni-conf-dir=/var/lib/lab/cni";
 /** Not the default, so that the plugin has to find it. */
 const NAMESPACE = "--namespace=fairlead";
 /** The size of conntrack's table belongs to the whole machine. */
@@ -45,7 +44,7 @@ describe("kubectl fairlead", { tags: ["long"] }, () => {
   afterAll(() => cluster?.close());
   beforeEach(({ onTestFailed }) => onTestFailed(async () => console.error(await cluster.describe())));
 
-  it("checks every node before an install", () => expectDoctorBeforeInstall(cluster, CNI));
+  it("checks every node before an install", () => expectDoctorBeforeInstall(cluster));
   it("leaves no pod behind after a signal, or an image that is missing", () =>
     expectNoPodLeftBehind(cluster));
 
@@ -55,7 +54,7 @@ describe("kubectl fairlead", { tags: ["long"] }, () => {
     }, 300_000);
 
     it("shows each node's status", () => expectStatus(cluster));
-    it("runs every check, and groups the findings", () => expectEveryCheckToRun(cluster, CNI));
+    it("runs every check, and groups the findings", () => expectEveryCheckToRun(cluster));
     it("explains which nodes serve a Service", () => expectExplain(cluster, cluster.nodeB));
     it("shows one node's Services, flows and maps", () => expectOneNodeCommands(cluster, cluster.nodeA));
     it("runs several monitors, and ends each with its reader", () => expectMonitors(cluster, cluster.nodeA));
