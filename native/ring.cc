@@ -1,5 +1,4 @@
 #include <fcntl.h>
-#include <poll.h>
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -133,17 +132,11 @@ Napi::Value openRing(const Call& call) {
   return wrap(call.Env(), std::move(ring));
 }
 
-Napi::Value hasHungUp(const Call& call) {
-  pollfd entry{static_cast<int>(toInteger(call[0], "descriptor", 0, INT32_MAX)), 0, 0};
-  const bool closed = poll(&entry, 1, 0) > 0 && (entry.revents & (POLLERR | POLLHUP));
-  return Napi::Boolean::New(call.Env(), closed);
-}
-
 }  // namespace
 
 void exportRing(Napi::Object exports) {
   defineClass(exports.Env(), Ring::kName, {{"read", ringRead}});
-  defineMethods(exports, {{"openRing", openRing}, {"hasHungUp", hasHungUp}});
+  defineMethods(exports, {{"openRing", openRing}});
 }
 
 }  // namespace fairlead

@@ -1,6 +1,7 @@
 #include "system.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/file.h>
 #include <sys/socket.h>
 
@@ -38,6 +39,12 @@ Napi::Value countPossibleCpus(const Call& call) {
   return Napi::Number::New(call.Env(), possibleCpus());
 }
 
+Napi::Value hasHungUp(const Call& call) {
+  pollfd entry{static_cast<int>(toInteger(call[0], "descriptor", 0, INT32_MAX)), 0, 0};
+  const bool closed = poll(&entry, 1, 0) > 0 && (entry.revents & (POLLERR | POLLHUP));
+  return Napi::Boolean::New(call.Env(), closed);
+}
+
 }  // namespace
 
 int possibleCpus() {
@@ -46,9 +53,10 @@ int possibleCpus() {
 
 void exportSystem(Napi::Object exports) {
   defineClass(exports.Env(), Lock::kName, {});
-  defineMethods(
-      exports,
-      {{"possibleCpus", countPossibleCpus}, {"netnsCookie", netnsCookie}, {"lock", takeLock}});
+  defineMethods(exports, {{"possibleCpus", countPossibleCpus},
+                          {"netnsCookie", netnsCookie},
+                          {"lock", takeLock},
+                          {"hasHungUp", hasHungUp}});
 }
 
 }  // namespace fairlead
