@@ -44,7 +44,7 @@ export function readProcesses(proc: string = "/proc"): Process[] {
 
 /** False in a pod with its own PID namespace. */
 export function showsNode(processes: readonly Process[]): boolean {
-  return processes.some(({ name, hostNetwork }) => name === "kthreadd" || !hostNetwork);
+  return processes.some(({ name, hostNetwork }) => name === "kthreadd" || name === "kubelet" || !hostNetwork);
 }
 
 /** A cgroup and all below it, but for the subtree `except`. */

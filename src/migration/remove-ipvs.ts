@@ -62,7 +62,9 @@ export class IpvsLeftovers {
         ];
       });
     });
-    if (commands.length > 0) await output(["ip", "-batch", "-"], `${commands.join("\n")}\n`);
+    // IPv6 takes no route by a device that is down.
+    const batch = [`link set ${DEVICE} up`, ...commands, ""].join("\n");
+    if (commands.length > 0) await output(["ip", "-batch", "-"], batch);
     return commands.length / 2;
   }
 

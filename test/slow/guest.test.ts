@@ -8,9 +8,15 @@ const LIMIT_MS = 1_200_000 * slowdown;
 
 beforeAll(buildStackProbes);
 
-async function expectToPassOn(series: string, tags: string): Promise<void> {
+async function expectToPassOn(series: string, tags: string, ...files: string[]): Promise<void> {
   const settings = ["NO_COLOR=1", "CI=1", `LAB_SLOWDOWN=${20 * slowdown}`, `LAB_KERNEL=${series}`];
-  const tests = ["scripts/test.sh", "--config", "test/slow/guest/vitest.config.ts", `--tagsFilter=${tags}`];
+  const tests = [
+    "scripts/test.sh",
+    "--config",
+    "test/slow/guest/vitest.config.ts",
+    `--tagsFilter=${tags}`,
+    ...files,
+  ];
   const only = process.env.LAB_GUEST_TESTS ? ["--testNamePattern", process.env.LAB_GUEST_TESTS] : [];
   expect(await runInGuest(series, ["env", ...settings, ...tests, ...only], LIMIT_MS)).toBe(0);
 }
@@ -22,5 +28,5 @@ describe("in QEMU with 4 CPUs", { timeout: LIMIT_MS + 60_000 }, () => {
   it.each(["6.1", "6.12"])("passes the long cases on Linux %s", long, (series) =>
     expectToPassOn(series, "long && !ipvs"),
   );
-  it("moves from IPVS mode and back on Linux 6.1", long, () => expectToPassOn("6.1", "ipvs"));
+  it("moves from IPVS mode and back on Linux 6.1", long, () => expectToPassOn("6.1", "ipvs", "ipvs.guest"));
 });

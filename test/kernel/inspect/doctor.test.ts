@@ -148,6 +148,7 @@ describe("after an install", () => {
     const [node, pod] = await Promise.all([examine(), examine([...mounts, ...IN_POD])]);
     expect(node).toEqual({ code: 0, findings: [], notChecked: [] });
     expect(pod.notChecked).toEqual([
+      "flags",
       "kube-proxy",
       "kube-proxy-rules",
       "cri-o",
