@@ -359,7 +359,7 @@ describe("a kubeadm cluster under steady traffic", { tags: ["long"] }, () => {
     it("upgrades to this chart with --reuse-values, and takes over", async () => {
       await upgrade("--set=image.repository=localhost/fairlead");
       await rollout("fairlead");
-      await upgrade("--set=takeOver=true");
+      await upgrade("--set=takeOver=true", `--set=drainSeconds=${DRAIN_SECONDS}`);
       await rollout("fairlead");
       for (const node of cluster.nodes) {
         await reaches(node, "take-over", "done");

@@ -1,4 +1,4 @@
-import { existsSync, mkdirSync, readFileSync, renameSync, symlinkSync, writeFileSync } from "node:fs";
+import { existsSync, mkdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { podRangeOf } from "../addresses.ts";
@@ -112,9 +112,9 @@ export class KubeletNode extends Host {
 
   /** Counts for the pods that start once containerd has noticed. */
   setPortmap(hasPortmap: boolean): void {
-    const draft = join(this.folder, "draft.conflist");
-    writeFileSync(draft, JSON.stringify(cniConfig({ ...this.machine, hasPortmap })));
-    renameSync(draft, join(this.folder, "cni/lab.conflist"));
+    // In place, since containerd 1.6 takes no notice of a file that is moved there.
+    const config = JSON.stringify(cniConfig({ ...this.machine, hasPortmap }));
+    writeFileSync(join(this.folder, "cni/lab.conflist"), config);
   }
 
   /** Runs a program in all of the node's namespaces, as a login there would. */
