@@ -32,7 +32,7 @@ async function needsNothing(config: Config, log: Logger, signal: AbortSignal): P
   if (existsSync(new Pins(locate(BPFFS, config.bpfRoot)).root)) return false;
   const store = new Store();
   await (await chooseSource(config)).source({ store, nodeName: config.nodeName, log, signal });
-  return (await new KubeProxyCheck(store, config).reasonToWait()) === undefined;
+  return (await new KubeProxyCheck(store, config).obstacle()) === undefined;
 }
 
 async function drain(running: Running, config: Config, log: Logger, signal: AbortSignal): Promise<void> {

@@ -31,7 +31,7 @@ export async function keepListening(
 
   const remedy =
     codeOf(error) === "EADDRINUSE"
-      ? "Stop kube-proxy, or whatever else has that port."
+      ? "If kube-proxy runs here, that is expected. Otherwise stop whatever has that port."
       : "Check the address.";
   const message = `Cannot listen on ${withPort(address.host, address.port)}: ${messageOf(error)}. ${remedy}`;
   if (hardFail) throw new Fault(message);

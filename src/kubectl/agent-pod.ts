@@ -15,13 +15,12 @@ export function isUninstalling(pod: V1Pod): boolean {
   return pod.spec?.containers[0]?.command?.some((word) => word.includes("sleep infinity")) ?? false;
 }
 
-/** The arguments that name the pod's first container to `kubectl exec` and `kubectl logs`. */
-export function containerOf({ metadata, spec }: V1Pod): string[] {
-  return [
-    `--namespace=${metadata?.namespace}`,
-    `--container=${spec?.containers[0]?.name}`,
-    `${metadata?.name}`,
-  ];
+/** The arguments that name a container, by default the pod's first, to `kubectl exec` and `kubectl logs`. */
+export function containerOf(
+  { metadata, spec }: V1Pod,
+  name: string | undefined = spec?.containers[0]?.name,
+): string[] {
+  return [`--namespace=${metadata?.namespace}`, `--container=${name}`, `${metadata?.name}`];
 }
 
 export function runningPod({ unreachable, pod }: ClusterNode): V1Pod {

@@ -15,14 +15,16 @@ interface AgentStatus {
   readonly drops: Readonly<Record<string, number>>;
 }
 
-interface HandBack {
+/** How far a take-over or hand-back has come. */
+interface Progress {
   readonly state: string;
   readonly message: string;
 }
 
 interface Answer {
   readonly version: string | null;
-  readonly handBack: HandBack | null;
+  readonly handBack: Progress | null;
+  readonly takeOver: Progress | null;
   readonly status: AgentStatus | null;
   readonly error: string | null;
 }
@@ -36,15 +38,18 @@ interface NodeStatus extends Answer {
   readonly image: string | null;
 }
 
-const NOTHING: Answer = { version: null, handBack: null, status: null, error: null };
+const NOTHING: Answer = { version: null, handBack: null, takeOver: null, status: null, error: null };
 const VERSION_AND_STATUS = "fairlead --version && exec fairlead status --output=json";
 
-function lastHandBack(log: string): HandBack | null {
+/** The field that each container's log lines have. */
+const FIELDS = { "hand-back": "handBack", "take-over": "takeOver" } as const;
+
+function lastProgress(log: string, field: string): Progress | null {
   for (const line of log.split("\n").reverse()) {
-    if (!line.includes('"handBack"')) continue;
+    if (!line.includes(`"${field}"`)) continue;
     try {
-      const { handBack, msg } = JSON.parse(line);
-      if (typeof handBack === "string") return { state: handBack, message: String(msg ?? "") };
+      const { [field]: state, msg } = JSON.parse(line);
+      if (typeof state === "string") return { state, message: String(msg ?? "") };
     } catch {
       // A crash writes lines that are not JSON.
     }
@@ -52,18 +57,29 @@ function lastHandBack(log: string): HandBack | null {
   return null;
 }
 
-async function readHandBack(kubectl: Kubectl, pod: V1Pod, seconds: number): Promise<HandBack | null> {
-  const read = async (lines: number): Promise<HandBack | null> =>
-    lastHandBack(await kubectl.text(["logs", `--tail=${lines}`, ...containerOf(pod)], { seconds }));
+async function readProgress(
+  kubectl: Kubectl,
+  pod: V1Pod,
+  container: keyof typeof FIELDS,
+  seconds: number,
+): Promise<Progress | null> {
+  if (!pod.spec?.containers.some(({ name }) => name === container)) return null;
+  const read = async (lines: number): Promise<Progress | null> =>
+    lastProgress(
+      await kubectl.text(["logs", `--tail=${lines}`, ...containerOf(pod, container)], { seconds }),
+      FIELDS[container],
+    );
   return (await read(100)) ?? read(-1);
 }
 
 async function ask(kubectl: Kubectl, node: ClusterNode, seconds: number): Promise<Answer> {
   const pod = runningPod(node);
   if (isUninstalling(pod)) return NOTHING;
-  const [outcome, handBack] = await Promise.all([
+  const [outcome, handBack, takeOver] = await Promise.all([
     kubectl.run(["exec", ...containerOf(pod), "--", "sh", "-c", VERSION_AND_STATUS], { seconds }),
-    isHandingBack(pod) ? readHandBack(kubectl, pod, seconds) : null,
+    readProgress(kubectl, pod, "hand-back", seconds),
+    // A container that has not started has no log, and the agent's figures are still worth having.
+    readProgress(kubectl, pod, "take-over", seconds).catch(() => null),
   ]);
   const [, version, json = ""] = /^(.+)\n([\s\S]*)/.exec(outcome.stdout) ?? [];
   if (version === undefined) throw failure(outcome);
@@ -72,6 +88,7 @@ async function ask(kubectl: Kubectl, node: ClusterNode, seconds: number): Promis
     return {
       version,
       handBack,
+      takeOver,
       status: null,
       error: handBack?.state === "clean" ? null : failure(outcome).message,
     };
@@ -81,7 +98,7 @@ async function ask(kubectl: Kubectl, node: ClusterNode, seconds: number): Promis
     throw new Fault(
       `The status of version ${version} is not in a form that this plugin knows. Update the plugin.`,
     );
-  return { version, handBack, status, error: null };
+  return { version, handBack, takeOver, status, error: null };
 }
 
 function stateOf({ node: { pod, unreachable }, value }: Reply<Answer>): string {
@@ -118,13 +135,13 @@ function figures({ lastSync, maps, drops }: AgentStatus): Cell[] {
   ];
 }
 
-function cellsOf({ node, state, ready, version, status, handBack, error }: NodeStatus): Cell[] {
+function cellsOf({ node, state, ready, version, status, handBack, takeOver, error }: NodeStatus): Cell[] {
   return [
     node,
     { text: state, style: ready ? "green" : "red" },
     version ?? "-",
     ...(status ? figures(status) : ["-", "-", "-"]),
-    [handBack?.message, error].filter(Boolean).join(" "),
+    [handBack?.message, takeOver?.message, error].filter(Boolean).join(" "),
   ];
 }
 

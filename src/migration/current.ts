@@ -7,11 +7,12 @@ function servesPort({ frontends, backends }: PortPlan, served: Served): boolean 
     const ours = [...backends].filter(([, backend]) =>
       inside === "local" ? backend.inLocalSet : backend.inClusterSet,
     );
-    if (theirs?.some((id) => (backends.get(id)?.state ?? "down") === "down")) return false;
-    if (ours.length === 0) return true;
-    // Which backends an external frontend leads to differs by mode. An older kube-proxy heeds fewer hints, and has more.
+    // Which backends an external frontend leads to differs by mode, and two Services may claim one.
+    if (kind !== "cluster_ip") return ours.length === 0 || theirs !== undefined;
     const used = new Set(theirs);
-    return kind === "cluster_ip" ? ours.every(([id]) => used.has(id)) : theirs !== undefined;
+    const hasGone = (id: string): boolean => (backends.get(id)?.state ?? "down") === "down";
+    // An older kube-proxy heeds fewer hints, and so may use more backends.
+    return ours.every(([id]) => used.has(id)) && ![...used].some(hasGone);
   });
 }
 

@@ -17,6 +17,8 @@ export interface HandBackProgress {
 }
 
 const POLL_MS = 1000;
+/** For how many polls kube-proxy may lag or be slow before the drain is given up. */
+const PATIENCE_POLLS = 10;
 /** A UDP client moves to kube-proxy with its next datagram. Until then an answer may be on its way. */
 const UDP_ANSWER_SECONDS = 5;
 
@@ -33,16 +35,19 @@ function* hasOpenFlow(flows: Iterable<Flow>): Generator<void, boolean> {
 export async function* handBack(parts: HandBackParts, signal: AbortSignal): AsyncGenerator<HandBackProgress> {
   const { check, agent, drainMs } = parts;
   let deadline: number | undefined;
+  let troubledPolls = 0;
   for (let pause = POLL_MS; ; await sleep(pause, undefined, { signal })) {
     const started = performance.now();
-    const reason = await check.reasonToWait();
+    const obstacle = await check.obstacle();
     // To list a large cluster's rules takes seconds of CPU time.
     pause = Math.max(POLL_MS, 3 * (performance.now() - started));
+    troubledPolls = obstacle ? troubledPolls + 1 : 0;
+    if (deadline !== undefined && obstacle?.mayPass && troubledPolls <= PATIENCE_POLLS) continue;
     // If kube-proxy fails during the drain, the node takes the new connections again.
-    agent.takeConnections(reason !== undefined);
-    if (reason !== undefined) {
+    agent.takeConnections(obstacle !== undefined);
+    if (obstacle) {
       deadline = undefined;
-      yield { state: "waiting", message: `Fairlead goes on serving. ${reason}` };
+      yield { state: "waiting", message: `Fairlead goes on serving. ${obstacle.reason}` };
       continue;
     }
     if (agent.pending > 0) continue;

@@ -1,69 +1,89 @@
 import { messageOf } from "../fault.ts";
-import type { BindAddress } from "../health/http.ts";
+import { hostListeners } from "../inspect/listeners.ts";
 import { withPort } from "../model/address.ts";
 import type { Store } from "../model/store.ts";
 import { firstFew } from "../model/text.ts";
-import type { SyncOptions } from "../sync/options.ts";
 import { nodeOf, ownerId, planOwner } from "../sync/planner.ts";
 import { runInSlices } from "../time-slices.ts";
 import { isCurrent } from "./current.ts";
 import { hasSynced, type Mode, modeAt } from "./kube-proxy.ts";
-import { losses } from "./losses.ts";
+import { type LossOptions, losses } from "./losses.ts";
 import { type Served, servedByRules } from "./served-by-rules.ts";
 
-export interface CheckOptions extends SyncOptions {
-  readonly kubeProxyMetrics: BindAddress;
+export interface CheckOptions extends LossOptions {
   readonly forceHandBack: boolean;
 }
+
+export interface Obstacle {
+  readonly reason: string;
+  /** Whether a busy node or cluster has this for a moment too. */
+  readonly mayPass: boolean;
+}
+
+const lasting = (reason: string): Obstacle => ({ reason, mayPass: false });
+const passing = (reason: string): Obstacle => ({ reason, mayPass: true });
 
 /** Decides whether kube-proxy can have this node. */
 export class KubeProxyCheck {
   readonly #store: Store;
   readonly #options: CheckOptions;
   /**
-   * The Services that its rules have not yet been seen to match. In a busy cluster some always lag, so each has to
-   * match once, and not all at the same moment.
+   * The Services that its rules have not yet matched in this pass. In a busy cluster some always lag, so each has to
+   * match once in a pass, and not all at the same moment.
    */
-  #behind: readonly string[] | undefined;
+  #behind: readonly string[] = [];
 
   constructor(store: Store, options: CheckOptions) {
     this.#store = store;
     this.#options = options;
   }
 
-  async reasonToWait(): Promise<string | undefined> {
+  /** Undefined at the end of a pass. The next call begins another. */
+  async obstacle(): Promise<Obstacle | undefined> {
     const behind = this.#behind;
-    this.#behind = undefined;
+    this.#behind = [];
     const { kubeProxyMetrics } = this.#options;
     const mode = await modeAt(kubeProxyMetrics);
-    if (!mode)
-      return `kube-proxy does not run on this node: it does not answer at ${withPort(kubeProxyMetrics.host, kubeProxyMetrics.port)}. Start it, or name its metrics address.`;
+    if (!mode) return this.#silence();
     if (!(await hasSynced(kubeProxyMetrics)))
-      return "kube-proxy runs, but has written no rules yet. Read its log.";
+      return passing("kube-proxy runs, but has written no rules yet. Read its log.");
     try {
       return (await this.#whatWouldBeLost()) ?? (await this.#whatIsBehind(mode, behind));
     } catch (error) {
-      return `The node's rules cannot be read: ${messageOf(error).trim()}.`;
+      return passing(`The node's rules cannot be read: ${messageOf(error).trim()}.`);
     }
   }
 
-  async #whatWouldBeLost(): Promise<string | undefined> {
+  #silence(): Obstacle {
+    const { host, port } = this.#options.kubeProxyMetrics;
+    return {
+      reason: `kube-proxy does not run on this node: it does not answer at ${withPort(host, port)}. Start it, or name its metrics address.`,
+      mayPass: hostListeners().some((listener) => listener.protocol === "tcp" && listener.port === port),
+    };
+  }
+
+  async #whatWouldBeLost(): Promise<Obstacle | undefined> {
     if (this.#options.forceHandBack || nodeOf(this.#store, this.#options)?.forcesHandBack) return undefined;
-    const found = await losses(this.#store, this.#options.externalIpCidrs);
+    const found = await losses(this.#store, this.#options);
     if (found.length === 0) return undefined;
-    return `kube-proxy would not serve or guard all that Fairlead does: ${firstFew(found)}. Mend that, or force the hand-back.`;
+    return lasting(
+      `kube-proxy would not serve or guard all that Fairlead does: ${firstFew(found)}. Mend that, or force the hand-back.`,
+    );
   }
 
-  async #whatIsBehind(mode: Mode, before: readonly string[] | undefined): Promise<string | undefined> {
-    if (before?.length === 0) this.#behind = before;
-    else this.#behind = await runInSlices(this.#compare(await servedByRules(mode), before));
+  async #whatIsBehind(mode: Mode, before: readonly string[]): Promise<Obstacle | undefined> {
+    const served = await servedByRules(mode);
+    const keys = before.length > 0 && served.size > 0 ? before : [...this.#store.all("Service").keys()];
+    this.#behind = await runInSlices(this.#compare(served, keys));
     if (this.#behind.length === 0) return undefined;
-    return `kube-proxy's rules are not current for ${firstFew(this.#behind)}. If that lasts, read its log.`;
+    const reason = `kube-proxy's rules are not current for ${firstFew(this.#behind)}. If that lasts, read its log.`;
+    // With none at all, a firewall has flushed them.
+    return { reason, mayPass: served.size > 0 };
   }
 
-  *#compare(served: Served, keys: readonly string[] | undefined): Generator<void, string[]> {
+  *#compare(served: Served, keys: readonly string[]): Generator<void, string[]> {
     const behind: string[] = [];
-    for (const key of keys ?? [...this.#store.all("Service").keys()]) {
+    for (const key of keys) {
       const plan = yield* planOwner(ownerId("Service", key), this.#store, this.#options);
       if (plan && !isCurrent(plan, served)) behind.push(key);
     }

@@ -1,9 +1,21 @@
 /** What this node serves or guards, and kube-proxy would not. */
+
+import type { BindAddress } from "../health/http.ts";
 import { contains } from "../model/address.ts";
+import type { ServiceRecord } from "../model/records.ts";
 import type { Store } from "../model/store.ts";
+import { loadNative } from "../native.ts";
 import { planHostPorts } from "../plan/host-ports.ts";
+import { servesNodePorts } from "../plan/node.ts";
+import type { SyncOptions } from "../sync/options.ts";
+import { nodeOf } from "../sync/planner.ts";
 import { optionOf, savedTables } from "./iptables.ts";
+import { nodePortAddressesAt } from "./kube-proxy.ts";
 import { listTable, nftTables, targetsIn } from "./nftables.ts";
+
+export interface LossOptions extends SyncOptions {
+  readonly kubeProxyMetrics: BindAddress;
+}
 
 /** kube-proxy ignores these, so the first one's ports would close and the second one's open to all. */
 const PORT_ANNOTATIONS: readonly string[] = ["fairlead/port-ranges", "fairlead/source-ranges"];
@@ -32,11 +44,21 @@ async function unmappedHostPorts(store: Store): Promise<string[]> {
     .map(([key]) => `the pod ${key} has a hostPort with no portmap rule`);
 }
 
-export async function losses(
-  store: Store,
-  externalIpCidrs: readonly string[] | undefined,
-): Promise<string[]> {
-  const found = await unmappedHostPorts(store);
+async function openedAddresses(store: Store, options: LossOptions): Promise<string[]> {
+  const hasNodePort = ({ ports }: ServiceRecord): boolean => ports.some(({ nodePort }) => nodePort > 0);
+  if (options.nodePortAddresses.length === 0 || ![...store.all("Service").values()].some(hasNodePort))
+    return [];
+  const [node, theirs] = [nodeOf(store, options), await nodePortAddressesAt(options.kubeProxyMetrics)];
+  return loadNative()
+    .addresses()
+    .filter(({ scope, address }) => scope === 0 && servesNodePorts(address, node, theirs))
+    .filter(({ address }) => !servesNodePorts(address, node, options.nodePortAddresses))
+    .map(({ address }) => `NodePorts are closed on ${address} and kube-proxy's nodePortAddresses open them`);
+}
+
+export async function losses(store: Store, options: LossOptions): Promise<string[]> {
+  const { externalIpCidrs } = options;
+  const found = [...(await unmappedHostPorts(store)), ...(await openedAddresses(store, options))];
   for (const [key, { annotations = {}, externalIPs }] of store.all("Service")) {
     for (const name of PORT_ANNOTATIONS)
       if (name in annotations) found.push(`the Service ${key} has ${name}`);

@@ -1,13 +1,22 @@
 /** Takes kube-proxy's chains out of iptables, and leaves everyone else's. */
 import { output } from "../host/programs.ts";
-import { isKubeProxyChain, optionOf, type SavedTable } from "./iptables.ts";
+import { isKubeProxyChain, optionOf, type SavedRule, type SavedTable } from "./iptables.ts";
 
 export const MARK_CHAIN = "KUBE-MARK-MASQ";
 
+function mayStopForwarding({ chain, target }: SavedRule): boolean {
+  return (
+    /^(DROP|REJECT)$/.test(target) &&
+    !/^(INPUT|OUTPUT|KUBE-FIREWALL)$/.test(chain) &&
+    !isKubeProxyChain(chain)
+  );
+}
+
 /** Chains that hold no Service and so never go stale, and that the node cannot do without. */
 function stillNeeded({ name, chains, rules }: SavedTable, cniUsesMark: boolean): string[] {
-  // Nothing else may be letting open connections through.
-  if (name === "filter") return chains.get("FORWARD") === "DROP" ? ["KUBE-FORWARD"] : [];
+  // Nothing else may be letting open connections past a firewall.
+  if (name === "filter")
+    return chains.get("FORWARD") === "DROP" || rules.some(mayStopForwarding) ? ["KUBE-FORWARD"] : [];
   // With externalSetMarkChain, portmap leaves its masquerade to kube-proxy's rules.
   const borrowed = rules.some(({ chain, target }) => target === MARK_CHAIN && !isKubeProxyChain(chain));
   return borrowed || cniUsesMark ? [MARK_CHAIN, "KUBE-POSTROUTING"] : [];

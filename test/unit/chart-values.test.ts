@@ -98,6 +98,11 @@ it("gives the values that the release lacks their defaults, as --reuse-values ne
   expect(without.objects).toEqual((await render()).objects);
 });
 
+it("takes an affinity whose parts are empty", async () => {
+  const { pod } = await render({ affinity: { nodeAffinity: null } });
+  expect(pod.affinity).toEqual((await render()).pod.affinity);
+});
+
 it("leaves the agent's container as it is under takeOver", async () => {
   const [plain, taking] = [await render(), await render({ takeOver: true })];
   expect(taking.pod.containers.map(({ name }) => name)).toEqual(["fairlead", "take-over"]);

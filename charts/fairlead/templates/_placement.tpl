@@ -10,12 +10,13 @@
 {{- $affinity := deepCopy (.root.Values.affinity | default dict) }}
 {{- $required := "requiredDuringSchedulingIgnoredDuringExecution" }}
 {{- $terms := list }}
-{{- range $term := dig "nodeAffinity" $required "nodeSelectorTerms" (list dict) $affinity }}
+{{- $ofNodes := $affinity.nodeAffinity | default dict }}
+{{- range $term := (get $ofNodes $required | default dict).nodeSelectorTerms | default (list dict) }}
 {{- range $.anyOf }}
 {{- $terms = append $terms (set (deepCopy $term) "matchExpressions" (concat ($term.matchExpressions | default list) .)) }}
 {{- end }}
 {{- end }}
-{{- $ofNodes := set ($affinity.nodeAffinity | default dict) $required (dict "nodeSelectorTerms" (concat $terms .more)) -}}
+{{- $_ := set $ofNodes $required (dict "nodeSelectorTerms" (concat $terms .more)) -}}
 affinity:
   {{- set $affinity "nodeAffinity" $ofNodes | toYaml | nindent 2 }}
 {{- end }}

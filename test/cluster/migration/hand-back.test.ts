@@ -1,4 +1,5 @@
 import { existsSync } from "node:fs";
+import { setTimeout as sleep } from "node:timers/promises";
 import { afterEach, beforeAll, describe, expect, it, onTestFinished } from "vitest";
 import { agentRole, roleBinding } from "../../lab/api/credentials.ts";
 import { ipv4 } from "../../lab/family.ts";
@@ -105,6 +106,44 @@ for (const mode of ["nftables", "iptables"] as const) {
       await says(again, /"clean"/);
       expect(again.stdout).not.toContain("started");
       expect(hasState()).toBe(false);
+    }, 90_000);
+
+    it("drains on through a slow answer, and serves again when kube-proxy's rules vanish", async () => {
+      const shared = { externalIPs: ["203.0.113.200"] };
+      const web = await service(shared);
+      await service({ ...shared, backends: [lab.podOnA] });
+      const handBack = startHandBack(lab).process;
+      await says(handBack, /"waiting"/);
+      const held = await holdConnections(lab, web);
+      const proxy = await kubeProxy();
+      await says(handBack, /"draining"/);
+
+      const said = handBack.stdout;
+      proxy.process.child.kill("SIGSTOP");
+      await sleep(6000);
+      expect(handBack.stdout.slice(said.length)).not.toContain("waiting");
+      proxy.process.child.kill("SIGCONT");
+
+      await lab.nodeA.sh(
+        mode === "nftables"
+          ? "nft flush map ip kube-proxy service-ips; nft flush map ip kube-proxy service-nodeports"
+          : "iptables -t nat -F",
+      );
+      await says(handBack, /"waiting".*not current/);
+      await expect
+        .poll(() => lab.client.dial(web.clusterIP(ipv4), web.port), { timeout: 5000 })
+        .toMatchObject({ backend: "pod-b" });
+      await held.close();
+    }, 90_000);
+
+    it("waits while kube-proxy would open NodePorts on more addresses", async () => {
+      await service();
+      const wide = await kubeProxy();
+      const handBack = startHandBack(lab, "--nodeport-addresses=10.244.0.0/16").process;
+      await says(handBack, /NodePorts are closed on 192\.168\.10\.11/);
+      await wide.stop();
+      await kubeProxy({ flags: ["--nodeport-addresses=10.244.1.0/24"] });
+      await says(handBack, /"clean"/);
     }, 90_000);
 
     it("waits for what kube-proxy would not serve or guard, unless forced", async () => {

@@ -66,10 +66,14 @@ describe("a take-over", ci, () => {
     await lab.agent(nodeA).stop();
     const again = await KubeProxy.start(nodeA, store, { mode: "iptables" });
     await says(takeOver, /Waiting for kube-proxy/);
+    await nodeA.run("ip6tables", "-A", "FORWARD", "-p", "gre", "-j", "REJECT");
     await again.stop();
     await lab.startAgent(nodeA, { flags: [PROBES] });
     await says(takeOver, /"done"/);
-    expect(await nodeA.run("ip6tables-save")).toMatch(/^:KUBE-MARK-MASQ/m);
+    expect((await nodeA.run("ip6tables-save")).match(/(?<=^:)KUBE-(FORWARD|MARK-MASQ)/gm)?.sort()).toEqual([
+      "KUBE-FORWARD",
+      "KUBE-MARK-MASQ",
+    ]);
     expect(await rulesOf(lab)).not.toContain("KUBE-SVC");
   });
 });
