@@ -13,6 +13,7 @@ const NFT_FAMILIES: Readonly<Record<string, readonly string[]>> = {
   inet: ["IPv4", "IPv6"],
 };
 
+/** kube-proxy has its masquerade rule also in a family with no Service, so of its rules only DNAT counts. */
 interface NatUse {
   readonly family: string;
   readonly byKubeProxy: boolean;
@@ -20,15 +21,25 @@ interface NatUse {
 
 function usesInIptables({ family, rules }: SavedTable): NatUse[] {
   return rules
-    .filter(({ target }) => /^(MASQUERADE|[SD]NAT)$/.test(target))
+    .filter(({ chain, target }) =>
+      (isKubeProxyChain(chain) ? /^DNAT$/ : /^(MASQUERADE|[SD]NAT)$/).test(target),
+    )
     .map(({ chain }) => ({ family, byKubeProxy: isKubeProxyChain(chain) }));
 }
 
 async function usesInNftables(table: NftTable): Promise<NatUse[]> {
   const byKubeProxy = table.name === KUBE_PROXY_TABLE;
-  // iptables-save has shown the table "nat". One that cannot be listed counts as having no NAT, which is safe.
-  const text = byKubeProxy || table.name === "nat" ? "" : await listTable(table).catch(() => "");
-  if (!byKubeProxy && !/^[^"\n]*\s(masquerade|[sd]nat)\s/m.test(text)) return [];
+  // iptables-save has shown this one.
+  if (table.name === "nat") return [];
+  const uses = byKubeProxy ? /\sdnat\s/ : /^[^"\n]*\s(masquerade|[sd]nat)\s/m;
+  // A table that cannot be listed counts the way that makes us hold NAT.
+  if (
+    !(await listTable(table).then(
+      (text) => uses.test(text),
+      () => byKubeProxy,
+    ))
+  )
+    return [];
   return (NFT_FAMILIES[table.family] ?? []).map((family) => ({ family, byKubeProxy }));
 }
 
