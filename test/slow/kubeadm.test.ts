@@ -2,6 +2,7 @@
  * From kube-proxy to Fairlead and back on a kubeadm cluster, with helm and kubectl alone. The tests are
  * one cluster's life, in order. The traffic never stops, and is judged after each of them.
  */
+
 import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import { afterAll, afterEach, beforeAll, beforeEach, describe, expect, it } from "vitest";
@@ -16,6 +17,7 @@ import type { KubeletNode } from "../lab/kubelet/node.ts";
 import { ask, CLIENTS, clientNamed, hostPortPod, WEB, workloads } from "../lab/kubelet/workloads.ts";
 import { expectDoctorBeforeInstall } from "./kubectl/before-install.ts";
 import { expectHandBackShown, expectOrphanFound } from "./kubectl/in-trouble.ts";
+import { pluginJson } from "./kubectl/plugin.ts";
 import {
   expectEveryCheckToRun,
   expectExplain,
@@ -206,6 +208,9 @@ describe("a kubeadm cluster under steady traffic", { tags: ["long"] }, () => {
 
       await cluster.runKubeProxyOn(nodeA);
       await reaches(canary, "take-over", "done");
+      expect(await pluginJson(cluster, "status", `--node=${canary.name}`)).toMatchObject([
+        { takeOver: { state: "done" } },
+      ]);
       expect(await kubeProxyRules(canary)).toEqual([]);
       expect(await othersRules(canary)).toEqual(others);
       expect(await translatedConnections(canary, STEADY.nodePort)).toEqual(

@@ -23,6 +23,12 @@ export async function withLegacyIptables(lab: Lab): Promise<string[]> {
   return ["env", `PATH=${folder}:${process.env.PATH}`];
 }
 
+/** kube-proxy adds a virtual service before its servers, and IPVS refuses the node's own UDP before we see it. */
+function isIpvsStartUp(fault: string, started: string, synced: string): boolean {
+  const time = /^ClusterIP from the node, \w+ UDP: .* EPERM at (.*)/.exec(fault)?.[1];
+  return time !== undefined && time > started && time < synced;
+}
+
 /** From kube-proxy to Fairlead and back on node-a, under new TCP and UDP connections and with open ones. */
 export async function expectRoundTrip(
   lab: Lab,
@@ -71,8 +77,10 @@ export async function expectRoundTrip(
   const handBack = startHandBack(lab, "--drain-time=1h");
   await says(handBack.process, /"waiting".*kube-proxy does not run on this node/);
   expect(await isReady(lab)).toBe(false);
+  const started = new Date().toISOString();
   const back = new KubeProxy(nodeA, api, options);
   await says(handBack.process, /"draining"/);
+  const synced = new Date().toISOString();
   const whileDraining = await holdConnections(lab, web);
   expect(await underFairlead.broken()).toEqual([]);
   expect(await isReady(lab)).toBe(false);
@@ -84,7 +92,9 @@ export async function expectRoundTrip(
   await until("kube-proxy to have its health port", async () => (await back.health()).status === 200);
 
   const { requests, faults } = await stopTraffic();
-  expect(faults).toEqual([]);
+  expect(
+    faults.filter((fault) => !(options.mode === "ipvs" && isIpvsStartUp(fault, started, synced))),
+  ).toEqual([]);
   expect(requests).toBeGreaterThan(200);
   await back.stop();
 }

@@ -23,7 +23,9 @@ export class ApiClient {
     certificate: string,
     private readonly token: string,
   ) {
-    this.#agent = new Agent({ ca: certificate, servername: "kubernetes", keepAlive: true, maxSockets: 16 });
+    // The server closes a connection that has been idle for 90 s, and a request at that moment would fail.
+    const pool = { keepAlive: true, maxSockets: 16, timeout: 60_000 };
+    this.#agent = new Agent({ ca: certificate, servername: "kubernetes", ...pool });
   }
 
   /** Gives the status and the body, whatever they are. */
