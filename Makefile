@@ -13,7 +13,7 @@
 #   make bench ONLY=traffic,idle   some parts, which leave the docs alone
 #   make lint, make format, make clean
 
-.PHONY: build demo test test-ci test-full slow-tools soak bench lint format clean
+.PHONY: build demo test test-ci test-full slow-tools long-tools soak bench lint format clean
 .NOTPARALLEL:
 
 FILTER = $(strip $(T) $(if $(N),--testNamePattern '$(N)'))
@@ -31,17 +31,21 @@ test: build $(if $(FILTER),,lint)
 	@scripts/test.sh --project=unit --project=kernel --project=cluster $(or $(FILTER),--tagsFilter='!ci && !long')
 
 slow-tools:
-	@scripts/setup.sh lab cluster qemu package kubelet arm64
+	@scripts/setup.sh lab cluster qemu package kubelet
 	@scripts/build-release.sh
 	@scripts/fill-npm-cache.sh
 	@scripts/lab-images.sh
+
+long-tools:
+	@scripts/setup.sh arm64
+	@scripts/lab-images.sh kubeadm
 
 test-ci: test slow-tools
 	@scripts/test.sh --project=kernel --project=cluster --tagsFilter='ci && !long'
 	@scripts/test.sh --project=xdp --project=slow --tagsFilter='!long'
 
 # A filter gets one run over all projects, since it may match nothing in some of them.
-test-full: $(if $(FILTER),build slow-tools,test-ci)
+test-full: $(if $(FILTER),build slow-tools,test-ci) long-tools
 	@scripts/test.sh $(or $(FILTER),--tagsFilter=long)
 
 soak: build

@@ -1,4 +1,6 @@
 #!/usr/bin/env bash
+# Usage: scripts/lab-images.sh [kubeadm]
+#
 # Builds the images that the lab's kubelets run, as archives in .tools/images/. The lab has no
 # network, so this runs before it. No image registry is needed: the Dockerfile gets a stand-in for
 # node:24-bookworm-slim, made of Debian's packages and the Node.js that scripts/setup.sh fetched.
@@ -9,8 +11,8 @@ source "$(dirname "$0")/env.sh"
 
 # In a mount namespace, so that an interrupted build leaves no mount behind.
 if [[ ${1-} != --entered ]]; then
-  ((EUID == 0)) || exec sudo --preserve-env=http_proxy,https_proxy,no_proxy unshare --mount "$self" --entered
-  exec unshare --mount "$self" --entered
+  ((EUID == 0)) || exec sudo --preserve-env=http_proxy,https_proxy,no_proxy unshare --mount "$self" --entered "$@"
+  exec unshare --mount "$self" --entered "$@"
 fi
 
 images=$tools/images
@@ -63,6 +65,8 @@ for name in pause pulled workload; do
   build "$name" --build-arg "BASE=$base" --target "$name" "$context"
 done
 
+# Only the long cases need the rest.
+[[ ${2-} == kubeadm ]] || exit 0
 [[ -f $tools/release/built ]] || fail "the release is not built. Run scripts/build-release.sh."
 mkdir -p "$context"/{programs,release/build/Release}
 for program in kube-apiserver kube-controller-manager kube-scheduler kube-proxy etcd coredns; do

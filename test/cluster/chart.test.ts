@@ -204,7 +204,7 @@ describe("the chart's pod", () => {
     expect(await Promise.all(probes.map(passes))).toEqual([true, true, false]);
   });
 
-  it("is not ready for a kube-proxy that holds the released ports", async () => {
+  it("is not ready for a kube-proxy that holds the released ports", { tags: ["ci"] }, async () => {
     const proxy = await KubeProxy.start(lab.nodeA, store);
     onTestFinished(async () => void (await proxy.stop().then(() => KubeProxy.cleanup(lab.nodeA))));
     const { agent } = await install({ apiServer: { port: API_PORT + 1 } });

@@ -13,87 +13,91 @@ const store = useApiServer();
 /** kube-proxy has the usual ones. */
 const OTHER_PORTS = ["--healthz-bind-address=127.0.0.1:10356", "--metrics-bind-address=127.0.0.1:10349"];
 
-describe.each(["nftables", "iptables"] as const)("a node with kube-proxy in %s mode", (mode) => {
-  const lab = useLab({ store, agents: false });
+describe.each(["nftables", "iptables"] as const)(
+  "a node with kube-proxy in %s mode",
+  { tags: ["ci"] },
+  (mode) => {
+    const lab = useLab({ store, agents: false });
 
-  /** Opens a socket on every path. Gives a function that asks each again, and names those with no answer. */
-  async function openAll(services: Record<string, Service>): Promise<() => Promise<string[]>> {
-    const paths = Object.entries(services).flatMap(([backend, web]) =>
-      lab.families.flatMap((family) =>
-        [
-          { from: "pod", host: lab.client, address: web.clusterIP(family), port: web.port },
-          { from: "node", host: lab.nodeA, address: web.clusterIP(family), port: web.port },
-          { from: "outside", host: lab.outside, address: lab.nodeA.address(family), port: web.nodePort },
-        ].flatMap((path) => protocols.map((protocol) => ({ ...path, protocol, backend, family }))),
-      ),
-    );
-    const sockets = await Promise.all(
-      paths.map(async ({ from, host, address, port, protocol, backend, family }) => ({
-        name: `${protocol} from ${from} to a ${backend} backend, ${family.name}`,
-        socket: await host.open(address, port, { protocol }),
-      })),
-    );
-    const broken = async () => {
-      const answers = await Promise.all(sockets.map(({ socket }) => socket.ask()));
-      return sockets.filter((_, i) => answers[i]?.error).map(({ name }) => name);
-    };
-    expect.soft(await broken(), "new connections").toEqual([]);
-    return broken;
-  }
-
-  const rules = () => lab.nodeA.sh("nft list ruleset; iptables-save; ip6tables-save");
-
-  it("moves to Fairlead and back with its connections", async () => {
-    const { nodeA } = lab;
-    const services = {
-      local: await lab.service({ type: "NodePort", backends: [lab.podOnA] }),
-      remote: await lab.service({ type: "NodePort", backends: [lab.podOnB] }),
-    };
-    const proxy = await KubeProxy.start(nodeA, store, { mode });
-    const underKubeProxy = await openAll(services);
-
-    const agent = lab.spawnAgent(nodeA, { flags: OTHER_PORTS });
-    await agent.logged(/"programmed"/);
-    expect.soft(await underKubeProxy(), "while both run").toEqual([]);
-    const underBoth = await openAll(services);
-
-    await proxy.stop();
-    expect(await rules()).toMatch(/kube-proxy|KUBE-SVC/);
-    await KubeProxy.cleanup(nodeA);
-    expect.soft(await rules()).not.toMatch(/kube-proxy|KUBE-(SVC|SEP|SERVICES|NODEPORTS)/);
-    expect.soft(await underKubeProxy(), "old ones without the rules").toEqual([]);
-    expect.soft(await underBoth(), "newer ones without the rules").toEqual([]);
-    const underFairlead = await openAll(services);
-
-    const back = await KubeProxy.start(nodeA, store, { mode });
-    // kube-proxy clears the conntrack entries of the node's UDP sockets just after it has written its rules.
-    // A reply that is on its way then would make an entry the other way round, which it never clears.
-    await until("kube-proxy to clear conntrack", async () => {
-      const metrics = await back.metrics();
-      const name = "kubeproxy_conntrack_reconciler_deleted_entries_total";
-      return lab.families.every((family) => metrics.get(`${name}{ip_family="${family.name}"}`));
-    });
-    expect.soft(await underFairlead(), "while both run again").toEqual([]);
-
-    await agent.stop();
-    const empty = join(lab.folder, "empty");
-    mkdirSync(empty);
-    const draining = lab.spawnAgent(nodeA, { flags: OTHER_PORTS, source: ["--manifests", empty] });
-    await draining.logged(/"programmed"/);
-    await draining.stop();
-    expect.soft(await underFairlead(), "while Fairlead drains").toEqual([]);
-    const whileDraining = await openAll(services);
-
-    await nodeA.run(...fairlead, "cleanup", "--bpf-root", nodeA.bpffs);
-    expect.soft(await whileDraining(), "those made during the drain").toEqual([]);
-    expect.soft(await underKubeProxy(), "the very first").toEqual([]);
-    // Only Fairlead's flow table knew how these were translated.
-    expect
-      .soft(await underFairlead(), "those that did not drain")
-      .toEqual(
-        ["local", "remote"].flatMap((backend) =>
-          lab.families.map(({ name }) => `TCP from outside to a ${backend} backend, ${name}`),
+    /** Opens a socket on every path. Gives a function that asks each again, and names those with no answer. */
+    async function openAll(services: Record<string, Service>): Promise<() => Promise<string[]>> {
+      const paths = Object.entries(services).flatMap(([backend, web]) =>
+        lab.families.flatMap((family) =>
+          [
+            { from: "pod", host: lab.client, address: web.clusterIP(family), port: web.port },
+            { from: "node", host: lab.nodeA, address: web.clusterIP(family), port: web.port },
+            { from: "outside", host: lab.outside, address: lab.nodeA.address(family), port: web.nodePort },
+          ].flatMap((path) => protocols.map((protocol) => ({ ...path, protocol, backend, family }))),
         ),
       );
-  }, 120_000);
-});
+      const sockets = await Promise.all(
+        paths.map(async ({ from, host, address, port, protocol, backend, family }) => ({
+          name: `${protocol} from ${from} to a ${backend} backend, ${family.name}`,
+          socket: await host.open(address, port, { protocol }),
+        })),
+      );
+      const broken = async () => {
+        const answers = await Promise.all(sockets.map(({ socket }) => socket.ask()));
+        return sockets.filter((_, i) => answers[i]?.error).map(({ name }) => name);
+      };
+      expect.soft(await broken(), "new connections").toEqual([]);
+      return broken;
+    }
+
+    const rules = () => lab.nodeA.sh("nft list ruleset; iptables-save; ip6tables-save");
+
+    it("moves to Fairlead and back with its connections", async () => {
+      const { nodeA } = lab;
+      const services = {
+        local: await lab.service({ type: "NodePort", backends: [lab.podOnA] }),
+        remote: await lab.service({ type: "NodePort", backends: [lab.podOnB] }),
+      };
+      const proxy = await KubeProxy.start(nodeA, store, { mode });
+      const underKubeProxy = await openAll(services);
+
+      const agent = lab.spawnAgent(nodeA, { flags: OTHER_PORTS });
+      await agent.logged(/"programmed"/);
+      expect.soft(await underKubeProxy(), "while both run").toEqual([]);
+      const underBoth = await openAll(services);
+
+      await proxy.stop();
+      expect(await rules()).toMatch(/kube-proxy|KUBE-SVC/);
+      await KubeProxy.cleanup(nodeA);
+      expect.soft(await rules()).not.toMatch(/kube-proxy|KUBE-(SVC|SEP|SERVICES|NODEPORTS)/);
+      expect.soft(await underKubeProxy(), "old ones without the rules").toEqual([]);
+      expect.soft(await underBoth(), "newer ones without the rules").toEqual([]);
+      const underFairlead = await openAll(services);
+
+      const back = await KubeProxy.start(nodeA, store, { mode });
+      // kube-proxy clears the conntrack entries of the node's UDP sockets just after it has written its rules.
+      // A reply that is on its way then would make an entry the other way round, which it never clears.
+      await until("kube-proxy to clear conntrack", async () => {
+        const metrics = await back.metrics();
+        const name = "kubeproxy_conntrack_reconciler_deleted_entries_total";
+        return lab.families.every((family) => metrics.get(`${name}{ip_family="${family.name}"}`));
+      });
+      expect.soft(await underFairlead(), "while both run again").toEqual([]);
+
+      await agent.stop();
+      const empty = join(lab.folder, "empty");
+      mkdirSync(empty);
+      const draining = lab.spawnAgent(nodeA, { flags: OTHER_PORTS, source: ["--manifests", empty] });
+      await draining.logged(/"programmed"/);
+      await draining.stop();
+      expect.soft(await underFairlead(), "while Fairlead drains").toEqual([]);
+      const whileDraining = await openAll(services);
+
+      await nodeA.run(...fairlead, "cleanup", "--bpf-root", nodeA.bpffs);
+      expect.soft(await whileDraining(), "those made during the drain").toEqual([]);
+      expect.soft(await underKubeProxy(), "the very first").toEqual([]);
+      // Only Fairlead's flow table knew how these were translated.
+      expect
+        .soft(await underFairlead(), "those that did not drain")
+        .toEqual(
+          ["local", "remote"].flatMap((backend) =>
+            lab.families.map(({ name }) => `TCP from outside to a ${backend} backend, ${name}`),
+          ),
+        );
+    }, 120_000);
+  },
+);

@@ -28,7 +28,9 @@ beforeAll(() =>
 );
 
 for (const mode of ["nftables", "iptables"] as const) {
-  describe(`a hand-back to kube-proxy's ${mode} mode`, { tags: ["ci"] }, () => {
+  describe(`a hand-back to kube-proxy's ${mode} mode`, {
+    tags: [mode === "nftables" ? "ci" : "long"],
+  }, () => {
     const lab = useLab({ store, agents: false, ipv6: false });
     const hasState = () => existsSync(`${lab.nodeA.bpffs}/fairlead`);
     afterEach(async () => void (await lab.agent(lab.nodeA).stop()));

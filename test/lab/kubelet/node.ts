@@ -166,7 +166,7 @@ export class KubeletNode extends Host {
     this.setPortmap(machine.hasPortmap);
     for (const image of machine.images) {
       const archive = join(tools, "images", `${image}.tar`);
-      if (!existsSync(archive)) throw new Error(`${archive} is missing. Run scripts/lab-images.sh.`);
+      if (!existsSync(archive)) throw new Error(`${archive} is missing. Run: make slow-tools long-tools`);
       symlinkSync(archive, join(folder, "images", `${image}.tar`));
     }
   }
