@@ -36,10 +36,16 @@ async function needsNothing(config: Config, log: Logger, signal: AbortSignal): P
 }
 
 async function drain(running: Running, config: Config, log: Logger, signal: AbortSignal): Promise<void> {
-  const { agent, store, health, state, writeEvent } = running;
+  const { agent, datapath, store, health, state, writeEvent } = running;
   while (!health.programmed) await sleep(100, undefined, { signal });
   const check = new KubeProxyCheck(store, config);
-  const parts = { check, agent, drainMs: config.drainMs, flows: (): Iterable<Flow> => readFlows(state) };
+  const parts = {
+    check,
+    agent,
+    datapath,
+    drainMs: config.drainMs,
+    flows: (): Iterable<Flow> => readFlows(state),
+  };
   let [last, polls] = ["", 0];
   for await (const { state: phase, message } of handBack(parts, signal)) {
     polls = message === last ? polls + 1 : 1;

@@ -56,6 +56,7 @@ function stateOf(native: Native, pins: Pins, { tables, map, program }: Loaded): 
 /** What a job beside the agent gets to see. */
 export interface Running {
   readonly agent: Agent;
+  readonly datapath: Datapath;
   readonly store: Store;
   readonly health: Health;
   readonly state: State;
@@ -159,7 +160,14 @@ export async function run(
     void view.podsComplete.then(() => agent.viewComplete("Pod"));
   };
   try {
-    const job = beside?.({ agent, store, health, writeEvent, state: stateOf(native, pins, loaded) });
+    const job = beside?.({
+      agent,
+      datapath,
+      store,
+      health,
+      writeEvent,
+      state: stateOf(native, pins, loaded),
+    });
     await Promise.all([agent.run(signal), feed(), job?.then(() => ended.abort())]);
     loaded.close();
   } finally {

@@ -31,7 +31,8 @@ export class Datapath {
   readonly version: Version;
   readonly #native: Native;
   readonly #cgroup: string;
-  readonly #settings: Settings;
+  readonly #timeouts: Timeouts;
+  #settings: Settings;
 
   constructor(native: Native, pins: Pins, loaded: Loaded, options: DatapathOptions & { cgroup: string }) {
     this.loaded = loaded;
@@ -41,6 +42,7 @@ export class Datapath {
     this.version = new Version(loaded.tables);
     this.#native = native;
     this.#cgroup = options.cgroup;
+    this.#timeouts = options.timeouts;
     this.#settings = {
       nodeNetns: native.netnsCookie(),
       natSecret: loaded.tables.settings.get(0)?.natSecret || randomBytes(8).readBigUInt64LE(),
@@ -61,12 +63,25 @@ export class Datapath {
     return Object.values(tables).reduce((sum, table) => sum + table.writes, 0);
   }
 
+  /** Caps the timeouts of UDP and of closed TCP, also for the flows that exist. Infinity lifts the cap. */
+  limitLinger(limit: number): void {
+    const seconds = { ...this.#timeouts };
+    for (const state of ["udp", "udpStream", "tcpClosed"] as const)
+      seconds[state] = Math.min(seconds[state], limit);
+    this.#settings = { ...this.#settings, seconds };
+    this.#writeSettings();
+  }
+
   /** Writes the settings and attaches the socket hooks. Returns how many hooks it had to attach. */
   install(): number {
-    const { settings } = this.loaded.tables;
-    if (!isDeepStrictEqual(settings.get(0), this.#settings)) settings.set(0, this.#settings);
+    this.#writeSettings();
     const links = new Links(this.#native, this.pins);
     return attachSocketHooks(this.#native, links, this.loaded, this.#cgroup).filter((how) => how !== "kept")
       .length;
+  }
+
+  #writeSettings(): void {
+    const { settings } = this.loaded.tables;
+    if (!isDeepStrictEqual(settings.get(0), this.#settings)) settings.set(0, this.#settings);
   }
 }

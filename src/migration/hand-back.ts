@@ -7,6 +7,7 @@ import type { KubeProxyCheck } from "./kube-proxy-check.ts";
 export interface HandBackParts {
   readonly check: KubeProxyCheck;
   readonly agent: { readonly pending: number; takeConnections(on: boolean): void };
+  readonly datapath: { limitLinger(seconds: number): void };
   readonly drainMs: number;
   flows(): Iterable<Flow>;
 }
@@ -19,13 +20,20 @@ export interface HandBackProgress {
 const POLL_MS = 1000;
 /** For how many polls kube-proxy may lag or be slow before the drain is given up. */
 const PATIENCE_POLLS = 10;
-/** A UDP client moves to kube-proxy with its next datagram. Until then an answer may be on its way. */
-const UDP_ANSWER_SECONDS = 5;
+/**
+ * How long a UDP or closed TCP flow stays during the drain. An answer may be on its way for that long. But while a flow
+ * stays, a connection of kube-proxy's that draws its tuple gets another port from us, and would break if we left.
+ */
+const LINGER_SECONDS = 5;
+
+function needsFairlead({ serviceId, client, source, protocol, state, idleSeconds }: Flow): boolean {
+  const translates = serviceId !== 0 || source !== client;
+  return translates && (idleSeconds <= LINGER_SECONDS || (protocol === "tcp" && state !== "closed"));
+}
 
 function* hasOpenFlow(flows: Iterable<Flow>): Generator<void, boolean> {
-  for (const { serviceId, protocol, state, idleSeconds } of flows) {
-    if (serviceId !== 0 && state !== "closed" && (protocol === "tcp" || idleSeconds < UDP_ANSWER_SECONDS))
-      return true;
+  for (const flow of flows) {
+    if (needsFairlead(flow)) return true;
     yield;
   }
   return false;
@@ -33,7 +41,7 @@ function* hasOpenFlow(flows: Iterable<Flow>): Generator<void, boolean> {
 
 /** Ends when nothing depends on Fairlead any more, or the time is up. Throws an AbortError if the signal comes first. */
 export async function* handBack(parts: HandBackParts, signal: AbortSignal): AsyncGenerator<HandBackProgress> {
-  const { check, agent, drainMs } = parts;
+  const { check, agent, datapath, drainMs } = parts;
   let deadline: number | undefined;
   let troubledPolls = 0;
   for (let pause = POLL_MS; ; await sleep(pause, undefined, { signal })) {
@@ -45,6 +53,7 @@ export async function* handBack(parts: HandBackParts, signal: AbortSignal): Asyn
     if (deadline !== undefined && obstacle?.mayPass && troubledPolls <= PATIENCE_POLLS) continue;
     // If kube-proxy fails during the drain, the node takes the new connections again.
     agent.takeConnections(obstacle !== undefined);
+    datapath.limitLinger(obstacle ? Infinity : LINGER_SECONDS);
     if (obstacle) {
       deadline = undefined;
       yield { state: "waiting", message: `Fairlead goes on serving. ${obstacle.reason}` };

@@ -6,7 +6,7 @@ import { firstFew } from "../model/text.ts";
 import { nodeOf, ownerId, planOwner } from "../sync/planner.ts";
 import { runInSlices } from "../time-slices.ts";
 import { isCurrent } from "./current.ts";
-import { hasSynced, type Mode, modeAt } from "./kube-proxy.ts";
+import { modeAt, syncedFamilies } from "./kube-proxy.ts";
 import { type LossOptions, losses } from "./losses.ts";
 import { type Served, servedByRules } from "./served-by-rules.ts";
 
@@ -45,10 +45,11 @@ export class KubeProxyCheck {
     const { kubeProxyMetrics } = this.#options;
     const mode = await modeAt(kubeProxyMetrics);
     if (!mode) return this.#silence();
-    if (!(await hasSynced(kubeProxyMetrics)))
-      return passing("kube-proxy runs, but has written no rules yet. Read its log.");
+    const families = await syncedFamilies(kubeProxyMetrics);
+    if (families.length === 0) return passing("kube-proxy runs, but has written no rules yet. Read its log.");
     try {
-      return (await this.#whatWouldBeLost()) ?? (await this.#whatIsBehind(mode, behind));
+      const loss = await this.#whatWouldBeLost();
+      return loss ?? (await this.#whatIsBehind(await servedByRules(mode, families), behind));
     } catch (error) {
       return passing(`The node's rules cannot be read: ${messageOf(error).trim()}.`);
     }
@@ -71,8 +72,7 @@ export class KubeProxyCheck {
     );
   }
 
-  async #whatIsBehind(mode: Mode, before: readonly string[]): Promise<Obstacle | undefined> {
-    const served = await servedByRules(mode);
+  async #whatIsBehind(served: Served, before: readonly string[]): Promise<Obstacle | undefined> {
     const keys = before.length > 0 && served.size > 0 ? before : [...this.#store.all("Service").keys()];
     this.#behind = await runInSlices(this.#compare(served, keys));
     if (this.#behind.length === 0) return undefined;

@@ -4,7 +4,8 @@ import { Fault } from "../fault.ts";
 import type { BindAddress } from "../health/http.ts";
 import { getText } from "../host/http-get.ts";
 import { readProcesses, showsNode } from "../host/processes.ts";
-import { canonicalCidr } from "../model/address.ts";
+import { canonicalCidr, FAMILIES } from "../model/address.ts";
+import type { Family } from "../model/records.ts";
 
 export type Mode = "iptables" | "ipvs" | "nftables";
 
@@ -14,11 +15,21 @@ export async function modeAt(metrics: BindAddress): Promise<Mode | undefined> {
   return (["iptables", "ipvs", "nftables"] as const).find((mode) => mode === answer);
 }
 
-/** Whether the kube-proxy that runs now has written rules. It answers on its ports before that. */
-export async function hasSynced(metrics: BindAddress): Promise<boolean> {
+/**
+ * The families in which the kube-proxy that runs now has finished a sync. It answers on its ports before that. It sets
+ * the timestamp once the rules are written, and counts the sync only after it has also cleared conntrack of the UDP
+ * entries from our time, which would get round those rules.
+ */
+export async function syncedFamilies(metrics: BindAddress): Promise<Family[]> {
   const text = (await getText(metrics, "/metrics")) ?? "";
-  const samples = text.matchAll(/^kubeproxy_sync_proxy_rules_last_timestamp_seconds\S* (\S+)$/gm);
-  return [...samples].some(([, seconds]) => Number(seconds) > 0);
+  const isSet = (name: string, family: Family): boolean => {
+    // An older kube-proxy has one sample for both families.
+    const sample = `^kubeproxy_sync_proxy_rules_${name}(?:\\{ip_family="${family}"\\})? (\\S+)$`;
+    return Number(new RegExp(sample, "m").exec(text)?.[1]) > 0;
+  };
+  return FAMILIES.filter(
+    (family) => isSet("last_timestamp_seconds", family) && isSet("duration_seconds_count", family),
+  );
 }
 
 /** Empty stands for all, and so does a kube-proxy that does not say. */

@@ -78,8 +78,9 @@ const READERS: Readonly<Record<Mode, (served: Served) => Promise<void>>> = {
   },
 };
 
-export async function servedByRules(mode: Mode): Promise<Served> {
+/** Leaves out the rules of other families, which may be from before or half written. */
+export async function servedByRules(mode: Mode, families: readonly Family[]): Promise<Served> {
   const served: Served = new Map();
   await READERS[mode](served);
-  return served;
+  return new Map([...served].filter(([key]) => families.includes(familyOf(key.split(" ")[1] ?? ""))));
 }

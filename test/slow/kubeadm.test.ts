@@ -223,6 +223,9 @@ describe("a kubeadm cluster under steady traffic", { tags: ["long"] }, () => {
 
     it("goes on serving with the hand-back label while it has no kube-proxy", async () => {
       await label(canary, "fairlead/hand-back=true");
+      const counted = "--for=jsonpath={.status.desiredNumberScheduled}=1";
+      await cluster.kubectl("wait", SYSTEM, "daemonset/fairlead-hand-back", counted);
+      await expect(rollout("fairlead-hand-back", "2s")).rejects.toThrow(/timed out/);
       await expectToWait(canary, /kube-proxy does not run/);
       expect(await podsOn(cluster, canary)).toMatchObject([
         { name: expect.stringMatching(/^fairlead-hand-back-/) },

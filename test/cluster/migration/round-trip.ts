@@ -7,11 +7,13 @@ import { KubeProxy, type KubeProxyOptions } from "../../lab/kube-proxy.ts";
 import type { Lab } from "../../lab/lab.ts";
 import { run } from "../../lab/process.ts";
 import { startTraffic } from "../../lab/traffic.ts";
-import { until } from "../../lab/wait.ts";
+import { slowdown, until } from "../../lab/wait.ts";
 import { holdConnections, isReady, PROBES, rulesOf, says, startHandBack, startTakeOver } from "./support.ts";
 
 /** The kubelet's, and a CNI's whose names begin like kube-proxy's. */
 const FOREIGN_CHAINS = ["KUBE-KUBELET-CANARY", "KUBE-ROUTER-FORWARD"];
+/** Short enough that some request is on its way at each step. An emulated machine cannot keep that rate. */
+const PAUSE_MS = slowdown > 1 ? 25 * slowdown : 2;
 
 /** Makes kube-proxy find the legacy iptables first. */
 export async function withLegacyIptables(lab: Lab): Promise<string[]> {
@@ -41,7 +43,7 @@ export async function expectRoundTrip(
   for (const chain of FOREIGN_CHAINS) await nodeA.run("iptables", "-N", chain);
   const proxy = await KubeProxy.start(nodeA, api, options);
   await proxy.sync();
-  const stopTraffic = await startTraffic(lab, web, { lasting: false, localhost: false });
+  const stopTraffic = await startTraffic(lab, web, { lasting: false, localhost: false, pauseMs: PAUSE_MS });
   const underKubeProxy = await holdConnections(lab, web);
 
   const agent = lab.spawnAgent(nodeA, { flags: [PROBES] });

@@ -12,7 +12,7 @@ const store = useApiServer();
 const ci = { tags: ["ci"] };
 
 for (const name of ["nftables", "iptables", "legacy iptables"]) {
-  describe(`a node with kube-proxy on ${name}`, { tags: ["long"] }, () => {
+  describe(`a node with kube-proxy on ${name}`, name === "nftables" ? ci : { tags: ["long"] }, () => {
     const lab = useLab({ store, agents: false });
 
     it("is taken over and handed back, and no connection fails", async () => {
