@@ -14,6 +14,8 @@ import { holdConnections, isReady, PROBES, rulesOf, says, startHandBack, startTa
 const FOREIGN_CHAINS = ["KUBE-KUBELET-CANARY", "KUBE-ROUTER-FORWARD"];
 /** Short enough that some request is on its way at each step. An emulated machine cannot keep that rate. */
 const PAUSE_MS = slowdown > 1 ? 25 * slowdown : 2;
+/** Below the ephemeral ports, for some of which conntrack still has kube-proxy's translation. */
+const UNUSED_PORT = 5300;
 
 /** Makes kube-proxy find the legacy iptables first. */
 export async function withLegacyIptables(lab: Lab): Promise<string[]> {
@@ -69,9 +71,9 @@ export async function expectRoundTrip(
   await until("the agent to have its ports", async () => (await agent.health()).status === 200);
   await web.setBackends([lab.podOnA]);
   for (const family of lab.families)
-    expect(await nodeA.dial(web.clusterIP(family), web.port, { protocol: "UDP" })).toMatchObject({
-      backend: "pod-a",
-    });
+    expect(
+      await nodeA.dial(web.clusterIP(family), web.port, { protocol: "UDP", bindPort: UNUSED_PORT }),
+    ).toMatchObject({ backend: "pod-a" });
   await web.setBackends([lab.podOnB]);
   const underFairlead = await holdConnections(lab, web);
 
