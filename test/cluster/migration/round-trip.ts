@@ -1,6 +1,7 @@
 import { mkdirSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { expect } from "vitest";
+import { fairlead } from "../../lab/agent.ts";
 import type { ApiServer } from "../../lab/api/server.ts";
 import { hooksOf } from "../../lab/hooks.ts";
 import { KubeProxy, type KubeProxyOptions } from "../../lab/kube-proxy.ts";
@@ -89,7 +90,10 @@ export async function expectRoundTrip(
   expect(await underFairlead.broken()).toEqual([]);
   expect(await isReady(lab)).toBe(false);
   await underFairlead.close();
-  await says(handBack.process, /"clean"/);
+  await says(handBack.process, /"clean"/).catch(async (error) => {
+    const flows = await nodeA.run(...fairlead, "flows", "--bpf-root", nodeA.bpffs).catch(String);
+    throw new Error(`${error.message}\nThe flows that are left:\n${flows}`);
+  });
   expect(await isReady(lab)).toBe(true);
   expect(await hooksOf(nodeA)).toEqual([]);
   expect(await whileDraining.broken()).toEqual([]);

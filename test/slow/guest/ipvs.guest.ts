@@ -3,7 +3,10 @@ import { expectRoundTrip } from "../../cluster/migration/round-trip.ts";
 import { suitKubeProxy } from "../../lab/both-proxies.ts";
 import { useApiServer, useLab } from "../../lab/fixtures.ts";
 
-describe("a node with kube-proxy in IPVS mode", { tags: ["long", "ipvs"] }, () => {
+/** Longer than any one wait, so that a step that is stuck can say why. */
+const timeout = 1_000_000;
+
+describe("a node with kube-proxy in IPVS mode", { tags: ["long", "ipvs"], timeout }, () => {
   const store = useApiServer();
   const lab = useLab({ store, agents: false });
 
