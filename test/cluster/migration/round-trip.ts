@@ -1,8 +1,8 @@
 import { mkdirSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { expect } from "vitest";
-import { fairlead } from "../../lab/agent.ts";
 import type { ApiServer } from "../../lab/api/server.ts";
+import { cli } from "../../lab/cli.ts";
 import { hooksOf } from "../../lab/hooks.ts";
 import { KubeProxy, type KubeProxyOptions } from "../../lab/kube-proxy.ts";
 import type { Lab } from "../../lab/lab.ts";
@@ -91,7 +91,7 @@ export async function expectRoundTrip(
   expect(await isReady(lab)).toBe(false);
   await underFairlead.close();
   await says(handBack.process, /"clean"/).catch(async (error) => {
-    const flows = await nodeA.run(...fairlead, "flows", "--bpf-root", nodeA.bpffs).catch(String);
+    const flows = await cli(nodeA, "flows").output().catch(String);
     throw new Error(`${error.message}\nThe flows that are left:\n${flows}`);
   });
   expect(await isReady(lab)).toBe(true);
