@@ -27,6 +27,8 @@ INLINE bool parse_packet(struct __sk_buff *skb, struct packet *pkt, enum hook ho
 		return false;
 	if ((!ipv6 && skb->protocol != bpf_htons(ETH_P_IP)) || !parse_outermost(skb, l3, pkt))
 		return false;
+	if (is_sctp(pkt) && !pkt->fragment_offset && !parse_chunks(skb, pkt))
+		return false;
 	return !pkt->fragment || follow_datagram(pkt);
 }
 
@@ -143,6 +145,8 @@ SUBPROG int rewrite_and_send(struct __sk_buff *skb, const struct packet *pkt,
 		return drop(pkt, reason);
 	if (t->origin == ORIGIN_NODE && t->side == SIDE_CLIENT)
 		heed_learnt_mtu(skb, pkt, &hop);
+	if (is_sctp(pkt) && skb->gso_size)
+		check_sctp_segments(skb, &hop);
 
 	/* Where the packet skips the stack on its way through the node, we are its router. */
 	bool routing = pkt->tuple.hook == HOOK_INGRESS && t->origin != ORIGIN_NODE &&

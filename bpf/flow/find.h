@@ -20,7 +20,7 @@ INLINE bool backend_holds(const struct packet *pkt, const struct translation *t,
 
 	if (t->kind != FLOW_SERVICE || !backend || backend->on_this_node != t->backend_on_this_node)
 		return false;
-	/* UDP stays while its backend serves. A SYN needs an eligible one. */
+	/* UDP stays while its backend serves. A SYN or an INIT needs an eligible one. */
 	return is_udp(pkt) || (is_in_set(backend, set_for(frontend, t->origin)) &&
 	                       in_source_ranges(frontend, &pkt->tuple.src));
 }
@@ -66,15 +66,15 @@ SUBPROG bool is_closing(const struct tuple *key)
 }
 
 /*
- * Asked of every SYN, and every UDP datagram that is not upheld. This is why no flow outlives its
- * backend, with no event, no scan and no agent.
+ * Asked of every SYN and INIT, and every UDP datagram that is not upheld. This is why no flow
+ * outlives its backend, with no event, no scan and no agent.
  */
 SUBPROG bool still_holds(struct __sk_buff *skb, const struct packet *pkt,
                          const struct translation *t)
 {
 	struct frontend frontend = {};
 
-	if (!pkt || !t || (is_tcp(pkt) && is_closing(&pkt->tuple)) || !has_source(pkt, t))
+	if (!pkt || !t || (!is_udp(pkt) && is_closing(&pkt->tuple)) || !has_source(pkt, t))
 		return false;
 	if (is_forwarded(skb, pkt) || !frontend_for(skb, &pkt->tuple, &frontend))
 		return t->kind == FLOW_DIRECT;
@@ -166,7 +166,7 @@ INLINE enum step find_flow_of_error(struct __sk_buff *skb, struct context *ctx)
 	return check_device(skb, &ctx->packet, key, &ctx->translation);
 }
 
-/* Fills in the translation of a TCP or UDP packet's flow. */
+/* Fills in the translation of a packet's flow, by its own ports. */
 INLINE enum step find_flow(struct __sk_buff *skb, struct context *ctx)
 {
 	const struct packet *pkt = &ctx->packet;

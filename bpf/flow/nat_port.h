@@ -166,7 +166,7 @@ SUBPROG bool choose_nat_port(struct __sk_buff *skb, const struct tuple *key, str
 		return true;
 
 	/* Only as a last resort is an exchange broken that may yet be answered. */
-	enum rank most = to->protocol == PROTOCOL_TCP ? RANK_HANDSHAKE : RANK_UNANSWERED;
+	enum rank most = to->protocol == PROTOCOL_UDP ? RANK_UNANSWERED : RANK_HANDSHAKE;
 
 	return search_ports(skb, key, to, plan_search(&search, some, ORDER_WALK, most));
 }

@@ -85,7 +85,7 @@ INLINE void enqueue_finished(struct flow_ref ref)
 
 INLINE enum queue first_queue(const struct translation *t)
 {
-	return t->kind == FLOW_SERVICE && t->to.protocol == PROTOCOL_TCP ? QUEUE_HANDSHAKES
+	return t->kind == FLOW_SERVICE && t->to.protocol != PROTOCOL_UDP ? QUEUE_HANDSHAKES
 	                                                                 : QUEUE_UNANSWERED;
 }
 

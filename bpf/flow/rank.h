@@ -14,7 +14,7 @@
 /* The lowest goes first. A flow is recent if it has had a packet within SHORT_EXCHANGE. */
 enum BYTE rank {
 	RANK_GONE,
-	RANK_FINISHED,      /* closed TCP, or short UDP with an answer to each datagram */
+	RANK_FINISHED,      /* a closed connection, or short UDP with an answer to each datagram */
 	RANK_JUST_FINISHED, /* the same but recent, so more may yet follow */
 	RANK_STALLED_HANDSHAKE,
 	RANK_IDLE_STREAM, /* see `is_idle_stream` */

@@ -8,11 +8,11 @@
  * | any flow                         | a flow's entry for replies     | takes a NAT port (open.h) |
  * | a flow that spills               | a socket or frontend's port    | tries on (nat_port.h)     |
  * | a packet for no frontend         | a Service's flow               | gets a direct flow        |
- * | UDP to a backend's port          | may meet one later             | gets a direct flow        |
+ * | UDP or SCTP to a backend's port  | may meet one later             | gets a direct flow        |
  * | the node, from a NAT port        | may meet one later             | gets a direct flow        |
  * | the node, to a port that spilled | may meet one later             | gets a direct flow        |
  * | a packet from a frontend's port  | that frontend, on the way back | gets a direct flow        |
- * | UDP switched to a backend's port | may meet one later             | is noted (switched.h)     |
+ * | the same, but switched           | may meet one later             | is noted (switched.h)     |
  * | a datagram for a frontend        | a conversation that it answers | is left alone             |
  * | a Service's SYN, to masquerade   | may meet one that has no flow  | takes a NAT port at once  |
  * | a Service's SYN                  | a connection that has no flow  | yields, and is sent again |
@@ -33,11 +33,12 @@ INLINE bool has_nat_port(const struct tuple *tuple)
 	return is_nat_port(tuple->sport) || (target && target->spilled);
 }
 
-INLINE bool is_udp_backend_port(__u16 port)
+/* TCP needs no such care, since a backend's answer to a SYN shows that it has the tuple. */
+INLINE bool is_for_backend_port(const struct packet *pkt)
 {
-	const struct port_use *use = get_port_use(port);
+	const struct port_use *use = is_tcp(pkt) ? NULL : get_port_use(pkt->tuple.dport);
 
-	return use && use->udp_backend;
+	return use && use->udp_or_sctp_backend;
 }
 
 /* Whether anything below could apply. This much is asked of every packet that is not ours. */
@@ -46,6 +47,9 @@ INLINE bool may_need_flow(const struct packet *pkt)
 	const struct tuple *tuple = &pkt->tuple;
 	bool leaving = tuple->hook == HOOK_EGRESS;
 
+	/* An association may be older than the Service, and its heartbeats show that it lives. */
+	if (is_sctp(pkt))
+		return opens(pkt) || (!leaving && !pkt->fragment_offset && is_for_backend_port(pkt));
 	if (!opens(pkt)) {
 		/* Mid-stream TCP is never translated. It may be older than we are, and hold a NAT
 		 * port. */
@@ -54,7 +58,7 @@ INLINE bool may_need_flow(const struct packet *pkt)
 		       has_nat_port(tuple) && is_node_address(&tuple->src);
 	}
 	return is_tcp(pkt) || is_frontend_port(tuple->dport, PROTOCOL_UDP) ||
-	       is_udp_backend_port(tuple->dport) || is_frontend_port(tuple->sport, PROTOCOL_UDP) ||
+	       is_for_backend_port(pkt) || is_frontend_port(tuple->sport, PROTOCOL_UDP) ||
 	       (leaving && has_nat_port(tuple));
 }
 
@@ -76,7 +80,7 @@ SUBPROG enum step plan_direct(struct __sk_buff *skb, struct packet *pkt, struct 
 	if (translated && translated->translation.side != SIDE_BACKEND)
 		translated = NULL;
 	if (pkt->switched) {
-		if (t->pod_device && is_udp(pkt) && is_udp_backend_port(pkt->tuple.dport))
+		if (t->pod_device && is_for_backend_port(pkt))
 			note_switched(&pkt->tuple);
 		/* Both have one sender, who could not tell the answers apart. */
 		return t->pod_device && translated &&
@@ -85,8 +89,7 @@ SUBPROG enum step plan_direct(struct __sk_buff *skb, struct packet *pkt, struct 
 		               : STEP_NOT_OURS;
 	}
 	if (pkt->tuple.hook == HOOK_INGRESS)
-		return translated || (is_udp(pkt) && (is_udp_backend_port(pkt->tuple.dport) ||
-		                                      frontend_for(skb, &reply, &frontend)))
+		return translated || is_for_backend_port(pkt) || (is_udp(pkt) && frontend_for(skb, &reply, &frontend))
 		               ? STEP_OK
 		               : STEP_NOT_OURS;
 	if (translated && translated->translation.masquerade && is_forwarded(skb, pkt))
@@ -101,7 +104,7 @@ SUBPROG enum step plan_direct(struct __sk_buff *skb, struct packet *pkt, struct 
 		return frontend_for(skb, &reply, &frontend) ? STEP_OK : STEP_NOT_OURS;
 
 	/* A SYN-ACK opens nothing, but it would match a flow that the peer had to that frontend. */
-	return is_frontend_port(reply.dport, PROTOCOL_TCP) && look_up_entry(&reply) ? STEP_OK
+	return is_frontend_port(reply.dport, reply.protocol) && look_up_entry(&reply) ? STEP_OK
 	                                                                            : STEP_NOT_OURS;
 }
 

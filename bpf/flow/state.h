@@ -8,7 +8,7 @@
 #define SHORT_EXCHANGE (2 * SECOND)
 
 enum BYTE state {
-	STATE_OPENING,  /* a TCP handshake, or UDP with no answer */
+	STATE_OPENING,  /* a handshake, or UDP with no answer */
 	STATE_ANSWERED, /* a short UDP exchange */
 	STATE_ESTABLISHED,
 	STATE_HALF_CLOSED,
@@ -85,6 +85,8 @@ INLINE __u32 timeout_of(const struct timeouts *seconds, const struct pair *pair,
 		return seconds->tcp_opening;
 	if (state == STATE_CLOSED)
 		return seconds->tcp_closed;
+	if (pair->client->translation.to.protocol == PROTOCOL_SCTP)
+		return seconds->sctp;
 
 	__u32 timeout =
 	        state == STATE_ESTABLISHED ? seconds->tcp_established : seconds->tcp_half_closed;
@@ -164,6 +166,23 @@ INLINE enum phase next_tcp_phase(const struct flow *flow, const struct packet *p
 	return pkt->tcp_flags & TCP_FIN ? PHASE_FINISHED : PHASE_OPEN;
 }
 
+/* Tags are not checked, so an abort is not final either. */
+INLINE enum phase next_sctp_phase(enum phase phase, enum sctp_event event)
+{
+	switch (event) {
+	case SCTP_ABORT:
+		return PHASE_RESET;
+	case SCTP_SHUTDOWN:
+		return PHASE_FINISHED;
+	case SCTP_INIT:
+	case SCTP_INIT_ACK:
+		/* A late copy, or a restart, leaves an open association open. */
+		return phase == PHASE_OPEN ? phase : PHASE_OPENING;
+	default:
+		return phase == PHASE_FINISHED ? phase : PHASE_OPEN;
+	}
+}
+
 INLINE void record_sequence(struct flow *flow, const struct packet *pkt)
 {
 	__u32 length = pkt->tcp_payload + !!(pkt->tcp_flags & TCP_FIN);
@@ -191,12 +210,16 @@ INLINE bool record_packet(struct flow *flow, const struct packet *pkt, __u64 now
 	flow->seen = now;
 	if (pkt->fragment_offset)
 		return false;
-	if (!is_tcp(pkt)) {
+	if (is_udp(pkt)) {
 		flow->phase = PHASE_OPEN;
 		flow->sent++;
 		return before == PHASE_SILENT;
 	}
-	flow->phase = next_tcp_phase(flow, pkt);
-	record_sequence(flow, pkt);
+	if (is_tcp(pkt)) {
+		flow->phase = next_tcp_phase(flow, pkt);
+		record_sequence(flow, pkt);
+	} else {
+		flow->phase = next_sctp_phase(before, pkt->sctp_event);
+	}
 	return flow->phase != before && flow->phase >= PHASE_FINISHED;
 }

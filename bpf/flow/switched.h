@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
- * A pod may send straight to a backend on its bridge. The node only switches those datagrams, and
+ * A pod may send straight to a backend on its bridge. The node only switches that UDP or SCTP, and
  * opens no flow. It notes their time by a hash of the tuple, so that the pod's flow to a Service
  * does not take that tuple. Two tuples with one hash only cost a flow its own source port.
  */
@@ -30,7 +30,7 @@ INLINE void note_switched(const struct tuple *tuple)
 SUBPROG bool was_switched(const struct tuple *tuple)
 {
 	const struct settings *settings = get_settings();
-	const __u64 *time = tuple && tuple->protocol == PROTOCOL_UDP ? last_switched(tuple) : NULL;
+	const __u64 *time = tuple && tuple->protocol != PROTOCOL_TCP ? last_switched(tuple) : NULL;
 
 	return settings && time && *time &&
 	       bpf_ktime_get_coarse_ns() < *time + settings->seconds.udp_stream * SECOND;

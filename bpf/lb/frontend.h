@@ -62,7 +62,10 @@ INLINE bool yields_to_listener(const struct tuple *dialled, const struct fronten
 	       (frontend->kind == KIND_CLUSTER_IP && is_node_address(&dialled->dst));
 }
 
-/* The socket in the caller's network namespace that would get this packet. Release it. */
+/*
+ * The socket in the caller's network namespace that would get this packet. Release it. No helper
+ * finds an SCTP socket.
+ */
 INLINE struct bpf_sock *find_socket(void *ctx, const struct tuple *dialled, __be16 sport)
 {
 	struct bpf_sock_tuple key = {};
@@ -81,7 +84,9 @@ INLINE struct bpf_sock *find_socket(void *ctx, const struct tuple *dialled, __be
 	}
 	if (dialled->protocol == PROTOCOL_TCP)
 		return bpf_sk_lookup_tcp(ctx, &key, size, BPF_F_CURRENT_NETNS, 0);
-	return bpf_sk_lookup_udp(ctx, &key, size, BPF_F_CURRENT_NETNS, 0);
+	if (dialled->protocol == PROTOCOL_UDP)
+		return bpf_sk_lookup_udp(ctx, &key, size, BPF_F_CURRENT_NETNS, 0);
+	return NULL;
 }
 
 /* Whether a socket in the caller's network namespace is bound to exactly the dialled address. */

@@ -10,7 +10,22 @@
 /* The length of the packet on the wire, or of each of its segments. */
 INLINE __u32 wire_length(struct __sk_buff *skb, const struct packet *pkt)
 {
-	return skb->gso_size ? pkt->l4 - pkt->l3 + pkt->l4_length + skb->gso_size : pkt->length;
+	if (!skb->gso_size)
+		return pkt->length;
+	/* SCTP's segments each have a length of their own. See `check_sctp_segments`. */
+	return pkt->l4 - pkt->l3 + (is_sctp(pkt) ? 0 : pkt->l4_length + skb->gso_size);
+}
+
+/* Only the kernel can see each segment, and it compares them only with a device's MTU. */
+SUBPROG int check_sctp_segments(struct __sk_buff *skb, struct hop *hop)
+{
+	__u32 mtu = 0;
+
+	if (hop && (hop->way == WAY_NEIGHBOUR || hop->way == WAY_LINK) &&
+	    bpf_check_mtu(skb, hop->ifindex, &mtu, 0, BPF_MTU_CHK_SEGS) ==
+	            BPF_MTU_CHK_RET_SEGS_TOOBIG)
+		hop->mtu = mtu;
+	return 0;
 }
 
 /* --reply-path is for outside clients. A device with no link layer has no sender to go back to. */

@@ -13,6 +13,7 @@ enum BYTE protocol {
 	PROTOCOL_TCP = 6,
 	PROTOCOL_UDP = 17,
 	PROTOCOL_ICMPV6 = 58,
+	PROTOCOL_SCTP = 132,
 };
 
 /* What the agent writes. */
@@ -139,8 +140,8 @@ struct cidr_key {
 struct port_use {
 	bool tcp_frontend;
 	bool udp_frontend;
-	bool udp_backend;
-	__u8 pad;
+	bool udp_or_sctp_backend;
+	bool sctp_frontend;
 };
 
 struct node_address {
@@ -202,6 +203,7 @@ struct timeouts {
 	__u32 udp_stream;
 	__u32 tcp_unacked_data;
 	__u32 tcp_unacked_fin;
+	__u32 sctp; /* its handshake and its end have the timeouts of TCP */
 };
 
 /* How a reply to an outside client leaves. */
@@ -222,7 +224,7 @@ struct settings {
 	bool spill_nat_ports; /* other ports may be used once those are used up */
 	bool hide_clients;
 	enum reply_path reply_path;
-	__u8 pad[7];
+	__u8 pad[3];
 };
 
 /* How far the move from an earlier flow table has come. See flow/handover.h. */
@@ -387,7 +389,8 @@ struct datagram {
 	__u16 sport;
 	__u16 dport;
 	enum protocol protocol; /* any, until the first fragment has come */
-	__u8 pad[3];
+	__u8 pad;
+	__u16 sctp_length; /* only between the making of a first fragment and its serving */
 };
 
 /* Never renumber these: the counts outlive an upgrade. */

@@ -73,6 +73,8 @@ struct scratch {
 	__u8 answer[MAX_ANSWER];
 	__u8 headers[MAX_HEADERS + 8];
 	__u8 payload[65536 + 4096];
+	__u32 crc; /* of as much of the payload as has been read */
+	__u32 pad;
 };
 
 /* One entry for each CPU. A per-CPU map cannot hold a value this large. */
@@ -133,7 +135,11 @@ INLINE bool is_frontend_port(__u16 port, enum protocol protocol)
 {
 	const struct port_use *use = get_port_use(port);
 
-	return use && (protocol == PROTOCOL_TCP ? use->tcp_frontend : use->udp_frontend);
+	if (!use)
+		return false;
+	if (protocol == PROTOCOL_TCP)
+		return use->tcp_frontend;
+	return protocol == PROTOCOL_UDP ? use->udp_frontend : use->sctp_frontend;
 }
 
 INLINE bool is_node_address(const struct ip_addr *addr)

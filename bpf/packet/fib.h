@@ -73,7 +73,7 @@ INLINE bool is_placeholder(const struct bpf_fib_lookup *fib)
 	                              : is_placeholder_ipv6(fib->ipv6_dst);
 }
 
-/* The agent's rules match only TCP and UDP. */
+/* The agent's rules match only TCP, UDP and SCTP. */
 INLINE long look_up_real_route(void *ctx, const struct tuple *to, __u32 length, __u32 ifindex,
                                __u32 flags, struct bpf_fib_lookup *fib)
 {

@@ -106,7 +106,7 @@ INLINE __u32 mtu_if_reassembled(struct __sk_buff *skb, const struct packet *pkt)
 {
 	__u32 mtu = 0;
 
-	return is_udp(pkt) && !skb->gso_size &&
+	return (is_udp(pkt) || is_sctp(pkt)) && !skb->gso_size &&
 	                       bpf_check_mtu(skb, 0, &mtu, 0, 0) == BPF_MTU_CHK_RET_FRAG_NEEDED
 	               ? mtu
 	               : 0;

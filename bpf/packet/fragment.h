@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "packet/fragment_ports.h"
 #include "packet/fragment_turn.h"
 #include "packet/nat.h"
 #include "packet/send.h"
@@ -149,12 +150,17 @@ SUBPROG int send_fragments(struct __sk_buff *skb, const struct packet *whole, __
 	    !load_some(skb, pkt->divisible, scratch->payload, c.payload, MAX_PAYLOAD))
 		return drop(pkt, DROP_REWRITE_FAILED);
 	if (!pkt->fragment) {
-		finish_checksum(pkt, c.payload);
+		if (is_sctp(pkt))
+			finish_sctp_checksum(c.payload);
+		else
+			finish_checksum(pkt, c.payload);
 		if (pkt->dont_fragment)
 			c.id = bpf_get_prandom_u32();
 		if (pkt->ipv6)
 			c.headers += sizeof(struct fragment_header);
 	}
+	if (is_sctp(pkt) && !pkt->fragment_offset)
+		note_sctp_length(pkt, c.id);
 
 	c.piece = (mtu - c.headers < MAX_FRAGMENT_SIZE ? mtu - c.headers : MAX_FRAGMENT_SIZE) & ~7;
 	if (mtu <= c.headers || c.piece * MAX_FRAGMENTS < c.payload ||
@@ -201,8 +207,13 @@ INLINE bool may_fragment(struct __sk_buff *skb, const struct packet *pkt,
 {
 	if (skb->gso_size || pkt->icmp_error)
 		return false;
-	/* For its own datagrams this node is the source, not a router, and may always fragment. */
-	return !pkt->dont_fragment || (t->origin == ORIGIN_NODE && is_udp(pkt));
+	/*
+	 * For its own packets this node is the source, not a router, and may always fragment. SCTP
+	 * does better to learn the MTU, which it can unless it has dialled the node itself.
+	 */
+	return !pkt->dont_fragment ||
+	       (t->origin == ORIGIN_NODE &&
+	        (is_udp(pkt) || (is_sctp(pkt) && skb->ifindex == LOOPBACK_IFINDEX)));
 }
 
 /*
@@ -212,5 +223,5 @@ INLINE bool may_fragment(struct __sk_buff *skb, const struct packet *pkt,
 INLINE bool cannot_learn_mtu(struct __sk_buff *skb, const struct packet *pkt, const struct hop *hop)
 {
 	return skb->ifindex == LOOPBACK_IFINDEX && hop->way == WAY_NEIGHBOUR && !pkt->ipv6 &&
-	       is_udp(pkt) && pkt->dont_fragment;
+	       !is_tcp(pkt) && !pkt->icmp_error && pkt->dont_fragment;
 }

@@ -6,6 +6,30 @@
 
 #define DATAGRAM_LIFETIME (5 * SECOND)
 
+INLINE void read_datagram_key(const struct packet *pkt, __u32 id, struct datagram_key *key)
+{
+	const struct tuple *tuple = &pkt->tuple;
+
+	*key = (struct datagram_key){
+	        tuple->src,  tuple->dst, id, pkt->ipv6 ? PROTOCOL_ANY : tuple->protocol,
+	        tuple->hook, {}};
+}
+
+/* A packet that we fragment may have many chunks, so its first fragment does not show its length. */
+SUBPROG int note_sctp_length(const struct packet *pkt, __u32 id)
+{
+	if (!pkt)
+		return 0;
+
+	struct datagram datagram = {.seen = bpf_ktime_get_coarse_ns(),
+	                            .protocol = PROTOCOL_SCTP,
+	                            .sctp_length = pkt->sctp_length};
+	struct datagram_key key;
+
+	read_datagram_key(pkt, pkt->ipv6 ? id : (__u16)id, &key);
+	return bpf_map_update_elem(&fl_datagrams, &key, &datagram, BPF_ANY);
+}
+
 /* Gives a later fragment its ports. False if its first fragment has not come. */
 SUBPROG bool follow_datagram(struct packet *pkt)
 {
@@ -13,10 +37,11 @@ SUBPROG bool follow_datagram(struct packet *pkt)
 		return false;
 
 	struct tuple *tuple = &pkt->tuple;
-	struct datagram_key key = {tuple->src,       tuple->dst,
-	                           pkt->fragment_id, pkt->ipv6 ? PROTOCOL_ANY : tuple->protocol,
-	                           tuple->hook,      {}};
 	struct datagram datagram = {.seen = bpf_ktime_get_coarse_ns()};
+	struct datagram_key key;
+
+	read_datagram_key(pkt, pkt->fragment_id, &key);
+
 	const struct datagram *known = bpf_map_lookup_elem(&fl_datagrams, &key);
 
 	if (known && datagram.seen > known->seen + DATAGRAM_LIFETIME)
@@ -25,6 +50,8 @@ SUBPROG bool follow_datagram(struct packet *pkt)
 	if (!pkt->fragment_offset) {
 		/* Only now can it be told whether the early ones were ours, and so a loss. */
 		pkt->lost_fragments = known && known->protocol == PROTOCOL_ANY;
+		if (known && known->sctp_length && is_sctp(pkt))
+			pkt->sctp_length = known->sctp_length;
 		datagram.sport = tuple->sport;
 		datagram.dport = tuple->dport;
 		datagram.protocol = tuple->protocol;

@@ -41,8 +41,8 @@ SUBPROG bool store_quoted(struct __sk_buff *skb, const struct packet *error,
 	    bpf_l4_csum_replace(skb, outer, old_ports, ports, sizeof(ports)))
 		return false;
 
-	/* The quote may end before the checksum, and UDP may have none. */
-	if (!load(skb, checksum_offset(quoted), &old_sum, sizeof(old_sum)) ||
+	/* The quote may end before the checksum, UDP may have none, and nobody checks SCTP's. */
+	if (is_sctp(quoted) || !load(skb, checksum_offset(quoted), &old_sum, sizeof(old_sum)) ||
 	    (is_udp(quoted) && !old_sum))
 		return true;
 

@@ -2,7 +2,7 @@
 /* Rewrites a packet's addresses, ports and TTL, and keeps its checksums right. */
 #pragma once
 
-#include "packet/parse.h"
+#include "packet/sctp.h"
 
 INLINE __be32 ports_of(const struct tuple *tuple)
 {
@@ -106,17 +106,17 @@ INLINE __u32 checksum_offset(const struct packet *pkt)
 INLINE bool store_tuple(struct __sk_buff *skb, const struct packet *pkt, const struct tuple *to,
                         __u32 change, bool routed)
 {
-	bool has_ports = !pkt->fragment_offset && !pkt->icmp_error;
+	bool with_ports = !pkt->fragment_offset && !pkt->icmp_error;
 	struct {
 		struct ipv4_tail tail;
 		__be32 ports;
 	} bytes = {new_ipv4_tail(pkt, to, change, routed), ports_of(to)};
 
 	/* With no IPv4 options the ports follow the addresses, and one call does for both. */
-	if (has_ports && pkt->l4 == pkt->l3 + sizeof(struct iphdr))
+	if (with_ports && pkt->l4 == pkt->l3 + sizeof(struct iphdr))
 		return store(skb, pkt->l3 + offsetof(struct iphdr, ttl), &bytes, sizeof(bytes));
 	return store_addresses(skb, pkt, to, change, routed) &&
-	       (!has_ports || store(skb, pkt->l4, &bytes.ports, sizeof(bytes.ports)));
+	       (!with_ports || store(skb, pkt->l4, &bytes.ports, sizeof(bytes.ports)));
 }
 
 SUBPROG bool rewrite(struct __sk_buff *skb, const struct packet *pkt, const struct tuple *to,
@@ -134,6 +134,8 @@ SUBPROG bool rewrite(struct __sk_buff *skb, const struct packet *pkt, const stru
 		return false;
 	if (pkt->fragment_offset || (pkt->icmp_error && !pkt->ipv6))
 		return true;
+	if (is_sctp(pkt))
+		return ports == old_ports || adjust_sctp_checksum(skb, pkt, ports ^ old_ports);
 	if (bpf_l4_csum_replace(skb, checksum, 0, change, BPF_F_PSEUDO_HDR | udp))
 		return false;
 	return pkt->icmp_error || ports == old_ports ||

@@ -34,6 +34,22 @@ struct tcp_header {
 	__be16 urgent;
 };
 
+struct sctp_header {
+	__be16 sport;
+	__be16 dport;
+	__be32 tag;
+	__le32 checksum;
+};
+
+/* What an SCTP packet does to its association. */
+enum BYTE sctp_event {
+	SCTP_OTHER,
+	SCTP_INIT,
+	SCTP_INIT_ACK,
+	SCTP_SHUTDOWN, /* any of the three chunks that end it in order */
+	SCTP_ABORT,
+};
+
 struct fragment_header {
 	__u8 next;
 	__u8 reserved;
@@ -46,9 +62,17 @@ struct packet {
 	__u32 length;                 /* from the IP header on, as that header states it */
 	__u32 service;                /* once it is known */
 	enum drop_reason drop_reason; /* after STEP_DROP */
-	__u32 tcp_seq;
-	__u32 tcp_ack;
-	__u32 tcp_payload; /* its length */
+	union {
+		struct {
+			__u32 tcp_seq;
+			__u32 tcp_ack;
+			__u32 tcp_payload; /* its length */
+		};
+		struct {
+			__u32 sctp_length; /* from its header on, with all its fragments */
+			enum sctp_event sctp_event;
+		};
+	};
 	__u32 fragment_id;
 	__u16 fragment_offset;
 	/* Offsets into the packet. */
@@ -117,12 +141,24 @@ INLINE bool is_udp(const struct packet *pkt)
 	return pkt->tuple.protocol == PROTOCOL_UDP;
 }
 
+INLINE bool is_sctp(const struct packet *pkt)
+{
+	return pkt->tuple.protocol == PROTOCOL_SCTP;
+}
+
+INLINE bool has_ports(const struct packet *pkt)
+{
+	return is_tcp(pkt) || is_udp(pkt) || is_sctp(pkt);
+}
+
 /* Whether the packet could be the first of a flow. */
 INLINE bool opens(const struct packet *pkt)
 {
 	if (is_tcp(pkt))
 		return (pkt->tcp_flags & (TCP_SYN | TCP_ACK | TCP_RST | TCP_FIN)) == TCP_SYN;
-	return is_udp(pkt) && !pkt->fragment_offset;
+	if (is_udp(pkt))
+		return !pkt->fragment_offset;
+	return is_sctp(pkt) && pkt->sctp_event == SCTP_INIT;
 }
 
 /* Field by field, since a compound literal would take the room of a second tuple on the stack. */
@@ -274,7 +310,7 @@ INLINE void read_transport(const struct tcp_header *l4, bool whole_tcp, struct p
 	pkt->tcp_payload = pkt->length >= headers ? pkt->length - headers : 1;
 }
 
-/* Needs `l3` and `ipv6`. True for TCP, UDP and ICMP errors: no other packet can be ours. */
+/* Needs `l3` and `ipv6`. True for TCP, UDP, SCTP and ICMP errors: no other can have a flow. */
 SUBPROG bool parse(struct __sk_buff *skb, struct packet *pkt)
 {
 	struct tcp_header l4 = {};
@@ -283,15 +319,14 @@ SUBPROG bool parse(struct __sk_buff *skb, struct packet *pkt)
 		return false;
 	if (pkt->fragment_offset)
 		return !pkt->quoted && is_whole(skb, pkt, 0) &&
-		       (is_tcp(pkt) || is_udp(pkt) ||
-		        (pkt->ipv6 && is_extension_header(pkt->tuple.protocol)));
+		       (has_ports(pkt) || (pkt->ipv6 && is_extension_header(pkt->tuple.protocol)));
 
 	bool whole_tcp = is_tcp(pkt) && !pkt->quoted;
 	__u32 header = whole_tcp ? sizeof(l4) : SHORT_HEADER;
 
 	if (!is_whole(skb, pkt, header) || !load(skb, pkt->l4, &l4, header))
 		return false;
-	if (!is_tcp(pkt) && !is_udp(pkt)) {
+	if (!has_ports(pkt)) {
 		pkt->icmp_error =
 		        !pkt->quoted && !pkt->fragment && is_icmp_error(pkt, *(__u8 *)&l4);
 		return pkt->icmp_error;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Turns a packet that cannot be delivered into the reset or ICMP error that tells its sender so. */
+/* Turns a packet that cannot be delivered into the reset, abort or ICMP error that says so. */
 #pragma once
 
 #include "packet/nat.h"
@@ -60,6 +60,14 @@ INLINE __u32 write_error(struct __sk_buff *skb, const struct packet *pkt, enum d
 	return load_some(skb, pkt->l3, icmp + 1, quoted, most) ? sizeof(*icmp) + quoted : 0;
 }
 
+INLINE void set_answer_checksum(const struct packet *pkt, __u8 protocol, __u8 *body, __u32 length)
+{
+	__u32 pseudo = protocol == PROTOCOL_ICMP ? 0 : pseudo_sum(&pkt->tuple, protocol, length);
+	__u16 sum = ~fold(bpf_csum_diff(NULL, 0, (__be32 *)body, MAX_ANSWER, pseudo));
+
+	*(__u16 *)(body + (protocol == PROTOCOL_TCP ? TCP_CHECKSUM : ICMP_CHECKSUM)) = sum;
+}
+
 /* The answer comes from the address that was dialled, which the sender is sure to accept. */
 SUBPROG bool store_reject_header(struct __sk_buff *skb, const struct packet *pkt, __u32 protocol,
                                  __u32 length)
@@ -105,18 +113,18 @@ SUBPROG int reject(struct __sk_buff *skb, const struct packet *pkt, enum drop_re
 		return drop(pkt, DROP_ANSWER_RATE_LIMIT);
 
 	__u8 *body = __builtin_assume_aligned(scratch->answer, 8);
-	bool reset = reason == DROP_NO_BACKEND && is_tcp(pkt);
-	__u8 protocol = reset ? PROTOCOL_TCP : pkt->ipv6 ? PROTOCOL_ICMPV6 : PROTOCOL_ICMP;
+	bool in_kind = reason == DROP_NO_BACKEND && !is_udp(pkt);
+	__u8 protocol = in_kind ? pkt->tuple.protocol : pkt->ipv6 ? PROTOCOL_ICMPV6 : PROTOCOL_ICMP;
 	__u32 header = pkt->ipv6 ? sizeof(struct ipv6hdr) : sizeof(struct iphdr);
 
 	__builtin_memset(body, 0, MAX_ANSWER);
 
-	__u64 length = reset ? write_reset(pkt, (void *)body)
-	                     : write_error(skb, pkt, reason, mtu, (void *)body);
-	__u32 pseudo = protocol == PROTOCOL_ICMP ? 0 : pseudo_sum(&pkt->tuple, protocol, length);
-	__u16 sum = ~fold(bpf_csum_diff(NULL, 0, (__be32 *)body, MAX_ANSWER, pseudo));
+	__u64 length = !in_kind      ? write_error(skb, pkt, reason, mtu, (void *)body)
+	               : is_tcp(pkt) ? write_reset(pkt, (void *)body)
+	                             : write_abort(skb, pkt, (void *)body);
 
-	*(__u16 *)(body + (reset ? TCP_CHECKSUM : ICMP_CHECKSUM)) = sum;
+	if (protocol != PROTOCOL_SCTP)
+		set_answer_checksum(pkt, protocol, body, length);
 	if (!reset_payload(skb, pkt, header + length) ||
 	    !store_reject_header(skb, pkt, protocol, length) ||
 	    !store_some(skb, pkt->l3 + header, body, length, MAX_ANSWER))

@@ -45,7 +45,7 @@ function nodeAddress(tables: Tables, like: string): string {
 
 /** With no `--from`, each frontend is explained for the clients that it is meant for. */
 function questions(tables: Tables, target: string): [Dialled, Client["origin"]][] {
-  const [, written = "", protocol = "tcp"] = /^(.*?)(?:\/(tcp|udp))?$/is.exec(target) ?? [];
+  const [, written = "", protocol = "tcp"] = /^(.*?)(?:\/(tcp|udp|sctp))?$/is.exec(target) ?? [];
   const { host, port } = splitHostPort(written);
   if (host !== "localhost" && /^([a-z0-9-]+\/)?[a-z][a-z0-9.-]*$/.test(target)) {
     return portsNamed(tables, target).flatMap(({ frontends }) =>

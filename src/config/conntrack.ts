@@ -25,6 +25,8 @@ export function flowTimeouts(values: Values): Timeouts {
     udpStream: seconds(values.udpStream) ?? 120,
     tcpUnackedData: 300,
     tcpUnackedFin: 120,
+    // Seven heartbeats at the usual interval.
+    sctp: 210,
   };
 }
 

@@ -1,12 +1,13 @@
 import ipaddr from "ipaddr.js";
 import type { Family } from "../model/records.ts";
+import type { Transport } from "../plan/plan.ts";
 
 /** A model of netfilter that follows a connection's first packet. A match that it cannot evaluate may go either way. */
 
 export interface Packet {
   readonly hook: "prerouting" | "forward" | "input";
   readonly family: Family;
-  readonly protocol: "tcp" | "udp";
+  readonly protocol: Transport;
   readonly src?: string;
   readonly dst?: string;
   readonly dport?: number;

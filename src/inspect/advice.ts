@@ -26,7 +26,7 @@ function onSomeNodeAddress(tables: Tables, dialled: Dialled): StoredFrontend | u
   })[0];
 }
 
-/** `twin` is the frontend that the other protocol would get. */
+/** `twin` is the frontend that another protocol would get. */
 export function whyNoFrontend(tables: Tables, dialled: Dialled, twin: StoredFrontend | undefined): Outcome {
   const near = onSomeNodeAddress(tables, dialled);
   const owner = (frontend: StoredFrontend): string => `${ownerNames(tables)(frontend.service)}`;

@@ -1,5 +1,5 @@
 import { familyOf, UNSPECIFIED, withPort } from "../model/address.ts";
-import { type Backend, backendId, type Transport } from "../plan/plan.ts";
+import { type Backend, backendId, TRANSPORTS, type Transport } from "../plan/plan.ts";
 import { notOurs, type Outcome, outcomeOf, whyNoFrontend, whyNotEligible, whyUnreachable } from "./advice.ts";
 import { type Answer, askAboutConnections, type Question } from "./ask.ts";
 import { KIND_NAMES, ownerNames, type Port, readPorts, type StoredFrontend, showFrontend } from "./ports.ts";
@@ -140,7 +140,9 @@ export class Explainer {
       );
     }
     const { protocol } = question;
-    const twin = frontendOf(this.#ask({ ...question, protocol: protocol === "tcp" ? "udp" : "tcp" }));
+    const [twin] = TRANSPORTS.flatMap(
+      (other) => frontendOf(this.#ask({ ...question, protocol: other })) ?? [],
+    );
     return whyNoFrontend(this.#tables, { ...question.frontend, protocol }, twin);
   }
 }

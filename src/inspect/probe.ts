@@ -5,7 +5,7 @@ import { splitHostPort } from "../model/address.ts";
 import type { Transport } from "../plan/plan.ts";
 import type { ExplainedBackend } from "./explain.ts";
 
-/** "silent" is for UDP: the host is there, and the port neither answered nor refused. */
+/** "silent" is for UDP and SCTP: the host is there, and nothing is known of the port. */
 export type Reach = "open" | "closed" | "silent" | "unreachable";
 
 const TIMEOUT_MS = 1500;
@@ -38,13 +38,18 @@ async function udp(host: string, port: number): Promise<Reach> {
   return answer ?? (overTcp === "unreachable" ? "unreachable" : "silent");
 }
 
+/** Node.js has no SCTP sockets, so this only asks by TCP whether the host is there. */
+async function sctp(host: string, port: number): Promise<Reach> {
+  return (await tcp(host, port)) === "unreachable" ? "unreachable" : "silent";
+}
+
 /** Connects from this node straight to each backend. */
 export async function probe(backends: readonly string[], protocol: Transport): Promise<Map<string, Reach>> {
   const results = new Map<string, Reach>();
   for (let i = 0; i < backends.length; i += AT_ONCE) {
     const one = async (backend: string): Promise<void> => {
       const { host, port = 0 } = splitHostPort(backend);
-      results.set(backend, await (protocol === "tcp" ? tcp : udp)(host, port));
+      results.set(backend, await { tcp, udp, sctp }[protocol](host, port));
     };
     await Promise.all(backends.slice(i, i + AT_ONCE).map(one));
   }

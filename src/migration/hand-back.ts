@@ -28,7 +28,7 @@ const LINGER_SECONDS = 5;
 
 function needsFairlead({ serviceId, client, source, protocol, state, idleSeconds }: Flow): boolean {
   const translates = serviceId !== 0 || source !== client;
-  return translates && (idleSeconds <= LINGER_SECONDS || (protocol === "tcp" && state !== "closed"));
+  return translates && (idleSeconds <= LINGER_SECONDS || (protocol !== "udp" && state !== "closed"));
 }
 
 function* hasOpenFlow(flows: Iterable<Flow>): Generator<void, boolean> {

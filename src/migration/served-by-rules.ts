@@ -52,7 +52,7 @@ function readNftTable(text: string, family: Family, served: Served): void {
     });
   }
   const elements = text.matchAll(
-    /(?:([\da-f.:]+) \. )?(tcp|udp) \. (\d+) : goto ((?:service|local|external)-[^\s,]+)/g,
+    /(?:([\da-f.:]+) \. )?(tcp|udp|sctp) \. (\d+) : goto ((?:service|local|external)-[^\s,]+)/g,
   );
   for (const [, addr = UNSPECIFIED[family], protocol = "", port = "", chain = ""] of elements)
     served.set(ruleKey(protocol, addr, port), backendsFrom(chains, chain));

@@ -16,7 +16,7 @@ export const PLACEHOLDER: Readonly<Record<"IPv4" | "IPv6", string>> = {
 /** Each is one more rule for every route lookup of the node's own. */
 export const MAX_PORT_TABLES = 128;
 
-const PROTOCOL_NUMBERS: Readonly<Record<Transport, number>> = { tcp: 6, udp: 17 };
+const PROTOCOL_NUMBERS: Readonly<Record<Transport, number>> = { tcp: 6, udp: 17, sctp: 132 };
 
 /** The table of all ClusterIPs. The other tables' numbers show their protocol and port: 401700053 is UDP port 53. */
 export const CLUSTER_TABLE = 400_000_000;

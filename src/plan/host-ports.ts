@@ -1,21 +1,9 @@
 import { FAMILIES, familyOf, UNSPECIFIED, withPort } from "../model/address.ts";
-import type { HostPort, PodRecord } from "../model/records.ts";
+import { type HostPort, NONE, type PodRecord } from "../model/records.ts";
 import { DEFAULT_SETTINGS } from "./annotations.ts";
-import {
-  type Backend,
-  backendId,
-  isServed,
-  type Plan,
-  type PortPlan,
-  sctpNotice,
-  transportOf,
-} from "./plan.ts";
+import { type Backend, backendId, type Plan, type PortPlan, transportOf } from "./plan.ts";
 
-function planHostPort(
-  pod: PodRecord,
-  mapping: HostPort & { protocol: "TCP" | "UDP" },
-  podAddress: string,
-): PortPlan {
+function planHostPort(pod: PodRecord, mapping: HostPort, podAddress: string): PortPlan {
   const family = familyOf(podAddress);
   const addr = mapping.hostIP || UNSPECIFIED[family];
   const protocol = transportOf(mapping.protocol);
@@ -61,13 +49,10 @@ function planHostPort(
 export function planHostPorts(pod: PodRecord): Plan {
   const { namespace, name, uid, created, deleting } = pod;
   const addresses = FAMILIES.flatMap((family) => pod.addresses.find((a) => familyOf(a) === family) ?? []);
-  const ports = pod.hostPorts
-    .filter(isServed)
-    .flatMap((mapping) =>
-      addresses
-        .filter((address) => !mapping.hostIP || familyOf(mapping.hostIP) === familyOf(address))
-        .map((address) => planHostPort(pod, mapping, address)),
-    );
-  const notices = pod.hostPorts.filter((m) => m.protocol === "SCTP").map((m) => sctpNotice(m.hostPort));
-  return { owner: { kind: "Pod", namespace, name, uid, created, deleting }, ports, notices };
+  const ports = pod.hostPorts.flatMap((mapping) =>
+    addresses
+      .filter((address) => !mapping.hostIP || familyOf(mapping.hostIP) === familyOf(address))
+      .map((address) => planHostPort(pod, mapping, address)),
+  );
+  return { owner: { kind: "Pod", namespace, name, uid, created, deleting }, ports, notices: NONE };
 }

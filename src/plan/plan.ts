@@ -4,7 +4,8 @@ import { joined } from "../model/text.ts";
 
 /** What the planner makes of the records, and the datapath writes into the maps. */
 
-export type Transport = "tcp" | "udp";
+export const TRANSPORTS = ["tcp", "udp", "sctp"] as const;
+export type Transport = (typeof TRANSPORTS)[number];
 export type BackendSet = "cluster" | "local";
 export type FrontendKind = "cluster_ip" | "node_port" | "load_balancer" | "external_ip" | "host_port";
 
@@ -121,12 +122,10 @@ export interface Wiring {
   readonly hasFilteredPods: boolean;
 }
 
-export function isServed<T extends { protocol: Protocol }>(port: T): port is T & { protocol: "TCP" | "UDP" } {
-  return port.protocol !== "SCTP";
-}
+const TRANSPORT_OF: Readonly<Record<Protocol, Transport>> = { TCP: "tcp", UDP: "udp", SCTP: "sctp" };
 
-export function transportOf(protocol: "TCP" | "UDP"): Transport {
-  return protocol === "TCP" ? "tcp" : "udp";
+export function transportOf(protocol: Protocol): Transport {
+  return TRANSPORT_OF[protocol];
 }
 
 export function portId({ owner, namespace, name, port, protocol, ipVersion }: PortName): string {
@@ -139,8 +138,4 @@ export function frontendId(key: FrontendKey): string {
 
 export function backendId(endpoint: { readonly addr: string; readonly port: number }): string {
   return withPort(endpoint.addr, endpoint.port);
-}
-
-export function sctpNotice(port: number): Notice {
-  return { reason: "UnsupportedProtocol", message: `port ${port}/SCTP is not served: only TCP and UDP are.` };
 }

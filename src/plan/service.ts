@@ -13,11 +13,9 @@ import { tooLarge } from "./limits.ts";
 import {
   type Frontend,
   type FrontendKind,
-  isServed,
   type Owner,
   type Plan,
   type PortPlan,
-  sctpNotice,
   transportOf,
 } from "./plan.ts";
 
@@ -54,7 +52,7 @@ function* sourceRanges(
 function frontendsOf(
   service: ServiceRecord,
   externalIPs: readonly string[],
-  port: ServicePort & { protocol: "TCP" | "UDP" },
+  port: ServicePort,
   family: Family,
   hasSourceRanges: boolean,
 ): Frontend[] {
@@ -98,14 +96,13 @@ export function* planService(
     if (context.externalIpCidrs?.some((cidr) => contains(cidr, ip)) ?? true) externalIPs.push(ip);
     else notices.push({ reason: "ExternalIPNotAllowed", message });
   });
-  for (const port of service.ports) if (!isServed(port)) notices.push(sctpNotice(port.port));
   const targets = new Targets();
   for (const slice of slices) yield targets.add(slice);
 
   const ports: PortPlan[] = [];
   for (const family of service.families) {
     const ranges = yield* sourceRanges(service, family, context);
-    for (const port of service.ports.filter(isServed)) {
+    for (const port of service.ports) {
       ports.push({
         name: {
           owner: "service",

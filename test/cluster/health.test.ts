@@ -161,15 +161,6 @@ describe("Events", () => {
     ]);
   });
 
-  it("tell of an SCTP port, whose neighbours work", async () => {
-    const web = await lab.service({
-      ports: [{ port: 80 }, { port: 81, protocol: "SCTP" }],
-      backends: [lab.podOnB],
-    });
-    expect(await eventsOf(web.name)).toMatchObject([{ reason: "UnsupportedProtocol" }]);
-    expect(await lab.client.dial(web.clusterIP(ipv4), 80)).toMatchObject({ backend: "pod-b" });
-  });
-
   it("tell of a healthCheckNodePort that is taken, which is served once it is free", async () => {
     const squatter = await lab.nodeB.serve(32700, { protocol: "TCP" });
     const web = await lab.service({

@@ -8,11 +8,12 @@ import { until } from "../lab/wait.ts";
 
 const lab = useLab({ agents: false });
 
-/** Each SCTP port is a warning, and together they are more than the agent keeps for a slow reader. */
+/** Each externalIP is refused with a warning, and together they are more than the agent keeps for a slow reader. */
 const noisy = (name: string) =>
   serviceObject(name.padEnd(250, "x"), {
     clusterIP: "10.96.200.1",
-    ports: Array.from({ length: 3000 }, (_, i) => ({ name: `p${i}`, port: i + 1, protocol: "SCTP" })),
+    ports: [{ port: 80 }],
+    externalIPs: Array.from({ length: 3000 }, (_, i) => `198.18.${i >> 8}.${i & 255}`),
   });
 
 const ON_A_TERMINAL =
@@ -24,7 +25,10 @@ it.each([
   ["stalled", "has a reader that has stalled", 'mkfifo "$0"; exec "$@" 1<>"$0"'],
   ["paused", "is a terminal that nobody reads", `exec python3 -c '${ON_A_TERMINAL}' "$@"`],
 ])("%s: follows changes, counts lost lines and ends on SIGTERM when it %s", async (name, _, script) => {
-  const agent = await lab.startAgent(lab.nodeA, { wrapper: ["sh", "-ec", script, join(lab.folder, name)] });
+  const agent = await lab.startAgent(lab.nodeA, {
+    flags: ["--external-ip-cidrs=none"],
+    wrapper: ["sh", "-ec", script, join(lab.folder, name)],
+  });
   await lab.apply(noisy(name));
   await until("lost lines", async () => (await agent.metrics()).get("fairlead_log_lines_lost_total"));
   const web = await lab.service({ backends: [lab.podOnB] });

@@ -56,7 +56,7 @@ const samples: Layout = {
     { state: "terminating", node: "node-a", onThisNode: true, inClusterSet: false, inLocalSet: true },
   ],
   ranges: [{ prefixLength: 152, service: 7, addr: "198.51.100.0" }, true],
-  ports: [53, { tcpFrontend: false, udpFrontend: true, udpBackend: true }],
+  ports: [53, { tcpFrontend: false, udpFrontend: true, udpOrSctpBackend: true, sctpFrontend: true }],
   settings: [
     0,
     {
@@ -71,6 +71,7 @@ const samples: Layout = {
         udpStream: 6,
         tcpUnackedData: 7,
         tcpUnackedFin: 8,
+        sctp: 9,
       },
       firstNatPort: 1,
       lastNatPort: 2,

@@ -179,7 +179,7 @@ describe("hostPorts", () => {
     [{ hostIP: "0.0.0.0" }, ["0.0.0.0 10.0.0.1"]],
     [{ hostIP: "127.0.0.1" }, ["127.0.0.1 10.0.0.1"]],
     [{ hostIP: "::1" }, ["::1 fd00::1"]],
-    [{ protocol: "SCTP" }, []],
+    [{ protocol: "SCTP" }, ["0.0.0.0 10.0.0.1", ":: fd00::1"]],
   ])("with %j", (fields, wanted) => {
     const hostPorts = [
       { hostIP: "", hostPort: 80, containerPort: 8080, protocol: "TCP" as const, ...fields },

@@ -7,6 +7,7 @@ import type {
   NodeAddress,
   PortName,
   ServiceSettings,
+  Transport,
   Wiring,
 } from "../../plan/plan.ts";
 
@@ -47,7 +48,8 @@ export interface CidrKey {
 export interface PortUse {
   tcpFrontend: boolean;
   udpFrontend: boolean;
-  udpBackend: boolean;
+  udpOrSctpBackend: boolean;
+  sctpFrontend: boolean;
 }
 
 export type XdpState = "on" | "no_driver" | "busy" | "no_transmit";
@@ -61,6 +63,7 @@ export interface Timeouts {
   udpStream: number;
   tcpUnackedData: number;
   tcpUnackedFin: number;
+  sctp: number;
 }
 
 export type ReplyPath = "device" | "sender" | "route";
@@ -83,7 +86,7 @@ export interface Tuple {
   dst: string;
   sport: number;
   dport: number;
-  protocol: "tcp" | "udp";
+  protocol: Transport;
   hook: "ingress" | "egress";
 }
 

@@ -4,7 +4,12 @@ import type { Table } from "./table.ts";
 export type Use = keyof PortUse;
 
 const PORTS = 65536;
-const UNUSED: PortUse = { tcpFrontend: false, udpFrontend: false, udpBackend: false };
+const UNUSED: PortUse = {
+  tcpFrontend: false,
+  udpFrontend: false,
+  udpOrSctpBackend: false,
+  sctpFrontend: false,
+};
 
 /**
  * Keeps fl_ports, by which the programs skip lookups for ports that nothing uses. A flag is set before the
@@ -16,7 +21,8 @@ export class PortUses {
   readonly #counts: Record<Use, Uint32Array> = {
     tcpFrontend: new Uint32Array(PORTS),
     udpFrontend: new Uint32Array(PORTS),
-    udpBackend: new Uint32Array(PORTS),
+    udpOrSctpBackend: new Uint32Array(PORTS),
+    sctpFrontend: new Uint32Array(PORTS),
   };
   readonly #unsettled = new Set<number>();
 
@@ -26,7 +32,7 @@ export class PortUses {
 
   /** Takes an entry that was read back from the map. */
   adopt(port: number, use: PortUse): void {
-    if (!use.tcpFrontend && !use.udpFrontend && !use.udpBackend) return;
+    if (!use.tcpFrontend && !use.udpFrontend && !use.udpOrSctpBackend && !use.sctpFrontend) return;
     this.#stored.set(port, use);
     this.#unsettled.add(port);
   }

@@ -17,8 +17,9 @@ import { type Maps, StoredPort, sameFields } from "./stored-port.ts";
 import type { WriteError } from "./table.ts";
 import type { Tables } from "./tables.ts";
 
-function useOf(key: FrontendKey): Use {
-  return key.protocol === "tcp" ? "tcpFrontend" : "udpFrontend";
+function useOf({ protocol }: FrontendKey): Use {
+  if (protocol === "tcp") return "tcpFrontend";
+  return protocol === "sctp" ? "sctpFrontend" : "udpFrontend";
 }
 
 /** No spread: V8 would give each result a hidden class of its own, which is slow and takes memory. */

@@ -127,7 +127,11 @@ export class StoredPort {
   ): void {
     const backend: Backend = { state, node, addr, port, onThisNode, inClusterSet, inLocalSet };
     this.backends.set(backendId(backend), backend);
-    if (this.name?.protocol === "udp") this.#maps.uses.count(backend.port, "udpBackend", 1);
+    if (this.#marksBackendPorts) this.#maps.uses.count(backend.port, "udpOrSctpBackend", 1);
+  }
+
+  get #marksBackendPorts(): boolean {
+    return this.name?.protocol === "udp" || this.name?.protocol === "sctp";
   }
 
   /** An equal backend is replaced by the plan's object, so that the next comparison is by identity. */
@@ -161,17 +165,17 @@ export class StoredPort {
   #setBackend(id: string, backend: Backend): void {
     const { tables, uses } = this.#maps;
     const isNew = !this.backends.has(id);
-    const counts = isNew && this.name?.protocol === "udp";
-    if (counts) uses.raise(backend.port, "udpBackend");
+    const counts = isNew && this.#marksBackendPorts;
+    if (counts) uses.raise(backend.port, "udpOrSctpBackend");
     tables.backends[isNew ? "add" : "set"]({ service: this.id, endpoint: backend }, backend);
     this.backends.set(id, backend);
-    if (counts) uses.count(backend.port, "udpBackend", 1);
+    if (counts) uses.count(backend.port, "udpOrSctpBackend", 1);
   }
 
   #deleteBackend(id: string, backend: Backend): void {
     this.#maps.tables.backends.delete({ service: this.id, endpoint: backend });
     this.backends.delete(id);
-    if (this.name?.protocol === "udp") this.#maps.uses.count(backend.port, "udpBackend", -1);
+    if (this.#marksBackendPorts) this.#maps.uses.count(backend.port, "udpOrSctpBackend", -1);
   }
 
   /**

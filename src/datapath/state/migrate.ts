@@ -12,14 +12,14 @@ export interface History {
 }
 
 /**
- * Layout 2 has two more timeouts after the six that end at this byte, and more settings at the end. The agent writes
+ * Layout 2 has three more timeouts after the six that end at this byte, and more settings at the end. The agent writes
  * them before it attaches.
  */
 const END_OF_TIMEOUTS_1 = 40;
 
 const widenSettings: Convert = (key, value) => {
   const [start, end] = [value.subarray(0, END_OF_TIMEOUTS_1), value.subarray(END_OF_TIMEOUTS_1)];
-  return [key, Buffer.concat([start, Buffer.alloc(8), end, Buffer.alloc(8)])];
+  return [key, Buffer.concat([start, Buffer.alloc(12), end, Buffer.alloc(4)])];
 };
 
 /** For a value that has new fields at its end, in which zero means what the earlier layout did. */

@@ -60,6 +60,7 @@ describe("with the agent stopped", () => {
       tcpHalfClosed: 3600,
       tcpUnackedData: 300,
       tcpUnackedFin: 120,
+      sctp: 210,
       udp: 30,
       udpStream: 120,
     });

@@ -2,8 +2,8 @@
 import { isIPv6 } from "node:net";
 import ipaddr from "ipaddr.js";
 
-export const [HOP_BY_HOP, ICMP, TCP, UDP, ROUTING, FRAGMENT, ICMPV6, DESTINATION] = [
-  0, 1, 6, 17, 43, 44, 58, 60,
+export const [HOP_BY_HOP, ICMP, TCP, UDP, ROUTING, FRAGMENT, ICMPV6, DESTINATION, SCTP] = [
+  0, 1, 6, 17, 43, 44, 58, 60, 132,
 ] as const;
 
 export interface Header {
@@ -17,10 +17,13 @@ export interface Header {
 }
 
 export interface Segment extends Header {
-  readonly protocol: typeof TCP | typeof UDP;
+  readonly protocol: typeof TCP | typeof UDP | typeof SCTP;
   readonly sport: number;
   readonly dport: number;
+  /** For SCTP, its chunks. */
   readonly payload?: Uint8Array;
+  /** SCTP's verification tag. */
+  readonly tag?: number;
   /** SYN by default. */
   readonly flags?: number;
   readonly noChecksum?: boolean;
@@ -33,6 +36,19 @@ const words = (...values: number[]) => Buffer.from(values.flatMap((value) => [va
 export function checksum(...parts: Uint8Array[]): number {
   const sum = Buffer.concat(parts).reduce((total, byte, i) => total + (i % 2 ? byte : byte << 8), 0);
   return sum === 0 ? 0xffff : 0xfffe - ((sum - 1) % 0xffff);
+}
+
+export function crc32c(bytes: Uint8Array): number {
+  let crc = ~0;
+  for (const byte of bytes) {
+    crc ^= byte;
+    for (let bit = 0; bit < 8; bit++) crc = (crc >>> 1) ^ (crc & 1 ? 0x82f63b78 : 0);
+  }
+  return ~crc >>> 0;
+}
+
+export function chunk(type: number, value: Uint8Array = Buffer.alloc(0)): Buffer {
+  return Buffer.concat([words(type << 8, 4 + value.length), value, Buffer.alloc(-value.length & 3)]);
 }
 
 export function pseudoHeader(addresses: Buffer, protocol: number, length: number): Buffer {
@@ -85,6 +101,12 @@ function bodyOf(segment: Segment): Buffer {
   if (protocol === TCP) {
     const tcp = words(sport, dport, 0, 1, 0, 0, 0x5000 + flags, 0xffff, 0, 0);
     return seal(segment, TCP, Buffer.concat([tcp, payload]), 16);
+  }
+  if (protocol === SCTP) {
+    const sctp = Buffer.concat([words(sport, dport, 0, 0, 0, 0), payload]);
+    sctp.writeUInt32BE(segment.tag ?? 0, 4);
+    sctp.writeUInt32LE(crc32c(sctp), 8);
+    return sctp;
   }
   const udp = Buffer.concat([words(sport, dport, 8 + payload.length, 0), payload]);
   return segment.noChecksum ? udp : seal(segment, UDP, udp, 6);

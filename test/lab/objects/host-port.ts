@@ -12,8 +12,8 @@ export interface HostPortOptions {
   readonly hostPort?: number;
   readonly hostIP?: string;
   readonly containerPort?: number;
-  /** Both by default. */
-  readonly protocol?: Protocol;
+  /** TCP and UDP by default. */
+  readonly protocol?: Protocol | "SCTP";
   /** False leaves it to the test to start a server in the pod. */
   readonly serve?: boolean;
 }
