@@ -84,9 +84,9 @@ SUBPROG bool explain_frontend(struct __sk_buff *skb, const struct question *ques
 	const struct service *found = get_service(frontend->service);
 	struct service service = found ? *found : (struct service){};
 
-	if (!is_unspecified(&dialled.src) && !in_source_ranges(frontend, &dialled.src))
-		answer->reason = DROP_SOURCE_RANGE;
-	else if (!size_of_set(&service, answer->set))
+	if (!is_unspecified(&dialled.src))
+		answer->reason = check_source(frontend, &dialled);
+	if (!answer->reason && !size_of_set(&service, answer->set))
 		answer->reason = why_set_is_empty(&service);
 	return true;
 }

@@ -65,7 +65,7 @@ INLINE bool frontend_needs_packet_path(const struct tuple *dialled, const struct
 	 * Source ranges need the source address, which is not chosen yet. So does a pod's affinity,
 	 * which must hold for those of its sockets too that take the packet path.
 	 */
-	if (frontend->has_source_ranges || (!on_node && service->affinity_seconds))
+	if (frontend->has_source_ranges || external_ranges_apply(frontend, dialled) || (!on_node && service->affinity_seconds))
 		return true;
 
 	/* Only the packet path can change a pod's source address. */

@@ -22,7 +22,7 @@ INLINE bool backend_holds(const struct packet *pkt, const struct translation *t,
 		return false;
 	/* UDP stays while its backend serves. A SYN or an INIT needs an eligible one. */
 	return is_udp(pkt) || (is_in_set(backend, set_for(frontend, t->origin)) &&
-	                       in_source_ranges(frontend, &pkt->tuple.src));
+	                       !check_source(frontend, &pkt->tuple));
 }
 
 /* Whether a UDP flow holds by the maps alone, with no need to ask for the node's sockets. */

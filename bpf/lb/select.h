@@ -4,11 +4,24 @@
 
 #include "lb/frontend.h"
 
-INLINE bool in_source_ranges(const struct frontend *frontend, const struct ip_addr *client)
+INLINE bool external_ranges_apply(const struct frontend *frontend, const struct tuple *dialled)
 {
-	struct range_key key = {32 + 128, frontend->service, *client};
+	return frontend->has_external_ranges && !is_loopback(&dialled->dst);
+}
 
-	return !frontend->has_source_ranges || bpf_map_lookup_elem(&fl_ranges, &key);
+/* DROP_NONE if the client is in both kinds of source ranges, where the frontend has them. */
+SUBPROG enum drop_reason check_source(const struct frontend *frontend, const struct tuple *dialled)
+{
+	if (!frontend || !dialled)
+		return DROP_SOURCE_RANGE;
+
+	struct range_key key = {32 + 128, frontend->service, dialled->src};
+
+	if (frontend->has_source_ranges && !bpf_map_lookup_elem(&fl_ranges, &key))
+		return DROP_SOURCE_RANGE;
+	if (external_ranges_apply(frontend, dialled) && !bpf_map_lookup_elem(&fl_ext_ranges, &key))
+		return DROP_EXTERNAL_RANGE;
+	return DROP_NONE;
 }
 
 INLINE enum backend_set set_for(const struct frontend *frontend, enum origin origin)
@@ -105,8 +118,11 @@ SUBPROG enum drop_reason choose_backend(const struct frontend *frontend, struct 
 	if (!frontend || !t)
 		return DROP_NO_BACKEND;
 	t->service = frontend->service;
-	if (!in_source_ranges(frontend, &t->to.src))
-		return DROP_SOURCE_RANGE;
+
+	enum drop_reason reason = check_source(frontend, &t->to);
+
+	if (reason)
+		return reason;
 
 	/* The node is one client, whichever of its addresses it uses. */
 	struct affinity_key client = {.service = frontend->service};
@@ -114,9 +130,7 @@ SUBPROG enum drop_reason choose_backend(const struct frontend *frontend, struct 
 
 	if (t->origin != ORIGIN_NODE)
 		client.client = t->to.src;
-
-	enum drop_reason reason = pick_backend(&client, set_for(frontend, t->origin), &picked);
-
+	reason = pick_backend(&client, set_for(frontend, t->origin), &picked);
 	if (!reason)
 		set_backend(t, &picked);
 	return reason;

@@ -51,6 +51,8 @@ struct frontend {
 	enum backend_set inside;  /* the set for pods and the node */
 	enum backend_set outside; /* the set for everyone else */
 	bool has_source_ranges;   /* the client must be in fl_ranges */
+	bool has_external_ranges; /* and in fl_ext_ranges, unless it has dialled localhost */
+	__u8 pad[3];
 };
 
 /* A Service's annotations. The default of each is the agent's flag of the same name. */
@@ -414,6 +416,7 @@ enum drop_reason {
 	DROP_FLOW_EVICTED,
 	DROP_QUEUE_FULL,
 	DROP_FRAGMENTER_BUSY,
+	DROP_EXTERNAL_RANGE,
 };
 
 enum BYTE event_kind {

@@ -22,7 +22,9 @@ MAP(fl_services, HASH, ON_DEMAND, __u32, struct service, SIZED_BY_AGENT);
 MAP(fl_names, HASH, ON_DEMAND, __u32, struct service_name, SIZED_BY_AGENT);
 MAP(fl_slots, HASH, ON_DEMAND, struct slot_key, struct endpoint, SIZED_BY_AGENT);
 MAP(fl_backends, HASH, ON_DEMAND, struct backend_key, struct backend, SIZED_BY_AGENT);
+/* loadBalancerSourceRanges, and the annotation's source ranges for all external frontends. */
 MAP(fl_ranges, LPM_TRIE, ON_DEMAND, struct range_key, bool, SIZED_BY_AGENT);
+MAP(fl_ext_ranges, LPM_TRIE, ON_DEMAND, struct range_key, bool, SIZED_BY_AGENT);
 MAP(fl_ports, ARRAY, 0, __u32, struct port_use, 65536);
 
 /*

@@ -19,6 +19,8 @@ interface PortView {
   readonly clientAddress: string;
   readonly socketLb: string;
   readonly sourceRanges: readonly string[];
+  /** From the annotation. Null if no frontend has it, and empty if it admits nobody. */
+  readonly externalSourceRanges: readonly string[] | null;
   /** How many clients this node has given a backend, on both paths. */
   readonly connections: number;
   readonly frontends: { kind: string; address: string; policy: string }[];
@@ -50,6 +52,7 @@ function viewOf(tables: Tables, port: Port, flows: ReadonlyMap<string, number>):
     clientAddress: port.entry?.clientAddress ?? "default",
     socketLb: port.entry?.socketLb ?? "default",
     sourceRanges: port.ranges,
+    externalSourceRanges: port.frontends.some((each) => each.hasExternalRanges) ? port.externalRanges : null,
     connections: Number(tables.connections.get(id) ?? 0),
     frontends: port.frontends.map((frontend) => ({
       kind: KIND_NAMES[frontend.kind],
@@ -89,6 +92,9 @@ function detail(view: PortView): string {
     ...(view.clientAddress === "default" ? [] : [`client-address ${view.clientAddress}`]),
     ...(view.socketLb === "default" ? [] : [`socket-lb ${view.socketLb}`]),
     ...(view.sourceRanges.length > 0 ? [`source ranges ${view.sourceRanges.join(" ")}`] : []),
+    ...(view.externalSourceRanges
+      ? [`external frontends admit ${view.externalSourceRanges.join(" ") || "nobody"}`]
+      : []),
   ];
   const title = [view.service, view.port, view.protocol, view.family].filter(Boolean).join(" ");
   const indented = (rows: Cell[][]): string => table(rows.map((cells) => ["", ...cells]));

@@ -1,5 +1,6 @@
 import type { Tables } from "../datapath/maps/tables.ts";
 import { familyOf, isLoopback, UNSPECIFIED } from "../model/address.ts";
+import { SOURCE_RANGES_ANNOTATION } from "../model/records.ts";
 import type { Backend, BackendSet } from "../plan/plan.ts";
 import type { Dialled, Explanation } from "./explain.ts";
 import { KIND_NAMES, ownerNames, ownerOf, type Port, type StoredFrontend } from "./ports.ts";
@@ -7,6 +8,8 @@ import { KIND_NAMES, ownerNames, ownerOf, type Port, type StoredFrontend } from 
 /** Puts a decision of the datapath into words, with its likely cause and a remedy. It decides nothing. */
 
 export type Outcome = Pick<Explanation, "verdict" | "cause" | "remedy">;
+
+const SERVED: Outcome = { verdict: "served", cause: null, remedy: null };
 
 export function notOurs(cause: string, remedy: string): Outcome {
   return { verdict: "not ours", cause, remedy };
@@ -108,6 +111,34 @@ export function whyUnreachable(reason: string): string {
   return UNREACHABLE[reason]?.[0] ?? reason;
 }
 
+function outsideExternalRanges({ name, externalRanges }: Port, client: string | undefined): Outcome {
+  const annotation = `the annotation ${SOURCE_RANGES_ANNOTATION} of ${ownerOf(name)}`;
+  if (externalRanges.length > 0) {
+    const cause = `${client} is not in ${annotation}: ${externalRanges.join(", ")}.`;
+    return { verdict: "dropped", cause, remedy: "Add the client's range to it." };
+  }
+  return {
+    verdict: "dropped",
+    cause: `No IPv${name.ipVersion} client is admitted by ${annotation}: it has no such range, or cannot be read.`,
+    remedy: "Correct it. The Service's Events say what cannot be read.",
+  };
+}
+
+/** For a client whose address is not known. */
+function servedToSome(frontend: StoredFrontend, port: Port): Outcome {
+  if (frontend.hasExternalRanges && port.externalRanges.length === 0)
+    return outsideExternalRanges(port, undefined);
+  const lists = [frontend.hasSourceRanges && port.ranges, frontend.hasExternalRanges && port.externalRanges];
+  const ranges = lists.flatMap((list) => (list ? list.join(", ") : [])).join(", and also in ");
+  return ranges === ""
+    ? SERVED
+    : {
+        ...SERVED,
+        cause: `Only for clients in ${ranges}.`,
+        remedy: "Give the client's address with --from.",
+      };
+}
+
 /** `reason` is the drop reason that a new connection would get, or "none". */
 export function outcomeOf(
   reason: string,
@@ -117,14 +148,10 @@ export function outcomeOf(
 ): Outcome {
   const ranges = port.ranges.join(", ");
   switch (reason) {
-    case "none": {
-      const unsure = frontend.hasSourceRanges && client === undefined;
-      return {
-        verdict: "served",
-        cause: unsure ? `Only for clients in ${ranges}.` : null,
-        remedy: unsure ? "Give the client's address with --from." : null,
-      };
-    }
+    case "none":
+      return client === undefined ? servedToSome(frontend, port) : SERVED;
+    case "external_range":
+      return outsideExternalRanges(port, client);
     case "source_range":
       return {
         verdict: "dropped",

@@ -1,4 +1,5 @@
 import { cidrOfRange, type FrontendEntry, type ServiceEntry } from "../datapath/maps/layout.ts";
+import { RANGE_MAPS } from "../datapath/maps/stored-ranges.ts";
 import type { Tables } from "../datapath/maps/tables.ts";
 import { withPort } from "../model/address.ts";
 import { objectKey } from "../model/records.ts";
@@ -14,6 +15,7 @@ export interface Port {
   readonly frontends: StoredFrontend[];
   readonly backends: Backend[];
   readonly ranges: string[];
+  readonly externalRanges: string[];
 }
 
 export const KIND_NAMES: Readonly<Record<FrontendKind, string>> = {
@@ -43,14 +45,23 @@ export function readPorts(tables: Tables, wanted: (name: PortName, id: number) =
   const ports = new Map<number, Port>();
   for (const [id, name] of tables.names.entries()) {
     if (wanted(name, id))
-      ports.set(id, { id, name, entry: tables.services.get(id), frontends: [], backends: [], ranges: [] });
+      ports.set(id, {
+        id,
+        name,
+        entry: tables.services.get(id),
+        frontends: [],
+        backends: [],
+        ranges: [],
+        externalRanges: [],
+      });
   }
   for (const [key, entry] of tables.frontends.entries())
     ports.get(entry.service)?.frontends.push({ ...key, ...entry });
   for (const [{ service, endpoint }, entry] of tables.backends.entries()) {
     ports.get(service)?.backends.push({ ...endpoint, ...entry });
   }
-  for (const [key] of tables.ranges.entries()) ports.get(key.service)?.ranges.push(cidrOfRange(key));
+  for (const [map, field] of RANGE_MAPS)
+    for (const [key] of tables[map].entries()) ports.get(key.service)?.[field].push(cidrOfRange(key));
   const kinds = Object.keys(KIND_NAMES);
   for (const port of ports.values()) {
     port.frontends.sort((a, b) => kinds.indexOf(a.kind) - kinds.indexOf(b.kind) || compare(a.addr, b.addr));

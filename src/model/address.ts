@@ -33,6 +33,10 @@ export function familyOf(address: string): Family {
   return address.includes(":") ? "IPv6" : "IPv4";
 }
 
+export function inFamily(addresses: readonly string[], family: Family): string[] {
+  return addresses.filter((address) => familyOf(address) === family);
+}
+
 export function contains(cidr: string, address: string): boolean {
   return familyOf(cidr) === familyOf(address) && ipaddr.parse(address).match(ipaddr.parseCIDR(cidr));
 }

@@ -48,6 +48,7 @@ export interface ServiceRecord extends ObjectRecord {
 }
 
 export const ANNOTATION_PREFIX: string = "fairlead/";
+export const SOURCE_RANGES_ANNOTATION: string = "fairlead/source-ranges";
 
 /** In each of a Service's lists. A longer one would take too long to read, with every other change waiting. */
 export const MAX_ADDRESSES = 10_000;

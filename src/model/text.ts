@@ -22,3 +22,8 @@ export function firstFew(names: readonly string[]): string {
 export function joined(...pieces: (string | number)[]): string {
   return pieces.join("");
 }
+
+/** The items of a list in an annotation, where people also break lines and leave a last comma. */
+export function itemsOf(list: string): string[] {
+  return list.split(/[\s,]+/).filter((item) => item !== "");
+}

@@ -1,4 +1,4 @@
-import type { ServiceRecord } from "../model/records.ts";
+import { type ServiceRecord, SOURCE_RANGES_ANNOTATION } from "../model/records.ts";
 import { shown } from "../model/text.ts";
 import type { Notice, ServiceSettings } from "./plan.ts";
 
@@ -12,7 +12,10 @@ const ANNOTATIONS: {
   socketLb: { name: "fairlead/socket-lb", values: ["all", "host"] },
 };
 
-const NAMES: readonly string[] = Object.values(ANNOTATIONS).map(({ name }) => name);
+const NAMES: readonly string[] = [
+  ...Object.values(ANNOTATIONS).map(({ name }) => name),
+  SOURCE_RANGES_ANNOTATION,
+];
 
 function ignored(name: string, why: string): Notice {
   return { reason: "InvalidAnnotation", message: `the annotation ${shown(name)} is ignored: ${why}.` };

@@ -36,10 +36,12 @@ function planHostPort(pod: PodRecord, mapping: HostPort, podAddress: string): Po
         inside: "cluster",
         outside: "cluster",
         hasSourceRanges: false,
+        hasExternalRanges: false,
       },
     ],
     backends: new Map([[backendId(backend), backend]]),
-    ranges: [],
+    ranges: NONE,
+    externalRanges: NONE,
     affinitySeconds: 0,
     settings: DEFAULT_SETTINGS,
   };

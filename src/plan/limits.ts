@@ -6,7 +6,11 @@ import type { Notice } from "./plan.ts";
 const LIMITS = { frontends: 100_000, backends: 250_000, "source ranges": 250_000 } as const;
 
 /** Counts without building anything. A count may be a little too high, as when an endpoint is in two slices. */
-function count(service: ServiceRecord, slices: readonly SliceRecord[]): Record<keyof typeof LIMITS, number> {
+function count(
+  service: ServiceRecord,
+  slices: readonly SliceRecord[],
+  externalRanges: readonly string[],
+): Record<keyof typeof LIMITS, number> {
   const { ports, families, clusterIPs, externalIPs, loadBalancerIPs, sourceRanges } = service;
   const served = (addresses: readonly string[]): number =>
     addresses.filter((address) => families.includes(familyOf(address))).length;
@@ -17,19 +21,23 @@ function count(service: ServiceRecord, slices: readonly SliceRecord[]): Record<k
   return {
     frontends: ports.length * addresses + nodePorts,
     backends: slices.reduce((sum, slice) => sum + backendsOf(slice), 0),
-    "source ranges": ports.length * served(sourceRanges),
+    "source ranges": ports.length * (served(sourceRanges) + served(externalRanges)),
   };
 }
 
 /** Undefined for a Service that is within the limits. */
-export function tooLarge(service: ServiceRecord, slices: readonly SliceRecord[]): Notice | undefined {
+export function tooLarge(
+  service: ServiceRecord,
+  slices: readonly SliceRecord[],
+  externalRanges: readonly string[],
+): Notice | undefined {
   // The count is left out, or each change of an endpoint would make a new Event.
   const notice = (excess: string): Notice => ({
     reason: "ServiceTooLarge",
     message: `not updated: ${excess}, which is the limit. Split it.`,
   });
   if (service.overlongList) return notice(`it has more than ${MAX_ADDRESSES} ${service.overlongList}`);
-  const counts = count(service, slices);
+  const counts = count(service, slices, externalRanges);
   const over = (Object.keys(LIMITS) as (keyof typeof LIMITS)[]).find((what) => counts[what] > LIMITS[what]);
   return over && notice(`its ports together have more than ${LIMITS[over]} ${over}`);
 }

@@ -22,8 +22,9 @@ export interface Frontend extends FrontendKey {
   /** The set for pods and the node. */
   readonly inside: BackendSet;
   readonly outside: BackendSet;
-  /** Whether the port's source ranges apply. */
+  /** Whether the port's `ranges` apply, and whether its `externalRanges` do. With none, they admit nobody. */
   readonly hasSourceRanges: boolean;
+  readonly hasExternalRanges: boolean;
 }
 
 /** "terminating" still serves, and "serving" is neither ready nor terminating. */
@@ -62,8 +63,10 @@ export interface PortPlan {
   readonly frontends: readonly Frontend[];
   /** By `backendId`. */
   readonly backends: ReadonlyMap<string, Backend>;
-  /** Source ranges, each once. */
+  /** loadBalancerSourceRanges, each once. */
   readonly ranges: readonly string[];
+  /** The annotation's source ranges, for all external frontends. */
+  readonly externalRanges: readonly string[];
   readonly affinitySeconds: number;
   readonly settings: ServiceSettings;
 }
@@ -97,6 +100,8 @@ export interface Plan {
   readonly notices: readonly Notice[];
   /** The owner is past a limit, and whatever the maps hold for it stays. */
   readonly refused?: boolean;
+  /** The annotation with its source ranges cannot be read, and those that the maps hold stay. */
+  readonly keepsExternalRanges?: boolean;
 }
 
 export interface NodeAddress {

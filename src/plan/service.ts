@@ -1,4 +1,4 @@
-import { contains, familyOf, UNSPECIFIED } from "../model/address.ts";
+import { contains, familyOf, inFamily, UNSPECIFIED } from "../model/address.ts";
 import {
   type Family,
   NONE,
@@ -18,6 +18,7 @@ import {
   type PortPlan,
   transportOf,
 } from "./plan.ts";
+import { balancerRanges, readExternalRanges } from "./source-ranges.ts";
 
 export interface ServiceContext extends Place {
   readonly nodeAddresses: readonly string[];
@@ -25,36 +26,12 @@ export interface ServiceContext extends Place {
   readonly externalIpCidrs: readonly string[] | undefined;
 }
 
-function inFamily(addresses: readonly string[], family: Family): string[] {
-  return addresses.filter((address) => familyOf(address) === family);
-}
-
-/**
- * As in kube-proxy, ranges that admit the node also admit the load balancer IPs: a node that holds one
- * dials it from that address.
- */
-function* sourceRanges(
-  service: ServiceRecord,
-  family: Family,
-  context: ServiceContext,
-): Generator<void, readonly string[]> {
-  if (service.sourceRanges.length === 0) return NONE;
-  const ranges = inFamily(service.sourceRanges, family);
-  const [nodeIP] = inFamily(context.nodeAddresses, family);
-  const own = inFamily(service.loadBalancerIPs, family).map((ip) => `${ip}/${family === "IPv4" ? 32 : 128}`);
-  for (const range of ranges) {
-    if (nodeIP !== undefined && contains(range, nodeIP)) return [...new Set([...ranges, ...own])];
-    yield;
-  }
-  return ranges;
-}
-
 function frontendsOf(
   service: ServiceRecord,
   externalIPs: readonly string[],
   port: ServicePort,
   family: Family,
-  hasSourceRanges: boolean,
+  { hasSourceRanges, hasExternalRanges }: Pick<Frontend, "hasSourceRanges" | "hasExternalRanges">,
 ): Frontend[] {
   const internal = service.internalLocal ? "local" : "cluster";
   // In-cluster clients of an external frontend act as if they had gone out to the load balancer and back.
@@ -67,6 +44,7 @@ function frontendsOf(
     inside: kind === "cluster_ip" ? internal : "cluster",
     outside: kind === "cluster_ip" ? internal : service.externalLocal ? "local" : "cluster",
     hasSourceRanges: hasSourceRanges && kind === "load_balancer",
+    hasExternalRanges: hasExternalRanges && kind !== "cluster_ip",
   });
   const frontends: Frontend[] = [];
   const add = (kind: FrontendKind, addresses: readonly string[]): void => {
@@ -87,10 +65,12 @@ export function* planService(
 ): Generator<void, Plan> {
   const { namespace, name, uid, created } = service;
   const owner: Owner = { kind: "Service", namespace, name, uid, created, deleting: false };
-  const refusal = tooLarge(service, slices);
+  const external = yield* readExternalRanges(service);
+  const refusal = tooLarge(service, slices, external?.cidrs ?? NONE);
   if (refusal) return { owner, ports: [], notices: [refusal], refused: true };
   const externalIPs: string[] = [];
   const { settings, notices } = readAnnotations(service);
+  if (external?.notice) notices.push(external.notice);
   yield* each(service.externalIPs, (ip) => {
     const message = `externalIP ${ip} is not served: it is outside --external-ip-cidrs.`;
     if (context.externalIpCidrs?.some((cidr) => contains(cidr, ip)) ?? true) externalIPs.push(ip);
@@ -101,7 +81,9 @@ export function* planService(
 
   const ports: PortPlan[] = [];
   for (const family of service.families) {
-    const ranges = yield* sourceRanges(service, family, context);
+    const ranges = yield* balancerRanges(service, family, context.nodeAddresses);
+    const externalRanges = external ? inFamily(external.cidrs, family) : NONE;
+    const guards = { hasSourceRanges: ranges.length > 0, hasExternalRanges: external !== undefined };
     for (const port of service.ports) {
       ports.push({
         name: {
@@ -112,14 +94,15 @@ export function* planService(
           protocol: transportOf(port.protocol),
           ipVersion: family === "IPv4" ? 4 : 6,
         },
-        frontends: frontendsOf(service, externalIPs, port, family, ranges.length > 0),
+        frontends: frontendsOf(service, externalIPs, port, family, guards),
         backends: yield* planBackends(targets.of(family, port), context),
         ranges,
+        externalRanges,
         affinitySeconds: service.affinitySeconds,
         settings,
       });
       yield;
     }
   }
-  return { owner, ports, notices };
+  return { owner, ports, notices, keepsExternalRanges: external?.notice !== undefined };
 }

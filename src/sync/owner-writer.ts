@@ -3,6 +3,7 @@ import { WriteError } from "../datapath/maps/table.ts";
 import { compact, NONE, objectKey } from "../model/records.ts";
 import { type Claim, Claims, conflictNotice } from "../plan/claims.ts";
 import { frontendId, type Owner, type Plan, type PortPlan, portId } from "../plan/plan.ts";
+import { withExternalRanges } from "../plan/source-ranges.ts";
 import { each } from "../time-slices.ts";
 import type { SyncEvents } from "./events.ts";
 import { type OwnerId, ownerId, splitOwnerId } from "./planner.ts";
@@ -102,7 +103,10 @@ export class OwnerWriter {
   /** Gives undefined if what the maps hold for the owner is to stay as it is. */
   *#prepare(id: OwnerId): Generator<void, PendingWrites | undefined> {
     const before = this.#stored.get(id) ?? NOTHING;
-    const plan = yield* this.#plan(id);
+    const planned = yield* this.#plan(id);
+    const plan = planned?.keepsExternalRanges
+      ? withExternalRanges(planned, yield* this.#maps.externalRangesOf(before.ports))
+      : planned;
     if (plan) for (const notice of plan.notices) yield void this.#events.emit("notice", plan.owner, notice);
     if (plan?.refused && !before.claims) yield* this.#claimStored(id, plan.owner, before);
     // An owner of an earlier run may only be missing because its manifest or its list has not been read.

@@ -30,7 +30,14 @@ const tuple = {
 const samples: Layout = {
   frontends: [
     { addr: "0.0.0.0", port: 30080, protocol: "tcp", match: "node_port" },
-    { service: 7, kind: "load_balancer", inside: "cluster", outside: "local", hasSourceRanges: true },
+    {
+      service: 7,
+      kind: "load_balancer",
+      inside: "cluster",
+      outside: "local",
+      hasSourceRanges: true,
+      hasExternalRanges: true,
+    },
   ],
   services: [
     7,
@@ -56,6 +63,7 @@ const samples: Layout = {
     { state: "terminating", node: "node-a", onThisNode: true, inClusterSet: false, inLocalSet: true },
   ],
   ranges: [{ prefixLength: 152, service: 7, addr: "198.51.100.0" }, true],
+  ext_ranges: [{ prefixLength: 96, service: 7, addr: "2001:db8::" }, true],
   ports: [53, { tcpFrontend: false, udpFrontend: true, udpOrSctpBackend: true, sctpFrontend: true }],
   settings: [
     0,

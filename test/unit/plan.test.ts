@@ -207,7 +207,14 @@ describe("claims", () => {
       id: frontendId(key),
       owner,
       port: name,
-      frontend: { ...key, kind, inside: "cluster", outside: "cluster", hasSourceRanges: false },
+      frontend: {
+        ...key,
+        kind,
+        inside: "cluster",
+        outside: "cluster",
+        hasSourceRanges: false,
+        hasExternalRanges: false,
+      },
     };
   };
 

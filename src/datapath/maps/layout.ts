@@ -24,6 +24,7 @@ export interface FrontendEntry {
   inside: BackendSet;
   outside: BackendSet;
   hasSourceRanges: boolean;
+  hasExternalRanges: boolean;
 }
 
 export interface ServiceEntry extends ServiceSettings {
@@ -150,6 +151,7 @@ export interface Layout {
   slots: [{ service: number; slot: number; set: BackendSet }, Endpoint];
   backends: [{ service: number; endpoint: Endpoint }, BackendEntry];
   ranges: [CidrKey & { service: number }, boolean];
+  ext_ranges: [CidrKey & { service: number }, boolean];
   ports: [number, PortUse];
   version: [number, bigint];
   settings: [number, Settings];

@@ -14,6 +14,7 @@ import { audit } from "./audit.ts";
 import { cidrOfRange, type FrontendEntry } from "./layout.ts";
 import { PortUses, type Use } from "./port-uses.ts";
 import { type Maps, StoredPort, sameFields } from "./stored-port.ts";
+import { RANGE_MAPS } from "./stored-ranges.ts";
 import type { WriteError } from "./table.ts";
 import type { Tables } from "./tables.ts";
 
@@ -25,10 +26,10 @@ function useOf({ protocol }: FrontendKey): Use {
 /** No spread: V8 would give each result a hidden class of its own, which is slow and takes memory. */
 function storedFrontend(
   { addr, port, protocol, match }: FrontendKey,
-  { kind, inside, outside, hasSourceRanges }: Omit<FrontendEntry, "service">,
+  { kind, inside, outside, hasSourceRanges, hasExternalRanges }: Omit<FrontendEntry, "service">,
   service: number,
 ): FrontendKey & FrontendEntry {
-  return { addr, port, protocol, match, kind, inside, outside, hasSourceRanges, service };
+  return { addr, port, protocol, match, kind, inside, outside, hasSourceRanges, hasExternalRanges, service };
 }
 
 /** A port that an earlier run left in the maps. */
@@ -78,7 +79,10 @@ export class ServiceMaps {
     yield* each(tables.slots.track(), ([key, endpoint]) => {
       port(key.service).slots[key.set][key.slot] = backendId(endpoint);
     });
-    yield* each(tables.ranges.track(), ([key]) => port(key.service).adoptRange(cidrOfRange(key)));
+    for (const [map] of RANGE_MAPS)
+      yield* each(tables[map].track(), ([key]) =>
+        port(key.service).rangesIn(map).cidrs.add(cidrOfRange(key)),
+      );
     yield* each(tables.frontends.track(), ([key, entry]) => {
       const [{ id }, frontend] = [port(entry.service), frontendId(key)];
       const stored = storedFrontend(key, entry, id);
@@ -107,9 +111,11 @@ export class ServiceMaps {
         tables.names,
         ofPorts(({ id, name }) => (name ? [[id, name]] : [])),
       ),
-      audit(
-        tables.ranges,
-        ofPorts((port) => port.rangeEntries()),
+      ...RANGE_MAPS.map(([map]) =>
+        audit(
+          tables[map],
+          ofPorts((port) => port.ranges?.[map]?.entries() ?? []),
+        ),
       ),
       audit(
         tables.backends,
@@ -150,6 +156,14 @@ export class ServiceMaps {
       const port = byService.get(frontend?.service);
       if (frontend && port) yield { id, frontend, port };
     }
+  }
+
+  /** Each that any of the ports has, once. */
+  *externalRangesOf(ports: readonly string[]): Generator<void, string[]> {
+    const cidrs = new Set<string>();
+    for (const port of ports)
+      yield* each(this.#ports.get(port)?.ranges?.ext_ranges?.cidrs ?? [], (cidr) => cidrs.add(cidr));
+    return [...cidrs];
   }
 
   hasBackends(port: string): boolean {

@@ -1,8 +1,9 @@
 import { splitHostPort } from "../../model/address.ts";
 import { type Backend, type BackendSet, backendId, type PortName, type PortPlan } from "../../plan/plan.ts";
 import { each, filter } from "../../time-slices.ts";
-import { type BackendEntry, type Endpoint, type Layout, rangeKey, type ServiceEntry } from "./layout.ts";
+import type { BackendEntry, Endpoint, Layout, ServiceEntry } from "./layout.ts";
 import type { PortUses } from "./port-uses.ts";
+import { RANGE_MAPS, type RangeMap, StoredRanges } from "./stored-ranges.ts";
 import { WriteError } from "./table.ts";
 import type { Tables } from "./tables.ts";
 
@@ -36,8 +37,8 @@ export class StoredPort {
   /** The `backendId` in each slot. Those past the entry's count are not in use. */
   readonly slots: Record<BackendSet, (string | undefined)[]> = { cluster: [], local: [] };
   readonly backends = new Map<string, Backend>();
-  /** CIDRs. Most ports have none. */
-  ranges: Set<string> | undefined;
+  /** Most ports have none. */
+  ranges: Partial<Record<RangeMap, StoredRanges>> | undefined;
   readonly #maps: Maps;
 
   constructor(id: number, maps: Maps) {
@@ -53,7 +54,8 @@ export class StoredPort {
     this.name = plan.name;
     if (!this.entry && (isNew || tables.connections.get(this.id) === undefined))
       tables.connections.add(this.id, 0n);
-    if (plan.ranges.length > 0) yield* this.#addRanges(plan);
+    for (const [map, field] of RANGE_MAPS)
+      if (plan[field].length > 0) yield* this.rangesIn(map).add(plan[field]);
 
     const fullMaps: WriteError[] = [];
     yield* this.#setBackends(plan, fullMaps);
@@ -78,7 +80,7 @@ export class StoredPort {
     }
     for (const set of SETS) yield* this.#trimSlots(set);
     for (const backend of yield* this.#leaving(plan)) yield this.#deleteBackend(...backend);
-    if (this.ranges) yield* this.#trimRanges(this.ranges, plan);
+    for (const [map, field] of RANGE_MAPS) yield* this.ranges?.[map]?.keepOnly(plan?.[field] ?? []) ?? [];
     // The name goes last, so that the next run can tell whose entries a crash left behind.
     if (plan) return;
     tables.connections.delete(this.id);
@@ -91,7 +93,7 @@ export class StoredPort {
     return (
       SETS.some((set) => this.slots[set].length > this.#slotsInUse(set)) ||
       this.backends.size > plan.backends.size ||
-      (this.ranges?.size ?? 0) > plan.ranges.length
+      RANGE_MAPS.some(([map, field]) => (this.ranges?.[map]?.cidrs.size ?? 0) > plan[field].length)
     );
   }
 
@@ -112,13 +114,10 @@ export class StoredPort {
     }
   }
 
-  *rangeEntries(): Generator<Layout["ranges"]> {
-    for (const cidr of this.ranges ?? []) yield [rangeKey(this.id, cidr), true];
-  }
-
-  adoptRange(cidr: string): void {
-    this.ranges ??= new Set();
-    this.ranges.add(cidr);
+  rangesIn(map: RangeMap): StoredRanges {
+    this.ranges ??= {};
+    this.ranges[map] ??= new StoredRanges(this.#maps.tables[map], this.id);
+    return this.ranges[map];
   }
 
   adoptBackend(
@@ -221,22 +220,6 @@ export class StoredPort {
     while (slots.length > this.#slotsInUse(set)) {
       if (slots.at(-1)) this.#maps.tables.slots.delete({ service: this.id, set, slot: slots.length - 1 });
       slots.pop();
-      yield;
-    }
-  }
-
-  *#addRanges(plan: PortPlan): Generator<void> {
-    for (const cidr of yield* filter(plan.ranges, (range) => !this.ranges?.has(range))) {
-      this.#maps.tables.ranges.add(rangeKey(this.id, cidr), true);
-      yield this.adoptRange(cidr);
-    }
-  }
-
-  *#trimRanges(ranges: Set<string>, plan: PortPlan | undefined): Generator<void> {
-    const wanted = new Set(plan?.ranges);
-    for (const cidr of yield* filter(ranges, (range) => !wanted.has(range))) {
-      this.#maps.tables.ranges.delete(rangeKey(this.id, cidr));
-      ranges.delete(cidr);
       yield;
     }
   }

@@ -12,6 +12,7 @@ const NAMES: readonly (keyof Layout)[] = [
   "slots",
   "backends",
   "ranges",
+  "ext_ranges",
   "ports",
   "version",
   "settings",
@@ -63,6 +64,6 @@ export function dropReasonsOf(object: BpfObject): string[] {
 
 /** The maps that can fill up. The others forget their oldest entries. */
 export function boundedTables(tables: Tables): Pick<Table<unknown, unknown>, "name" | "map">[] {
-  const { frontends, services, backends, slots, ranges, flows, addresses, devices } = tables;
-  return [frontends, services, backends, slots, ranges, flows, addresses, devices];
+  const { frontends, services, backends, slots, ranges, ext_ranges, flows, addresses, devices } = tables;
+  return [frontends, services, backends, slots, ranges, ext_ranges, flows, addresses, devices];
 }

@@ -33,7 +33,14 @@ function extend(bytes: number): Convert {
  */
 export const HISTORY: History = {
   version: 2,
-  steps: { 2: { fl_settings: widenSettings, fl_devices: extend(12), fl_services: extend(4) } },
+  steps: {
+    2: {
+      fl_settings: widenSettings,
+      fl_devices: extend(12),
+      fl_services: extend(4),
+      fl_frontends: extend(4),
+    },
+  },
 };
 
 /** The content of these maps need not survive a restart. */
