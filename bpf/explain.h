@@ -13,7 +13,7 @@
 struct question {
 	struct ip_addr client; /* unspecified if it is not known */
 	struct endpoint frontend;
-	struct endpoint backend; /* port 0, unless the question is about one */
+	struct endpoint backend; /* unspecified, unless the question is about one */
 	enum protocol protocol;
 	enum origin origin;
 	__u8 skip; /* to ask for a frontend that is shadowed */
@@ -125,7 +125,8 @@ INLINE bool explain_connection(struct __sk_buff *skb)
 
 	if (!load(skb, 0, &query, sizeof(query)))
 		return false;
-	if (explain_frontend(skb, &query.question, &query.answer) && query.question.backend.port)
+	if (explain_frontend(skb, &query.question, &query.answer) &&
+	    !is_unspecified(&query.question.backend.addr))
 		explain_backend(skb, &query.question, &query.answer);
 	return store(skb, 0, &query, sizeof(query));
 }

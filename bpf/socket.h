@@ -65,7 +65,8 @@ INLINE bool frontend_needs_packet_path(const struct tuple *dialled, const struct
 	 * Source ranges need the source address, which is not chosen yet. So does a pod's affinity,
 	 * which must hold for those of its sockets too that take the packet path.
 	 */
-	if (frontend->has_source_ranges || external_ranges_apply(frontend, dialled) || (!on_node && service->affinity_seconds))
+	if (frontend->has_source_ranges || external_ranges_apply(frontend, dialled) ||
+	    (!on_node && service->affinity_seconds))
 		return true;
 
 	/* Only the packet path can change a pod's source address. */
@@ -159,6 +160,7 @@ INLINE int resolve_connect(struct bpf_sock_addr *ctx, bool ipv6)
 
 	if (kept) {
 		*kept = (struct endpoint){.addr = dialled.dst, .port = dialled.dport};
+		backend.port = backend.port ?: dialled.dport;
 		write_endpoint(ctx, ipv6, &backend);
 
 		struct tuple to = {.dst = backend.addr, .dport = backend.port};

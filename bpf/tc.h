@@ -127,7 +127,7 @@ SUBPROG int fragment_after_waiting(struct __sk_buff *skb, const struct packet *p
 	if (reason)
 		return drop(pkt, reason);
 	skb->tc_index = HANDLED(HOOK_EGRESS);
-	return hop.mtu ? fragment(skb, pkt, hop.mtu) : NEXT;
+	return hop.mtu ? fragment(skb, pkt, hop.mtu, hop.ifindex) : NEXT;
 }
 
 /* All checks come before the rewrite, so that an ICMP error quotes what its receiver sent. */
@@ -157,7 +157,7 @@ SUBPROG int rewrite_and_send(struct __sk_buff *skb, const struct packet *pkt,
 	if (hop.mtu && !may_fragment(skb, pkt, t))
 		return reject(skb, pkt, DROP_TOO_BIG, hop.mtu, t->origin == ORIGIN_OUTSIDE);
 	if (hop.mtu && !must_wait_whole(skb, pkt, t, &hop))
-		return fragment(skb, pkt, hop.mtu);
+		return fragment(skb, pkt, hop.mtu, hop.ifindex);
 
 	if ((pkt->icmp_error && !rewrite_quoted(skb, pkt, &t->to)) ||
 	    !rewrite(skb, pkt, &t->to, routing))
@@ -182,7 +182,7 @@ INLINE int serve_packet(struct __sk_buff *skb, enum hook hook, __u16 l3, bool pa
 	pkt->passed_filter = passed_filter;
 	if (mtu) {
 		give_proof(skb);
-		return fragment(skb, pkt, mtu);
+		return fragment(skb, pkt, mtu, skb->ifindex);
 	}
 	if (hook == HOOK_EGRESS && skb->tc_index == TO_FRAGMENT)
 		return fragment_after_waiting(skb, pkt);

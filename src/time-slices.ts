@@ -32,3 +32,12 @@ export function* filter<T>(items: Iterable<T>, keep: (item: T) => boolean): Gene
   yield* each(items, (item) => keep(item) && kept.push(item));
   return kept;
 }
+
+/** Takes each step only if the condition still holds. Returns whether it held to the end. */
+export function* whileTrue(holds: () => boolean, steps: Iterator<void>): Generator<void, boolean> {
+  while (holds()) {
+    if (steps.next().done) return true;
+    yield;
+  }
+  return false;
+}

@@ -18,6 +18,9 @@ INLINE bool backend_holds(const struct packet *pkt, const struct translation *t,
 {
 	const struct backend *backend = find_backend(frontend->service, &t->to.dst, t->to.dport);
 
+	/* The backends of port ranges have no port of their own. */
+	if (!backend && t->to.dport == pkt->tuple.dport)
+		backend = find_backend(frontend->service, &t->to.dst, 0);
 	if (t->kind != FLOW_SERVICE || !backend || backend->on_this_node != t->backend_on_this_node)
 		return false;
 	/* UDP stays while its backend serves. A SYN or an INIT needs an eligible one. */

@@ -95,7 +95,7 @@ static long try_port(__u32 n, const struct port_loop *loop)
 
 	reverse(&reply, loop->to, loop->to->hook);
 	reply.dport = port;
-	if (spill && (is_nat_port(port) || is_frontend_port(port, reply.protocol) ||
+	if (spill && (is_nat_port(port) || is_declared_port(port, reply.protocol) ||
 	              is_for_node_socket(loop->skb, &reply)))
 		return LOOP_ON;
 	if (!is_available(loop->skb, loop->key, &reply, loop->search->most))

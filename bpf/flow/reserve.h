@@ -49,7 +49,8 @@ INLINE bool may_need_flow(const struct packet *pkt)
 
 	/* An association may be older than the Service, and its heartbeats show that it lives. */
 	if (is_sctp(pkt))
-		return opens(pkt) || (!leaving && !pkt->fragment_offset && is_for_backend_port(pkt));
+		return opens(pkt) ||
+		       (!leaving && !pkt->fragment_offset && is_for_backend_port(pkt));
 	if (!opens(pkt)) {
 		/* Mid-stream TCP is never translated. It may be older than we are, and hold a NAT
 		 * port. */
@@ -89,7 +90,8 @@ SUBPROG enum step plan_direct(struct __sk_buff *skb, struct packet *pkt, struct 
 		               : STEP_NOT_OURS;
 	}
 	if (pkt->tuple.hook == HOOK_INGRESS)
-		return translated || is_for_backend_port(pkt) || (is_udp(pkt) && frontend_for(skb, &reply, &frontend))
+		return translated || is_for_backend_port(pkt) ||
+		                       (is_udp(pkt) && frontend_for(skb, &reply, &frontend))
 		               ? STEP_OK
 		               : STEP_NOT_OURS;
 	if (translated && translated->translation.masquerade && is_forwarded(skb, pkt))
@@ -104,8 +106,9 @@ SUBPROG enum step plan_direct(struct __sk_buff *skb, struct packet *pkt, struct 
 		return frontend_for(skb, &reply, &frontend) ? STEP_OK : STEP_NOT_OURS;
 
 	/* A SYN-ACK opens nothing, but it would match a flow that the peer had to that frontend. */
-	return is_frontend_port(reply.dport, reply.protocol) && look_up_entry(&reply) ? STEP_OK
-	                                                                            : STEP_NOT_OURS;
+	return is_frontend_port(reply.dport, reply.protocol) && look_up_entry(&reply)
+	               ? STEP_OK
+	               : STEP_NOT_OURS;
 }
 
 INLINE enum step choose_direct(struct __sk_buff *skb, struct packet *pkt, struct translation *t)

@@ -15,11 +15,8 @@ INLINE bool read_frontend(const struct frontend_key *key, struct frontend *front
 	return true;
 }
 
-/*
- * An exact address comes first, so a hostPort never takes a load balancer's traffic. With `skip`,
- * it gives the frontends that the first one shadows.
- */
-INLINE bool match_frontend(const struct tuple *dialled, __u32 skip, struct frontend_key *key,
+/* An exact address comes first, so a hostPort never takes a load balancer's traffic. */
+INLINE bool match_declared(const struct tuple *dialled, __u32 *skip, struct frontend_key *key,
                            struct frontend *frontend)
 {
 	struct ip_addr owned = dialled->dst;
@@ -27,7 +24,7 @@ INLINE bool match_frontend(const struct tuple *dialled, __u32 skip, struct front
 	*key = (struct frontend_key){dialled->dst, dialled->dport, dialled->protocol,
 	                             MATCH_ADDRESS};
 	if (!is_loopback(&owned)) {
-		if (read_frontend(key, frontend, &skip))
+		if (read_frontend(key, frontend, skip))
 			return true;
 	} else if (is_ipv4(&owned)) {
 		set_ipv4(&owned, bpf_htonl(INADDR_LOOPBACK));
@@ -38,14 +35,41 @@ INLINE bool match_frontend(const struct tuple *dialled, __u32 skip, struct front
 	if (!address)
 		return false;
 	key->match = MATCH_HOST_PORT;
-	if (address->host_ports && read_frontend(key, frontend, &skip))
+	if (address->host_ports && read_frontend(key, frontend, skip))
 		return true;
 	make_unspecified(&key->addr);
 	key->match = MATCH_NODE_PORT;
-	if (address->node_ports && read_frontend(key, frontend, &skip))
+	if (address->node_ports && read_frontend(key, frontend, skip))
 		return true;
 	key->match = MATCH_HOST_PORT;
-	return address->host_ports && read_frontend(key, frontend, &skip);
+	return address->host_ports && read_frontend(key, frontend, skip);
+}
+
+INLINE bool match_port_range(const struct tuple *dialled, struct frontend *frontend)
+{
+	if (!may_be_in_port_range(dialled->dport, dialled->protocol) || is_loopback(&dialled->dst))
+		return false;
+
+	struct port_block_key key = {.prefix_length = 128 + 8 + 16,
+	                             .addr = dialled->dst,
+	                             .protocol = dialled->protocol,
+	                             .port_bytes = {dialled->dport >> 8, dialled->dport & 0xff}};
+	const struct port_block *block = bpf_map_lookup_elem(&fl_port_ranges, &key);
+
+	if (block)
+		*frontend = block->frontend;
+	return block != NULL;
+}
+
+/* A declared port wins over a range. With `skip`, it gives the frontends that the first shadows. */
+INLINE bool match_frontend(const struct tuple *dialled, __u32 skip, struct frontend_key *key,
+                           struct frontend *frontend)
+{
+	if (match_declared(dialled, &skip, key, frontend))
+		return true;
+	key->addr = dialled->dst;
+	key->match = MATCH_PORT_RANGE;
+	return !skip && match_port_range(dialled, frontend);
 }
 
 SUBPROG bool find_frontend(const struct tuple *dialled, struct frontend *frontend)

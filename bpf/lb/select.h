@@ -110,7 +110,7 @@ INLINE void set_backend(struct translation *t, const struct endpoint *picked)
 
 	t->backend_on_this_node = backend && backend->on_this_node;
 	t->to.dst = picked->addr;
-	t->to.dport = picked->port;
+	t->to.dport = picked->port ?: t->to.dport;
 }
 
 SUBPROG enum drop_reason choose_backend(const struct frontend *frontend, struct translation *t)

@@ -18,11 +18,12 @@ enum BYTE protocol {
 
 /* What the agent writes. */
 
-/* The three ways in which an address can select a frontend. */
+/* The ways in which an address can select a frontend. */
 enum BYTE match {
 	MATCH_ADDRESS,
-	MATCH_NODE_PORT, /* the address is unspecified, and stands for any of this node's */
-	MATCH_HOST_PORT, /* the address is the hostIP, or unspecified */
+	MATCH_NODE_PORT,  /* the address is unspecified, and stands for any of this node's */
+	MATCH_HOST_PORT,  /* the address is the hostIP, or unspecified */
+	MATCH_PORT_RANGE, /* such a frontend is in fl_port_ranges, and not in fl_frontends */
 };
 
 struct frontend_key {
@@ -55,6 +56,32 @@ struct frontend {
 	__u8 pad[3];
 };
 
+/* A range of ports is stored as the few prefixes of port numbers that make it up. */
+struct port_block_key {
+	__u32 prefix_length; /* counts the address and the protocol too */
+	struct ip_addr addr;
+	enum protocol protocol;
+	__u8 port_bytes[2]; /* the high byte first, as a prefix needs */
+	__u8 pad;
+};
+
+struct port_span {
+	__u16 first;
+	__u16 last;
+};
+
+struct port_block {
+	struct frontend frontend;
+	struct port_span ports; /* what the key's prefix covers */
+};
+
+/* From the lowest port of any range to the highest, or 0 to 0. */
+struct port_spans {
+	struct port_span tcp;
+	struct port_span udp;
+	struct port_span sctp;
+};
+
 /* A Service's annotations. The default of each is the agent's flag of the same name. */
 enum BYTE client_address {
 	CLIENT_ADDRESS_DEFAULT,
@@ -68,7 +95,7 @@ enum BYTE socket_lb {
 	SOCKET_LB_HOST,
 };
 
-/* One port of one Service in one family, or one hostPort. */
+/* One port of one Service in one family, or its port ranges of one protocol, or one hostPort. */
 struct service {
 	__u32 cluster_count;
 	__u32 local_count;
@@ -102,7 +129,7 @@ struct slot_key {
 
 struct endpoint {
 	struct ip_addr addr;
-	__u16 port;
+	__u16 port; /* for a backend of port ranges 0, which means the port that was dialled */
 	__u8 pad[2];
 };
 

@@ -26,6 +26,8 @@ MAP(fl_backends, HASH, ON_DEMAND, struct backend_key, struct backend, SIZED_BY_A
 MAP(fl_ranges, LPM_TRIE, ON_DEMAND, struct range_key, bool, SIZED_BY_AGENT);
 MAP(fl_ext_ranges, LPM_TRIE, ON_DEMAND, struct range_key, bool, SIZED_BY_AGENT);
 MAP(fl_ports, ARRAY, 0, __u32, struct port_use, 65536);
+MAP(fl_port_ranges, LPM_TRIE, ON_DEMAND, struct port_block_key, struct port_block, SIZED_BY_AGENT);
+MAP(fl_port_spans, ARRAY, 0, __u32, struct port_spans, 1);
 
 /*
  * Names one state of the maps that a flow depends on. The agent sets it to 0 before it changes any
@@ -133,7 +135,7 @@ INLINE const struct port_use *get_port_use(__u32 port)
 	return bpf_map_lookup_elem(&fl_ports, &port);
 }
 
-INLINE bool is_frontend_port(__u16 port, enum protocol protocol)
+INLINE bool is_declared_port(__u16 port, enum protocol protocol)
 {
 	const struct port_use *use = get_port_use(port);
 
@@ -142,6 +144,27 @@ INLINE bool is_frontend_port(__u16 port, enum protocol protocol)
 	if (protocol == PROTOCOL_TCP)
 		return use->tcp_frontend;
 	return protocol == PROTOCOL_UDP ? use->udp_frontend : use->sctp_frontend;
+}
+
+INLINE bool may_be_in_port_range(__u16 port, enum protocol protocol)
+{
+	__u32 only = 0;
+	const struct port_spans *spans = bpf_map_lookup_elem(&fl_port_spans, &only);
+
+	if (!spans)
+		return false;
+
+	const struct port_span *span = protocol == PROTOCOL_TCP   ? &spans->tcp
+	                               : protocol == PROTOCOL_UDP ? &spans->udp
+	                                                          : &spans->sctp;
+
+	return port <= span->last && port >= span->first;
+}
+
+/* False only if no frontend has the port. */
+INLINE bool is_frontend_port(__u16 port, enum protocol protocol)
+{
+	return is_declared_port(port, protocol) || may_be_in_port_range(port, protocol);
 }
 
 INLINE bool is_node_address(const struct ip_addr *addr)

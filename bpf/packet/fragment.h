@@ -134,7 +134,20 @@ INLINE bool restore_tailroom(struct __sk_buff *skb)
 	       !bpf_skb_change_tail(skb, length, 0);
 }
 
-SUBPROG int send_fragments(struct __sk_buff *skb, const struct packet *whole, __u32 mtu)
+/*
+ * In place of `reset_payload`, for SCTP on its way into a tunnel. That cancels the wait for a
+ * checksum, but the kernel remembers that it was a CRC, and writes one over the tunnel's own
+ * header. It forgets only once it has written the CRC. So the place for that stays, behind the IP
+ * packet.
+ */
+INLINE bool move_crc_to_trailer(struct __sk_buff *skb, const struct packet *pkt, __u32 length)
+{
+	return !bpf_skb_change_tail(skb, pkt->l4 + sizeof(struct sctp_header), 0) &&
+	       !bpf_skb_adjust_room(skb, pkt->l3 + length - pkt->l4, BPF_ADJ_ROOM_NET, 0);
+}
+
+SUBPROG int send_fragments(struct __sk_buff *skb, const struct packet *whole, __u32 mtu,
+                           __u32 ifindex)
 {
 	struct scratch *scratch = get_scratch();
 
@@ -149,9 +162,12 @@ SUBPROG int send_fragments(struct __sk_buff *skb, const struct packet *whole, __
 	if (!load_some(skb, pkt->l3, scratch->headers, c.headers, MAX_HEADERS) ||
 	    !load_some(skb, pkt->divisible, scratch->payload, c.payload, MAX_PAYLOAD))
 		return drop(pkt, DROP_REWRITE_FAILED);
+
+	bool has_trailer = false;
+
 	if (!pkt->fragment) {
 		if (is_sctp(pkt))
-			finish_sctp_checksum(c.payload);
+			has_trailer = finish_sctp_checksum(c.payload) && is_tunnel(ifindex);
 		else
 			finish_checksum(pkt, c.payload);
 		if (pkt->dont_fragment)
@@ -161,12 +177,15 @@ SUBPROG int send_fragments(struct __sk_buff *skb, const struct packet *whole, __
 	}
 	if (is_sctp(pkt) && !pkt->fragment_offset)
 		note_sctp_length(pkt, c.id);
+	if (has_trailer)
+		mtu -= sizeof(struct sctp_header);
 
 	c.piece = (mtu - c.headers < MAX_FRAGMENT_SIZE ? mtu - c.headers : MAX_FRAGMENT_SIZE) & ~7;
 	if (mtu <= c.headers || c.piece * MAX_FRAGMENTS < c.payload ||
 	    pkt->fragment_offset + c.payload > MAX_PAYLOAD)
 		return drop(pkt, DROP_TOO_BIG);
-	if (!reset_payload(skb, pkt, c.headers + c.piece) || !restore_tailroom(skb))
+	if (has_trailer ? !move_crc_to_trailer(skb, pkt, c.headers + c.piece)
+	                : !reset_payload(skb, pkt, c.headers + c.piece) || !restore_tailroom(skb))
 		return drop(pkt, DROP_REWRITE_FAILED);
 
 	__u64 same_hook = pkt->tuple.hook == HOOK_INGRESS ? BPF_F_INGRESS : 0;
@@ -185,8 +204,9 @@ SUBPROG int send_fragments(struct __sk_buff *skb, const struct packet *whole, __
 	return drop(pkt, DROP_REWRITE_FAILED);
 }
 
-/* Sends the packet on as fragments that fit `mtu`. Returns the verdict. */
-INLINE int fragment(struct __sk_buff *skb, const struct packet *pkt, __u32 mtu)
+/* Sends the packet on as fragments that fit `mtu`, for the device `ifindex`. Returns the verdict.
+ */
+INLINE int fragment(struct __sk_buff *skb, const struct packet *pkt, __u32 mtu, __u32 ifindex)
 {
 	bool heavy = (__u64)pkt->length * pkt->length > (__u64)HEAVY_BYTES * mtu, has_turn = false;
 
@@ -195,7 +215,7 @@ INLINE int fragment(struct __sk_buff *skb, const struct packet *pkt, __u32 mtu)
 	if (heavy && !has_turn)
 		return drop(pkt, DROP_FRAGMENTER_BUSY);
 
-	int verdict = send_fragments(skb, pkt, mtu);
+	int verdict = send_fragments(skb, pkt, mtu, ifindex);
 
 	if (heavy)
 		end_turn();

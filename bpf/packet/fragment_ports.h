@@ -8,14 +8,16 @@
 
 INLINE void read_datagram_key(const struct packet *pkt, __u32 id, struct datagram_key *key)
 {
-	const struct tuple *tuple = &pkt->tuple;
-
-	*key = (struct datagram_key){
-	        tuple->src,  tuple->dst, id, pkt->ipv6 ? PROTOCOL_ANY : tuple->protocol,
-	        tuple->hook, {}};
+	key->src = pkt->tuple.src;
+	key->dst = pkt->tuple.dst;
+	key->id = id;
+	key->protocol = pkt->ipv6 ? PROTOCOL_ANY : pkt->tuple.protocol;
+	key->hook = pkt->tuple.hook;
+	key->pad[0] = key->pad[1] = 0;
 }
 
-/* A packet that we fragment may have many chunks, so its first fragment does not show its length. */
+/* A packet that we fragment may have many chunks, so its first fragment does not show its length.
+ */
 SUBPROG int note_sctp_length(const struct packet *pkt, __u32 id)
 {
 	if (!pkt)

@@ -115,8 +115,9 @@ static long add_payload_word(__u32 n, void *unused __attribute__((unused)))
 	return LOOP_ON;
 }
 
-/* For the packet in the scratch payload, whose checksum may have been left to a device. */
-SUBPROG bool finish_sctp_checksum(__u32 length)
+/* For the packet in the scratch payload, whose checksum may have been left to a device. True if it
+ * was. */
+INLINE bool finish_sctp_checksum(__u32 length)
 {
 	struct scratch *scratch = get_scratch();
 

@@ -49,10 +49,13 @@ function questions(tables: Tables, target: string): [Dialled, Client["origin"]][
   const { host, port } = splitHostPort(written);
   if (host !== "localhost" && /^([a-z0-9-]+\/)?[a-z][a-z0-9.-]*$/.test(target)) {
     return portsNamed(tables, target).flatMap(({ frontends }) =>
-      frontends.map(({ addr, port, protocol, kind }): [Dialled, Client["origin"]] => {
+      frontends.map(({ addr, port, protocol, kind, spans }): [Dialled, Client["origin"]] => {
         const any = addr === UNSPECIFIED[familyOf(addr)];
         const origin = kind === "cluster_ip" ? "pod" : isLoopback(addr) ? "node" : "outside";
-        return [{ addr: any ? nodeAddress(tables, addr) : addr, port, protocol }, origin];
+        return [
+          { addr: any ? nodeAddress(tables, addr) : addr, port: spans?.[0]?.first ?? port, protocol },
+          origin,
+        ];
       }),
     );
   }

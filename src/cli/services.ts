@@ -1,10 +1,18 @@
 import type { Tables } from "../datapath/maps/tables.ts";
 import { Fault } from "../fault.ts";
 import { readFlows } from "../inspect/flows.ts";
-import { KIND_NAMES, ownerOf, type Port, qualified, readPorts, showFrontend } from "../inspect/ports.ts";
+import {
+  KIND_NAMES,
+  ownerOf,
+  type Port,
+  qualified,
+  readPorts,
+  showBackend,
+  showFrontend,
+} from "../inspect/ports.ts";
 import { openState } from "../inspect/state.ts";
 import { shown } from "../model/text.ts";
-import { type Backend, backendId } from "../plan/plan.ts";
+import type { Backend } from "../plan/plan.ts";
 import { type Cell, heading, type OutputFlags, print, printJson, table } from "./output.ts";
 
 interface PortView {
@@ -60,11 +68,11 @@ function viewOf(tables: Tables, port: Port, flows: ReadonlyMap<string, number>):
       policy: frontend.outside === "local" ? "Local" : "Cluster",
     })),
     backends: port.backends.map((backend) => ({
-      address: backendId(backend),
+      address: showBackend(backend),
       node: backend.node,
       state: backend.state,
       sets: setsOf(backend),
-      flows: flows.get(`${id} ${backendId(backend)}`) ?? 0,
+      flows: flows.get(`${id} ${showBackend(backend)}`) ?? 0,
     })),
   };
 }
@@ -119,8 +127,9 @@ export async function services(name: string | undefined, { bpfRoot, output }: Ou
   for (const { serviceId, backend, state } of name === undefined && output === "table"
     ? []
     : readFlows(pinned)) {
-    const key = `${serviceId} ${backend}`;
-    if (serviceId !== 0 && state !== "closed") flows.set(key, (flows.get(key) ?? 0) + 1);
+    if (serviceId === 0 || state === "closed") continue;
+    for (const key of [`${serviceId} ${backend}`, `${serviceId} ${backend.replace(/\d+$/, "*")}`])
+      flows.set(key, (flows.get(key) ?? 0) + 1);
   }
   const views = ports.map((port) => viewOf(tables, port, flows));
   if (output === "json") return printJson(views);

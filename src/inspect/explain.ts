@@ -101,7 +101,9 @@ export class Explainer {
       frontend: this.#title(frontend),
       shadows: this.#shadows(question),
       path: answer.socketPath ? "socket" : "packet",
-      backends: backends.map((each) => explainBackend(each.backend, each)),
+      backends: backends.map((each) =>
+        explainBackend({ ...each.backend, port: each.backend.port || dialled.port }, each),
+      ),
     };
   }
 
@@ -118,7 +120,10 @@ export class Explainer {
 
   #title(frontend: StoredFrontend): Explanation["shadows"][number] {
     const service = this.#ownerOf(frontend.service) ?? "";
-    return { service, kind: KIND_NAMES[frontend.kind], address: showFrontend(frontend) };
+    const isSame = ({ addr, spans }: StoredFrontend): boolean =>
+      addr === frontend.addr && spans !== undefined;
+    const ranges = frontend.match === "port_range" && this.#port(frontend.service)?.frontends.find(isSame);
+    return { service, kind: KIND_NAMES[frontend.kind], address: showFrontend(ranges || frontend) };
   }
 
   #shadows(question: Question, skip: number = 1): Explanation["shadows"] {

@@ -1,11 +1,20 @@
 import { cidrOfRange, type FrontendEntry, type ServiceEntry } from "../datapath/maps/layout.ts";
+import { rangesIn } from "../datapath/maps/port-blocks.ts";
 import { RANGE_MAPS } from "../datapath/maps/stored-ranges.ts";
 import type { Tables } from "../datapath/maps/tables.ts";
 import { withPort } from "../model/address.ts";
 import { objectKey } from "../model/records.ts";
-import { type Backend, backendId, type FrontendKey, type FrontendKind, type PortName } from "../plan/plan.ts";
+import {
+  type Backend,
+  backendId,
+  type Frontend,
+  type FrontendKey,
+  type FrontendKind,
+  type PortName,
+} from "../plan/plan.ts";
+import { showSpan } from "../plan/port-spans.ts";
 
-export type StoredFrontend = FrontendKey & FrontendEntry;
+export type StoredFrontend = Frontend & FrontendEntry;
 
 /** One port of a Service, or one hostPort, as the maps hold it. */
 export interface Port {
@@ -35,8 +44,18 @@ export function qualified(name: string): string {
   return name.includes("/") ? name : objectKey("default", name);
 }
 
-export function showFrontend(key: FrontendKey): string {
-  return `${withPort(key.addr, key.port)}/${key.protocol}`;
+export function showFrontend({
+  addr,
+  port,
+  protocol,
+  spans,
+}: Pick<Frontend, keyof FrontendKey | "spans">): string {
+  return `${withPort(addr, spans?.map(showSpan).join() ?? port)}/${protocol}`;
+}
+
+/** A backend of port ranges has no port of its own. */
+export function showBackend({ addr, port }: Backend): string {
+  return withPort(addr, port || "*");
 }
 
 const compare = new Intl.Collator("en", { numeric: true }).compare;
@@ -57,6 +76,8 @@ export function readPorts(tables: Tables, wanted: (name: PortName, id: number) =
   }
   for (const [key, entry] of tables.frontends.entries())
     ports.get(entry.service)?.frontends.push({ ...key, ...entry });
+  for (const ranges of rangesIn(tables.port_ranges.entries()))
+    ports.get(ranges.service)?.frontends.push(ranges);
   for (const [{ service, endpoint }, entry] of tables.backends.entries()) {
     ports.get(service)?.backends.push({ ...endpoint, ...entry });
   }

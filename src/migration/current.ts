@@ -2,7 +2,9 @@ import type { Plan, PortPlan } from "../plan/plan.ts";
 import { ruleKey, type Served } from "./served-by-rules.ts";
 
 function servesPort({ frontends, backends }: PortPlan, served: Served): boolean {
-  return frontends.every(({ kind, protocol, addr, port, inside }) => {
+  return frontends.every(({ kind, protocol, addr, port, inside, match }) => {
+    // kube-proxy never has these. losses.ts tells of them.
+    if (match === "port_range") return true;
     const theirs = served.get(ruleKey(protocol, addr, port));
     const ours = [...backends].filter(([, backend]) =>
       inside === "local" ? backend.inLocalSet : backend.inClusterSet,

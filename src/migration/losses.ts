@@ -2,7 +2,7 @@
 
 import type { BindAddress } from "../health/http.ts";
 import { contains } from "../model/address.ts";
-import { type ServiceRecord, SOURCE_RANGES_ANNOTATION } from "../model/records.ts";
+import { PORT_RANGES_ANNOTATION, type ServiceRecord, SOURCE_RANGES_ANNOTATION } from "../model/records.ts";
 import type { Store } from "../model/store.ts";
 import { loadNative } from "../native.ts";
 import { planHostPorts } from "../plan/host-ports.ts";
@@ -18,7 +18,7 @@ export interface LossOptions extends SyncOptions {
 }
 
 /** kube-proxy ignores these, so the first one's ports would close and the second one's open to all. */
-const PORT_ANNOTATIONS: readonly string[] = ["fairlead/port-ranges", SOURCE_RANGES_ANNOTATION];
+const PORT_ANNOTATIONS: readonly string[] = [PORT_RANGES_ANNOTATION, SOURCE_RANGES_ANNOTATION];
 
 /** The nftables tables of portmap and CRI-O. */
 const HOST_PORT_TABLES: readonly string[] = ["cni_hostport", "crio-hostports"];

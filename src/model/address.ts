@@ -54,7 +54,7 @@ export function hostOf(url: URL): string {
   return splitHostPort(url.hostname).host;
 }
 
-export function withPort(address: string, port: number): string {
+export function withPort(address: string, port: number | string): string {
   return familyOf(address) === "IPv6" ? joined("[", address, "]:", port) : joined(address, ":", port);
 }
 

@@ -1,8 +1,8 @@
 import * as z from "zod";
-import { canonicalCidr } from "./address.ts";
+import { canonical, canonicalCidr } from "./address.ts";
 import { distinct, metadataField, optionalAddress } from "./fields.ts";
 import { BadField, check, type FieldPath, fieldAt, type Warn } from "./problem.ts";
-import { NONE, type NodeRecord } from "./records.ts";
+import { NONE, type NodeAddressesRecord, type NodeRecord } from "./records.ts";
 import { shown } from "./text.ts";
 
 const ZONE_LABEL = "topology.kubernetes.io/zone";
@@ -42,6 +42,13 @@ export function nodeRecord(object: unknown, warn: Warn, nodeName: string): NodeR
     eligible: !metadata.deletionTimestamp && !spec?.taints?.some(({ key }) => key === AUTOSCALER_TAINT),
     ...(metadata.labels?.[HAND_BACK_LABEL] === "force" && { forcesHandBack: true }),
   };
+}
+
+/** It never fails, since an address must be known as a Node's whatever else is wrong with that. */
+export function nodeAddressesRecord(object: unknown): NodeAddressesRecord {
+  const entries = fieldAt(object, "status", "addresses");
+  const written = Array.isArray(entries) ? entries.map((entry) => String(fieldAt(entry, "address"))) : [];
+  return { addresses: distinct(written.flatMap((text) => canonical(text) ?? [])) };
 }
 
 function podCIDRsOf(spec: z.infer<typeof schema>["spec"]): readonly string[] {

@@ -1,6 +1,6 @@
 /** The one way from a Kubernetes object to a record, for the API server and for manifests. */
 import { DEFAULT_NAMESPACE } from "./fields.ts";
-import { nodeRecord } from "./node.ts";
+import { nodeAddressesRecord, nodeRecord } from "./node.ts";
 import { podRecord } from "./pod.ts";
 import { BadField, fieldAt, type Problem, type Warn } from "./problem.ts";
 import { type Kind, objectKey, type Records } from "./records.ts";
@@ -15,6 +15,7 @@ const READERS: { readonly [K in Kind]: Reader<K> } = {
   EndpointSlice: sliceRecord,
   Pod: podRecord,
   Node: nodeRecord,
+  NodeAddresses: nodeAddressesRecord,
 };
 
 export const KINDS: readonly Kind[] = Object.keys(READERS) as Kind[];
@@ -41,12 +42,17 @@ export function readObject<K extends Kind>(kind: K, object: unknown, nodeName: s
   }
 }
 
+const WITHOUT_NAMESPACE: readonly Kind[] = ["Node", "NodeAddresses"];
+
 export function keyOf(kind: Kind, object: unknown): string {
   const text = (field: string): string => {
     const value = fieldAt(object, "metadata", field);
     return typeof value === "string" ? value : "";
   };
-  return objectKey(kind === "Node" ? "" : text("namespace") || DEFAULT_NAMESPACE, text("name"));
+  return objectKey(
+    WITHOUT_NAMESPACE.includes(kind) ? "" : text("namespace") || DEFAULT_NAMESPACE,
+    text("name"),
+  );
 }
 
 /** Such as `Service default/web`, for messages. */

@@ -48,6 +48,7 @@ export interface ServiceRecord extends ObjectRecord {
 }
 
 export const ANNOTATION_PREFIX: string = "fairlead/";
+export const PORT_RANGES_ANNOTATION: string = "fairlead/port-ranges";
 export const SOURCE_RANGES_ANNOTATION: string = "fairlead/source-ranges";
 
 /** In each of a Service's lists. A longer one would take too long to read, with every other change waiting. */
@@ -107,14 +108,24 @@ export interface NodeRecord {
   readonly forcesHandBack?: true;
 }
 
+/** Of any Node. */
+export interface NodeAddressesRecord {
+  /** Each IP address in its status, of whatever type. */
+  readonly addresses: readonly string[];
+}
+
 export interface Records {
   Service: ServiceRecord;
   EndpointSlice: SliceRecord;
   Pod: PodRecord;
   Node: NodeRecord;
+  NodeAddresses: NodeAddressesRecord;
 }
 
 export type Kind = keyof Records;
+
+/** The kinds that objects have. A Node gives two records. */
+export type ObjectKind = Exclude<Kind, "NodeAddresses">;
 
 /** A Node's namespace is empty. */
 export function objectKey(namespace: string, name: string): string {

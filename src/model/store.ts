@@ -1,23 +1,59 @@
 import { isDeepStrictEqual } from "node:util";
-import type { Kind, Records, SliceRecord } from "./records.ts";
+import {
+  type Kind,
+  type NodeAddressesRecord,
+  PORT_RANGES_ANNOTATION,
+  type Records,
+  type SliceRecord,
+} from "./records.ts";
 
 export type Change = {
   [K in Kind]: { kind: K; key: string; before: Records[K] | undefined; after: Records[K] | undefined };
 }[Kind];
 
-/** The latest record of every object. Sources write it, and it tells one listener what changed. */
+/** The latest record of every object. Sources write it, and it tells its listeners what changed. */
 export class Store {
   readonly #records: { [K in Kind]: Map<string, Records[K]> } = {
     Service: new Map(),
     EndpointSlice: new Map(),
     Pod: new Map(),
     Node: new Map(),
+    NodeAddresses: new Map(),
   };
   readonly #slicesByService = new Map<string, SliceRecord[]>();
-  readonly #onChange: (change: Change) => void;
+  readonly #withPortRanges = new Set<string>();
+  /** How many Nodes have each address. */
+  readonly #nodeAddresses = new Map<string, number>();
+  readonly #listed = new Set<Kind>();
+  readonly #changeListeners: ((change: Change) => void)[];
+  readonly #listListeners: ((kind: Kind) => void)[] = [];
 
   constructor(onChange: (change: Change) => void = () => {}) {
-    this.#onChange = onChange;
+    this.#changeListeners = [onChange];
+  }
+
+  onChange(listener: (change: Change) => void): void {
+    this.#changeListeners.push(listener);
+  }
+
+  /** Hears when `isListed` becomes true. */
+  onListed(listener: (kind: Kind) => void): void {
+    this.#listListeners.push(listener);
+  }
+
+  /** Whether a complete list of the kind has come. */
+  isListed(kind: Kind): boolean {
+    return this.#listed.has(kind);
+  }
+
+  /** The keys of the Services that have that annotation. */
+  get withPortRanges(): ReadonlySet<string> {
+    return this.#withPortRanges;
+  }
+
+  /** Undefined if no Node that is known has it, and not all are known. */
+  isNodeAddress(address: string): boolean | undefined {
+    return this.#nodeAddresses.has(address) || (this.isListed("NodeAddresses") ? false : undefined);
   }
 
   all<K extends Kind>(kind: K): ReadonlyMap<string, Records[K]> {
@@ -37,13 +73,36 @@ export class Store {
     else records.set(key, after);
     const change = { kind, key, before, after } as Change;
     if (change.kind === "EndpointSlice") this.#index(change.before, change.after);
-    this.#onChange(change);
+    if (change.kind === "NodeAddresses") this.#countAddresses(change.before, change.after);
+    if (change.kind === "Service")
+      this.#withPortRanges[
+        change.after?.annotations?.[PORT_RANGES_ANNOTATION] === undefined ? "delete" : "add"
+      ](key);
+    for (const listener of this.#changeListeners) listener(change);
   }
 
   /** Removes the records of a kind that a complete list did not name. */
   retain(kind: Kind, keys: ReadonlySet<string>): void {
     for (const key of this.#records[kind].keys()) {
       if (!keys.has(key)) this.set(kind, key, undefined);
+    }
+    if (this.#listed.has(kind)) return;
+    this.#listed.add(kind);
+    for (const listener of this.#listListeners) listener(kind);
+  }
+
+  /** For a kind that is no longer followed. */
+  forget(kind: Kind): void {
+    this.#listed.delete(kind);
+    for (const key of this.#records[kind].keys()) this.set(kind, key, undefined);
+  }
+
+  #countAddresses(before: NodeAddressesRecord | undefined, after: NodeAddressesRecord | undefined): void {
+    const counts = this.#nodeAddresses;
+    for (const address of after?.addresses ?? []) counts.set(address, (counts.get(address) ?? 0) + 1);
+    for (const address of before?.addresses ?? []) {
+      if (counts.get(address) === 1) counts.delete(address);
+      else counts.set(address, (counts.get(address) ?? 0) - 1);
     }
   }
 

@@ -1,4 +1,4 @@
-import { type ServiceRecord, SOURCE_RANGES_ANNOTATION } from "../model/records.ts";
+import { PORT_RANGES_ANNOTATION, type ServiceRecord, SOURCE_RANGES_ANNOTATION } from "../model/records.ts";
 import { shown } from "../model/text.ts";
 import type { Notice, ServiceSettings } from "./plan.ts";
 
@@ -14,10 +14,11 @@ const ANNOTATIONS: {
 
 const NAMES: readonly string[] = [
   ...Object.values(ANNOTATIONS).map(({ name }) => name),
+  PORT_RANGES_ANNOTATION,
   SOURCE_RANGES_ANNOTATION,
 ];
 
-function ignored(name: string, why: string): Notice {
+export function ignored(name: string, why: string): Notice {
   return { reason: "InvalidAnnotation", message: `the annotation ${shown(name)} is ignored: ${why}.` };
 }
 

@@ -92,8 +92,10 @@ export interface Target {
 /** Joins slices to a Service's ports, by family, name and protocol. */
 export class Targets {
   readonly #byPort = new Map<string, Target[]>();
+  readonly #slices: SliceRecord[] = [];
 
   add(slice: SliceRecord): void {
+    this.#slices.push(slice);
     for (const { name, protocol, port } of slice.ports) {
       const key = `${slice.family} ${name}/${protocol}`;
       const targets = this.#byPort.get(key) ?? [];
@@ -103,7 +105,10 @@ export class Targets {
     }
   }
 
-  of(family: Family, { name, protocol }: ServicePort): readonly Target[] {
+  /** Port ranges, whose number is 0, get every slice of the family. */
+  of(family: Family, { name, protocol, port }: ServicePort): readonly Target[] {
+    if (port === 0)
+      return this.#slices.filter((slice) => slice.family === family).map((slice) => ({ slice, port }));
     return this.#byPort.get(`${family} ${name}/${protocol}`) ?? [];
   }
 }

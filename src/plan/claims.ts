@@ -1,6 +1,7 @@
 import { withPort } from "../model/address.ts";
-import { objectKey } from "../model/records.ts";
-import type { Frontend, FrontendKind, Notice, Owner } from "./plan.ts";
+import { NONE, objectKey } from "../model/records.ts";
+import type { Frontend, FrontendKind, Notice, Owner, PortSpan } from "./plan.ts";
+import { runsOf, showSpan } from "./port-spans.ts";
 
 /** A Service's or Pod's claim to a frontend, for one of its ports. Several may claim the same frontend. */
 export interface Claim {
@@ -50,18 +51,42 @@ export class Claims {
     else this.#byFrontend.delete(id);
   }
 
+  /** It is the same list for as long as the claims are the same. */
   on(frontend: string): readonly Claim[] {
-    return this.#byFrontend.get(frontend) ?? [];
+    return this.#byFrontend.get(frontend) ?? NONE;
   }
 }
 
+/** What a claim to port ranges gets. */
+export interface Share {
+  readonly claim: Claim;
+  readonly spans: readonly PortSpan[];
+  /** The first ports that another claim has won. */
+  readonly lost: { readonly span: PortSpan; readonly winner: Claim } | undefined;
+}
+
+/** Takes the claims in their order, and gives each the ports that those before it have left. */
+export function* shareOut(claims: readonly Claim[]): Generator<void, Share[]> {
+  const winners = new Int32Array(65536).fill(claims.length);
+  const winnerOf = (port: number): Claim | undefined => claims[winners[port] ?? claims.length];
+  const shares: Share[] = [];
+  for (const [index, claim] of claims.entries()) {
+    const runs = (claim.frontend.spans ?? []).flatMap((span) => runsOf(span, winnerOf));
+    const spans = runs.filter(({ value }) => !value);
+    for (const { first, last } of spans) winners.fill(index, first, last + 1);
+    const lost = runs.find(({ value }) => value);
+    yield void shares.push({ claim, spans, lost: lost?.value && { span: lost, winner: lost.value } });
+  }
+  return shares;
+}
+
 /** There is no notice when an owner loses to itself, or a terminating pod to its replacement. */
-export function conflictNotice(winner: Claim, loser: Claim): Notice | undefined {
+export function conflictNotice(winner: Claim, loser: Claim, span?: PortSpan): Notice | undefined {
   if (loser.owner === winner.owner || loser.owner.deleting) return undefined;
   const { addr, port, protocol } = loser.frontend;
   const holder = `${winner.owner.kind} ${objectKey(winner.owner.namespace, winner.owner.name)}`;
   return {
     reason: "FrontendConflict",
-    message: `${withPort(addr, port)}/${protocol} is not served: ${holder} holds it. Use another address or port.`,
+    message: `${withPort(addr, span ? showSpan(span) : port)}/${protocol} is not served: ${holder} holds it. Use another address or port.`,
   };
 }

@@ -18,7 +18,8 @@ export const MAX_PORT_TABLES = 128;
 
 const PROTOCOL_NUMBERS: Readonly<Record<Transport, number>> = { tcp: 6, udp: 17, sctp: 132 };
 
-/** The table of all ClusterIPs. The other tables' numbers show their protocol and port: 401700053 is UDP port 53. */
+/** The table of all ClusterIPs. The other tables' numbers show their protocol and port: 401700053 is UDP port 53, and
+ * 401700000 is every UDP port, for port ranges. */
 export const CLUSTER_TABLE = 400_000_000;
 const PER_PROTOCOL = 100_000;
 

@@ -12,9 +12,15 @@ export type FrontendKind = "cluster_ip" | "node_port" | "load_balancer" | "exter
 export interface FrontendKey {
   /** 0.0.0.0 or :: means every address of the node. */
   readonly addr: string;
+  /** 0 for port ranges. All those of one address and protocol have one key, and are shared out under it. */
   readonly port: number;
   readonly protocol: Transport;
-  readonly match: "address" | "node_port" | "host_port";
+  readonly match: "address" | "node_port" | "host_port" | "port_range";
+}
+
+export interface PortSpan {
+  readonly first: number;
+  readonly last: number;
 }
 
 export interface Frontend extends FrontendKey {
@@ -25,6 +31,8 @@ export interface Frontend extends FrontendKey {
   /** Whether the port's `ranges` apply, and whether its `externalRanges` do. With none, they admit nobody. */
   readonly hasSourceRanges: boolean;
   readonly hasExternalRanges: boolean;
+  /** Only for the match "port_range". They are in order, and do not overlap. */
+  readonly spans?: readonly PortSpan[];
 }
 
 /** "terminating" still serves, and "serving" is neither ready nor terminating. */
@@ -36,6 +44,7 @@ export interface Backend {
   /** Empty when the slice does not say. */
   readonly node: string;
   readonly addr: string;
+  /** 0 behind port ranges: the port that was dialled. */
   readonly port: number;
   readonly onThisNode: boolean;
   readonly inClusterSet: boolean;
@@ -57,7 +66,7 @@ export interface ServiceSettings {
   readonly socketLb: "default" | "all" | "host";
 }
 
-/** One port of a Service in one family, or one hostPort. */
+/** One port of a Service in one family, or its port ranges of one protocol, or one hostPort. */
 export interface PortPlan {
   readonly name: PortName;
   readonly frontends: readonly Frontend[];
@@ -143,4 +152,9 @@ export function frontendId(key: FrontendKey): string {
 
 export function backendId(endpoint: { readonly addr: string; readonly port: number }): string {
   return withPort(endpoint.addr, endpoint.port);
+}
+
+/** Takes a `frontendId`. */
+export function isPortRanges(id: string): boolean {
+  return id.endsWith(" port_range");
 }

@@ -13,15 +13,25 @@ import { tooLarge } from "./limits.ts";
 import {
   type Frontend,
   type FrontendKind,
+  type Notice,
   type Owner,
   type Plan,
   type PortPlan,
+  type ServiceSettings,
   transportOf,
 } from "./plan.ts";
-import { balancerRanges, readExternalRanges } from "./source-ranges.ts";
+import {
+  asRanges,
+  type IsNodeAddress,
+  nodeAddressNotices,
+  type RangePort,
+  readPortRanges,
+} from "./port-ranges.ts";
+import { balancerRanges, type ExternalRanges, readExternalRanges } from "./source-ranges.ts";
 
 export interface ServiceContext extends Place {
   readonly nodeAddresses: readonly string[];
+  readonly isNodeAddress: IsNodeAddress;
   /** Undefined honours every externalIP. */
   readonly externalIpCidrs: readonly string[] | undefined;
 }
@@ -57,6 +67,65 @@ function frontendsOf(
   return frontends;
 }
 
+/** Adds a notice for each of the others. */
+function* allowedExternalIPs(
+  service: ServiceRecord,
+  context: ServiceContext,
+  notices: Notice[],
+): Generator<void, string[]> {
+  const allowed: string[] = [];
+  yield* each(service.externalIPs, (ip) => {
+    const message = `externalIP ${ip} is not served: it is outside --external-ip-cidrs.`;
+    if (context.externalIpCidrs?.some((cidr) => contains(cidr, ip)) ?? true) allowed.push(ip);
+    else notices.push({ reason: "ExternalIPNotAllowed", message });
+  });
+  return allowed;
+}
+
+/** What all ports of a Service have in common. */
+interface Shared {
+  readonly service: ServiceRecord;
+  readonly context: ServiceContext;
+  readonly externalIPs: readonly string[];
+  readonly targets: Targets;
+  readonly settings: ServiceSettings;
+  readonly external: ExternalRanges | undefined;
+}
+
+/** Adds to `plans`. */
+function* planFamily(
+  family: Family,
+  ports: readonly (ServicePort | RangePort)[],
+  { service, context, externalIPs, targets, settings, external }: Shared,
+  plans: PortPlan[],
+): Generator<void> {
+  const { namespace, name, affinitySeconds } = service;
+  const ranges = yield* balancerRanges(service, family, context.nodeAddresses);
+  const externalRanges = external ? inFamily(external.cidrs, family) : NONE;
+  const guards = { hasSourceRanges: ranges.length > 0, hasExternalRanges: external !== undefined };
+  const ipVersion = family === "IPv4" ? 4 : 6;
+  for (const port of ports) {
+    const frontends = frontendsOf(service, externalIPs, port, family, guards);
+    plans.push({
+      name: {
+        owner: "service",
+        namespace,
+        name,
+        port: port.name,
+        protocol: transportOf(port.protocol),
+        ipVersion,
+      },
+      frontends: "spans" in port ? asRanges(frontends, port, context.isNodeAddress) : frontends,
+      backends: yield* planBackends(targets.of(family, port), context),
+      ranges,
+      externalRanges,
+      affinitySeconds,
+      settings,
+    });
+    yield;
+  }
+}
+
 /** A pure function, which yields between steps because a Service may be large. */
 export function* planService(
   service: ServiceRecord,
@@ -66,43 +135,19 @@ export function* planService(
   const { namespace, name, uid, created } = service;
   const owner: Owner = { kind: "Service", namespace, name, uid, created, deleting: false };
   const external = yield* readExternalRanges(service);
-  const refusal = tooLarge(service, slices, external?.cidrs ?? NONE);
+  const { ports: rangePorts, notice: rangeNotice } = readPortRanges(service);
+  const refusal = tooLarge(service, slices, { externalRanges: external?.cidrs ?? NONE, rangePorts });
   if (refusal) return { owner, ports: [], notices: [refusal], refused: true };
-  const externalIPs: string[] = [];
   const { settings, notices } = readAnnotations(service);
-  if (external?.notice) notices.push(external.notice);
-  yield* each(service.externalIPs, (ip) => {
-    const message = `externalIP ${ip} is not served: it is outside --external-ip-cidrs.`;
-    if (context.externalIpCidrs?.some((cidr) => contains(cidr, ip)) ?? true) externalIPs.push(ip);
-    else notices.push({ reason: "ExternalIPNotAllowed", message });
-  });
+  for (const notice of [external?.notice, rangeNotice]) if (notice) notices.push(notice);
+  if (rangePorts.length > 0) notices.push(...nodeAddressNotices(service, context.isNodeAddress));
+  const externalIPs = yield* allowedExternalIPs(service, context, notices);
   const targets = new Targets();
   for (const slice of slices) yield targets.add(slice);
 
+  const shared = { service, context, externalIPs, targets, settings, external };
   const ports: PortPlan[] = [];
-  for (const family of service.families) {
-    const ranges = yield* balancerRanges(service, family, context.nodeAddresses);
-    const externalRanges = external ? inFamily(external.cidrs, family) : NONE;
-    const guards = { hasSourceRanges: ranges.length > 0, hasExternalRanges: external !== undefined };
-    for (const port of service.ports) {
-      ports.push({
-        name: {
-          owner: "service",
-          namespace,
-          name,
-          port: port.name,
-          protocol: transportOf(port.protocol),
-          ipVersion: family === "IPv4" ? 4 : 6,
-        },
-        frontends: frontendsOf(service, externalIPs, port, family, guards),
-        backends: yield* planBackends(targets.of(family, port), context),
-        ranges,
-        externalRanges,
-        affinitySeconds: service.affinitySeconds,
-        settings,
-      });
-      yield;
-    }
-  }
+  for (const family of service.families)
+    yield* planFamily(family, [...service.ports, ...rangePorts], shared, ports);
   return { owner, ports, notices, keepsExternalRanges: external?.notice !== undefined };
 }

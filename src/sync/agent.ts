@@ -4,7 +4,7 @@ import type { Datapath } from "../datapath/datapath.ts";
 import { ServiceMaps } from "../datapath/maps/service-maps.ts";
 import { messageOf } from "../fault.ts";
 import { familyOf } from "../model/address.ts";
-import type { Family } from "../model/records.ts";
+import type { Family, Kind } from "../model/records.ts";
 import type { Change, Store } from "../model/store.ts";
 import type { Native } from "../native.ts";
 import { tableOf } from "../plan/frontend-routes.ts";
@@ -15,7 +15,15 @@ import type { SyncEvents } from "./events.ts";
 import type { Health } from "./health.ts";
 import { NodeSync } from "./node-sync.ts";
 import type { SyncOptions } from "./options.ts";
-import { affectedBy, allOwners, nodeOf, nodeProblems, type OwnerId, planOwner } from "./planner.ts";
+import {
+  affectedBy,
+  allOwners,
+  nodeOf,
+  nodeProblems,
+  type OwnerId,
+  planOwner,
+  withPortRanges,
+} from "./planner.ts";
 import { RetryPacer } from "./retry-pacer.ts";
 import { RouteSync } from "./route-sync.ts";
 import { ServiceSync } from "./service-sync.ts";
@@ -80,6 +88,7 @@ export class Agent {
     this.#node = new NodeSync(parts.native, parts.datapath, parts.options, parts.log);
     this.apiServerFallback = parts.apiServer && new ApiServerFallback(parts.apiServer, this.#maps);
     parts.events.on("change", (change) => this.#onChange(change));
+    parts.store.onListed((kind) => this.#onListed(kind));
   }
 
   /** How many updates have been seen and are not in the kernel yet. */
@@ -145,12 +154,18 @@ export class Agent {
   #onChange(change: Change): void {
     const { store, health } = this.#parts;
     // The first view marks everything.
-    const owners = this.#viewArrived ? affectedBy(change) : [];
+    const owners = this.#viewArrived ? affectedBy(change, store) : [];
     if (owners === "all") this.#services.markBacklog(allOwners(store));
     else this.#services.mark(owners);
     if (change.kind === "Node") this.#nodeChanged();
     health.queued();
     if (this.#viewArrived) this.#wakeups.services.notify();
+  }
+
+  #onListed(kind: Kind): void {
+    if (!this.#viewArrived) return;
+    if (kind === "NodeAddresses") this.#services.mark(withPortRanges(this.#parts.store));
+    this.#wakeups.services.notify();
   }
 
   #nodeChanged(): void {

@@ -1,10 +1,18 @@
 import type { ServiceMaps } from "../datapath/maps/service-maps.ts";
 import { WriteError } from "../datapath/maps/table.ts";
 import { compact, NONE, objectKey } from "../model/records.ts";
-import { type Claim, Claims, conflictNotice } from "../plan/claims.ts";
-import { frontendId, type Owner, type Plan, type PortPlan, portId } from "../plan/plan.ts";
+import { type Claim, Claims, conflictNotice, shareOut } from "../plan/claims.ts";
+import {
+  frontendId,
+  isPortRanges,
+  type Owner,
+  type Plan,
+  type PortPlan,
+  type PortSpan,
+  portId,
+} from "../plan/plan.ts";
 import { withExternalRanges } from "../plan/source-ranges.ts";
-import { each } from "../time-slices.ts";
+import { each, whileTrue } from "../time-slices.ts";
 import type { SyncEvents } from "./events.ts";
 import { type OwnerId, ownerId, splitOwnerId } from "./planner.ts";
 
@@ -56,6 +64,8 @@ export class OwnerWriter {
   readonly #stored = new Map<OwnerId, Stored>();
   /** The ports that could not be prepared, so that no frontend may be moved to them. */
   readonly #unusable = new Set<string>();
+  /** Lists of claims to port ranges that the maps hold, so that the owners of one address do not each compare them. */
+  readonly #sharedOut = new WeakSet<readonly Claim[]>();
 
   constructor(maps: ServiceMaps, plan: Planner, events: SyncEvents) {
     this.#maps = maps;
@@ -184,21 +194,50 @@ export class OwnerWriter {
   *#writeFrontends(pending: PendingWrites): Generator<void> {
     for (const id of pending.frontends) {
       yield;
-      const [winner, ...losers] = this.#claims.on(id);
-      if (winner && this.#unusable.has(winner.port)) continue;
-      try {
-        if (winner) this.#maps.setFrontend(id, winner.frontend, winner.port);
-        else this.#maps.deleteFrontend(id);
-        pending.frontends.delete(id);
-      } catch (error) {
-        this.#failed(pending, error);
-      }
-      if (winner && losers.length > 0) yield* each(losers, (loser) => this.#tellLoser(winner, loser));
+      if (isPortRanges(id)) yield* this.#writePortRanges(id, pending);
+      else yield* this.#writeFrontend(id, pending);
     }
   }
 
-  #tellLoser(winner: Claim, loser: Claim): void {
-    const notice = conflictNotice(winner, loser);
+  *#writeFrontend(id: string, pending: PendingWrites): Generator<void> {
+    const [winner, ...losers] = this.#claims.on(id);
+    if (winner && this.#unusable.has(winner.port)) return;
+    try {
+      if (winner) this.#maps.setFrontend(id, winner.frontend, winner.port);
+      else this.#maps.deleteFrontend(id);
+      pending.frontends.delete(id);
+    } catch (error) {
+      this.#failed(pending, error);
+    }
+    if (winner && losers.length > 0) yield* each(losers, (loser) => this.#tellLoser(winner, loser));
+  }
+
+  /** The same for the ranges of one address and protocol, where each port has a winner of its own. */
+  *#writePortRanges(id: string, pending: PendingWrites): Generator<void> {
+    try {
+      for (let done = false; !done; ) {
+        const claims = this.#claims.on(id);
+        // Another owner's update may change the claims between two steps.
+        done = yield* whileTrue(() => claims === this.#claims.on(id), this.#writeShares(id, claims));
+      }
+      if (this.#claims.on(id).every(({ port }) => !this.#unusable.has(port))) pending.frontends.delete(id);
+    } catch (error) {
+      this.#failed(pending, error);
+    }
+  }
+
+  *#writeShares(id: string, claims: readonly Claim[]): Generator<void> {
+    if (this.#sharedOut.has(claims)) return;
+    const shares = yield* shareOut(claims);
+    for (const { claim, lost } of shares) if (lost) this.#tellLoser(lost.winner, claim, lost.span);
+    const usable = shares.filter(({ claim }) => !this.#unusable.has(claim.port));
+    const kept = shares.flatMap(({ claim, spans }) => (this.#unusable.has(claim.port) ? spans : []));
+    yield* this.#maps.setPortRanges(id, usable, kept);
+    if (claims.length > 0 && usable.length === shares.length) this.#sharedOut.add(claims);
+  }
+
+  #tellLoser(winner: Claim, loser: Claim, span?: PortSpan): void {
+    const notice = conflictNotice(winner, loser, span);
     if (notice) this.#events.emit("notice", loser.owner, notice);
   }
 

@@ -30,8 +30,14 @@ export function* allOwners(store: Store): Generator<OwnerId> {
   }
 }
 
+export function withPortRanges(store: Store): OwnerId[] {
+  return Array.from(store.withPortRanges, (key) => ownerId("Service", key));
+}
+
 /** The owners whose plan a change may alter. */
-export function affectedBy(change: Change): OwnerId[] | "all" {
+export function affectedBy(change: Change, store: Store): OwnerId[] | "all" {
+  // A first list has many Nodes, and its end marks those Services once.
+  if (change.kind === "NodeAddresses") return store.isListed(change.kind) ? withPortRanges(store) : [];
   if (change.kind === "EndpointSlice") {
     return [change.before, change.after].flatMap((slice): OwnerId[] =>
       slice ? [`Service ${slice.service}`] : [],
@@ -56,7 +62,10 @@ export function* planOwner(
   const service = store.all("Service").get(key);
   const node = nodeOf(store, options);
   const { nodeName, externalIpCidrs } = options;
-  const context = { nodeName, externalIpCidrs, zone: node?.zone ?? "", nodeAddresses: node?.addresses ?? [] };
+  const nodeAddresses = node?.addresses ?? [];
+  const isNodeAddress = (address: string): boolean | undefined =>
+    nodeAddresses.includes(address) || store.isNodeAddress(address);
+  const context = { nodeName, externalIpCidrs, zone: node?.zone ?? "", nodeAddresses, isNodeAddress };
   return service && (yield* planService(service, store.slicesOf(key), context));
 }
 

@@ -22,7 +22,7 @@ import type { ApiObject } from "../lab/objects/store.ts";
 import { finish } from "../lab/steps.ts";
 
 const lab = useLab({ agents: false });
-const store = new Store((change) => sync.mark(affectedBy(change) as OwnerId[]));
+const store: Store = new Store((change) => sync.mark(affectedBy(change, store) as OwnerId[]));
 let tables: Tables;
 let maps: ServiceMaps;
 let sync: ServiceSync;

@@ -1,13 +1,21 @@
 import { EventEmitter } from "node:events";
 import fc from "fast-check";
 import { beforeAll, expect, it } from "vitest";
+import type { FrontendEntry } from "../../src/datapath/maps/layout.ts";
 import { ServiceMaps } from "../../src/datapath/maps/service-maps.ts";
 import { openTables, type Tables } from "../../src/datapath/maps/tables.ts";
 import { loadDatapath } from "../../src/datapath/state/load.ts";
 import { Pins } from "../../src/datapath/state/pins.ts";
 import { type BpfMap, loadNative, OBJECT_PATH } from "../../src/native.ts";
 import { Claims } from "../../src/plan/claims.ts";
-import { backendId, type FrontendKey, frontendId, type Plan, portId } from "../../src/plan/plan.ts";
+import {
+  backendId,
+  type Frontend,
+  type FrontendKey,
+  frontendId,
+  type Plan,
+  portId,
+} from "../../src/plan/plan.ts";
 import { planService } from "../../src/plan/service.ts";
 import type { SyncEvents } from "../../src/sync/events.ts";
 import type { OwnerId } from "../../src/sync/planner.ts";
@@ -17,6 +25,7 @@ import { finish } from "../lab/steps.ts";
 
 const NAMES = ["a", "b", "c"];
 const RANGES = ["192.0.2.0/24", "198.51.100.0/24"];
+const RANGE_PORTS = [4, 5, 7, 8, 9, 12, 13, 16];
 const ORIGINS = ["inside", "outside"] as const;
 
 const endpoint = fc.record({ host: fc.integer({ min: 1, max: 7 }), ready: fc.boolean(), here: fc.boolean() });
@@ -27,6 +36,7 @@ const service = fc.record({
   nodePort: fc.constantFrom(0, 30001, 30002),
   externalIPs: fc.subarray(["203.0.113.1", "203.0.113.2"]),
   sourceRanges: fc.subarray(RANGES),
+  portRanges: fc.subarray(["5-8", "7-12", "16"]),
   internalLocal: fc.boolean(),
   externalLocal: fc.boolean(),
 });
@@ -34,11 +44,12 @@ type Spec = typeof service extends fc.Arbitrary<infer T> ? T : never;
 
 const planOf = (name: string, spec: Spec) => finish(planning(name, spec));
 
-function planning(name: string, { endpoints, portName, protocol, nodePort, ...spec }: Spec) {
+function planning(name: string, { endpoints, portName, protocol, nodePort, portRanges, ...spec }: Spec) {
   const n = NAMES.indexOf(name) + 1;
   const record = {
     ...spec,
     ...{ namespace: "default", name, uid: name, created: n, affinitySeconds: 0, healthCheckNodePort: 0 },
+    annotations: { "fairlead/port-ranges": portRanges.join() },
     families: ["IPv4" as const],
     clusterIPs: [`10.96.0.${n}`],
     loadBalancerIPs: [`203.0.113.${n}`],
@@ -60,18 +71,45 @@ function planning(name: string, { endpoints, portName, protocol, nodePort, ...sp
     zone: "",
     nodeAddresses: [],
     externalIpCidrs: undefined,
+    isNodeAddress: () => false,
   });
 }
 
 /** For each frontend and origin, the backends that may answer, and for each frontend the ranges that may ask. */
 type Routes = Map<string, string[]>;
 
+/** Each port of a range is won by itself, as a declared one is. */
+const portByPort = (frontend: Frontend): Frontend[] =>
+  frontend.spans
+    ? RANGE_PORTS.filter((port) =>
+        frontend.spans?.some(({ first, last }) => first <= port && port <= last),
+      ).map((port) => ({ ...frontend, port }))
+    : [frontend];
+
+function rangeFrontends(tables: Tables): [FrontendKey, FrontendEntry][] {
+  const addresses = new Set(Array.from(tables.port_ranges.entries(), ([{ addr }]) => addr));
+  const { first = 0, last = 0 } = tables.port_spans.get(0)?.tcp ?? {};
+  return [...addresses].flatMap((addr) =>
+    RANGE_PORTS.filter((port) => first <= port && port <= last).flatMap(
+      (port): [FrontendKey, FrontendEntry][] => {
+        const block = tables.port_ranges.get({
+          prefixLength: 152,
+          addr,
+          protocol: "tcp",
+          portBytes: [0, port],
+        });
+        return block ? [[{ addr, port, protocol: "tcp", match: "port_range" }, block.frontend]] : [];
+      },
+    ),
+  );
+}
+
 function wantedRoutes(plans: Iterable<Plan>): Routes {
   const claims = new Claims();
   const routes: Routes = new Map();
   const all = [...plans].flatMap(({ owner, ports }) =>
     ports.flatMap((plan) =>
-      plan.frontends.map((frontend) => ({
+      plan.frontends.flatMap(portByPort).map((frontend) => ({
         id: frontendId(frontend),
         owner,
         frontend,
@@ -97,8 +135,9 @@ function wantedRoutes(plans: Iterable<Plan>): Routes {
 /** Follows the maps as the programs do. A hole in the way is an answer that no plan has. */
 function actualRoutes(tables: Tables): Routes {
   const routes: Routes = new Map();
-  const visible = ({ port, protocol }: FrontendKey) => tables.ports.get(port)?.[`${protocol}Frontend`];
-  for (const [key, frontend] of tables.frontends.entries()) {
+  const visible = ({ port, protocol, match }: FrontendKey) =>
+    match === "port_range" || tables.ports.get(port)?.[`${protocol}Frontend`];
+  for (const [key, frontend] of [...tables.frontends.entries(), ...rangeFrontends(tables)]) {
     const { service } = frontend;
     const entry = visible(key) ? tables.services.get(service) : undefined;
     for (const origin of ORIGINS) {
@@ -181,6 +220,17 @@ function change(sync: ServiceSync, [name, spec]: [string, Spec | null]) {
   sync.mark([`Service default/${name}`]);
 }
 
+/** A Service's port ranges share its source ranges, so a port that comes or goes may meet both the old and the new. */
+function withSourceRangesOf(other: Map<string, Spec>, state: Map<string, Spec>): Routes {
+  const routesOf = (sourceRanges: (name: string, spec: Spec) => string[]) =>
+    wantedRoutes(
+      [...state].map(([name, spec]) => planOf(name, { ...spec, sourceRanges: sourceRanges(name, spec) })),
+    );
+  const mixed = [...routesOf((name, spec) => (other.get(name) ?? spec).sourceRanges)];
+  const own = routesOf((_, spec) => spec.sourceRanges);
+  return new Map([...own, ...mixed.filter(([route]) => route.endsWith("port_range admits"))]);
+}
+
 function expectExactlyThePlans() {
   const plans = [...specs].map((entry) => planOf(...entry));
   expect(actualRoutes(real)).toEqual(wantedRoutes(plans));
@@ -218,6 +268,7 @@ it("leads every frontend to its old or new backends after each write, as writes 
     const states = [old, between, specs].map((state) =>
       wantedRoutes([...state].map(([name, spec]) => planOf(name, spec))),
     );
+    states.push(withSourceRangesOf(old, specs), withSourceRangesOf(specs, old));
     const seen: Routes[] = [];
     let attempt = 0;
     let dead = false;

@@ -64,6 +64,21 @@ const samples: Layout = {
   ],
   ranges: [{ prefixLength: 152, service: 7, addr: "198.51.100.0" }, true],
   ext_ranges: [{ prefixLength: 96, service: 7, addr: "2001:db8::" }, true],
+  port_ranges: [
+    { prefixLength: 144, addr: "203.0.113.1", protocol: "sctp", portBytes: [1, 0] },
+    {
+      frontend: {
+        service: 7,
+        kind: "external_ip",
+        inside: "cluster",
+        outside: "local",
+        hasSourceRanges: false,
+        hasExternalRanges: true,
+      },
+      ports: { first: 256, last: 511 },
+    },
+  ],
+  port_spans: [0, { tcp: { first: 1, last: 2 }, udp: { first: 3, last: 4 }, sctp: { first: 5, last: 6 } }],
   ports: [53, { tcpFrontend: false, udpFrontend: true, udpOrSctpBackend: true, sctpFrontend: true }],
   settings: [
     0,

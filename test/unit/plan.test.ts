@@ -23,6 +23,7 @@ const context: ServiceContext = {
   zone: "east",
   nodeAddresses: ["192.168.0.1"],
   externalIpCidrs: undefined,
+  isNodeAddress: () => false,
 };
 const frontendsOf = (plan: Plan) => plan.ports.flatMap((port) => port.frontends);
 

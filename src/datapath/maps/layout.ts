@@ -6,6 +6,7 @@ import type {
   FrontendKind,
   NodeAddress,
   PortName,
+  PortSpan,
   ServiceSettings,
   Transport,
   Wiring,
@@ -25,6 +26,18 @@ export interface FrontendEntry {
   outside: BackendSet;
   hasSourceRanges: boolean;
   hasExternalRanges: boolean;
+}
+
+export interface PortBlockKey {
+  prefixLength: number;
+  addr: string;
+  protocol: Transport;
+  portBytes: number[];
+}
+
+export interface PortBlock {
+  frontend: FrontendEntry;
+  ports: PortSpan;
 }
 
 export interface ServiceEntry extends ServiceSettings {
@@ -153,6 +166,8 @@ export interface Layout {
   ranges: [CidrKey & { service: number }, boolean];
   ext_ranges: [CidrKey & { service: number }, boolean];
   ports: [number, PortUse];
+  port_ranges: [PortBlockKey, PortBlock];
+  port_spans: [number, Record<Transport, PortSpan>];
   version: [number, bigint];
   settings: [number, Settings];
   addresses: [string, NodeAddress];

@@ -1,4 +1,4 @@
-import type { Claim } from "../../plan/claims.ts";
+import type { Claim, Share } from "../../plan/claims.ts";
 import {
   type Backend,
   backendId,
@@ -7,11 +7,13 @@ import {
   frontendId,
   type PortName,
   type PortPlan,
+  type PortSpan,
   portId,
 } from "../../plan/plan.ts";
 import { each } from "../../time-slices.ts";
 import { audit } from "./audit.ts";
 import { cidrOfRange, type FrontendEntry } from "./layout.ts";
+import { PortBlocks } from "./port-blocks.ts";
 import { PortUses, type Use } from "./port-uses.ts";
 import { type Maps, StoredPort, sameFields } from "./stored-port.ts";
 import { RANGE_MAPS } from "./stored-ranges.ts";
@@ -48,11 +50,13 @@ export class ServiceMaps {
   readonly #maps: Maps;
   readonly #ports = new Map<string, StoredPort>();
   readonly #frontends = new Map<string, FrontendKey & FrontendEntry>();
+  readonly #blocks: PortBlocks;
   readonly #count: FrontendCounter;
   #nextId = 1;
 
   constructor(tables: Tables, count: FrontendCounter = () => {}) {
     this.#count = count;
+    this.#blocks = new PortBlocks(tables, count);
     this.#maps = { tables, uses: new PortUses(tables.ports) };
   }
 
@@ -65,6 +69,9 @@ export class ServiceMaps {
       const stored = byId.get(id) ?? new StoredPort(id, this.#maps);
       byId.set(id, stored);
       return stored;
+    };
+    const leadsTo = (frontend: string, service: number): void => {
+      if (!frontendsById.get(port(service).id)?.push(frontend)) frontendsById.set(service, [frontend]);
     };
     yield* each(tables.ports.track({ skipZeros: true }), ([number, use]) => uses.adopt(number, use));
     yield* each(tables.names.track(), ([id, name]) => {
@@ -84,13 +91,14 @@ export class ServiceMaps {
         port(key.service).rangesIn(map).cidrs.add(cidrOfRange(key)),
       );
     yield* each(tables.frontends.track(), ([key, entry]) => {
-      const [{ id }, frontend] = [port(entry.service), frontendId(key)];
-      const stored = storedFrontend(key, entry, id);
+      const frontend = frontendId(key);
+      const stored = storedFrontend(key, entry, entry.service);
       this.#frontends.set(frontend, stored);
       this.#count(stored, 1);
-      if (!frontendsById.get(id)?.push(frontend)) frontendsById.set(id, [frontend]);
+      leadsTo(frontend, entry.service);
       uses.count(key.port, useOf(key), 1);
     });
+    yield* each(yield* this.#blocks.adopt(), (ranges) => leadsTo(frontendId(ranges), ranges.service));
     yield* each(byId, ([id, stored]) => {
       // One with no name, or a second of the same name, matches no plan and so gets pruned.
       const name = stored.name && !this.#ports.has(portId(stored.name)) ? stored.name : undefined;
@@ -134,6 +142,7 @@ export class ServiceMaps {
         tables.frontends,
         flatMap(this.#frontends.values(), (frontend) => [[frontend, frontend]]),
       ),
+      this.#blocks.audit(),
     ];
     let repaired = 0;
     for (const steps of audits) repaired += yield* steps;
@@ -152,9 +161,10 @@ export class ServiceMaps {
     const usable = ports.filter((port) => this.#ports.get(port)?.entry);
     const byService = new Map(usable.map((port) => [this.#ports.get(port)?.id, port]));
     for (const id of frontends) {
-      const frontend = this.#frontends.get(id);
-      const port = byService.get(frontend?.service);
-      if (frontend && port) yield { id, frontend, port };
+      for (const frontend of this.#under(id)) {
+        const port = byService.get(frontend.service);
+        if (port) yield { id, frontend, port };
+      }
     }
   }
 
@@ -172,8 +182,8 @@ export class ServiceMaps {
 
   /** Tells whether one of these frontends leads to a port. */
   reachedBy(frontends: Iterable<string>): (port: string) => boolean {
-    const ids = new Set(Array.from(frontends, (frontend) => this.#frontends.get(frontend)?.service));
-    ids.delete(undefined);
+    const ids = new Set<number | undefined>();
+    for (const id of frontends) for (const { service } of this.#under(id)) ids.add(service);
     return (port) => ids.has(this.#ports.get(port)?.id);
   }
 
@@ -195,9 +205,7 @@ export class ServiceMaps {
   /** The port must have been prepared. */
   setFrontend(id: string, frontend: Frontend, port: string): void {
     const { tables, uses } = this.#maps;
-    const stored = this.#ports.get(port);
-    if (!stored?.entry) throw new Error(`${port} is not in the maps`);
-    const wanted = storedFrontend(frontend, frontend, stored.id);
+    const wanted = storedFrontend(frontend, frontend, this.#preparedId(port));
     const before = this.#frontends.get(id);
     if (sameFields(before, wanted)) return;
     uses.raise(frontend.port, useOf(frontend));
@@ -217,9 +225,31 @@ export class ServiceMaps {
     this.#maps.uses.count(stored.port, useOf(stored), -1);
   }
 
+  /** The ports of the shares must have been prepared. Whatever serves the `kept` ports now stays. */
+  setPortRanges(id: string, shares: readonly Share[], kept: readonly PortSpan[]): Generator<void> {
+    const wanted = shares.map(({ claim, spans }) => ({
+      ...claim.frontend,
+      spans,
+      service: this.#preparedId(claim.port),
+    }));
+    return this.#blocks.set(id, wanted, kept);
+  }
+
   /** Ends a round of changes. */
-  settle(): Generator<void> {
-    return this.#maps.uses.settle();
+  *settle(): Generator<void> {
+    yield* this.#maps.uses.settle();
+    this.#blocks.settle();
+  }
+
+  #under(id: string): readonly (Frontend & FrontendEntry)[] {
+    const frontend = this.#frontends.get(id);
+    return frontend ? [frontend] : this.#blocks.under(id);
+  }
+
+  #preparedId(port: string): number {
+    const stored = this.#ports.get(port);
+    if (!stored?.entry) throw new Error(`${port} is not in the maps`);
+    return stored.id;
   }
 }
 

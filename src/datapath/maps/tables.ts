@@ -14,6 +14,8 @@ const NAMES: readonly (keyof Layout)[] = [
   "ranges",
   "ext_ranges",
   "ports",
+  "port_ranges",
+  "port_spans",
   "version",
   "settings",
   "addresses",
@@ -64,6 +66,7 @@ export function dropReasonsOf(object: BpfObject): string[] {
 
 /** The maps that can fill up. The others forget their oldest entries. */
 export function boundedTables(tables: Tables): Pick<Table<unknown, unknown>, "name" | "map">[] {
-  const { frontends, services, backends, slots, ranges, ext_ranges, flows, addresses, devices } = tables;
-  return [frontends, services, backends, slots, ranges, ext_ranges, flows, addresses, devices];
+  const { frontends, services, backends, slots, ranges, ext_ranges, port_ranges, flows, addresses, devices } =
+    tables;
+  return [frontends, services, backends, slots, ranges, ext_ranges, port_ranges, flows, addresses, devices];
 }

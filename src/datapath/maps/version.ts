@@ -9,10 +9,11 @@ export class Version {
   #sealed: boolean;
 
   /** The tables are those that `maps_uphold` in bpf/flow/find.h reads. */
-  constructor({ version, frontends, backends, addresses, ports }: Tables) {
+  constructor({ version, frontends, backends, addresses, ports, port_ranges, port_spans }: Tables) {
     this.#table = version;
     this.#sealed = Boolean(version.get(0));
-    for (const table of [frontends, backends, addresses, ports]) table.beforeWrite = () => this.unseal();
+    for (const table of [frontends, backends, addresses, ports, port_ranges, port_spans])
+      table.beforeWrite = () => this.unseal();
   }
 
   unseal(): void {

@@ -123,6 +123,7 @@ export class ListWatch {
     } while (listing.next);
     this.#listing = { keys: new Set(), paged: true };
     this.#warnedForbidden = false;
+    signal.throwIfAborted();
     store.retain(kind, keys);
     this.#version = version;
     log.info({ resource: this.#resource.name, count: keys.size }, `Listed ${this.#resource.name}`);

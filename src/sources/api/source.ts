@@ -3,6 +3,7 @@ import type { FirstView, Source, SourceContext } from "../source.ts";
 import { type ConnectOptions, loadAccess } from "./access.ts";
 import { ApiClient } from "./client.ts";
 import { type ApiTuning, ListWatch, type Resource } from "./list-watch.ts";
+import { followOtherNodes } from "./other-nodes.ts";
 
 export { type ApiClient, ApiError, type ApiRequest } from "./client.ts";
 export type { ApiTuning, ConnectOptions };
@@ -37,6 +38,8 @@ export function apiSource(client: ApiClient, tuning: Partial<ApiTuning> = {}): S
         firstLists.push(follow(resource, resource.kind === "Pod" ? resolve : undefined));
     });
     await Promise.all(firstLists);
+    await followOtherNodes(client, context, { ...TUNING, ...tuning });
+    context.signal.throwIfAborted();
     return { servicesComplete: Promise.resolve(), podsComplete };
   };
 }

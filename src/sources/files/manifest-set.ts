@@ -75,7 +75,8 @@ export class ManifestSet {
     state.read = true;
     if (manifest.errors.length > 0) return manifest.errors;
     for (const warning of manifest.warnings) log.warn(warning);
-    log.info({ file, objects: manifest.entries.length }, "Read a manifest");
+    const objects = manifest.entries.filter(({ kind }) => kind !== "NodeAddresses").length;
+    log.info({ file, objects }, "Read a manifest");
     if (manifest.entries.length === 0) state.emptySince = performance.now();
     else this.#accept(state, manifest.entries);
     return [];

@@ -1,4 +1,5 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
+import { nodeAddressesRecord } from "../../model/node.ts";
 import { readObject, titleOf } from "../../model/objects.ts";
 import { explain, type FieldPath } from "../../model/problem.ts";
 import type { Kind, Records } from "../../model/records.ts";
@@ -73,6 +74,7 @@ function collect(
       );
     }
     entries.push({ kind, key, record });
+    if (kind === "Node") entries.push({ kind: "NodeAddresses", key, record: nodeAddressesRecord(object) });
   };
   for (const found of objectsIn(document.value)) {
     if ("cause" in found) note(errors, found.path, found.cause);

@@ -22,7 +22,7 @@ export function merge(store: Store, contributions: readonly Contribution[]): Set
     for (const entry of from.entries) {
       const id = `${entry.kind} ${entry.key}`;
       const earlier = winners.get(id)?.from;
-      if (earlier && !earlier.leaving) {
+      if (earlier && !earlier.leaving && entry.kind !== "NodeAddresses") {
         const title = titleOf(entry.kind, entry.key);
         warnings.add(
           `${oneLine(from.file)}: ${title} replaces an earlier one of that name in ${oneLine(earlier.file)}`,

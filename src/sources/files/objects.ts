@@ -1,24 +1,28 @@
-import { KINDS } from "../../model/objects.ts";
 import { type FieldPath, isMapping, type Problem } from "../../model/problem.ts";
-import type { Kind } from "../../model/records.ts";
+import type { ObjectKind } from "../../model/records.ts";
 import { shown } from "../../model/text.ts";
 
 /** An object of a kind that Fairlead reads, and where it is in its document. */
 export interface Found {
-  readonly kind: Kind;
+  readonly kind: ObjectKind;
   readonly object: unknown;
   readonly path: FieldPath;
 }
 
-const GROUPS: Readonly<Record<Kind, string>> = {
+const GROUPS: Readonly<Record<ObjectKind, string>> = {
   Service: "",
   EndpointSlice: "discovery.k8s.io",
   Pod: "",
   Node: "",
 };
+const KINDS = Object.keys(GROUPS) as ObjectKind[];
 
 /** Opens lists and passes over other kinds. What is no Kubernetes object at all is a Problem. */
-export function* objectsIn(value: unknown, path: FieldPath = [], implied?: Kind): Generator<Found | Problem> {
+export function* objectsIn(
+  value: unknown,
+  path: FieldPath = [],
+  implied?: ObjectKind,
+): Generator<Found | Problem> {
   if (value === null) return;
   if (Array.isArray(value)) {
     for (const [index, item] of value.entries()) yield* objectsIn(item, [...path, index], implied);
@@ -32,7 +36,7 @@ export function* objectsIn(value: unknown, path: FieldPath = [], implied?: Kind)
 function* objectOrItems(
   object: Record<string, unknown>,
   path: FieldPath,
-  implied?: Kind,
+  implied?: ObjectKind,
 ): Generator<Found | Problem> {
   const { apiVersion, items } = object;
   const written = object.kind ?? implied;
@@ -57,7 +61,7 @@ function* objectOrItems(
 }
 
 /** Other groups have kinds of the same name, such as Knative's Service. Their names all hold a dot. */
-function inGroup(kind: Kind, apiVersion: unknown): boolean {
+function inGroup(kind: ObjectKind, apiVersion: unknown): boolean {
   const group = (typeof apiVersion === "string" && /^([^/]*)\//.exec(apiVersion)?.[1]) || "";
   return !group.includes(".") || group === GROUPS[kind];
 }
