@@ -16,7 +16,7 @@ const OUTSIDE_CLIENTS = [
   "test/kernel/{packet-errors,packet-sizes,restart,tcp-flows,udp-flows,upgrade}.test.ts",
   "test/kernel/flows/{expiry,eviction,nat-ports}.test.ts",
   "test/kernel/sharing/{devices,foreign-flows,one-port}.test.ts",
-  "test/kernel/semantics/{claims,port-ranges,selection,source-ranges}.test.ts",
+  "test/kernel/semantics/{claims,port-ranges,selection,service-range,source-ranges}.test.ts",
 ];
 
 export default defineConfig({

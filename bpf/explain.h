@@ -8,6 +8,7 @@
 
 #include "flow/state.h"
 #include "lb/route.h"
+#include "lb/service_range.h"
 #include "socket.h"
 
 struct question {
@@ -70,6 +71,8 @@ SUBPROG bool explain_frontend(struct __sk_buff *skb, const struct question *ques
 	struct frontend_key key;
 
 	answer->finding = look_for_frontend(skb, &dialled, on_node, &answer->frontend);
+	if (answer->finding == FINDING_NO_FRONTEND && !has_listener(skb, &dialled))
+		answer->reason = look_up_service_range(&dialled.dst);
 	if (answer->finding != FINDING_FRONTEND)
 		return false;
 	if (!match_frontend(&dialled, question->skip, &key, &answer->frontend)) {

@@ -16,7 +16,7 @@
 
 #define VLAN_ID 0x0fff
 
-/* False for a packet that cannot be ours. */
+/* False for a packet that can have no flow. */
 INLINE bool parse_packet(struct __sk_buff *skb, struct packet *pkt, enum hook hook, __u16 l3)
 {
 	bool ipv6 = skb->protocol == bpf_htons(ETH_P_IPV6);
@@ -32,6 +32,15 @@ INLINE bool parse_packet(struct __sk_buff *skb, struct packet *pkt, enum hook ho
 	return !pkt->fragment || follow_datagram(pkt);
 }
 
+INLINE enum step choose_without_frontend(struct __sk_buff *skb, struct packet *pkt, struct translation *t)
+{
+	enum drop_reason reason = opens(pkt) && !pkt->switched ? why_stop_opening(skb, pkt) : DROP_NONE;
+
+	if (reason && !is_reply(skb, pkt) && !is_for_listener(skb, pkt) && note_client(skb, pkt, t))
+		return ok_or_drop(pkt, reason);
+	return may_need_flow(pkt) ? choose_direct(skb, pkt, t) : STEP_NOT_OURS;
+}
+
 /* Fills in the translation of a new flow: to a backend, or a direct one. */
 SUBPROG enum step choose(struct __sk_buff *skb, struct packet *pkt, struct translation *t)
 {
@@ -42,7 +51,7 @@ SUBPROG enum step choose(struct __sk_buff *skb, struct packet *pkt, struct trans
 	pkt->switched =
 	        is_switched(skb, pkt, is_frontend_port(pkt->tuple.dport, pkt->tuple.protocol));
 	if (pkt->switched || !opens(pkt) || !frontend_for(skb, &pkt->tuple, &frontend))
-		return choose_direct(skb, pkt, t);
+		return choose_without_frontend(skb, pkt, t);
 	if (is_reply(skb, pkt))
 		return STEP_NOT_OURS;
 	if (is_forwarded(skb, pkt)) {
@@ -76,7 +85,8 @@ INLINE enum step choose_and_open(struct __sk_buff *skb, struct context *ctx, boo
 		remove_flow(&pkt->tuple, &t->to);
 	}
 
-	enum step step = may_need_flow(pkt) ? choose(skb, pkt, t) : STEP_NOT_OURS;
+	bool matters = may_need_flow(pkt) || (opens(pkt) && may_be_in_service_range(&pkt->tuple.dst));
+	enum step step = matters ? choose(skb, pkt, t) : STEP_NOT_OURS;
 
 	if (step != STEP_OK)
 		return step;
@@ -172,8 +182,10 @@ INLINE int serve_packet(struct __sk_buff *skb, enum hook hook, __u16 l3, bool pa
 {
 	struct context *ctx = get_context();
 
-	if (!ctx || !parse_packet(skb, &ctx->packet, hook, l3))
+	if (!ctx)
 		return NEXT;
+	if (!parse_packet(skb, &ctx->packet, hook, l3))
+		return pass_unless_stray(skb, &ctx->packet, hook);
 
 	struct packet *pkt = &ctx->packet;
 	struct translation *t = &ctx->translation;
@@ -194,7 +206,7 @@ INLINE int serve_packet(struct __sk_buff *skb, enum hook hook, __u16 l3, bool pa
 	else if (step == STEP_NO_FLOW || step == STEP_STALE_FLOW)
 		step = choose_and_open(skb, ctx, step == STEP_STALE_FLOW);
 	if (step != STEP_OK && step != STEP_DROP)
-		return NEXT;
+		return pass_unless_stray(skb, pkt, hook);
 	if (step == STEP_OK && t->exit == EXIT_STACK && !pkt->icmp_error &&
 	    same_endpoints(&pkt->tuple, &t->to)) {
 		mark_passed(skb, hook);
@@ -204,8 +216,8 @@ INLINE int serve_packet(struct __sk_buff *skb, enum hook hook, __u16 l3, bool pa
 		return NEXT;
 
 	pkt->service = t->service;
-	if (step == STEP_DROP && pkt->drop_reason == DROP_NO_BACKEND)
-		return reject(skb, pkt, DROP_NO_BACKEND, 0, t->origin == ORIGIN_OUTSIDE);
+	if (step == STEP_DROP && is_refusal(pkt->drop_reason))
+		return reject(skb, pkt, pkt->drop_reason, 0, t->origin == ORIGIN_OUTSIDE);
 	if (step == STEP_DROP)
 		return drop(pkt, pkt->drop_reason);
 	if (pkt->lost_fragments)

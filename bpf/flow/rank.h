@@ -48,9 +48,10 @@ INLINE enum rank rank_of(const struct pair *pair, __u64 now)
 		return RANK_GONE;
 	if (state == STATE_CLOSED || (short_udp && !active && backend->sent >= client->sent))
 		return recent ? RANK_JUST_FINISHED : RANK_FINISHED;
-	/* Not one from a frontend's port: without it, the replies would go to that frontend. */
+	/* Not one whose replies would go to a frontend without it, or be stopped. */
 	if (client->translation.kind == FLOW_DIRECT && pair->unchanged &&
-	    !is_frontend_port(client->translation.to.sport, client->translation.to.protocol))
+	    !is_frontend_port(client->translation.to.sport, client->translation.to.protocol) &&
+ !may_be_in_service_range(&client->translation.to.src))
 		return RANK_HOLDS_TUPLE;
 	/* A stream that gets no answers, such as syslog, is kept for as long as it flows. */
 	if (short_udp && active)

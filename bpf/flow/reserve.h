@@ -12,6 +12,7 @@
  * | the node, from a NAT port        | may meet one later             | gets a direct flow        |
  * | the node, to a port that spilled | may meet one later             | gets a direct flow        |
  * | a packet from a frontend's port  | that frontend, on the way back | gets a direct flow        |
+ * | UDP from the Service range       | its guard, on the way back     | gets a direct flow        |
  * | the same, but switched           | may meet one later             | is noted (switched.h)     |
  * | a datagram for a frontend        | a conversation that it answers | is left alone             |
  * | a Service's SYN, to masquerade   | may meet one that has no flow  | takes a NAT port at once  |
@@ -23,6 +24,7 @@
 #include "flow/switched.h"
 #include "lb/client.h"
 #include "lb/route.h"
+#include "lb/service_range.h"
 #include "packet/context.h"
 
 /* Whether source NAT could give a flow to the same destination this source port. */
@@ -60,7 +62,7 @@ INLINE bool may_need_flow(const struct packet *pkt)
 	}
 	return is_tcp(pkt) || is_frontend_port(tuple->dport, PROTOCOL_UDP) ||
 	       is_for_backend_port(pkt) || is_frontend_port(tuple->sport, PROTOCOL_UDP) ||
-	       (leaving && has_nat_port(tuple));
+	       (leaving ? has_nat_port(tuple) : may_be_in_service_range(&tuple->src));
 }
 
 /*
@@ -91,7 +93,7 @@ SUBPROG enum step plan_direct(struct __sk_buff *skb, struct packet *pkt, struct 
 	}
 	if (pkt->tuple.hook == HOOK_INGRESS)
 		return translated || is_for_backend_port(pkt) ||
-		                       (is_udp(pkt) && frontend_for(skb, &reply, &frontend))
+		                       (is_udp(pkt) && (frontend_for(skb, &reply, &frontend) || look_up_service_range(&reply.dst)))
 		               ? STEP_OK
 		               : STEP_NOT_OURS;
 	if (translated && translated->translation.masquerade && is_forwarded(skb, pkt))

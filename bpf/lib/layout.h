@@ -165,6 +165,23 @@ struct cidr_key {
 	struct ip_addr addr;
 };
 
+enum BYTE cluster_ip {
+	CLUSTER_IP_SERVED,     /* all its ports are in the maps, so any other is refused */
+	CLUSTER_IP_LEFT_ALONE, /* another proxy's, or not wholly in the maps */
+};
+
+/* The addresses that differ from `addr` only in the free bits. */
+struct address_bounds {
+	struct ip_addr addr;
+	__u8 free_bits[16];
+};
+
+/* Around all ClusterIPs and ServiceCIDRs, so that other traffic needs no lookup. Zero is off. */
+struct service_bounds {
+	struct address_bounds ipv4;
+	struct address_bounds ipv6;
+};
+
 /* Lets most traffic that is not ours pass without a hash lookup. */
 struct port_use {
 	bool tcp_frontend;
@@ -444,6 +461,9 @@ enum drop_reason {
 	DROP_QUEUE_FULL,
 	DROP_FRAGMENTER_BUSY,
 	DROP_EXTERNAL_RANGE,
+	DROP_UNDECLARED_PORT,
+	DROP_UNALLOCATED_ADDRESS,
+	DROP_NO_FLOW,
 };
 
 enum BYTE event_kind {

@@ -29,6 +29,10 @@ MAP(fl_ports, ARRAY, 0, __u32, struct port_use, 65536);
 MAP(fl_port_ranges, LPM_TRIE, ON_DEMAND, struct port_block_key, struct port_block, SIZED_BY_AGENT);
 MAP(fl_port_spans, ARRAY, 0, __u32, struct port_spans, 1);
 
+MAP(fl_cluster_ips, HASH, ON_DEMAND, struct ip_addr, enum cluster_ip, SIZED_BY_AGENT);
+MAP(fl_svc_cidrs, LPM_TRIE, ON_DEMAND, struct cidr_key, bool, 4096);
+MAP(fl_svc_bounds, ARRAY, 0, __u32, struct service_bounds, 1);
+
 /*
  * Names one state of the maps that a flow depends on. The agent sets it to 0 before it changes any
  * of them, and to a number that was never used once it is done.
@@ -165,6 +169,22 @@ INLINE bool may_be_in_port_range(__u16 port, enum protocol protocol)
 INLINE bool is_frontend_port(__u16 port, enum protocol protocol)
 {
 	return is_declared_port(port, protocol) || may_be_in_port_range(port, protocol);
+}
+
+INLINE bool may_be_in_service_range(const struct ip_addr *addr)
+{
+	__u32 only = 0, difference = 0;
+	const struct service_bounds *all = bpf_map_lookup_elem(&fl_svc_bounds, &only);
+
+	if (!all)
+		return false;
+
+	const struct address_bounds *bounds = is_ipv4(addr) ? &all->ipv4 : &all->ipv6;
+
+#pragma unroll
+	for (int i = 0; i < 4; i++)
+		difference |= (WORDS(addr)[i] ^ WORDS(&bounds->addr)[i]) & ~((__be32 *)bounds->free_bits)[i];
+	return !difference;
 }
 
 INLINE bool is_node_address(const struct ip_addr *addr)

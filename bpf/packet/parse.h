@@ -87,6 +87,7 @@ struct packet {
 	bool ipv6;
 	bool quoted; /* inside an ICMP error, and so cut short */
 	bool icmp_error;
+	bool echo_request;
 	bool fragment;
 	bool more_fragments;
 	bool dont_fragment;
@@ -278,6 +279,12 @@ INLINE bool is_icmp_error(const struct packet *pkt, __u8 type)
 	return pkt->tuple.protocol == PROTOCOL_ICMP && (type == 3 || type == 11 || type == 12);
 }
 
+INLINE bool is_echo_request(const struct packet *pkt, __u8 type)
+{
+	return pkt->ipv6 ? pkt->tuple.protocol == PROTOCOL_ICMPV6 && type == 128
+	                 : pkt->tuple.protocol == PROTOCOL_ICMP && type == 8;
+}
+
 /* Whether the packet is as long as its IP header says, and that covers the headers read so far. */
 INLINE bool covers(const struct packet *pkt, __u32 l4_header, __u32 received)
 {
@@ -329,6 +336,7 @@ SUBPROG bool parse(struct __sk_buff *skb, struct packet *pkt)
 	if (!has_ports(pkt)) {
 		pkt->icmp_error =
 		        !pkt->quoted && !pkt->fragment && is_icmp_error(pkt, *(__u8 *)&l4);
+		pkt->echo_request = is_echo_request(pkt, *(__u8 *)&l4);
 		return pkt->icmp_error;
 	}
 	read_transport(&l4, whole_tcp, pkt);

@@ -16,10 +16,15 @@ struct icmp_header {
 	__be32 mtu;
 };
 
+INLINE bool is_refusal(enum drop_reason reason)
+{
+	return reason == DROP_NO_BACKEND || reason == DROP_UNDECLARED_PORT;
+}
+
 /* Refusals have an allowance of their own, so that a flood of them cannot stop MTU discovery. */
 INLINE bool within_rate(enum drop_reason reason)
 {
-	__u32 kind = reason == DROP_NO_BACKEND;
+	__u32 kind = is_refusal(reason);
 	__u64 now = bpf_ktime_get_ns(), *due = bpf_map_lookup_elem(&fl_answer_times, &kind);
 
 	if (!due || *due > now + ANSWER_BURST * ANSWER_INTERVAL)
@@ -113,7 +118,7 @@ SUBPROG int reject(struct __sk_buff *skb, const struct packet *pkt, enum drop_re
 		return drop(pkt, DROP_ANSWER_RATE_LIMIT);
 
 	__u8 *body = __builtin_assume_aligned(scratch->answer, 8);
-	bool in_kind = reason == DROP_NO_BACKEND && !is_udp(pkt);
+	bool in_kind = is_refusal(reason) && !is_udp(pkt);
 	__u8 protocol = in_kind ? pkt->tuple.protocol : pkt->ipv6 ? PROTOCOL_ICMPV6 : PROTOCOL_ICMP;
 	__u32 header = pkt->ipv6 ? sizeof(struct ipv6hdr) : sizeof(struct iphdr);
 

@@ -70,7 +70,8 @@ function questions(tables: Tables, target: string): [Dialled, Client["origin"]][
     port,
     protocol: protocol.toLowerCase(),
   } as Dialled;
-  const internal = tables.frontends.get({ ...dialled, match: "address" })?.kind === "cluster_ip";
+  const kind = tables.frontends.get({ ...dialled, match: "address" })?.kind;
+  const internal = kind ? kind === "cluster_ip" : tables.cluster_ips.get(addr) !== undefined;
   return [[dialled, isLoopback(addr) ? "node" : internal ? "pod" : "outside"]];
 }
 

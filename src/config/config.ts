@@ -178,6 +178,7 @@ export function configFrom(flags: Flags): Config {
     localhostNodePorts: values.localhostNodePorts ?? true,
     localhostHostPorts: values.localhostHostPorts ?? true,
     externalIpCidrs: values.externalIpCidrs?.filter((cidr) => cidr !== "none"),
+    guardServiceRange: values.guardServiceRange ?? true,
     cgroupRoot: values.cgroupRoot,
     bpfRoot: values.bpfRoot,
     serviceMetrics: values.serviceMetrics ?? false,

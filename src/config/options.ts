@@ -58,6 +58,7 @@ export const OPTIONS = {
   localhostNodePorts: { syntax: "bool", flag: "iptables-localhost-nodeports", field: "iptables.localhostNodePorts", help: ["", "serve NodePorts on loopback (default: true)"] },
   localhostHostPorts: { syntax: "bool", flag: "localhost-hostports", help: ["", "serve hostPorts on loopback (default: true)"] },
   externalIpCidrs: { syntax: "externalCidrs", flag: "external-ip-cidrs", help: ["cidrs", 'which externalIPs are honoured, or "none" (default: all)'] },
+  guardServiceRange: { syntax: "bool", flag: "guard-service-range", help: ["", "stop packets for the Service range that no frontend takes (default: true)"] },
   masqueradeAll: { syntax: "bool", flag: "masquerade-all", field: "iptables.masqueradeAll", help: ["", "hide the client's address on all traffic to ClusterIPs"] },
   nftablesMasqueradeAll: { syntax: "bool", field: "nftables.masqueradeAll" },
   serviceMetrics: { syntax: "bool", flag: "service-metrics", help: ["", "count connections for each Service port in /metrics"] },

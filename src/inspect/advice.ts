@@ -1,7 +1,9 @@
+import { rangesIn } from "../datapath/maps/port-blocks.ts";
 import type { Tables } from "../datapath/maps/tables.ts";
 import { familyOf, isLoopback, UNSPECIFIED } from "../model/address.ts";
 import { SOURCE_RANGES_ANNOTATION } from "../model/records.ts";
 import type { Backend, BackendSet } from "../plan/plan.ts";
+import { showSpan } from "../plan/port-spans.ts";
 import type { Dialled, Explanation } from "./explain.ts";
 import { KIND_NAMES, ownerNames, ownerOf, type Port, type StoredFrontend } from "./ports.ts";
 
@@ -29,8 +31,50 @@ function onSomeNodeAddress(tables: Tables, dialled: Dialled): StoredFrontend | u
   })[0];
 }
 
-/** `twin` is the frontend that another protocol would get. */
-export function whyNoFrontend(tables: Tables, dialled: Dialled, twin: StoredFrontend | undefined): Outcome {
+function whyNotThisPort(tables: Tables, dialled: Dialled, twin: StoredFrontend | undefined): Outcome {
+  const owner = (frontend: StoredFrontend): string => `${ownerNames(tables)(frontend.service)}`;
+  if (twin)
+    return notOurs(
+      `${owner(twin)} has this port only for ${twin.protocol}.`,
+      `Ask for ${dialled.port}/${twin.protocol}, or add the port to it.`,
+    );
+  const declared = Array.from(
+    tables.frontends.entries(),
+    ([key, entry]): StoredFrontend => ({ ...key, ...entry }),
+  );
+  const ports = [
+    ...declared.filter(({ match }) => match === "address"),
+    ...rangesIn(tables.port_ranges.entries()),
+  ]
+    .filter(({ addr }) => addr === dialled.addr)
+    .map((other) => `${other.spans?.map(showSpan).join() ?? other.port}/${other.protocol} (${owner(other)})`);
+  if (ports.length > 0)
+    return notOurs(
+      `${dialled.addr} has only these ports: ${ports.sort().join(", ")}.`,
+      "Dial the Service's port, not its targetPort.",
+    );
+  return notOurs(
+    "No frontend has this address and port, so it is left to the kernel.",
+    "See `fairlead services` for those that there are.",
+  );
+}
+
+/** `twin` is the frontend that another protocol would get, and `reason` the drop reason or "none". */
+export function whyNoFrontend(
+  tables: Tables,
+  dialled: Dialled,
+  twin: StoredFrontend | undefined,
+  reason: string,
+): Outcome {
+  if (reason === "undeclared_port") return { ...whyNotThisPort(tables, dialled, twin), verdict: "refused" };
+  if (reason === "unallocated_address") {
+    return {
+      verdict: "dropped",
+      cause: `${dialled.addr} is in a ServiceCIDR, and is no Service's ClusterIP.`,
+      remedy:
+        "See `fairlead services` for those that there are. If a host has it, pass --guard-service-range=false.",
+    };
+  }
   const near = onSomeNodeAddress(tables, dialled);
   const owner = (frontend: StoredFrontend): string => `${ownerNames(tables)(frontend.service)}`;
   if (near && (isLoopback(dialled.addr) || tables.addresses.get(dialled.addr))) {
@@ -45,27 +89,13 @@ export function whyNoFrontend(tables: Tables, dialled: Dialled, twin: StoredFron
       "If it is another node's, that node decides: run this command there.",
     );
   }
-  if (twin)
+  if (tables.cluster_ips.get(dialled.addr) === "left_alone" && !twin) {
     return notOurs(
-      `${owner(twin)} has this port only for ${twin.protocol}.`,
-      `Ask for ${dialled.port}/${twin.protocol}, or add the port to it.`,
-    );
-  const others = [...tables.frontends.entries()].filter(
-    ([key]) => key.match === "address" && key.addr === dialled.addr,
-  );
-  if (others.length > 0) {
-    const ports = others
-      .map(([key, entry]) => `${key.port}/${key.protocol} (${owner({ ...key, ...entry })})`)
-      .sort();
-    return notOurs(
-      `${dialled.addr} has only these ports: ${ports.join(", ")}.`,
-      "Dial the Service's port, not its targetPort.",
+      `${dialled.addr} is the ClusterIP of a Service that is another proxy's, or that could not be programmed.`,
+      "Check its label service.kubernetes.io/service-proxy-name, and its Events.",
     );
   }
-  return notOurs(
-    "No frontend has this address and port, so it is left to the kernel.",
-    "See `fairlead services` for those that there are.",
-  );
+  return whyNotThisPort(tables, dialled, twin);
 }
 
 export function whyNotEligible(backend: Backend, set: BackendSet): string {

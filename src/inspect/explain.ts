@@ -86,7 +86,7 @@ export class Explainer {
     const frontend = frontendOf(answer);
     const port = frontend && this.#port(frontend.service);
     if (!frontend || !port) {
-      const outcome = this.#whyNotOurs(question, answer);
+      const outcome = this.#whyNoFrontend(question, answer);
       return { ...asked, ...outcome, frontend: null, shadows: [], path: null, backends: [] };
     }
 
@@ -131,7 +131,7 @@ export class Explainer {
     return next ? [this.#title(next), ...this.#shadows(question, skip + 1)] : [];
   }
 
-  #whyNotOurs(question: Question, { finding, frontend }: Answer): Outcome {
+  #whyNoFrontend(question: Question, { finding, frontend, reason }: Answer): Outcome {
     if (finding === "foreign_loopback") {
       return notOurs(
         "Localhost is the client's own. Only the node's has frontends.",
@@ -148,6 +148,6 @@ export class Explainer {
     const [twin] = TRANSPORTS.flatMap(
       (other) => frontendOf(this.#ask({ ...question, protocol: other })) ?? [],
     );
-    return whyNoFrontend(this.#tables, { ...question.frontend, protocol }, twin);
+    return whyNoFrontend(this.#tables, { ...question.frontend, protocol }, twin, reason);
   }
 }

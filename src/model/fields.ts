@@ -1,6 +1,6 @@
 /** Fields that several kinds share. Optional ones are `nullish`: Kubernetes reads null as absent. */
 import * as z from "zod";
-import { canonical } from "./address.ts";
+import { canonical, canonicalCidr } from "./address.ts";
 import { BadField, type FieldPath, fieldAt, type Warn } from "./problem.ts";
 import { compact, type ObjectRecord, type Protocol } from "./records.ts";
 import { shown } from "./text.ts";
@@ -74,4 +74,10 @@ export function optionalAddress(text: string, path: FieldPath, warn: Warn): stri
 
 export function distinct<T>(items: readonly T[]): readonly T[] {
   return compact(items.length > 1 ? [...new Set(items)] : items);
+}
+
+export function requiredCidr(text: string, path: FieldPath): string {
+  const cidr = canonicalCidr(text);
+  if (cidr === undefined) throw new BadField(path, `must be a CIDR, not ${shown(text)}`);
+  return cidr;
 }

@@ -1,9 +1,8 @@
 import * as z from "zod";
-import { canonical, canonicalCidr } from "./address.ts";
-import { distinct, metadataField, optionalAddress } from "./fields.ts";
-import { BadField, check, type FieldPath, fieldAt, type Warn } from "./problem.ts";
+import { canonical } from "./address.ts";
+import { distinct, metadataField, optionalAddress, requiredCidr } from "./fields.ts";
+import { check, fieldAt, type Warn } from "./problem.ts";
 import { NONE, type NodeAddressesRecord, type NodeRecord } from "./records.ts";
-import { shown } from "./text.ts";
 
 const ZONE_LABEL = "topology.kubernetes.io/zone";
 const HAND_BACK_LABEL = "fairlead/hand-back";
@@ -55,10 +54,4 @@ function podCIDRsOf(spec: z.infer<typeof schema>["spec"]): readonly string[] {
   if (spec?.podCIDRs?.length)
     return spec.podCIDRs.map((text, i) => requiredCidr(text, ["spec", "podCIDRs", i]));
   return spec?.podCIDR ? [requiredCidr(spec.podCIDR, ["spec", "podCIDR"])] : NONE;
-}
-
-function requiredCidr(text: string, path: FieldPath): string {
-  const cidr = canonicalCidr(text);
-  if (cidr === undefined) throw new BadField(path, `must be a CIDR, not ${shown(text)}`);
-  return cidr;
 }

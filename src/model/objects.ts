@@ -5,6 +5,7 @@ import { podRecord } from "./pod.ts";
 import { BadField, fieldAt, type Problem, type Warn } from "./problem.ts";
 import { type Kind, objectKey, type Records } from "./records.ts";
 import { serviceRecord } from "./service.ts";
+import { serviceCidrRecord } from "./service-cidr.ts";
 import { sliceRecord } from "./slice.ts";
 import { oneLine } from "./text.ts";
 
@@ -16,6 +17,7 @@ const READERS: { readonly [K in Kind]: Reader<K> } = {
   Pod: podRecord,
   Node: nodeRecord,
   NodeAddresses: nodeAddressesRecord,
+  ServiceCIDR: serviceCidrRecord,
 };
 
 export const KINDS: readonly Kind[] = Object.keys(READERS) as Kind[];
@@ -42,7 +44,7 @@ export function readObject<K extends Kind>(kind: K, object: unknown, nodeName: s
   }
 }
 
-const WITHOUT_NAMESPACE: readonly Kind[] = ["Node", "NodeAddresses"];
+const WITHOUT_NAMESPACE: readonly Kind[] = ["Node", "NodeAddresses", "ServiceCIDR"];
 
 export function keyOf(kind: Kind, object: unknown): string {
   const text = (field: string): string => {

@@ -45,6 +45,8 @@ export interface ServiceRecord extends ObjectRecord {
   readonly annotations?: Readonly<Record<string, unknown>>;
   /** Names a list with more than MAX_ADDRESSES entries. The record then has none of the three lists. */
   readonly overlongList?: string;
+  /** A label hands it to another proxy. The record then has only its ClusterIPs. */
+  readonly otherProxy?: true;
 }
 
 export const ANNOTATION_PREFIX: string = "fairlead/";
@@ -114,12 +116,17 @@ export interface NodeAddressesRecord {
   readonly addresses: readonly string[];
 }
 
+export interface ServiceCidrRecord {
+  readonly cidrs: readonly string[];
+}
+
 export interface Records {
   Service: ServiceRecord;
   EndpointSlice: SliceRecord;
   Pod: PodRecord;
   Node: NodeRecord;
   NodeAddresses: NodeAddressesRecord;
+  ServiceCIDR: ServiceCidrRecord;
 }
 
 export type Kind = keyof Records;
@@ -127,7 +134,7 @@ export type Kind = keyof Records;
 /** The kinds that objects have. A Node gives two records. */
 export type ObjectKind = Exclude<Kind, "NodeAddresses">;
 
-/** A Node's namespace is empty. */
+/** The namespace of a Node or a ServiceCIDR is empty. */
 export function objectKey(namespace: string, name: string): string {
   return joined(namespace, "/", name);
 }

@@ -64,7 +64,8 @@ type Balancer = Pick<ServiceRecord, "loadBalancerIPs" | "sourceRanges">;
 const NO_BALANCER: Balancer = { loadBalancerIPs: NONE, sourceRanges: NONE };
 
 export function serviceRecord(object: unknown, warn: Warn): ServiceRecord | undefined {
-  if (isLeftAlone(object)) return undefined;
+  if (hasNoClusterIP(object)) return undefined;
+  if (hasSkipLabel(object)) return otherProxyRecord(object);
   const service = check(schema, object);
   const { spec } = service;
   const balanced = spec.type === "LoadBalancer";
@@ -114,9 +115,27 @@ function overlongListOf({ spec, status }: Service): string | undefined {
   return Object.entries(lists).find(([, list]) => (list?.length ?? 0) > MAX_ADDRESSES)?.[0];
 }
 
-function isLeftAlone(object: unknown): boolean {
+function hasNoClusterIP(object: unknown): boolean {
   const clusterIP = fieldAt(object, "spec", "clusterIP") || fieldAt(object, "spec", "clusterIPs", 0);
-  return clusterIP === "None" || fieldAt(object, "spec", "type") === "ExternalName" || hasSkipLabel(object);
+  return clusterIP === "None" || fieldAt(object, "spec", "type") === "ExternalName";
+}
+
+/** Its ClusterIPs are in the Service range, and must be known in order to be left alone. The rest need not be valid. */
+function otherProxyRecord(object: unknown): ServiceRecord {
+  const written = [fieldAt(object, "spec", "clusterIP"), fieldAt(object, "spec", "clusterIPs")].flat();
+  return {
+    ...{ namespace: "", name: "", uid: "", created: 0, affinitySeconds: 0, healthCheckNodePort: 0 },
+    ...{
+      families: NONE,
+      externalIPs: NONE,
+      ports: NONE,
+      internalLocal: false,
+      externalLocal: false,
+      ...NO_BALANCER,
+    },
+    clusterIPs: distinct(written.flatMap((ip) => (typeof ip === "string" && canonical(ip)) || [])),
+    otherProxy: true,
+  };
 }
 
 function clusterIPsOf({ clusterIP, clusterIPs }: Spec): readonly string[] {

@@ -19,6 +19,7 @@ export class Store {
     Pod: new Map(),
     Node: new Map(),
     NodeAddresses: new Map(),
+    ServiceCIDR: new Map(),
   };
   readonly #slicesByService = new Map<string, SliceRecord[]>();
   readonly #withPortRanges = new Set<string>();

@@ -67,6 +67,8 @@ export interface Share {
 
 /** Takes the claims in their order, and gives each the ports that those before it have left. */
 export function* shareOut(claims: readonly Claim[]): Generator<void, Share[]> {
+  if (claims.length < 2)
+    return claims.map((claim) => ({ claim, spans: claim.frontend.spans ?? [], lost: undefined }));
   const winners = new Int32Array(65536).fill(claims.length);
   const winnerOf = (port: number): Claim | undefined => claims[winners[port] ?? claims.length];
   const shares: Share[] = [];

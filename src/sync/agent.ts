@@ -2,6 +2,7 @@ import type { Logger } from "pino";
 import { FrontendRoutes } from "../datapath/attach/frontend-routes.ts";
 import type { Datapath } from "../datapath/datapath.ts";
 import { ServiceMaps } from "../datapath/maps/service-maps.ts";
+import { ServiceRangeMaps } from "../datapath/maps/service-range.ts";
 import { messageOf } from "../fault.ts";
 import { familyOf } from "../model/address.ts";
 import type { Family, Kind } from "../model/records.ts";
@@ -26,6 +27,7 @@ import {
 } from "./planner.ts";
 import { RetryPacer } from "./retry-pacer.ts";
 import { RouteSync } from "./route-sync.ts";
+import { ServiceRangeSync } from "./service-range-sync.ts";
 import { ServiceSync } from "./service-sync.ts";
 import { Wakeup } from "./wakeup.ts";
 
@@ -52,6 +54,8 @@ export class Agent {
   readonly #parts: AgentParts;
   readonly #maps: ServiceMaps;
   readonly #services: ServiceSync;
+  readonly #rangeMaps: ServiceRangeMaps;
+  readonly #range: ServiceRangeSync;
   readonly #node: NodeSync;
   readonly #routes: Readonly<Record<Family, RouteSync>>;
   readonly #wakeups = {
@@ -85,6 +89,8 @@ export class Agent {
       if (table !== undefined) this.#routes[familyOf(frontend.addr)].count(table, frontend.addr, change);
     });
     this.#services = new ServiceSync(this.#maps, (owner) => this.#plan(owner), parts.events);
+    this.#rangeMaps = new ServiceRangeMaps(parts.datapath.loaded.tables);
+    this.#range = new ServiceRangeSync(this.#rangeMaps, parts);
     this.#node = new NodeSync(parts.native, parts.datapath, parts.options, parts.log);
     this.apiServerFallback = parts.apiServer && new ApiServerFallback(parts.apiServer, this.#maps);
     parts.events.on("change", (change) => this.#onChange(change));
@@ -95,7 +101,7 @@ export class Agent {
   get pending(): number {
     const node = this.#nodeDirty || this.#nodeBusy || this.#node.failed || !this.#nodeSyncedWithView;
     const routes = Object.values(this.#routes).some(({ pending }) => pending);
-    return this.#services.queued + this.#services.failures + Number(node || routes);
+    return this.#services.queued + this.#services.failures + Number(node || routes || this.#range.pending);
   }
 
   devicesChanged(overrun: boolean, indexes: readonly number[]): void {
@@ -112,12 +118,14 @@ export class Agent {
 
   viewComplete(kind: Owner["kind"]): void {
     this.#services.prune(kind);
+    if (kind === "Service") this.#range.servicesComplete();
     this.#wakeups.services.notify();
   }
 
   /** While off, the maps hold no frontend. Open TCP flows go on, and all else is left to another proxy. */
   takeConnections(on: boolean): void {
     if (on === this.#takesConnections) return;
+    this.#range.enable(on);
     this.#takesConnections = on;
     this.#services.markBacklog(allOwners(this.#parts.store));
     this.#wakeups.services.notify();
@@ -137,6 +145,7 @@ export class Agent {
     };
     await this.#syncNode();
     await runInSlices(this.#services.adopt());
+    await runInSlices(this.#range.adopt());
     await Promise.all([
       repeat(this.#wakeups.node, 0, () => this.#syncNode()),
       repeat(this.#wakeups.services, 0, () => this.#syncServices()),
@@ -158,12 +167,14 @@ export class Agent {
     if (owners === "all") this.#services.markBacklog(allOwners(store));
     else this.#services.mark(owners);
     if (change.kind === "Node") this.#nodeChanged();
+    if (change.kind === "Node" || change.kind === "ServiceCIDR") this.#range.recheck();
     health.queued();
     if (this.#viewArrived) this.#wakeups.services.notify();
   }
 
   #onListed(kind: Kind): void {
     if (!this.#viewArrived) return;
+    if (kind === "ServiceCIDR") this.#range.recheck();
     if (kind === "NodeAddresses") this.#services.mark(withPortRanges(this.#parts.store));
     this.#wakeups.services.notify();
   }
@@ -206,12 +217,16 @@ export class Agent {
       this.#retries.started();
     }
     if (retry || services.queued > 0 || !health.programmed) await this.#round(!health.programmed);
+    await runInSlices(this.#range.sync());
     this.#retries.caughtUpTo(services.waitingSince ?? Infinity);
     if (!this.#node.failed) this.#reportHealth();
     events.emit("idle");
     this.#wakeups.routes.notify();
     if (services.queued > 0) this.#wakeups.services.notify();
-    return services.failures > 0 ? this.#retries.dueInMs : Infinity;
+    return Math.min(
+      services.failures > 0 ? this.#retries.dueInMs : Infinity,
+      this.#range.failed ? RETRY_MS : Infinity,
+    );
   }
 
   async #round(full: boolean): Promise<void> {
@@ -236,7 +251,13 @@ export class Agent {
   #reportHealth(): void {
     const { store, datapath, health, log } = this.#parts;
     if (!health.programmed) {
-      log.info({ services: store.all("Service").size, hostPortPods: store.all("Pod").size }, "programmed");
+      log.info(
+        {
+          services: [...store.all("Service").values()].filter((service) => !service.otherProxy).length,
+          hostPortPods: store.all("Pod").size,
+        },
+        "programmed",
+      );
     }
     const complete = this.#services.failures === 0;
     health.updated(complete, this.#services.waitingSince);
@@ -258,7 +279,10 @@ export class Agent {
       events.emit("repaired", "hook", node.hooks + datapath.install());
       events.emit("repaired", "entry", node.entries + datapath.writes - writes);
     });
-    await attempt(async () => void events.emit("repaired", "entry", await runInSlices(this.#maps.audit())));
+    for (const maps of [this.#maps, this.#rangeMaps])
+      await attempt(async () => void events.emit("repaired", "entry", await runInSlices(maps.audit())));
+    this.#range.recheck();
+    this.#wakeups.services.notify();
     this.#forRoutes((routes) => routes.requestAudit());
     return Infinity;
   }

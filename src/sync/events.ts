@@ -12,7 +12,7 @@ export type SyncEvents = EventEmitter<{
   updateStart: [owner: OwnerId];
   planned: [owner: OwnerId, plan: Plan | undefined];
   notice: [owner: Owner, notice: Notice];
-  /** There is no owner when what could not be removed belongs to nothing any more. */
+  /** There is no owner for what belongs to nothing any more, or to the Service range. */
   failed: [owner: Owner | undefined, error: WriteError];
   /** With the first error of each map that the update could not write to. */
   updateEnd: [owner: OwnerId, errors: readonly WriteError[]];

@@ -6,6 +6,7 @@ export interface SyncOptions extends NodePolicy {
   /** The operator's choice of the node's primary address. */
   readonly nodeIP: string | undefined;
   readonly externalIpCidrs: readonly string[] | undefined;
+  readonly guardServiceRange: boolean;
   /** Undefined when the objects come from an API server. */
   readonly manifests: string | undefined;
   readonly syncPeriodMs: number;

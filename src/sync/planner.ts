@@ -43,12 +43,13 @@ export function affectedBy(change: Change, store: Store): OwnerId[] | "all" {
       slice ? [`Service ${slice.service}`] : [],
     );
   }
+  if (change.kind === "ServiceCIDR") return [];
   if (change.kind !== "Node") return [`${change.kind} ${change.key}`];
   const { before, after } = change;
   return before?.zone === after?.zone && before?.addresses.join() === after?.addresses.join() ? [] : "all";
 }
 
-/** Undefined if the owner is gone. */
+/** Undefined if the owner is gone, or is another proxy's. */
 export function* planOwner(
   owner: OwnerId,
   store: Store,
@@ -60,13 +61,14 @@ export function* planOwner(
     return pod && planHostPorts(pod);
   }
   const service = store.all("Service").get(key);
+  if (!service || service.otherProxy) return undefined;
   const node = nodeOf(store, options);
   const { nodeName, externalIpCidrs } = options;
   const nodeAddresses = node?.addresses ?? [];
   const isNodeAddress = (address: string): boolean | undefined =>
     nodeAddresses.includes(address) || store.isNodeAddress(address);
   const context = { nodeName, externalIpCidrs, zone: node?.zone ?? "", nodeAddresses, isNodeAddress };
-  return service && (yield* planService(service, store.slicesOf(key), context));
+  return yield* planService(service, store.slicesOf(key), context);
 }
 
 /** What cannot work for want of the Node or one of its fields. Manifests need no Node unless an option does. */

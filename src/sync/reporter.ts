@@ -33,7 +33,7 @@ export class Reporter {
     if (owner)
       this.notice(owner, { reason: error.full ? "MapFull" : "MapWriteFailed", message, thisNodeOnly: true });
     else if (this.#isFirstReport(message))
-      this.#log.error({ map: error.map }, `A leftover entry was ${message}`);
+      this.#log.error({ map: error.map }, `An entry of no single Service was ${message}`);
   }
 
   repaired(what: string, count: number): void {

@@ -1,5 +1,6 @@
 /** Fairlead against the real kube-proxy. docs/kube-proxy.md says how to run it for longer. */
 import { expect, it, onTestFinished } from "vitest";
+import { families, protocols } from "../lab/family.ts";
 import { useApiServer } from "../lab/fixtures.ts";
 import { slowdown } from "../lab/wait.ts";
 import { differences, LOCALHOST } from "./differential/compare.ts";
@@ -35,11 +36,22 @@ class Slot {
     const previous = this.#state;
     const state = nextState(random, previous);
     this.#state = state;
+    const drawn = {
+      family: random.pick(families),
+      port: random.pick([53, 80] as const),
+      protocol: random.pick(protocols),
+    };
     await Promise.all([
       this.#subject.become(state),
       this.#plain.become(state.affinity ? { ...state, affinity: false } : undefined),
     ]);
-    return { state, previous, subject: this.#subject, plain: state.affinity ? this.#plain : this.#subject };
+    return {
+      state,
+      previous,
+      drawn,
+      subject: this.#subject,
+      plain: state.affinity ? this.#plain : this.#subject,
+    };
   }
 
   async clear(): Promise<void> {
@@ -67,7 +79,16 @@ async function expectToAgree(seed: number): Promise<void> {
 
   expect(tally.mismatches.length, tally.mismatches.slice(0, 10).join("\n")).toBe(0);
   // Twins that both answered nothing would agree too, and an unused allowance could hide a fault.
-  const expected = ["answered", "refused", "dropped", "passed on", LOCALHOST, ...Object.keys(differences)];
+  const expected = [
+    "answered",
+    "refused",
+    "dropped",
+    "passed on",
+    "dropped for lack of an address",
+    "refused for lack of a port",
+    LOCALHOST,
+    ...Object.keys(differences),
+  ];
   expect([...tally.counts.keys()]).toEqual(
     expect.arrayContaining(chosen || MORE_SEEDS.includes(seed) ? ["paths", "answered"] : expected),
   );

@@ -162,6 +162,7 @@ function expectOneOf(now: Routes, states: Routes[]) {
   for (const route of new Set([now, ...states].flatMap((routes) => [...routes.keys()]))) {
     const is = now.get(route);
     const may = states.map((routes) => routes.get(route));
+    if (may.some((one) => one?.join() === is?.join())) continue;
     if (is === undefined) expect(may, `${route} has gone`).toContain(undefined);
     else if (is.length === 0) expect(may, `${route} leads to nothing`).toContainEqual([]);
     else expect(may.flat(), route).toEqual(expect.arrayContaining(is));

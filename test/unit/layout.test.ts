@@ -79,6 +79,15 @@ const samples: Layout = {
     },
   ],
   port_spans: [0, { tcp: { first: 1, last: 2 }, udp: { first: 3, last: 4 }, sctp: { first: 5, last: 6 } }],
+  cluster_ips: ["10.96.0.1", "left_alone"],
+  svc_cidrs: [{ prefixLength: 112, addr: "10.96.0.0" }, true],
+  svc_bounds: [
+    0,
+    {
+      ipv4: { addr: "10.96.0.0", freeBits: Array(16).fill(1) },
+      ipv6: { addr: "fd00::", freeBits: Array(16).fill(2) },
+    },
+  ],
   ports: [53, { tcpFrontend: false, udpFrontend: true, udpOrSctpBackend: true, sctpFrontend: true }],
   settings: [
     0,

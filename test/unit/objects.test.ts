@@ -162,14 +162,17 @@ describe("any object", () => {
     metadata: { ...metadata, labels: { ...labels, [label]: "" } },
   });
 
+  it("gives only its ClusterIPs, however bad the rest, if it is another proxy's Service", () => {
+    const spec = { clusterIP: "10.96.0.7", clusterIPs: ["10.96.0.7", "FD00::7", 7], ports: "none" };
+    expect(read("Service", { spec, ...labelled("service.kubernetes.io/service-proxy-name") })).toMatchObject({
+      record: { otherProxy: true, clusterIPs: ["10.96.0.7", "fd00::7"], ports: [] },
+      error: undefined,
+    });
+  });
+
   it.each<[Kind, string, object]>([
     ["Service", "headless", { metadata, spec: { clusterIP: "None" } }],
     ["Service", "an ExternalName", { metadata, spec: { type: "ExternalName" } }],
-    [
-      "Service",
-      "another proxy's",
-      { ...service({}), ...labelled("service.kubernetes.io/service-proxy-name") },
-    ],
     ["EndpointSlice", "headless", slice(labelled("service.kubernetes.io/headless"))],
     ["EndpointSlice", "of names", slice({ addressType: "FQDN" })],
     ["EndpointSlice", "of no Service", slice({ metadata })],

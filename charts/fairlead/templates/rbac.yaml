@@ -13,12 +13,15 @@ metadata:
   labels:
     {{- include "fairlead.labels" . | nindent 4 }}
 rules:
-  # Nodes are for this node's addresses and zone, and Pods for its hostPorts.
+  # Nodes are for this node's zone and all nodes' addresses, and Pods for this node's hostPorts.
   - apiGroups: [""]
     resources: [services, nodes, pods]
     verbs: [list, watch]
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
+    verbs: [list, watch]
+  - apiGroups: [networking.k8s.io]
+    resources: [servicecidrs]
     verbs: [list, watch]
   - apiGroups: [""]
     resources: [events]

@@ -59,6 +59,13 @@ export interface CidrKey {
   addr: string;
 }
 
+export type ClusterIpUse = "served" | "left_alone";
+
+export interface AddressBounds {
+  addr: string;
+  freeBits: number[];
+}
+
 export interface PortUse {
   tcpFrontend: boolean;
   udpFrontend: boolean;
@@ -168,6 +175,9 @@ export interface Layout {
   ports: [number, PortUse];
   port_ranges: [PortBlockKey, PortBlock];
   port_spans: [number, Record<Transport, PortSpan>];
+  cluster_ips: [string, ClusterIpUse];
+  svc_cidrs: [CidrKey, boolean];
+  svc_bounds: [number, { ipv4: AddressBounds; ipv6: AddressBounds }];
   version: [number, bigint];
   settings: [number, Settings];
   addresses: [string, NodeAddress];

@@ -5,7 +5,7 @@ import type { Table } from "./table.ts";
 import type { Tables } from "./tables.ts";
 
 /** These maps are small, so they are compared with the kernel's own copy each time. */
-function makeEqual<K, V>(table: Table<K, V>, wanted: Iterable<readonly [K, V]>): void {
+export function makeEqual<K, V>(table: Table<K, V>, wanted: Iterable<readonly [K, V]>): void {
   const surplus = new Map(Array.from(table.entries(), (entry) => [JSON.stringify(entry[0]), entry]));
   for (const [key, value] of wanted) {
     const id = JSON.stringify(key);

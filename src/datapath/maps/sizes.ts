@@ -24,6 +24,7 @@ const SIZES: Readonly<Record<string, readonly [keyof Limits, number]>> = {
   fl_ranges: ["maxFrontends", 1],
   fl_ext_ranges: ["maxFrontends", 1],
   fl_port_ranges: ["maxFrontends", 1],
+  fl_cluster_ips: ["maxFrontends", 1],
   fl_backends: ["maxBackends", 1],
   fl_slots: ["maxBackends", 1],
   fl_flows: ["maxFlows", 2],

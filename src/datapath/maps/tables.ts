@@ -16,6 +16,9 @@ const NAMES: readonly (keyof Layout)[] = [
   "ports",
   "port_ranges",
   "port_spans",
+  "cluster_ips",
+  "svc_cidrs",
+  "svc_bounds",
   "version",
   "settings",
   "addresses",
@@ -66,7 +69,30 @@ export function dropReasonsOf(object: BpfObject): string[] {
 
 /** The maps that can fill up. The others forget their oldest entries. */
 export function boundedTables(tables: Tables): Pick<Table<unknown, unknown>, "name" | "map">[] {
-  const { frontends, services, backends, slots, ranges, ext_ranges, port_ranges, flows, addresses, devices } =
-    tables;
-  return [frontends, services, backends, slots, ranges, ext_ranges, port_ranges, flows, addresses, devices];
+  const {
+    frontends,
+    services,
+    backends,
+    slots,
+    ranges,
+    ext_ranges,
+    port_ranges,
+    cluster_ips,
+    flows,
+    addresses,
+    devices,
+  } = tables;
+  return [
+    frontends,
+    services,
+    backends,
+    slots,
+    ranges,
+    ext_ranges,
+    port_ranges,
+    cluster_ips,
+    flows,
+    addresses,
+    devices,
+  ];
 }

@@ -18,6 +18,8 @@ export interface Resource {
   readonly selectors: Readonly<Record<string, string>>;
   /** For a resource that the agent can do without: what it means if RBAC forbids it. */
   readonly ifForbidden?: string;
+  /** The same if the server is too old to have it. */
+  readonly ifAbsent?: string;
 }
 
 export interface ApiTuning {
@@ -33,6 +35,9 @@ export interface ApiTuning {
 
 /** A mistaken Retry-After must not leave the node stale for hours. */
 const MAX_RETRY_AFTER_MS = 120_000;
+
+/** A server gains a resource only by an upgrade, so it is asked this many times less often. */
+const ABSENT_SLOWDOWN = 20;
 
 const listPage = z.object({
   metadata: z.object({ resourceVersion: z.string().min(1), continue: z.string().nullish() }),
@@ -55,7 +60,7 @@ export class ListWatch {
   /** The list that is under way: the keys so far, and the token for its next page. */
   #listing: { keys: Set<string>; next?: string; paged: boolean } = { keys: new Set(), paged: true };
   #failures: number = 0;
-  #warnedForbidden: boolean = false;
+  #warnedUnavailable: boolean = false;
 
   constructor(client: ApiClient, resource: Resource, context: SourceContext, tuning: ApiTuning) {
     this.#client = client;
@@ -64,17 +69,17 @@ export class ListWatch {
     this.#tuning = tuning;
   }
 
-  /** Runs until the signal aborts, and never rejects. `onForbidden` is for an optional resource only. */
-  async run(onListed: () => void, onForbidden: () => void): Promise<void> {
+  /** Runs until the signal aborts, and never rejects. `onUnavailable` is for an optional resource only. */
+  async run(onListed: () => void, onUnavailable: () => void): Promise<void> {
     const { signal } = this.#context;
     while (!signal.aborted) {
-      const pause = await this.#attempt(onListed, onForbidden);
+      const pause = await this.#attempt(onListed, onUnavailable);
       await sleep(pause, undefined, { signal }).catch(() => undefined);
     }
   }
 
   /** One list or one watch. Gives the pause before the next. */
-  async #attempt(onListed: () => void, onForbidden: () => void): Promise<number> {
+  async #attempt(onListed: () => void, onUnavailable: () => void): Promise<number> {
     const version = this.#version;
     try {
       if (version !== undefined) return await this.#timedWatch(version);
@@ -86,14 +91,17 @@ export class ListWatch {
       const asked = error instanceof ApiError ? Math.min(error.retryAfterMs, MAX_RETRY_AFTER_MS) : 0;
       const pause = asked + backoff(this.#failures++, this.#tuning);
       if (error instanceof ApiError) this.#afterRefusal(error);
-      if (this.#mayGoWithout(error)) onForbidden();
+      const absent = this.#isAbsent(error);
+      if (absent || this.#mayGoWithout(error)) onUnavailable();
       else this.#report(version === undefined ? "list" : "watch", error, pause);
-      return pause;
+      return absent ? pause * ABSENT_SLOWDOWN : pause;
     }
   }
 
   #afterRefusal(error: ApiError): void {
-    if (isStale(error)) this.#version = undefined;
+    // What was forgotten while the resource could not be read comes back only by a list.
+    const wasForgotten = this.#resource.ifAbsent !== undefined && [403, 404].includes(error.status);
+    if (isStale(error) || wasForgotten) this.#version = undefined;
     // A busy server is asked for the same page again. Starting over each time, a long list might never end.
     if (!this.#listing.next || error.status === 429 || error.retryAfterMs > 0) return;
     // As in client-go, a list that expired between pages is taken in one piece, which cannot expire.
@@ -122,7 +130,7 @@ export class ListWatch {
       version = page.metadata.resourceVersion;
     } while (listing.next);
     this.#listing = { keys: new Set(), paged: true };
-    this.#warnedForbidden = false;
+    this.#warnedUnavailable = false;
     signal.throwIfAborted();
     store.retain(kind, keys);
     this.#version = version;
@@ -182,7 +190,7 @@ export class ListWatch {
     else if (type === "DELETED") this.#context.store.set(kind, keyOf(kind, object), undefined);
     else if (type !== "BOOKMARK") throw new Error("an event has an unknown type");
     if (version !== resumable) this.#failures = 0;
-    this.#warnedForbidden = false;
+    this.#warnedUnavailable = false;
     this.#version = version;
   }
 
@@ -203,17 +211,27 @@ export class ListWatch {
     return key;
   }
 
+  /** It says so once. */
+  #isAbsent(error: unknown): boolean {
+    const { name, ifAbsent } = this.#resource;
+    if (!ifAbsent || !(error instanceof ApiError && error.status === 404)) return false;
+    if (!this.#warnedUnavailable)
+      this.#context.log.info({ resource: name }, `The API server has no ${name}, so ${ifAbsent}.`);
+    this.#warnedUnavailable = true;
+    return true;
+  }
+
   /** Whether RBAC forbids a resource that the agent can do without. It warns once. The right may still be granted, so the attempts go on. */
   #mayGoWithout(error: unknown): boolean {
     const { name, ifForbidden } = this.#resource;
     if (!ifForbidden || !(error instanceof ApiError && error.status === 403)) return false;
     const remedy = `Grant "list" and "watch" on "${name}" in the agent's ClusterRole.`;
-    if (!this.#warnedForbidden)
+    if (!this.#warnedUnavailable)
       this.#context.log.warn(
         { resource: name },
         `The agent may not follow ${name}, so ${ifForbidden}. ${remedy}`,
       );
-    this.#warnedForbidden = true;
+    this.#warnedUnavailable = true;
     return true;
   }
 

@@ -4,6 +4,7 @@ import { type ConnectOptions, loadAccess } from "./access.ts";
 import { ApiClient } from "./client.ts";
 import { type ApiTuning, ListWatch, type Resource } from "./list-watch.ts";
 import { followOtherNodes } from "./other-nodes.ts";
+import { followServiceCidrs } from "./service-cidrs.ts";
 
 export { type ApiClient, ApiError, type ApiRequest } from "./client.ts";
 export type { ApiTuning, ConnectOptions };
@@ -37,6 +38,7 @@ export function apiSource(client: ApiClient, tuning: Partial<ApiTuning> = {}): S
       for (const resource of resources(context.nodeName))
         firstLists.push(follow(resource, resource.kind === "Pod" ? resolve : undefined));
     });
+    followServiceCidrs(client, context, { ...TUNING, ...tuning });
     await Promise.all(firstLists);
     await followOtherNodes(client, context, { ...TUNING, ...tuning });
     context.signal.throwIfAborted();
@@ -47,7 +49,8 @@ export function apiSource(client: ApiClient, tuning: Partial<ApiTuning> = {}): S
 function resources(nodeName: string): Resource[] {
   const served = { labelSelector: SKIP_LABELS.map((label) => `!${label}`).join(",") };
   return [
-    { kind: "Service", name: "services", path: "/api/v1/services", selectors: served },
+    // Those of other proxies too, since their ClusterIPs must be left alone.
+    { kind: "Service", name: "services", path: "/api/v1/services", selectors: {} },
     {
       kind: "EndpointSlice",
       name: "endpointslices",

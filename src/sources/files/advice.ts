@@ -4,7 +4,8 @@ import { SERVICE_LABEL } from "../../model/slice.ts";
 
 /** Names what a cluster would have filled in, and whose absence leaves something unserved. */
 export function advice(kind: Kind, object: unknown, record: Records[Kind] | undefined): Problem[] {
-  if (kind === "Service" && record) return serviceAdvice(object, record as ServiceRecord);
+  if (kind === "Service" && record && !("otherProxy" in record))
+    return serviceAdvice(object, record as ServiceRecord);
   if (kind === "Pod" && (record as PodRecord | undefined)?.addresses.length === 0) {
     return [{ path: ["status", "podIP"], cause: "is missing, so the pod's hostPorts lead nowhere" }];
   }

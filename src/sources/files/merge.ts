@@ -34,7 +34,13 @@ export function merge(store: Store, contributions: readonly Contribution[]): Set
   const entries = [...winners.values()].map(({ entry }) => entry);
   write(store, entries);
   for (const { entry, from } of winners.values()) {
-    if (entry.kind !== "Service" || !entry.record || store.slicesOf(entry.key).length > 0) continue;
+    if (
+      entry.kind !== "Service" ||
+      !entry.record ||
+      "otherProxy" in entry.record ||
+      store.slicesOf(entry.key).length > 0
+    )
+      continue;
     warnings.add(
       `${oneLine(from.file)}: Service ${entry.key} has no EndpointSlice, so it refuses connections. Add one in its namespace with the label kubernetes.io/service-name: ${entry.key.split("/")[1]}`,
     );

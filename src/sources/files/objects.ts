@@ -14,6 +14,7 @@ const GROUPS: Readonly<Record<ObjectKind, string>> = {
   EndpointSlice: "discovery.k8s.io",
   Pod: "",
   Node: "",
+  ServiceCIDR: "networking.k8s.io",
 };
 const KINDS = Object.keys(GROUPS) as ObjectKind[];
 

@@ -38,10 +38,9 @@ export const LOCALHOST = "localhost serves NodePorts";
 
 /**
  * When an outcome of Fairlead's may stand for another of kube-proxy's. LOCALHOST is in `compare`.
- * The other three differences are allowed nothing:
+ * The other two differences are allowed nothing:
  * - UDP flows recover after endpoints go 1, 0, 1: each probe is a new flow.
  * - A host process keeps the address that it listens on: none listens on a frontend.
- * - SCTP is not served: such ports are declared but not dialled, and the other ports must agree.
  */
 export const differences: Record<string, (path: Path, ours: Outcome, theirs: Outcome) => boolean> = {
   "the client's address is kept": (path, ours, theirs) => {
@@ -57,11 +56,8 @@ export const differences: Record<string, (path: Path, ours: Outcome, theirs: Out
     ours.text === "EHOSTUNREACH" &&
     theirs.text === "dropped",
 
-  "a Service address that is no frontend is passed on": ({ kind, lacks }, ours, theirs) =>
-    kind === "ClusterIP" &&
-    lacks !== undefined &&
-    ours.text === "passed on" &&
-    theirs.text === (lacks === "port" ? "refused" : "dropped"),
+  "another proxy's ClusterIP is passed on": ({ lacks }, ours, theirs) =>
+    lacks === "this proxy" && ours.text === "passed on" && theirs.text === "dropped",
 };
 
 /** The names of the differences that it takes to explain what was seen, or undefined if they cannot. */

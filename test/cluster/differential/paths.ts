@@ -23,8 +23,8 @@ export interface Path {
   /** The node that picks the backend. */
   readonly via: NodeName;
   readonly localhost: boolean;
-  /** What the Service has lost, or never had, of this frontend. */
-  readonly lacks: "address" | "port" | undefined;
+  /** Why a ClusterIP and port are no frontend. */
+  readonly lacks: "an address" | "a port" | "this proxy" | undefined;
   /**
    * Where kube-proxy shows who may answer. Mostly that is `dial`, but it serves nothing on
    * localhost, and with affinity it shows only one backend.
@@ -38,6 +38,8 @@ export interface Case {
   readonly subject: Subject;
   /** The same Service without affinity. It is `subject` if that has none. */
   readonly plain: Subject;
+  /** A port of the address that is set aside for its ClusterIP. The Service may have neither. */
+  readonly drawn: { readonly family: Family; readonly port: 53 | 80; readonly protocol: Protocol };
 }
 
 /** The router sends Service addresses to node-a. */
@@ -45,12 +47,23 @@ export function nodeOf(origin: Origin): NodeName {
   return origin === "outside" ? "node-a" : backendHosts[origin].node;
 }
 
+/** SCTP ports are declared, and dialled only in the guest. */
 function frontendsOf(state: State) {
   return state.families.flatMap((family) =>
     state.ports.flatMap(({ port, protocol }) =>
       protocol === "SCTP" ? [] : kindsOf(state).map((kind) => ({ family, port, protocol, kind })),
     ),
   );
+}
+
+function lackOf(
+  state: State,
+  { family, port, protocol, kind }: ReturnType<typeof frontendsOf>[number],
+): Path["lacks"] {
+  if (kind !== "ClusterIP") return undefined;
+  if (!hasClusterIP(state) || !state.families.includes(family)) return "an address";
+  if (state.skipLabel) return "this proxy";
+  return state.ports.some((each) => each.port === port && each.protocol === protocol) ? undefined : "a port";
 }
 
 function routesTo(kind: Kind, origin: Origin): { via: NodeName; localhost: boolean }[] {
@@ -69,14 +82,17 @@ function target(subject: Subject, kind: Kind, family: Family, port: 53 | 80, via
     : { address: subject.addresses[kind][family.name], port };
 }
 
-/** The frontends of the previous state are dialled too, since they must be gone. */
-export function pathsOf({ state, previous, subject, plain }: Case): Path[] {
-  const all = [...frontendsOf(state), ...(previous ? frontendsOf(previous) : [])];
+/** The frontends of the previous state are dialled too, since they must be gone. So is one drawn at random. */
+export function pathsOf({ state, previous, subject, plain, drawn }: Case): Path[] {
+  const all = [
+    ...frontendsOf(state),
+    ...(previous ? frontendsOf(previous) : []),
+    { ...drawn, kind: "ClusterIP" as Kind },
+  ];
   const frontends = new Map(all.map((frontend) => [JSON.stringify(frontend), frontend]));
-  return [...frontends.values()].flatMap(({ family, port, protocol, kind }) => {
-    const hasAddress = hasClusterIP(state) && !state.skipLabel && state.families.includes(family);
-    const hasPort = state.ports.some((each) => each.port === port && each.protocol === protocol);
-    const lacks: Path["lacks"] = hasAddress ? (hasPort ? undefined : "port") : "address";
+  return [...frontends.values()].flatMap((frontend) => {
+    const { family, port, protocol, kind } = frontend;
+    const lacks = lackOf(state, frontend);
     return origins.flatMap((origin) =>
       routesTo(kind, origin).map(({ via, localhost }) => {
         const direct = { origin, protocol, ...target(subject, kind, family, port, via) };

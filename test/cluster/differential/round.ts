@@ -79,7 +79,13 @@ export async function probeRound(twins: Twins, paths: readonly Path[], tally: Ta
     if (!found || !differences) return false;
     const [first = ""] = found.reference;
     const outcome = first.includes(" sees ") ? "answered" : first;
-    for (const name of ["paths", outcome, ...differences]) tally.count(name);
+    for (const name of [
+      "paths",
+      outcome,
+      ...differences,
+      ...(path.lacks ? [`${outcome} for lack of ${path.lacks}`] : []),
+    ])
+      tally.count(name);
     return true;
   };
 

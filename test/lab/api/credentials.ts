@@ -23,6 +23,7 @@ export const agentRole: ApiObject = {
   rules: [
     { apiGroups: [""], resources: ["services", "nodes", "pods"], verbs: ["list", "watch"] },
     { apiGroups: ["discovery.k8s.io"], resources: ["endpointslices"], verbs: ["list", "watch"] },
+    { apiGroups: ["networking.k8s.io"], resources: ["servicecidrs"], verbs: ["list", "watch"] },
     { apiGroups: [""], resources: ["events"], verbs: ["create"] },
   ],
 };

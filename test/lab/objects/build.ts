@@ -67,3 +67,7 @@ export function podObject(
     status: { phase: "Running", podIP: addresses[0], podIPs: addresses.map((ip) => ({ ip })) },
   };
 }
+
+export function serviceCidrObject(name: string, cidrs: readonly string[]): ApiObject {
+  return { apiVersion: "networking.k8s.io/v1", kind: "ServiceCIDR", metadata: { name }, spec: { cidrs } };
+}
