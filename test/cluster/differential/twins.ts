@@ -18,6 +18,7 @@ import { Lab } from "../../lab/lab.ts";
 import { tablesOf } from "../../lab/maps.ts";
 import { forwardingSettings } from "../../lab/network/links.ts";
 import type { Wiring } from "../../lab/network/network.ts";
+import { nodeObject } from "../../lab/objects/build.ts";
 import { slowdown, until } from "../../lab/wait.ts";
 import { type Dial, origins } from "./paths.ts";
 import { backendHosts, TARGET_PORTS } from "./states.ts";
@@ -148,6 +149,10 @@ export class Twins {
       Promise.all(theirs.lab.nodes.map((node) => KubeProxy.start(node, api))),
       ...ours.lab.nodes.map((node) => ours.lab.startAgent(node)),
     ]);
+    // kube-proxy 1.34 may miss the zone that its Node has when it starts, and then reads it only once it changes.
+    const nodes = theirs.lab.nodes.map(nodeObject);
+    await api.apply(...nodes.map((node) => ({ ...node, metadata: { name: node.metadata.name } })));
+    await api.apply(...nodes);
     return new Twins(theirs, ours, proxies);
   }
 
