@@ -31,7 +31,7 @@ replyPath: ""
 # "host" leaves pods' TCP to the packet path, for meshes and pods with a network of their own.
 socketLB: ""
 
-# The addresses that serve NodePorts: CIDRs, or "primary". Empty: all.
+# The addresses that serve NodePorts: any of CIDRs, "primary", "localhost" and "all". Empty: all.
 nodePortAddresses: []
 
 # Room for flows on each node. Empty: 262144.

@@ -148,6 +148,30 @@ function nodePortAddresses({ nodePortAddresses, mode }: Values): readonly string
     : limits;
 }
 
+function whatIsServed(
+  input: UserInput,
+): Pick<
+  Config,
+  | "nodePortAddresses"
+  | "localhostNodePorts"
+  | "localhostHostPorts"
+  | "allowExternalIps"
+  | "externalIpCidrs"
+  | "guardServiceRange"
+> {
+  const { values } = input;
+  const { AllowServiceExternalIPs, ...otherGates } = values.featureGates ?? {};
+  for (const gate of Object.keys(otherGates)) input.ignore("featureGates", gate);
+  return {
+    nodePortAddresses: nodePortAddresses(values),
+    localhostNodePorts: values.localhostNodePorts ?? true,
+    localhostHostPorts: values.localhostHostPorts ?? true,
+    allowExternalIps: AllowServiceExternalIPs ?? true,
+    externalIpCidrs: values.externalIpCidrs?.filter((cidr) => cidr !== "none"),
+    guardServiceRange: values.guardServiceRange ?? true,
+  };
+}
+
 function limits(values: Values): Limits {
   return {
     maxFrontends: values.maxFrontends ?? DEFAULT_LIMITS.maxFrontends,
@@ -173,12 +197,8 @@ export function configFrom(flags: Flags): Config {
     ...limits(values),
     syncPeriodMs: syncPeriodMs(input),
     masqueradeAll: masqueradeAll(input),
-    nodePortAddresses: nodePortAddresses(values),
+    ...whatIsServed(input),
     podDetection: podDetection(input),
-    localhostNodePorts: values.localhostNodePorts ?? true,
-    localhostHostPorts: values.localhostHostPorts ?? true,
-    externalIpCidrs: values.externalIpCidrs?.filter((cidr) => cidr !== "none"),
-    guardServiceRange: values.guardServiceRange ?? true,
     cgroupRoot: values.cgroupRoot,
     bpfRoot: values.bpfRoot,
     serviceMetrics: values.serviceMetrics ?? false,

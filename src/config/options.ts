@@ -17,6 +17,7 @@ export type Syntax =
   | "cidrPair"
   | "nodePortCidrs"
   | "externalCidrs"
+  | "featureGates"
   | "portRange"
   | "localMode"
   | "proxyMode"
@@ -54,10 +55,11 @@ export const OPTIONS = {
   bridge: { syntax: "text", flag: "pod-bridge-interface", field: "detectLocal.bridgeInterface", help: ["name", "the pods' bridge, for BridgeInterface"] },
   prefix: { syntax: "text", flag: "pod-interface-name-prefix", field: "detectLocal.interfaceNamePrefix", help: ["prefix", "how pods' devices are named, for InterfaceNamePrefix"] },
 
-  nodePortAddresses: { syntax: "nodePortCidrs", flag: "nodeport-addresses", field: "nodePortAddresses", help: ["cidrs", 'which addresses serve NodePorts, or "primary" (default: all)'] },
+  nodePortAddresses: { syntax: "nodePortCidrs", flag: "nodeport-addresses", field: "nodePortAddresses", help: ["cidrs", "which addresses serve NodePorts: any of CIDRs, primary, localhost and all (default)"] },
   localhostNodePorts: { syntax: "bool", flag: "iptables-localhost-nodeports", field: "iptables.localhostNodePorts", help: ["", "serve NodePorts on loopback (default: true)"] },
   localhostHostPorts: { syntax: "bool", flag: "localhost-hostports", help: ["", "serve hostPorts on loopback (default: true)"] },
   externalIpCidrs: { syntax: "externalCidrs", flag: "external-ip-cidrs", help: ["cidrs", 'which externalIPs are honoured, or "none" (default: all)'] },
+  featureGates: { syntax: "featureGates", flag: "feature-gates", field: "featureGates", help: ["gates", "AllowServiceExternalIPs=false honours no externalIP; other gates have no effect"] },
   guardServiceRange: { syntax: "bool", flag: "guard-service-range", help: ["", "stop packets for the Service range that no frontend takes (default: true)"] },
   masqueradeAll: { syntax: "bool", flag: "masquerade-all", field: "iptables.masqueradeAll", help: ["", "hide the client's address on all traffic to ClusterIPs"] },
   nftablesMasqueradeAll: { syntax: "bool", field: "nftables.masqueradeAll" },
@@ -113,7 +115,6 @@ export const IGNORED: readonly IgnoredSpec[] = [
   { syntax: "text", flag: "boot-id-file" },
   { syntax: "text", flag: "machine-id-file" },
   { syntax: "duration", flag: "config-sync-period", field: "configSyncPeriod", usual: 900_000 },
-  { syntax: "anything", flag: "feature-gates", field: "featureGates" },
   { syntax: "integer", flag: "iptables-masquerade-bit", field: "iptables.masqueradeBit", usual: 14 },
   { syntax: "integer", field: "nftables.masqueradeBit", usual: 14 },
   { syntax: "duration", flag: "iptables-min-sync-period", field: "iptables.minSyncPeriod", usual: 1000 },
@@ -152,5 +153,5 @@ export const ALL_OPTIONS: readonly OptionSpec[] = [...Object.values(OPTIONS), ..
 
 /** Repeating such a flag adds to it. Of any other, the last one counts. */
 export function isList(syntax: Syntax): boolean {
-  return syntax === "list" || syntax === "nodePortCidrs" || syntax === "externalCidrs";
+  return ["list", "nodePortCidrs", "externalCidrs", "featureGates"].includes(syntax);
 }

@@ -72,9 +72,9 @@ export class UserInput {
     this.#problems.push(`${this.#place(OPTIONS[name])}: ${problem}`);
   }
 
-  /** For an option that others leave without effect. */
-  ignore(name: OptionName): void {
-    this.#ignored.push(this.nameOf(name));
+  /** For an option that others leave without effect, or one of its keys that has none. */
+  ignore(name: OptionName, key?: string): void {
+    this.#ignored.push(key === undefined ? this.nameOf(name) : `${this.nameOf(name)}[${oneLine(key, 80)}]`);
   }
 
   #flagText({ flag }: OptionSpec): string | undefined {

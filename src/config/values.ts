@@ -1,6 +1,8 @@
 import * as z from "zod";
 import { canonical, canonicalCidr, familyOf, splitHostPort } from "../model/address.ts";
+import { isMapping } from "../model/problem.ts";
 import { shown } from "../model/text.ts";
+import { nodePortLimit } from "../plan/node.ts";
 import { isList, type Syntax } from "./options.ts";
 import { closest } from "./suggest.ts";
 
@@ -95,11 +97,12 @@ function cidrsOr(word: string): z.ZodType<string[]> {
   );
 }
 
+const bool = value("true or false.", (input) => z.boolean().safeParse(input).data);
 const text = fromText("text. Put it in quotes.", (input) => input);
 const duration = fromText("a duration. Write it as 30s, 5m or 1h30m.", milliseconds);
 
 export const SCHEMAS = {
-  bool: value("true or false.", (input) => z.boolean().safeParse(input).data),
+  bool,
   text,
   path: fromText("a path. Name a file or a folder.", (input) => input || undefined),
   list: listOf(text),
@@ -125,7 +128,13 @@ export const SCHEMAS = {
       (cidrs) => new Set(cidrs.map(familyOf)).size === cidrs.length,
       "two CIDRs are of one family. Give one CIDR, or one IPv4 and one IPv6.",
     ),
-  nodePortCidrs: cidrsOr("primary"),
+  nodePortCidrs: listOf(
+    fromText('a CIDR. Write it as 192.168.0.0/16, or give "primary", "localhost" or "all".', nodePortLimit),
+  ),
+  featureGates: z.preprocess(
+    (input) => (isMapping(input) ? input : {}),
+    z.looseObject({ AllowServiceExternalIPs: bool.nullish() }),
+  ),
   externalCidrs: cidrsOr("none"),
   portRange: fromText("a range of ports. Write it as 12000-29999.", portRange),
   localMode: oneOf("ClusterCIDR", "NodeCIDR", "BridgeInterface", "InterfaceNamePrefix"),
@@ -140,8 +149,14 @@ function commaSeparated(list: string): string[] {
   return list === "" ? [] : list.split(",");
 }
 
+function gateOf(setting: string): [name: string, value: unknown] {
+  const [name = "", on = ""] = setting.split("=").map((part) => part.trim());
+  return [name, fromFlag("bool", on)];
+}
+
 /** A flag's text as a file would hold it. Text that does not convert is left for the schema to refuse. */
 export function fromFlag(syntax: Syntax, flag: string): unknown {
+  if (syntax === "featureGates") return Object.fromEntries(commaSeparated(flag).map(gateOf));
   if (isList(syntax)) return commaSeparated(flag).map((item) => item.replace(/^"(.*)"$/, "$1"));
   switch (syntax) {
     case "bool":

@@ -4,8 +4,9 @@ import { Fault } from "../fault.ts";
 import type { BindAddress } from "../health/http.ts";
 import { getText } from "../host/http-get.ts";
 import { readProcesses, showsNode } from "../host/processes.ts";
-import { canonicalCidr, FAMILIES } from "../model/address.ts";
+import { FAMILIES } from "../model/address.ts";
 import type { Family } from "../model/records.ts";
+import { nodePortLimit } from "../plan/node.ts";
 
 export type Mode = "iptables" | "ipvs" | "nftables";
 
@@ -40,7 +41,7 @@ export async function nodePortAddressesAt(metrics: BindAddress): Promise<string[
     if (/^nodePortAddresses$/i.test(key) && Array.isArray(value)) limits.push(...value.map(String));
     return value;
   });
-  return limits.flatMap((limit) => (limit === "primary" ? limit : (canonicalCidr(limit) ?? [])));
+  return limits.flatMap((limit) => nodePortLimit(limit) ?? []);
 }
 
 /** One that started after the agent has no port, and one that is part of k3s has no process of its own. */

@@ -1,4 +1,4 @@
-import { contains, familyOf, isLoopback } from "../model/address.ts";
+import { canonicalCidr, contains, familyOf, isLoopback } from "../model/address.ts";
 import type { NodeRecord } from "../model/records.ts";
 import type { Link } from "../native.ts";
 import { type DevicePlan, hasKnownFraming, type Network, type PodDetection, planDevices } from "./devices.ts";
@@ -7,7 +7,7 @@ import type { NodeAddress, Wiring } from "./plan.ts";
 
 export interface NodePolicy {
   readonly podDetection: PodDetection;
-  /** CIDRs, or "primary" for the Node's own addresses. Empty means every address. */
+  /** Each as `nodePortLimit` gives it. Empty means every address. */
   readonly nodePortAddresses: readonly string[];
   readonly localhostNodePorts: boolean;
   readonly localhostHostPorts: boolean;
@@ -28,6 +28,17 @@ export interface NodePlan {
 const IPV6_LINK_LOCAL = /^fe[89ab]\w:/;
 const FAILED_OR_TENTATIVE = 0x08 | 0x40;
 
+const KEYWORD_CIDRS: ReadonlyMap<string, readonly string[]> = new Map([
+  ["localhost", ["127.0.0.0/8", "::1/128"]],
+  ["all", ["0.0.0.0/0", "::/0"]],
+]);
+
+/** A CIDR, "localhost", "all", or "primary" for the Node's first address of each family. Undefined for other text. */
+export function nodePortLimit(text: string): string | undefined {
+  const word = text.trim();
+  return word === "primary" || KEYWORD_CIDRS.has(word) ? word : canonicalCidr(text);
+}
+
 /** As in kube-proxy, a family that no CIDR names is not limited. */
 export function servesNodePorts(
   address: string,
@@ -36,7 +47,9 @@ export function servesNodePorts(
 ): boolean {
   const family = familyOf(address);
   const primary = node?.addresses.find((a) => familyOf(a) === family);
-  const applying = limits.filter((limit) => limit === "primary" || familyOf(limit) === family);
+  const applying = limits
+    .flatMap((limit) => KEYWORD_CIDRS.get(limit) ?? limit)
+    .filter((limit) => limit === "primary" || familyOf(limit) === family);
   const admits = (limit: string): boolean =>
     limit === "primary" ? address === primary : contains(limit, address);
   return applying.length === 0 || applying.some(admits);

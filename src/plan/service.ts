@@ -32,6 +32,7 @@ import { balancerRanges, type ExternalRanges, readExternalRanges } from "./sourc
 export interface ServiceContext extends Place {
   readonly nodeAddresses: readonly string[];
   readonly isNodeAddress: IsNodeAddress;
+  readonly allowExternalIps: boolean;
   /** Undefined honours every externalIP. */
   readonly externalIpCidrs: readonly string[] | undefined;
 }
@@ -74,6 +75,11 @@ function* allowedExternalIPs(
   notices: Notice[],
 ): Generator<void, string[]> {
   const allowed: string[] = [];
+  if (!context.allowExternalIps && service.externalIPs.length > 0) {
+    const message = "its externalIPs are not served: the feature gate AllowServiceExternalIPs is off.";
+    notices.push({ reason: "ExternalIPNotAllowed", message });
+    return allowed;
+  }
   yield* each(service.externalIPs, (ip) => {
     const message = `externalIP ${ip} is not served: it is outside --external-ip-cidrs.`;
     if (context.externalIpCidrs?.some((cidr) => contains(cidr, ip)) ?? true) allowed.push(ip);

@@ -5,6 +5,8 @@ export interface SyncOptions extends NodePolicy {
   readonly nodeName: string;
   /** The operator's choice of the node's primary address. */
   readonly nodeIP: string | undefined;
+  /** The feature gate AllowServiceExternalIPs. */
+  readonly allowExternalIps: boolean;
   readonly externalIpCidrs: readonly string[] | undefined;
   readonly guardServiceRange: boolean;
   /** Undefined when the objects come from an API server. */

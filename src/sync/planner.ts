@@ -63,11 +63,18 @@ export function* planOwner(
   const service = store.all("Service").get(key);
   if (!service || service.otherProxy) return undefined;
   const node = nodeOf(store, options);
-  const { nodeName, externalIpCidrs } = options;
+  const { nodeName, allowExternalIps, externalIpCidrs } = options;
   const nodeAddresses = node?.addresses ?? [];
   const isNodeAddress = (address: string): boolean | undefined =>
     nodeAddresses.includes(address) || store.isNodeAddress(address);
-  const context = { nodeName, externalIpCidrs, zone: node?.zone ?? "", nodeAddresses, isNodeAddress };
+  const context = {
+    nodeName,
+    allowExternalIps,
+    externalIpCidrs,
+    zone: node?.zone ?? "",
+    nodeAddresses,
+    isNodeAddress,
+  };
   return yield* planService(service, store.slicesOf(key), context);
 }
 

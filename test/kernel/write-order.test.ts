@@ -71,6 +71,7 @@ function planning(name: string, { endpoints, portName, protocol, nodePort, portR
     zone: "",
     nodeAddresses: [],
     externalIpCidrs: undefined,
+    allowExternalIps: true,
     isNodeAddress: () => false,
   });
 }

@@ -150,6 +150,12 @@ it.each<[string, Partial<Config>]>([
   ["--external-ip-cidrs=192.0.2.1/24", { externalIpCidrs: ["192.0.2.0/24"] }],
   ["--localhost-hostports=false", { localhostHostPorts: false, localhostNodePorts: true }],
   ["--iptables-localhost-nodeports=false", { localhostHostPorts: true, localhostNodePorts: false }],
+  [
+    "--nodeport-addresses=primary,localhost,all,10.0.0.1/8",
+    { nodePortAddresses: ["primary", "localhost", "all", "10.0.0.0/8"] },
+  ],
+  ["--feature-gates=AllowServiceExternalIPs=false", { allowExternalIps: false }],
+  [withFile("featureGates: {AllowServiceExternalIPs: false}"), { allowExternalIps: false }],
   ["--proxy-mode=nftables", { nodePortAddresses: ["primary", "127.0.0.0/8", "::1/128"] }],
   ["--metrics-bind-address= --healthz-port=0", { metricsAddress: undefined, healthzAddress: undefined }],
   ["--metrics-port=9", { metricsAddress: { host: "127.0.0.1", port: 9 } }],
@@ -162,6 +168,13 @@ it.each<[string, Partial<Config>]>([
   ["--conntrack-udp-timeout=1ms", { sysctls: { [`${CONNTRACK}udp_timeout`]: "1" } }],
 ])("%s", (line, expected) => {
   expect(read(line)).toEqual(expect.objectContaining({ ...expected, warnings: [] }));
+});
+
+it("names each feature gate that has no effect", () => {
+  expect(read("--feature-gates=AllowServiceExternalIPs=false --feature-gates=WinDSR=true")).toMatchObject({
+    allowExternalIps: false,
+    warnings: ["These options have no effect here, and can be removed: --feature-gates[WinDSR]."],
+  });
 });
 
 describe("conntrack's defaults", () => {
@@ -215,7 +228,9 @@ describe("bad input", () => {
   });
 
   it.each([
-    ["--nodeport-addresses=primary,10.0.0.0/8", "cannot be mixed"],
+    ["--nodeport-addresses=primary,loopback", '"loopback" is not a CIDR'],
+    ["--external-ip-cidrs=none,10.0.0.0/8", "cannot be mixed"],
+    ["--feature-gates=AllowServiceExternalIPs=no", '[AllowServiceExternalIPs]: "no" is not true or false'],
     ["--cluster-cidr=10.0.0.0/8,11.0.0.0/8", "one family"],
     ["--detect-local-mode=BridgeInterface", "Set --pod-bridge-interface."],
     ["--conntrack-udp-timeout=30", "not a duration"],

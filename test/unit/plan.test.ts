@@ -23,6 +23,7 @@ const context: ServiceContext = {
   zone: "east",
   nodeAddresses: ["192.168.0.1"],
   externalIpCidrs: undefined,
+  allowExternalIps: true,
   isNodeAddress: () => false,
 };
 const frontendsOf = (plan: Plan) => plan.ports.flatMap((port) => port.frontends);

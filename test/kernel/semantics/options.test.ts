@@ -137,3 +137,21 @@ it("serves NodePorts only on the Node's addresses with --nodeport-addresses=prim
   expect(await answers(lab.client, onBridge(web.nodePort))).toBe("refused");
   expect(await answers(lab.nodeA, localhost(web.nodePort))).toBe("refused");
 });
+
+it("mixes the keywords and CIDRs of --nodeport-addresses, and honours the gate AllowServiceExternalIPs", async () => {
+  const bridge = families.map((f) => `${inPodRange(1, 1)[f.name]}/${f.bits}`);
+  const served = async () => [
+    await answers(lab.outside, onNode(lab.nodeA, web.nodePort)),
+    await answers(lab.nodeA, localhost(web.nodePort)),
+    await answers(lab.client, onBridge(web.nodePort)),
+  ];
+  await runWith("--nodeport-addresses=primary,localhost");
+  expect(await served()).toEqual(["pod-b", "pod-b", "refused"]);
+  await runWith(`--nodeport-addresses=localhost,${bridge}`);
+  expect(await served()).toEqual(["refused", "pod-b", "pod-b"]);
+  await runWith("--nodeport-addresses=primary,all", "--feature-gates=AllowServiceExternalIPs=false");
+  expect(await served()).toEqual(["pod-b", "pod-b", "pod-b"]);
+  expect(await answers(lab.outside, balancer(web))).toBe("pod-b");
+  expect(await answers(lab.outside, externalIP(web), SILENT)).toBe("dropped");
+  await lab.agent(lab.nodeA).logged(/ExternalIPNotAllowed.*AllowServiceExternalIPs/);
+});
