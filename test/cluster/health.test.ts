@@ -161,6 +161,16 @@ describe("Events", () => {
     ]);
   });
 
+  it("tell why source ranges cannot be read", async () => {
+    const web = await lab.service({
+      type: "NodePort",
+      annotations: { "fairlead/source-ranges": "10.0.0.0/33" },
+    });
+    expect(await eventsOf(web.name)).toMatchObject([
+      { reason: "InvalidAnnotation", message: expect.stringContaining('"10.0.0.0/33" is not a CIDR') },
+    ]);
+  });
+
   it("tell of a healthCheckNodePort that is taken, which is served once it is free", async () => {
     const squatter = await lab.nodeB.serve(32700, { protocol: "TCP" });
     const web = await lab.service({

@@ -55,7 +55,7 @@ describe("the API source", () => {
 
   it("starts over when a list expires between pages", async () => {
     const run = await follow([page([service("a")], "1", "more"), refuse(410), page([service("b")])]);
-    expect(Object.keys(run.seen[2]?.query ?? {})).toEqual(["labelSelector"]);
+    expect(Object.keys(run.seen[2]?.query ?? {})).toEqual([]);
     expect(run.ports()).toEqual({ b: 80 });
   });
 

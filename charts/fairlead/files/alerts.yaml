@@ -2,7 +2,7 @@ groups:
   - name: fairlead
     rules:
       - alert: FairleadCannotWatch
-        expr: fairlead_api_up == 0
+        expr: fairlead_api_up{resource!="servicecidrs"} == 0
         for: 5m
         labels:
           severity: warning

@@ -153,8 +153,9 @@ export class ApiClient {
       return response;
     } finally {
       // Requests that fail together move on by one, or they could skip the address that works.
-      if (!response && index === this.#fallbackIndex) this.#fallbackIndex++;
-      this.onAnswer(request, response?.statusCode, (performance.now() - started) / 1000);
+      const calledOff = !response && request.signal?.aborted;
+      if (!response && !calledOff && index === this.#fallbackIndex) this.#fallbackIndex++;
+      if (!calledOff) this.onAnswer(request, response?.statusCode, (performance.now() - started) / 1000);
     }
   }
 

@@ -88,14 +88,19 @@ export class ListWatch {
       return 0;
     } catch (error) {
       if (this.#context.signal.aborted) return 0;
-      const asked = error instanceof ApiError ? Math.min(error.retryAfterMs, MAX_RETRY_AFTER_MS) : 0;
-      const pause = asked + backoff(this.#failures++, this.#tuning);
-      if (error instanceof ApiError) this.#afterRefusal(error);
-      const absent = this.#isAbsent(error);
-      if (absent || this.#mayGoWithout(error)) onUnavailable();
-      else this.#report(version === undefined ? "list" : "watch", error, pause);
-      return absent ? pause * ABSENT_SLOWDOWN : pause;
+      return this.#afterFailure(version === undefined ? "list" : "watch", error, onUnavailable);
     }
+  }
+
+  /** Gives the pause before the next attempt. */
+  #afterFailure(verb: string, error: unknown, onUnavailable: () => void): number {
+    const asked = error instanceof ApiError ? Math.min(error.retryAfterMs, MAX_RETRY_AFTER_MS) : 0;
+    const pause = asked + backoff(this.#failures++, this.#tuning);
+    if (error instanceof ApiError) this.#afterRefusal(error);
+    const absent = this.#isAbsent(error);
+    if (absent || this.#mayGoWithout(error)) onUnavailable();
+    else this.#report(verb, error, pause);
+    return absent ? pause * ABSENT_SLOWDOWN : pause;
   }
 
   #afterRefusal(error: ApiError): void {
