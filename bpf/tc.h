@@ -32,9 +32,11 @@ INLINE bool parse_packet(struct __sk_buff *skb, struct packet *pkt, enum hook ho
 	return !pkt->fragment || follow_datagram(pkt);
 }
 
-INLINE enum step choose_without_frontend(struct __sk_buff *skb, struct packet *pkt, struct translation *t)
+INLINE enum step choose_without_frontend(struct __sk_buff *skb, struct packet *pkt,
+                                         struct translation *t)
 {
-	enum drop_reason reason = opens(pkt) && !pkt->switched ? why_stop_opening(skb, pkt) : DROP_NONE;
+	enum drop_reason reason =
+	        opens(pkt) && !pkt->switched ? why_stop_opening(skb, pkt) : DROP_NONE;
 
 	if (reason && !is_reply(skb, pkt) && !is_for_listener(skb, pkt) && note_client(skb, pkt, t))
 		return ok_or_drop(pkt, reason);
@@ -85,7 +87,8 @@ INLINE enum step choose_and_open(struct __sk_buff *skb, struct context *ctx, boo
 		remove_flow(&pkt->tuple, &t->to);
 	}
 
-	bool matters = may_need_flow(pkt) || (opens(pkt) && may_be_in_service_range(&pkt->tuple.dst));
+	bool matters =
+	        may_need_flow(pkt) || (opens(pkt) && may_be_in_service_range(&pkt->tuple.dst));
 	enum step step = matters ? choose(skb, pkt, t) : STEP_NOT_OURS;
 
 	if (step != STEP_OK)

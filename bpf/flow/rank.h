@@ -51,7 +51,7 @@ INLINE enum rank rank_of(const struct pair *pair, __u64 now)
 	/* Not one whose replies would go to a frontend without it, or be stopped. */
 	if (client->translation.kind == FLOW_DIRECT && pair->unchanged &&
 	    !is_frontend_port(client->translation.to.sport, client->translation.to.protocol) &&
- !may_be_in_service_range(&client->translation.to.src))
+	    !may_be_in_service_range(&client->translation.to.src))
 		return RANK_HOLDS_TUPLE;
 	/* A stream that gets no answers, such as syslog, is kept for as long as it flows. */
 	if (short_udp && active)

@@ -93,7 +93,8 @@ SUBPROG enum step plan_direct(struct __sk_buff *skb, struct packet *pkt, struct 
 	}
 	if (pkt->tuple.hook == HOOK_INGRESS)
 		return translated || is_for_backend_port(pkt) ||
-		                       (is_udp(pkt) && (frontend_for(skb, &reply, &frontend) || look_up_service_range(&reply.dst)))
+		                       (is_udp(pkt) && (frontend_for(skb, &reply, &frontend) ||
+		                                        look_up_service_range(&reply.dst)))
 		               ? STEP_OK
 		               : STEP_NOT_OURS;
 	if (translated && translated->translation.masquerade && is_forwarded(skb, pkt))

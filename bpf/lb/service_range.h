@@ -50,7 +50,8 @@ SUBPROG bool is_for_listener(struct __sk_buff *skb, const struct packet *pkt)
 /* The verdict on a packet that has no flow and can open none, at egress. */
 SUBPROG int stop_if_stray(struct __sk_buff *skb, const struct packet *pkt)
 {
-	const struct device *from = get_device(skb->ingress_ifindex), *to = get_device(skb->ifindex);
+	const struct device *from = get_device(skb->ingress_ifindex),
+	                    *to = get_device(skb->ifindex);
 	bool in_transit = from && from->role == ROLE_UPLINK;
 
 	if (!pkt || opens(pkt) || !to || to->role != ROLE_UPLINK ||

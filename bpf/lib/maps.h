@@ -183,7 +183,8 @@ INLINE bool may_be_in_service_range(const struct ip_addr *addr)
 
 #pragma unroll
 	for (int i = 0; i < 4; i++)
-		difference |= (WORDS(addr)[i] ^ WORDS(&bounds->addr)[i]) & ~((__be32 *)bounds->free_bits)[i];
+		difference |= (WORDS(addr)[i] ^ WORDS(&bounds->addr)[i]) &
+		              ~((__be32 *)bounds->free_bits)[i];
 	return !difference;
 }
 
