@@ -62,17 +62,10 @@ struct packet {
 	__u32 length;                 /* from the IP header on, as that header states it */
 	__u32 service;                /* once it is known */
 	enum drop_reason drop_reason; /* after STEP_DROP */
-	union {
-		struct {
-			__u32 tcp_seq;
-			__u32 tcp_ack;
-			__u32 tcp_payload; /* its length */
-		};
-		struct {
-			__u32 sctp_length; /* from its header on, with all its fragments */
-			enum sctp_event sctp_event;
-		};
-	};
+	__u32 tcp_seq;
+	__u32 tcp_ack;
+	__u32 tcp_payload; /* its length */
+	__u32 sctp_length; /* from its header on, with all its fragments */
 	__u32 fragment_id;
 	__u16 fragment_offset;
 	/* Offsets into the packet. */
@@ -84,6 +77,7 @@ struct packet {
 	__u8 l4_length;
 	__u8 ttl;
 	__u8 tcp_flags;
+	enum sctp_event sctp_event;
 	bool ipv6;
 	bool quoted; /* inside an ICMP error, and so cut short */
 	bool icmp_error;

@@ -62,7 +62,7 @@ beforeAll(async () => {
   const limits = { maxFrontends: 65_536, maxBackends: 65_536, maxFlows: 16, maxAffinities: 16 };
   tables = (await loadDatapath(loadNative(), new Pins(lab.nodeA.bpffs), limits)).tables;
   maps = new ServiceMaps(tables);
-  const options = { nodeName: "node-a" } as SyncOptions;
+  const options = { nodeName: "node-a", allowExternalIps: true } as SyncOptions;
   sync = new ServiceSync(
     maps,
     (owner) => planOwner(owner, store, options),

@@ -1,7 +1,7 @@
 import { describe, expect, it, onTestFinished } from "vitest";
-import { MAX_PORT_TABLES } from "../../../src/plan/frontend-routes.ts";
+import { MAX_PORT_TABLES, PLACEHOLDER } from "../../../src/plan/frontend-routes.ts";
 import { followed, onLink, SILENCE, transports } from "../../kernel/sharing/support.ts";
-import { onLan, serviceRange } from "../../lab/addresses.ts";
+import { onLan } from "../../lab/addresses.ts";
 import { pathsNamed, useBothProxies } from "../../lab/both-proxies.ts";
 import { cli } from "../../lab/cli.ts";
 import { families, ipv4 } from "../../lab/family.ts";
@@ -125,16 +125,22 @@ describe("the routes to frontends", () => {
       .sort();
 
   it.each(transports)(
-    "let a packet for another port of a ClusterIP take its real route, $name",
+    "let a packet for a port beside a port range take its real route, $name",
     async ({ family, protocol }) => {
-      const web = await lab.service({ backends: [lab.podOnA] });
-      const port = nextPort++;
+      const annotations = { "fairlead/port-ranges": `1-9/${protocol}` };
+      const web = await lab.service({ externalIPs: true, annotations, backends: [lab.podOnA] });
+      onTestFinished(() => web.delete());
+      const [address, port] = [web.externalIP(family), nextPort++];
+      await expect
+        .poll(() =>
+          lab.nodeA.run("ip", "route", "get", address, "ipproto", protocol.toLowerCase(), "dport", `${port}`),
+        )
+        .toContain(PLACEHOLDER[family.name]);
       const server = await lab.nodeA.serve(port, { address: family.unspecified });
-      const capture = await lab.router.capture(
-        `dst net ${serviceRange[family.name]} and port ${port}`,
-        "lan",
-      );
-      await lab.nodeA.dial(web.clusterIP(family), port, { protocol, timeout: SILENCE });
+      // The router sends it back, with a lower TTL.
+      const fresh = family === ipv4 ? "ip[8] = 64" : "ip6[7] = 64";
+      const capture = await lab.router.capture(`dst host ${address} and port ${port} and ${fresh}`, "lan");
+      await lab.nodeA.dial(address, port, { protocol, timeout: SILENCE });
       expect(await server.received()).toEqual([]);
       expect(await capture.stop()).toHaveLength(1);
     },

@@ -141,7 +141,7 @@ describe("a bad annotation", () => {
       expect.arrayContaining([
         event('"fairlead/client-address" is ignored: "Hidden" is not one of auto, hide.'),
         event(
-          '"fairlead/socketlb" is ignored: it is not one of fairlead/client-address, fairlead/socket-lb.',
+          '"fairlead/socketlb" is ignored: it is not one of fairlead/client-address, fairlead/socket-lb, fairlead/port-ranges, fairlead/source-ranges.',
         ),
       ]),
     );

@@ -120,7 +120,11 @@ function carriesEverySize(cluster: Cluster): void {
   const paths = pathsNamed(/^(ClusterIP|NodePort of node-a)|localhost/);
 
   // These nodes share a kernel, so the receiver is charged for the sender's buffers. docs/packets.md has that limit.
-  const reassembly = { "ipv4/ipfrag_high_thresh": 2 ** 24, "ipv6/ip6frag_high_thresh": 2 ** 24 };
+  const reassembly = {
+    "ipv4/ipfrag_high_thresh": 2 ** 24,
+    "ipv6/ip6frag_high_thresh": 2 ** 24,
+    "netfilter/nf_conntrack_frag6_high_thresh": 2 ** 24,
+  };
   beforeAll(() =>
     Promise.all([cluster.lab.nodeB, cluster.lab.podOnB].map((host) => host.sysctl(reassembly))),
   );
