@@ -5,7 +5,8 @@
  *
  * | the packet                       | for a ClusterIP of ours | for an address of no Service |
  * |----------------------------------|-------------------------|------------------------------|
- * | a SYN, an INIT or UDP            | is refused at once      | is dropped as it leaves      |
+ * | a SYN, an INIT or UDP            | is refused as it leaves | is dropped as it leaves      |
+ * | the same, from an outside client | is refused at once      | the same                     |
  * | a ping                           | is dropped as it leaves | the same                     |
  * | any other that came by an uplink | is dropped as it leaves | the same                     |
  *
@@ -32,13 +33,22 @@ SUBPROG enum drop_reason look_up_service_range(const struct ip_addr *addr)
 }
 
 /* For a packet that could open a flow, and is for no frontend. */
-INLINE enum drop_reason why_stop_opening(struct __sk_buff *skb, const struct packet *pkt)
+SUBPROG enum drop_reason why_stop_opening(struct __sk_buff *skb, const struct packet *pkt)
 {
+	if (!pkt)
+		return DROP_NONE;
+
 	enum drop_reason reason = look_up_service_range(&pkt->tuple.dst);
 
-	if (pkt->tuple.hook == HOOK_INGRESS)
-		return reason == DROP_UNDECLARED_PORT ? reason : DROP_NONE;
-	return skb->ifindex == LOOPBACK_IFINDEX ? DROP_NONE : reason;
+	if (pkt->tuple.hook == HOOK_EGRESS)
+		return skb->ifindex == LOOPBACK_IFINDEX ? DROP_NONE : reason;
+
+	/* A firewall may not forward an outside client's packet, which is served whatever that
+	 * says. */
+	const struct device *device =
+	        reason == DROP_UNDECLARED_PORT ? get_device(skb->ifindex) : NULL;
+
+	return device && origin_of(pkt, device) == ORIGIN_OUTSIDE ? reason : DROP_NONE;
 }
 
 /* A process may listen on an address that a local route gives the node, and no device has. */

@@ -3,6 +3,7 @@ import type { Tables } from "../datapath/maps/tables.ts";
 import { familyOf, isLoopback, UNSPECIFIED } from "../model/address.ts";
 import { SOURCE_RANGES_ANNOTATION } from "../model/records.ts";
 import type { Backend, BackendSet } from "../plan/plan.ts";
+import { RANGES_PORT_NAME } from "../plan/port-ranges.ts";
 import { showSpan } from "../plan/port-spans.ts";
 import type { Dialled, Explanation } from "./explain.ts";
 import { KIND_NAMES, ownerNames, ownerOf, type Port, type StoredFrontend } from "./ports.ts";
@@ -31,23 +32,36 @@ function onSomeNodeAddress(tables: Tables, dialled: Dialled): StoredFrontend | u
   })[0];
 }
 
-function whyNotThisPort(tables: Tables, dialled: Dialled, twin: StoredFrontend | undefined): Outcome {
+function whyNotThisPort(tables: Tables, dialled: Dialled, twins: readonly StoredFrontend[]): Outcome {
   const owner = (frontend: StoredFrontend): string => `${ownerNames(tables)(frontend.service)}`;
+  const [twin] = twins;
   if (twin)
     return notOurs(
-      `${owner(twin)} has this port only for ${twin.protocol}.`,
+      `${owner(twin)} has this port only for ${twins.map(({ protocol }) => protocol).join(" and ")}.`,
       `Ask for ${dialled.port}/${twin.protocol}, or add the port to it.`,
     );
   const declared = Array.from(
     tables.frontends.entries(),
     ([key, entry]): StoredFrontend => ({ ...key, ...entry }),
   );
-  const ports = [
+  const others = [
     ...declared.filter(({ match }) => match === "address"),
     ...rangesIn(tables.port_ranges.entries()),
-  ]
-    .filter(({ addr }) => addr === dialled.addr)
-    .map((other) => `${other.spans?.map(showSpan).join() ?? other.port}/${other.protocol} (${owner(other)})`);
+  ].filter(({ addr }) => addr === dialled.addr);
+  const withRanges = [...tables.names.entries()]
+    .filter(([, { port }]) => port === RANGES_PORT_NAME)
+    .map(([, name]) => ownerOf(name));
+  const withheld = others.some(({ spans }) => spans)
+    ? undefined
+    : others.map(owner).find((name) => withRanges.includes(name));
+  if (withheld)
+    return notOurs(
+      `The port ranges of ${withheld} do not apply to ${dialled.addr}: a Node has that address, or the Nodes are not known.`,
+      "Give the Service a VIP. Its Events and the agent's log say more.",
+    );
+  const ports = others.map(
+    (other) => `${other.spans?.map(showSpan).join() ?? other.port}/${other.protocol} (${owner(other)})`,
+  );
   if (ports.length > 0)
     return notOurs(
       `${dialled.addr} has only these ports: ${ports.sort().join(", ")}.`,
@@ -59,14 +73,14 @@ function whyNotThisPort(tables: Tables, dialled: Dialled, twin: StoredFrontend |
   );
 }
 
-/** `twin` is the frontend that another protocol would get, and `reason` the drop reason or "none". */
+/** `twins` are the frontends that other protocols would get, and `reason` the drop reason or "none". */
 export function whyNoFrontend(
   tables: Tables,
   dialled: Dialled,
-  twin: StoredFrontend | undefined,
+  twins: readonly StoredFrontend[],
   reason: string,
 ): Outcome {
-  if (reason === "undeclared_port") return { ...whyNotThisPort(tables, dialled, twin), verdict: "refused" };
+  if (reason === "undeclared_port") return { ...whyNotThisPort(tables, dialled, twins), verdict: "refused" };
   if (reason === "unallocated_address") {
     return {
       verdict: "dropped",
@@ -89,13 +103,13 @@ export function whyNoFrontend(
       "If it is another node's, that node decides: run this command there.",
     );
   }
-  if (tables.cluster_ips.get(dialled.addr) === "left_alone" && !twin) {
+  if (tables.cluster_ips.get(dialled.addr) === "left_alone" && twins.length === 0) {
     return notOurs(
       `${dialled.addr} is the ClusterIP of a Service that is another proxy's, or that could not be programmed.`,
       "Check its label service.kubernetes.io/service-proxy-name, and its Events.",
     );
   }
-  return whyNotThisPort(tables, dialled, twin);
+  return whyNotThisPort(tables, dialled, twins);
 }
 
 export function whyNotEligible(backend: Backend, set: BackendSet): string {

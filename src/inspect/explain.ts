@@ -145,9 +145,9 @@ export class Explainer {
       );
     }
     const { protocol } = question;
-    const [twin] = TRANSPORTS.flatMap(
+    const twins = TRANSPORTS.flatMap(
       (other) => frontendOf(this.#ask({ ...question, protocol: other })) ?? [],
     );
-    return whyNoFrontend(this.#tables, { ...question.frontend, protocol }, twin, reason);
+    return whyNoFrontend(this.#tables, { ...question.frontend, protocol }, twins, reason);
   }
 }

@@ -44,6 +44,10 @@ export async function nodePortAddressesAt(metrics: BindAddress): Promise<string[
   return limits.flatMap((limit) => nodePortLimit(limit) ?? []);
 }
 
+export async function honoursExternalIpsAt(metrics: BindAddress): Promise<boolean> {
+  return !/"AllowServiceExternalIPs":\s*false/.test((await getText(metrics, "/configz")) ?? "");
+}
+
 /** One that started after the agent has no port, and one that is part of k3s has no process of its own. */
 export async function isRunning(metrics: BindAddress, proc: string): Promise<boolean> {
   const processes = readProcesses(proc);

@@ -10,7 +10,7 @@ import { servesNodePorts } from "../plan/node.ts";
 import type { SyncOptions } from "../sync/options.ts";
 import { nodeOf } from "../sync/planner.ts";
 import { optionOf, savedTables } from "./iptables.ts";
-import { nodePortAddressesAt } from "./kube-proxy.ts";
+import { honoursExternalIpsAt, nodePortAddressesAt } from "./kube-proxy.ts";
 import { listTable, nftTables, targetsIn } from "./nftables.ts";
 
 export interface LossOptions extends SyncOptions {
@@ -59,11 +59,14 @@ async function openedAddresses(store: Store, options: LossOptions): Promise<stri
 export async function losses(store: Store, options: LossOptions): Promise<string[]> {
   const { externalIpCidrs } = options;
   const found = [...(await unmappedHostPorts(store)), ...(await openedAddresses(store, options))];
+  const gateOpens = !options.allowExternalIps && (await honoursExternalIpsAt(options.kubeProxyMetrics));
   for (const [key, { annotations = {}, externalIPs }] of store.all("Service")) {
     for (const name of PORT_ANNOTATIONS)
       if (name in annotations) found.push(`the Service ${key} has ${name}`);
     if (externalIpCidrs && externalIPs.some((ip) => !externalIpCidrs.some((cidr) => contains(cidr, ip))))
       found.push(`the Service ${key} has an externalIP that --external-ip-cidrs refuses`);
+    else if (gateOpens && externalIPs.length > 0)
+      found.push(`the Service ${key} has an externalIP that only Fairlead's AllowServiceExternalIPs refuses`);
   }
   return found;
 }

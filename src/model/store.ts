@@ -1,11 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
-import {
-  type Kind,
-  type NodeAddressesRecord,
-  PORT_RANGES_ANNOTATION,
-  type Records,
-  type SliceRecord,
-} from "./records.ts";
+import { portRangesOf } from "./port-ranges.ts";
+import type { Kind, NodeAddressesRecord, Records, SliceRecord } from "./records.ts";
 
 export type Change = {
   [K in Kind]: { kind: K; key: string; before: Records[K] | undefined; after: Records[K] | undefined };
@@ -47,7 +42,7 @@ export class Store {
     return this.#listed.has(kind);
   }
 
-  /** The keys of the Services that have that annotation. */
+  /** The keys of the Services that have any. */
   get withPortRanges(): ReadonlySet<string> {
     return this.#withPortRanges;
   }
@@ -76,9 +71,9 @@ export class Store {
     if (change.kind === "EndpointSlice") this.#index(change.before, change.after);
     if (change.kind === "NodeAddresses") this.#countAddresses(change.before, change.after);
     if (change.kind === "Service")
-      this.#withPortRanges[
-        change.after?.annotations?.[PORT_RANGES_ANNOTATION] === undefined ? "delete" : "add"
-      ](key);
+      this.#withPortRanges[change.after && portRangesOf(change.after).ranges.length > 0 ? "add" : "delete"](
+        key,
+      );
     for (const listener of this.#changeListeners) listener(change);
   }
 

@@ -7,17 +7,16 @@ import { blocksOf } from "./port-spans.ts";
 /** Ports multiply a Service's lists, so an object that the API server accepts can ask for billions of entries. */
 const LIMITS = { frontends: 100_000, backends: 250_000, "source ranges": 250_000 } as const;
 
-/** What a Service's annotations add. */
-interface Annotated {
-  readonly externalRanges: readonly string[];
-  readonly rangePorts: readonly RangePort[];
+/** Too many of these close the Service's external frontends. To refuse the Service would leave them open. */
+export function mostExternalRanges(ports: number): number {
+  return Math.min(MAX_ADDRESSES, Math.floor(LIMITS["source ranges"] / ports));
 }
 
 /** Counts without building anything. A count may be a little too high, as when an endpoint is in two slices. */
 function count(
   service: ServiceRecord,
   slices: readonly SliceRecord[],
-  { externalRanges, rangePorts }: Annotated,
+  rangePorts: readonly RangePort[],
 ): Record<keyof typeof LIMITS, number> {
   const { ports, families, clusterIPs, externalIPs, loadBalancerIPs, sourceRanges } = service;
   const served = (addresses: readonly string[]): number =>
@@ -32,7 +31,7 @@ function count(
   return {
     frontends: (ports.length + blocks) * addresses + nodePorts,
     backends: slices.reduce((sum, slice) => sum + backendsOf(slice), 0),
-    "source ranges": (ports.length + rangePorts.length) * (served(sourceRanges) + served(externalRanges)),
+    "source ranges": (ports.length + rangePorts.length) * served(sourceRanges),
   };
 }
 
@@ -40,7 +39,7 @@ function count(
 export function tooLarge(
   service: ServiceRecord,
   slices: readonly SliceRecord[],
-  annotated: Annotated,
+  rangePorts: readonly RangePort[],
 ): Notice | undefined {
   // The count is left out, or each change of an endpoint would make a new Event.
   const notice = (excess: string): Notice => ({
@@ -48,7 +47,7 @@ export function tooLarge(
     message: `not updated: ${excess}, which is the limit. Split it.`,
   });
   if (service.overlongList) return notice(`it has more than ${MAX_ADDRESSES} ${service.overlongList}`);
-  const counts = count(service, slices, annotated);
+  const counts = count(service, slices, rangePorts);
   const over = (Object.keys(LIMITS) as (keyof typeof LIMITS)[]).find((what) => counts[what] > LIMITS[what]);
   return over && notice(`its ports together have more than ${LIMITS[over]} ${over}`);
 }

@@ -19,6 +19,8 @@ export interface NodePlan {
   /** Devices of a kind that the programs cannot read, such as IPoIB. */
   readonly unserved: readonly Link[];
   readonly addresses: ReadonlyMap<string, NodeAddress>;
+  /** The networks that the node is on. A single address, such as NodeLocal DNSCache adds, is none. */
+  readonly subnets: readonly string[];
   readonly podCidrs: readonly string[];
   readonly macs: readonly string[];
   readonly wiring: Wiring;
@@ -73,6 +75,14 @@ function planAddresses(
   return addresses;
 }
 
+function subnetsOf({ addresses }: Network): string[] {
+  const wide = addresses.filter(
+    ({ address, prefixLength }) =>
+      prefixLength < (familyOf(address) === "IPv4" ? 32 : 128) && !IPV6_LINK_LOCAL.test(address),
+  );
+  return [...new Set(wide.map(({ address, prefixLength }) => `${address}/${prefixLength}`))];
+}
+
 function podCidrs(node: NodeRecord | undefined, how: PodDetection): readonly string[] {
   if (how.by === "cidrs") return how.cidrs;
   return how.by === "node-cidrs" ? (node?.podCIDRs ?? []) : [];
@@ -107,6 +117,7 @@ export function planNode(seen: Network, node: NodeRecord | undefined, policy: No
     filters,
     unserved: seen.links.filter((link) => link.up && link.master === 0 && !hasKnownFraming(link)),
     addresses: planAddresses(network, node, policy),
+    subnets: subnetsOf(network),
     podCidrs: podCidrs(node, policy.podDetection),
     macs: localMacs(devices),
     wiring: planWiring(devices, filters),

@@ -9,7 +9,7 @@ import {
 import { each } from "../time-slices.ts";
 import { readAnnotations } from "./annotations.ts";
 import { type Place, planBackends, Targets } from "./backends.ts";
-import { tooLarge } from "./limits.ts";
+import { mostExternalRanges, tooLarge } from "./limits.ts";
 import {
   type Frontend,
   type FrontendKind,
@@ -140,10 +140,13 @@ export function* planService(
 ): Generator<void, Plan> {
   const { namespace, name, uid, created } = service;
   const owner: Owner = { kind: "Service", namespace, name, uid, created, deleting: false };
-  const external = yield* readExternalRanges(service);
   const { ports: rangePorts, notice: rangeNotice } = readPortRanges(service);
-  const refusal = tooLarge(service, slices, { externalRanges: external?.cidrs ?? NONE, rangePorts });
+  const refusal = tooLarge(service, slices, rangePorts);
   if (refusal) return { owner, ports: [], notices: [refusal], refused: true };
+  const external = yield* readExternalRanges(
+    service,
+    mostExternalRanges(service.ports.length + rangePorts.length),
+  );
   const { settings, notices } = readAnnotations(service);
   for (const notice of [external?.notice, rangeNotice]) if (notice) notices.push(notice);
   if (rangePorts.length > 0) notices.push(...nodeAddressNotices(service, context.isNodeAddress));

@@ -1,12 +1,6 @@
 /** Who may dial a Service: by loadBalancerSourceRanges, and by the annotation for all its external frontends. */
 import { canonicalCidr, contains, inFamily } from "../model/address.ts";
-import {
-  type Family,
-  MAX_ADDRESSES,
-  NONE,
-  type ServiceRecord,
-  SOURCE_RANGES_ANNOTATION,
-} from "../model/records.ts";
+import { type Family, NONE, type ServiceRecord, SOURCE_RANGES_ANNOTATION } from "../model/records.ts";
 import { itemsOf, shown } from "../model/text.ts";
 import type { Notice, Plan } from "./plan.ts";
 
@@ -43,14 +37,17 @@ function unreadable(why: string): ExternalRanges {
 }
 
 /** Undefined for a Service without the annotation. */
-export function* readExternalRanges(service: ServiceRecord): Generator<void, ExternalRanges | undefined> {
+export function* readExternalRanges(
+  service: ServiceRecord,
+  most: number,
+): Generator<void, ExternalRanges | undefined> {
   const written = service.annotations?.[SOURCE_RANGES_ANNOTATION];
   if (written === undefined) return undefined;
   if (typeof written !== "string")
     return unreadable(`${shown(written)} is not text with commas between CIDRs`);
   const items = itemsOf(written);
   if (items.length === 0) return unreadable("it is empty");
-  if (items.length > MAX_ADDRESSES) return unreadable(`it has more than ${MAX_ADDRESSES} ranges`);
+  if (items.length > most) return unreadable(`it has more than ${most} ranges, the limit for this Service`);
   const cidrs = new Set<string>();
   for (const item of items) {
     const cidr = canonicalCidr(item);

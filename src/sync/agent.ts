@@ -19,6 +19,7 @@ import type { SyncOptions } from "./options.ts";
 import {
   affectedBy,
   allOwners,
+  type KernelView,
   nodeOf,
   nodeProblems,
   type OwnerId,
@@ -63,6 +64,10 @@ export class Agent {
     services: new Wakeup(),
     routes: new Wakeup(),
     audit: new Wakeup(),
+  };
+  readonly #kernel: KernelView = {
+    holds: (address) => this.#node.holds(address),
+    hasPortRanges: (address) => this.#maps.hasPortRanges(address),
   };
   readonly #retries = new RetryPacer(RETRY_MS);
   #uplinks: readonly number[] = [];
@@ -156,7 +161,7 @@ export class Agent {
 
   *#plan(owner: OwnerId): Generator<void, Plan | undefined> {
     if (!this.#takesConnections) return undefined;
-    const plan = yield* planOwner(owner, this.#parts.store, this.#parts.options);
+    const plan = yield* planOwner(owner, this.#parts.store, this.#parts.options, this.#kernel);
     return plan && (this.apiServerFallback?.keep(plan) ?? plan);
   }
 
@@ -203,7 +208,7 @@ export class Agent {
     if (this.#node.paths !== pathsBefore) this.#forRoutes((routes) => routes.pathsChanged());
     this.#nodeBusy = false;
     this.#nodeSyncedWithView = hasView;
-    if (servicesAreWaiting) this.#wakeups.services.notify();
+    if (this.#range.setSubnets(this.#node.subnets) || servicesAreWaiting) this.#wakeups.services.notify();
     return this.#node.needsRetry ? RETRY_MS : Infinity;
   }
 

@@ -57,6 +57,14 @@ export class NodeSync {
     return JSON.stringify([this.servedUplinks, [...(this.#plan?.addresses.keys() ?? [])]]);
   }
 
+  get subnets(): readonly string[] {
+    return this.#plan?.subnets ?? [];
+  }
+
+  holds(address: string): boolean {
+    return this.#plan?.addresses.has(address) ?? false;
+  }
+
   /** With `overrun`, events were lost, and any device may have changed. */
   mark(overrun: boolean, indexes: readonly number[]): void {
     for (const index of indexes) this.#named.add(index);

@@ -49,11 +49,19 @@ export function affectedBy(change: Change, store: Store): OwnerId[] | "all" {
   return before?.zone === after?.zone && before?.addresses.join() === after?.addresses.join() ? [] : "all";
 }
 
+/** What a plan of port ranges needs beside the records. */
+export interface KernelView {
+  /** Whether a device of the node has the address. */
+  holds(address: string): boolean;
+  hasPortRanges(address: string): boolean;
+}
+
 /** Undefined if the owner is gone, or is another proxy's. */
 export function* planOwner(
   owner: OwnerId,
   store: Store,
   options: SyncOptions,
+  kernel?: KernelView,
 ): Generator<void, Plan | undefined> {
   const [kind, key] = splitOwnerId(owner);
   if (kind === "Pod") {
@@ -65,8 +73,13 @@ export function* planOwner(
   const node = nodeOf(store, options);
   const { nodeName, allowExternalIps, externalIpCidrs } = options;
   const nodeAddresses = node?.addresses ?? [];
-  const isNodeAddress = (address: string): boolean | undefined =>
-    nodeAddresses.includes(address) || store.isNodeAddress(address);
+  const isNodeAddress = (address: string): boolean | undefined => {
+    // In a cluster, a Node that has been deleted no longer tells its own addresses from VIPs.
+    const isOwn =
+      node || options.manifests !== undefined ? nodeAddresses.includes(address) : kernel?.holds(address);
+    // Until the Nodes are listed, what an earlier list showed stands.
+    return isOwn || (store.isNodeAddress(address) ?? (kernel?.hasPortRanges(address) ? false : undefined));
+  };
   const context = {
     nodeName,
     allowExternalIps,

@@ -4,7 +4,7 @@ import type { ServiceRangeMaps } from "../datapath/maps/service-range.ts";
 import { WriteError } from "../datapath/maps/table.ts";
 import { NONE } from "../model/records.ts";
 import type { Store } from "../model/store.ts";
-import { overlapWithNode } from "../plan/service-range.ts";
+import { overlapOf } from "../plan/service-range.ts";
 import type { SyncEvents } from "./events.ts";
 import type { SyncOptions } from "./options.ts";
 import { nodeOf, type OwnerId, splitOwnerId } from "./planner.ts";
@@ -32,6 +32,7 @@ export class ServiceRangeSync {
   readonly #leftAlone = new Set<OwnerId>();
   readonly #dirty = new Set<string>();
   readonly #warned = new Set<string>();
+  #subnets: readonly string[] = NONE;
   #knowsAllServices = false;
   #mustCompare = false;
   #on = true;
@@ -80,6 +81,14 @@ export class ServiceRangeSync {
   /** The ServiceCIDRs or the Node have changed, or someone else may have written. */
   recheck(): void {
     this.#mustCompare = true;
+  }
+
+  /** Takes those of the node's devices, and returns whether they have changed. */
+  setSubnets(subnets: readonly string[]): boolean {
+    if (subnets.join() === this.#subnets.join()) return false;
+    this.#subnets = subnets;
+    this.#mustCompare = true;
+    return true;
   }
 
   /** Call it after a round. */
@@ -136,9 +145,16 @@ export class ServiceRangeSync {
     const { store, options, log } = this.#parts;
     if (!store.isListed("ServiceCIDR")) return this.#maps.cidrs;
     const podCidrs = options.podDetection.by === "cidrs" ? options.podDetection.cidrs : NONE;
+    const node = nodeOf(store, options);
+    const networks = [
+      ...(node?.addresses ?? NONE),
+      ...(node?.podCIDRs ?? NONE),
+      ...podCidrs,
+      ...this.#subnets,
+    ];
     const all = new Set([...store.all("ServiceCIDR").values()].flatMap(({ cidrs }) => cidrs));
     return [...all].filter((cidr) => {
-      const overlap = overlapWithNode(cidr, nodeOf(store, options), podCidrs);
+      const overlap = overlapOf(cidr, networks);
       if (overlap === undefined || this.#warned.has(cidr)) return overlap === undefined;
       this.#warned.add(cidr);
       log.warn(

@@ -6,9 +6,9 @@ import { type Call, FaultProxy, PROXY_PORT } from "../lab/api/proxy.ts";
 import { ipv4 } from "../lab/family.ts";
 import { useApiServer, useLab } from "../lab/fixtures.ts";
 import { tablesOf } from "../lab/maps.ts";
-import { serviceCidrObject } from "../lab/objects/build.ts";
+import { nodeObject, serviceCidrObject } from "../lab/objects/build.ts";
 import { TARGET_PORT } from "../lab/objects/service.ts";
-import { slowdown, until } from "../lab/wait.ts";
+import { slowdown } from "../lab/wait.ts";
 
 const store = useApiServer();
 const lab = useLab({ store, agents: false, ipv6: false });
@@ -72,9 +72,9 @@ describe("other Nodes", { tags: ["ci"] }, () => {
   const openWatches = () =>
     proxy.calls.filter((call) => isOfAllNodes(call) && !call.response.destroyed).length;
   const vip = inExternalRange(250).IPv4;
-  const ranged = () =>
+  const ranged = (address = vip) =>
     lab.service({
-      externalIPs: [vip],
+      externalIPs: [address],
       backends: [lab.podOnB],
       annotations: { "fairlead/port-ranges": "8000-9000" },
     });
@@ -83,6 +83,7 @@ describe("other Nodes", { tags: ["ci"] }, () => {
 
   it("are watched only while a port range exists, which keeps off their addresses of every type", async () => {
     await start();
+    await lab.service({ annotations: { "fairlead/port-ranges": "many" } });
     expect(proxy.calls.filter(isOfAllNodes)).toEqual([]);
     const web = await ranged();
     await expect.poll(isServed, eventually).toBe(true);
@@ -97,29 +98,46 @@ describe("other Nodes", { tags: ["ci"] }, () => {
     await expect.poll(openWatches, eventually).toBe(0);
   });
 
-  it("are listed before a restarted agent changes a range", async () => {
+  it("hold up neither a restart nor the ranges that there are, while they cannot be listed", async () => {
     await start();
     const web = await ranged();
     await expect.poll(isServed, eventually).toBe(true);
     await lab.agent(lab.nodeA).stop();
-    let servedMeanwhile: boolean | undefined;
-    proxy.fault = async (call) => {
-      if (!isOfAllNodes(call) || servedMeanwhile !== undefined) return;
-      await new Promise((resolve) => setTimeout(resolve, 1500 * slowdown));
-      servedMeanwhile = await isServed();
-    };
+    refuse(isOfAllNodes, 429);
     await start();
-    await until("the list of Nodes", () => servedMeanwhile !== undefined);
-    expect([servedMeanwhile, await isServed()]).toEqual([true, true]);
+    const second = inExternalRange(251).IPv4;
+    await web.update({ externalIPs: [vip, second] });
+    expect([await isServed(), await isServed(second)]).toEqual([true, false]);
+    proxy.mend();
+    await expect.poll(() => isServed(second), eventually).toBe(true);
     await web.delete();
   });
 
-  it("leave a range only its ClusterIP if they may not be listed", async () => {
-    refuse(isOfAllNodes, 403);
+  it("give a range no new address but its ClusterIP once they may not be followed", async () => {
     const agent = await start();
-    const web = await ranged();
-    await agent.logged(/port ranges are served only on ClusterIPs/);
-    expect([await isServed(web.clusterIP(ipv4)), await isServed()]).toEqual([true, false]);
-    await web.delete();
+    const first = await ranged();
+    await expect.poll(isServed, eventually).toBe(true);
+    refuse(isOfAllNodes, 403);
+    proxy.cut("nodes");
+    await agent.logged(/port ranges get no new address but ClusterIPs/);
+    const web = await ranged(inExternalRange(252).IPv4);
+    expect([await isServed(web.clusterIP(ipv4)), await isServed(web.externalIP(ipv4))]).toEqual([
+      true,
+      false,
+    ]);
+    await Promise.all([first.delete(), web.delete()]);
+  });
+
+  it("do not lose a node its own address when its Node is deleted", async () => {
+    await start();
+    const [own, node] = [lab.nodeA.address(ipv4), nodeObject(lab.nodeA)];
+    await lab.nodeA.backendServer(TARGET_PORT);
+    const web = await ranged(own);
+    await store.delete(node);
+    await lab.agent(lab.nodeA).logged(/No Node is named/);
+    await web.update({ externalIPs: [own, vip] });
+    await expect.poll(isServed, eventually).toBe(true);
+    expect(await lab.client.dial(own, TARGET_PORT)).toMatchObject({ backend: "node-a" });
+    await Promise.all([store.apply(node), web.delete()]);
   });
 });

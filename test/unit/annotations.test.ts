@@ -54,7 +54,7 @@ describe("fairlead/port-ranges", () => {
 });
 
 describe("fairlead/source-ranges", () => {
-  const read = (value: unknown) => finish(readExternalRanges(annotated("source-ranges", value)));
+  const read = (value: unknown) => finish(readExternalRanges(annotated("source-ranges", value), 3));
 
   it("reads CIDRs however they are spaced and spelt, each once", () => {
     expect(read("10.0.0.0/8, 10.1.2.3/8,\r\n FD00::1/64,")).toEqual({ cidrs: ["10.0.0.0/8", "fd00::/64"] });
@@ -63,6 +63,7 @@ describe("fairlead/source-ranges", () => {
   it.each([
     ["10.0.0.0/8,10.0.0.1", '"10.0.0.1" is not a CIDR'],
     [" ", "it is empty"],
+    ["::/0,::/1,::/2,::/3", "more than 3 ranges"],
     [null, "null is not text"],
     [["10.0.0.0/8"], "a list is not text"],
   ])("takes nothing from %j, and says why", (value, why) => {

@@ -82,6 +82,10 @@ export class PortBlocks {
     return (yield* audit(port_spans, this.#spanEntries())) + (yield* audit(port_ranges, this.#entries()));
   }
 
+  has(id: string): boolean {
+    return this.#stored.has(id);
+  }
+
   under(id: string): RangeFrontend[] {
     return rangesIn(this.#stored.get(id)?.values() ?? []);
   }

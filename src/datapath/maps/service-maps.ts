@@ -9,6 +9,7 @@ import {
   type PortPlan,
   type PortSpan,
   portId,
+  TRANSPORTS,
 } from "../../plan/plan.ts";
 import { each } from "../../time-slices.ts";
 import { audit } from "./audit.ts";
@@ -174,6 +175,12 @@ export class ServiceMaps {
     for (const port of ports)
       yield* each(this.#ports.get(port)?.ranges?.ext_ranges?.cidrs ?? [], (cidr) => cidrs.add(cidr));
     return [...cidrs];
+  }
+
+  hasPortRanges(addr: string): boolean {
+    return TRANSPORTS.some((protocol) =>
+      this.#blocks.has(frontendId({ addr, port: 0, protocol, match: "port_range" })),
+    );
   }
 
   hasBackends(port: string): boolean {

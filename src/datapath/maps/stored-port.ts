@@ -46,7 +46,7 @@ export class StoredPort {
     this.#maps = maps;
   }
 
-  /** When a map is full, the backends that fit are put to use and the error is returned, not thrown. */
+  /** When a map is full, what fits is put to use and the error is returned, not thrown. */
   *prepare(plan: PortPlan): Generator<void, WriteError | undefined> {
     const { tables } = this.#maps;
     const isNew = !this.name;
@@ -54,10 +54,11 @@ export class StoredPort {
     this.name = plan.name;
     if (!this.entry && (isNew || tables.connections.get(this.id) === undefined))
       tables.connections.add(this.id, 0n);
-    for (const [map, field] of RANGE_MAPS)
-      if (plan[field].length > 0) yield* this.rangesIn(map).add(plan[field]);
-
     const fullMaps: WriteError[] = [];
+    // With only the ranges that fit, too few clients are admitted. Without this update, perhaps all would be.
+    for (const [map, field] of RANGE_MAPS)
+      if (plan[field].length > 0)
+        yield* this.rangesIn(map).add(plan[field], (write) => fits(write, fullMaps));
     yield* this.#setBackends(plan, fullMaps);
     const entry: ServiceEntry = {
       clusterCount: yield* this.#fillSlots("cluster", plan, fullMaps),

@@ -25,9 +25,10 @@ export class StoredRanges {
     for (const cidr of this.cidrs) yield [rangeKey(this.#service, cidr), true];
   }
 
-  *add(wanted: readonly string[]): Generator<void> {
+  /** It ends once `fits` says that a write did not. */
+  *add(wanted: readonly string[], fits: (write: () => void) => boolean): Generator<void> {
     for (const cidr of yield* filter(wanted, (each) => !this.cidrs.has(each))) {
-      this.#table.add(rangeKey(this.#service, cidr), true);
+      if (!fits(() => this.#table.add(rangeKey(this.#service, cidr), true))) return;
       yield void this.cidrs.add(cidr);
     }
   }

@@ -104,8 +104,8 @@ export class ListWatch {
   }
 
   #afterRefusal(error: ApiError): void {
-    // What was forgotten while the resource could not be read comes back only by a list.
-    const wasForgotten = this.#resource.ifAbsent !== undefined && [403, 404].includes(error.status);
+    // An optional resource may be forgotten while it cannot be read, and then comes back only by a list.
+    const wasForgotten = this.#resource.ifForbidden !== undefined && [403, 404].includes(error.status);
     if (isStale(error) || wasForgotten) this.#version = undefined;
     // A busy server is asked for the same page again. Starting over each time, a long list might never end.
     if (!this.#listing.next || error.status === 429 || error.retryAfterMs > 0) return;

@@ -7,37 +7,27 @@ const ALL_NODES: Resource = {
   name: "nodes",
   path: "/api/v1/nodes",
   selectors: {},
-  ifForbidden: "it does not know their addresses, and port ranges are served only on ClusterIPs",
+  ifForbidden: "it does not know their addresses, and port ranges get no new address but ClusterIPs",
 };
-
-/** Resolves once the Nodes are listed, or cannot be. */
-function follow(client: ApiClient, context: SourceContext, tuning: ApiTuning): Promise<void> {
-  return new Promise(
-    (resolve) => void new ListWatch(client, ALL_NODES, context, tuning).run(resolve, resolve).then(resolve),
-  );
-}
 
 /**
  * Follows the addresses of all Nodes for as long as a Service has port ranges, since in a large cluster that watch is
- * dear. Resolves once the Services that the store has now can be planned.
+ * dear. Nothing waits for it.
  */
-export function followOtherNodes(
-  client: ApiClient,
-  context: SourceContext,
-  tuning: ApiTuning,
-): Promise<void> {
+export function followOtherNodes(client: ApiClient, context: SourceContext, tuning: ApiTuning): void {
   const { store } = context;
+  const forget = (): void => store.forget("NodeAddresses");
   let watch: AbortController | undefined;
-  const check = async (): Promise<void> => {
-    if (store.withPortRanges.size > 0 === (watch !== undefined)) return;
-    if (watch) {
-      watch.abort();
+  store.onChange(({ kind }) => {
+    if (kind !== "Service") return;
+    if (store.withPortRanges.size === 0) {
+      watch?.abort();
       watch = undefined;
-      return store.forget("NodeAddresses");
+      forget();
+    } else if (!watch) {
+      watch = new AbortController();
+      const signal = AbortSignal.any([context.signal, watch.signal]);
+      void new ListWatch(client, ALL_NODES, { ...context, signal }, tuning).run(() => {}, forget);
     }
-    watch = new AbortController();
-    await follow(client, { ...context, signal: AbortSignal.any([context.signal, watch.signal]) }, tuning);
-  };
-  store.onChange(({ kind }) => void (kind === "Service" && check()));
-  return check();
+  });
 }

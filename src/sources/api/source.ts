@@ -33,6 +33,7 @@ export function apiSource(client: ApiClient, tuning: Partial<ApiTuning> = {}): S
         const listed = (): void => resolve(onListed());
         loop.run(listed, resolve).then(() => reject(context.signal.reason), reject);
       });
+    followOtherNodes(client, context, { ...TUNING, ...tuning });
     const firstLists: Promise<void>[] = [];
     const podsComplete = new Promise<void>((resolve) => {
       for (const resource of resources(context.nodeName))
@@ -40,8 +41,6 @@ export function apiSource(client: ApiClient, tuning: Partial<ApiTuning> = {}): S
     });
     followServiceCidrs(client, context, { ...TUNING, ...tuning });
     await Promise.all(firstLists);
-    await followOtherNodes(client, context, { ...TUNING, ...tuning });
-    context.signal.throwIfAborted();
     return { servicesComplete: Promise.resolve(), podsComplete };
   };
 }

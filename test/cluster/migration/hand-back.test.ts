@@ -148,6 +148,17 @@ for (const mode of ["nftables", "iptables"] as const) {
       await says(handBack, /"clean"/);
     }, 90_000);
 
+    it("waits while only its own feature gate closes an externalIP", async () => {
+      await service({ name: "gated", externalIPs: true });
+      await kubeProxy();
+      const handBack = startHandBack(lab, "--feature-gates=AllowServiceExternalIPs=false");
+      await says(
+        handBack.process,
+        /default\/gated has an externalIP that only Fairlead's AllowServiceExternalIPs/,
+      );
+      await handBack.stop();
+    });
+
     it("waits for what kube-proxy would not serve or guard, unless forced", async () => {
       await service({ name: "guarded", annotations: { "fairlead/source-ranges": "10.0.0.0/8" } });
       await service({ name: "harmless", annotations: { "fairlead/socket-lb": "host" } });

@@ -147,6 +147,9 @@ describe.each(families)("$name", (family) => {
       ]);
     expect(await who(lab.outside, lab.nodeB.address(family), web.port)).toBe("pod-b");
     await lab.agent(lab.nodeA).logged(new RegExp(`PortRangeOnNodeAddress.*${web.name}`));
+    expect(await cliJson(lab.nodeA, "explain", addressPort(lab.nodeB.address(family), INSIDE))).toMatchObject(
+      [{ verdict: "not ours", cause: expect.stringContaining("a Node has that address") }],
+    );
     await Promise.all([web.delete(), ...servers.map((server) => server.close())]);
   });
 

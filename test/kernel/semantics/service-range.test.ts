@@ -111,15 +111,16 @@ describe.each(families)("$name", (family) => {
   });
 
   it("leaves to netfilter what that translates", async () => {
-    const address = inServiceRange(79)[family.name];
+    const addresses = [inServiceRange(79)[family.name], (await lab.service()).clusterIP(family)];
     const ip = family === ipv4 ? "ip" : "ip6";
     await lab.podOnB.backendServer(TARGET_PORT);
     await lab.nodeA.nft(`table ${ip} other { chain prerouting {
       type nat hook prerouting priority dstnat;
-      ${ip} daddr ${address} dnat to ${lab.podOnB.address(family)}
+      ${ip} daddr { ${addresses} } dnat to ${lab.podOnB.address(family)}
     }
     }`);
-    expect(await outcomes(address, TARGET_PORT, [lab.client])).toEqual(["pod-b"]);
+    for (const address of addresses)
+      expect(await outcomes(address, TARGET_PORT, [lab.client])).toEqual(["pod-b"]);
   });
 
   it("lets through the replies to a client that has an address in the range", async () => {
@@ -166,6 +167,20 @@ it("drops nothing in a ServiceCIDR that holds the node's own address", async () 
   await lab.nodeB.backendServer(TARGET_PORT);
   expect(await outcomes(lab.nodeB.address(ipv4), TARGET_PORT)).toEqual(["node-b"]);
   await lab.agent(lab.nodeA).logged(/ServiceCIDR 192.168.10.0\/24 overlaps 192.168.10.11/);
+});
+
+it("drops nothing in a ServiceCIDR that overlaps a second network of the node, for as long as it does", async () => {
+  const wide = serviceCidrObject("wide", ["10.112.0.0/12"]);
+  await lab.apply(wide);
+  await lab.router.ip("address add 10.120.0.1/24 dev lan");
+  await lab.router.serve(2049, { address: "10.120.0.1" });
+  const answers = () => outcomes("10.120.0.1", 2049, [lab.nodeA]);
+  expect(await answers()).toEqual(["timeout"]);
+  await lab.nodeA.ip("address add 10.120.0.11/24 dev eth0");
+  await expect.poll(answers).toEqual(["router"]);
+  await lab.nodeA.ip("address del 10.120.0.11/24 dev eth0");
+  await expect.poll(answers, { timeout: 5000 * slowdown }).toEqual(["timeout"]);
+  await lab.delete(wide);
 });
 
 it("forgets a ClusterIP that went while the agent was down, and stops nothing when turned off", async () => {

@@ -6,6 +6,7 @@ import { useLab } from "../../lab/fixtures.ts";
 import type { Host } from "../../lab/host.ts";
 import { watchDrops } from "../../lab/maps.ts";
 import type { Service, ServiceOptions } from "../../lab/objects/service.ts";
+import type { ApiObject } from "../../lab/objects/store.ts";
 import { servicePaths } from "../../lab/table.ts";
 import { slowdown } from "../../lab/wait.ts";
 
@@ -90,6 +91,35 @@ describe("that cannot be read", () => {
     await web.update({ ports: [{ port: 81 }] });
     await lab.startAgent(lab.nodeA);
     await expectServed(web, FROM_OUTSIDE);
+  });
+});
+
+describe("that does not fit closes a Service that was open", () => {
+  const many = (count: number) =>
+    Array.from({ length: count }, (_, i) => `10.${i >> 8}.${i & 255}.0/24`).join();
+  const fromOutside = (web: Service) => lab.outside.dial(web.externalIP(ipv4), web.port, { timeout });
+
+  async function expectClosedBy(text: string, options: ServiceOptions): Promise<void> {
+    const web = await lab.service({
+      externalIPs: true,
+      backends: [lab.podOnB],
+      families: [ipv4],
+      ...options,
+    });
+    expect(await fromOutside(web)).toMatchObject({ backend: "pod-b" });
+    const [service] = web.objects() as [ApiObject];
+    await lab.store.apply({ ...service, metadata: { ...service.metadata, ...annotated(text) } });
+    await expect.poll(() => fromOutside(web), { timeout: 10_000 * slowdown }).toEqual({ error: "timeout" });
+    await web.delete();
+  }
+
+  it("past the Service's limit", () =>
+    expectClosedBy(many(2000), { ports: Array.from({ length: 65 }, (_, i) => ({ port: 80 + i })) }));
+
+  it("in a full map", async () => {
+    await lab.agent(lab.nodeA).stop();
+    await lab.startAgent(lab.nodeA, { flags: ["--max-frontends=500"] });
+    await expectClosedBy(many(600), {});
   });
 });
 
