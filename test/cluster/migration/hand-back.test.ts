@@ -73,6 +73,9 @@ for (const mode of ["nftables", "iptables"] as const) {
       await expect
         .poll(async () => (await stuck.metricsPort()).body, { timeout: 20_000 })
         .toMatch(/last_timestamp_seconds.*e\+09/);
+      // Its rate limit may have one more sync to give.
+      await web.setBackends([lab.nodeB]);
+      await sleep(1000);
       await web.setBackends([lab.podOnA]);
       await says(startHandBack(lab).process, new RegExp(`rules are not current for default/${web.name}`));
       expect(await lab.client.dial(web.clusterIP(ipv4), web.port)).toMatchObject({ backend: "pod-a" });
