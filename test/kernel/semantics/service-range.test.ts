@@ -126,10 +126,11 @@ describe.each(families)("$name", (family) => {
   it("lets through the replies to a client that has an address in the range", async () => {
     const web = await lab.service({ type: "NodePort", backends: [lab.podOnA] });
     const remote = await lab.service({ type: "NodePort", backends: [lab.podOnB] });
-    await lab.nodeA.backendServer(TARGET_PORT);
+    // Not a backend's port, to which any datagram gets a flow.
+    await lab.nodeA.backendServer(7070);
     for (const bind of [inServiceRange(80)[family.name], remote.clusterIP(family)]) {
       await lab.router.ip(`address add ${bind}/${family.bits} dev lo${nodad(family)}`);
-      const ports = { "node-a": TARGET_PORT, "pod-a": web.nodePort, "pod-b": remote.nodePort };
+      const ports = { "node-a": 7070, "pod-a": web.nodePort, "pod-b": remote.nodePort };
       for (const [backend, port] of Object.entries(ports)) {
         for (const protocol of protocols)
           expect(
