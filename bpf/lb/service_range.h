@@ -6,9 +6,9 @@
  * | the packet                       | for a ClusterIP of ours | for an address of no Service |
  * |----------------------------------|-------------------------|------------------------------|
  * | a SYN, an INIT or UDP            | is refused as it leaves | is dropped as it leaves      |
- * | the same, from an outside client | is refused at once      | the same                     |
- * | a ping                           | is dropped as it leaves | the same                     |
- * | any other that came by an uplink | is dropped as it leaves | the same                     |
+ * | the same, from an outside client | is refused at once      | is dropped as it leaves      |
+ * | a ping                           | is dropped as it leaves | is dropped as it leaves      |
+ * | any other that came by an uplink | is dropped as it leaves | is dropped as it leaves      |
  *
  * By the time that a packet leaves, netfilter and the node's sockets have taken what is theirs. Any
  * other packet of a pod or the node may be a reply, and passes. A UDP reply has a flow (reserve.h).
@@ -43,8 +43,7 @@ SUBPROG enum drop_reason why_stop_opening(struct __sk_buff *skb, const struct pa
 	if (pkt->tuple.hook == HOOK_EGRESS)
 		return skb->ifindex == LOOPBACK_IFINDEX ? DROP_NONE : reason;
 
-	/* A firewall may not forward an outside client's packet, which is served whatever that
-	 * says. */
+	/* The node's firewall may not let an outside client's packet get as far as egress. */
 	const struct device *device =
 	        reason == DROP_UNDECLARED_PORT ? get_device(skb->ifindex) : NULL;
 

@@ -1,3 +1,4 @@
+import { cidrOf } from "../datapath/maps/layout.ts";
 import type { Tables } from "../datapath/maps/tables.ts";
 import { Fault } from "../fault.ts";
 import { readFlows } from "../inspect/flows.ts";
@@ -93,6 +94,11 @@ function summary(views: readonly PortView[]): string {
   return table([heading(["SERVICE", "KIND", "FRONTEND", "POLICY", "READY", "CONNECTIONS"]), ...rows]);
 }
 
+function serviceRange(tables: Tables): string {
+  const cidrs = Array.from(tables.svc_cidrs.entries(), ([key]) => cidrOf(key)).sort();
+  return cidrs.length > 0 ? `\nService range: ${cidrs.join(" ")}\n` : "";
+}
+
 function detail(view: PortView): string {
   const facts = [
     `connections ${view.connections}`,
@@ -133,5 +139,5 @@ export async function services(name: string | undefined, { bpfRoot, output }: Ou
   }
   const views = ports.map((port) => viewOf(tables, port, flows));
   if (output === "json") return printJson(views);
-  await print(name === undefined ? summary(views) : views.map(detail).join("\n"));
+  await print(name === undefined ? summary(views) + serviceRange(tables) : views.map(detail).join("\n"));
 }

@@ -3,7 +3,7 @@ import fc from "fast-check";
 import { beforeAll, describe, expect, it } from "vitest";
 import { Pins } from "../../src/datapath/state/pins.ts";
 import { loadNative } from "../../src/native.ts";
-import { cliJson } from "../lab/cli.ts";
+import { cli, cliJson } from "../lab/cli.ts";
 import { addressPort, families, ipv4 } from "../lab/family.ts";
 import { useLab } from "../lab/fixtures.ts";
 import { tablesOf } from "../lab/maps.ts";
@@ -126,6 +126,14 @@ describe.each(families)("$name", (family) => {
     const { dialled, heard } = talk(nextPort++, init, empty);
     const abort = packet({ ...heard, tag: TAG, payload: chunk(ABORT), id: 0, dontFragment: true });
     expect(pass("ingress", packet(dialled))).toEqual(abort);
+  });
+
+  it("shows in services and explain", async () => {
+    const address = `${addressPort(web.clusterIP(family), 80)}/sctp`;
+    expect(await cli(lab.nodeA, "services").output()).toContain(address);
+    expect(await cliJson(lab.nodeA, "explain", address)).toMatchObject([
+      { verdict: "served", path: "packet", frontend: { address }, backends: [{ eligible: true }] },
+    ]);
   });
 
   it("opens no flow for anything but an INIT", () => {

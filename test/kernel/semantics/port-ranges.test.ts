@@ -50,7 +50,7 @@ it("costs a few dozen entries for 10,000 ports, and leaves none", async () => {
   expect([[...port_ranges.entries()], port_spans.get(0)?.udp]).toEqual([[], { first: 0, last: 0 }]);
 });
 
-describe.each(families)("$name", (family) => {
+describe.each(families)("$name", { tags: ["ci"] }, (family) => {
   it.each(["podOnA", "podOnB"] as const)(
     "leads each port to the same port of %s, on every path",
     async (pod) => {

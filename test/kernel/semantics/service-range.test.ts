@@ -1,7 +1,7 @@
 /** Packets for the Service range that no frontend takes, where the router sends that range to node-a. */
 import { beforeAll, describe, expect, it, onTestFinished } from "vitest";
 import { inServiceRange, lanRange, serviceRange } from "../../lab/addresses.ts";
-import { cliJson } from "../../lab/cli.ts";
+import { cli, cliJson } from "../../lab/cli.ts";
 import { addressPort, type Family, families, ipv4, protocols } from "../../lab/family.ts";
 import { useLab } from "../../lab/fixtures.ts";
 import type { Host } from "../../lab/host.ts";
@@ -49,7 +49,7 @@ beforeAll(async () => {
   await lab.nodeA.nft("insert rule inet cni forward accept");
 });
 
-describe.each(families)("$name", (family) => {
+describe.each(families)("$name", { tags: ["ci"] }, (family) => {
   const unallocated = UNALLOCATED[family.name];
 
   it("drops what is for an address that no Service has, also once its Service has gone", async () => {
@@ -147,7 +147,10 @@ describe.each(families)("$name", (family) => {
     expect(await outcomes(address, 80)).toEqual(["pod-b"]);
   });
 
-  it("shows in explain", async () => {
+  it("shows in services and explain", async () => {
+    expect(await cli(lab.nodeA, "services").output()).toContain(
+      `Service range: ${Object.values(serviceRange).join(" ")}\n`,
+    );
     const [web, foreign] = [await lab.service(), await lab.service({ labels: OTHER_PROXY })];
     const explain = async (address: string) =>
       (await cliJson(lab.nodeA, "explain", addressPort(address, 81)))[0];
