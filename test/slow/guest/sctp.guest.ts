@@ -237,8 +237,10 @@ describe("SCTP on routed veths, with XDP", { tags: ["long"] }, () => {
       prepare: (lab) => Promise.all(lab.nodes.map((node) => allowXdp(lab.router, node))),
     }),
   );
-  it("has XDP on the uplink", () =>
-    expect([...tablesOf(cluster.lab.nodeA).xdp_devices.entries()].map(([, state]) => state)).toContain("on"));
+  it("has XDP on the uplink, if the kernel can tell that a veth transmits it", () => {
+    const states = [...tablesOf(cluster.lab.nodeA).xdp_devices.entries()].map(([, state]) => state);
+    expect(states).toEqual([process.env.LAB_KERNEL === "6.1" ? "no_transmit" : "on"]);
+  });
   servesSctp(cluster, true);
   carriesEverySize(cluster);
 });
