@@ -1,11 +1,10 @@
 /** Generated packets through the real programs, with BPF_PROG_TEST_RUN. */
 import fc from "fast-check";
 import { beforeAll, describe, expect, it } from "vitest";
-import { Pins } from "../../src/datapath/state/pins.ts";
-import { type BpfProgram, loadNative } from "../../src/native.ts";
+import type { BpfProgram } from "../../src/native.ts";
 import { families, ipv4 } from "../lab/family.ts";
 import { useLab } from "../lab/fixtures.ts";
-import { tablesOf, watchDrops } from "../lab/maps.ts";
+import { watchDrops } from "../lab/maps.ts";
 import { type Service, TARGET_PORT } from "../lab/objects/service.ts";
 import {
   DESTINATION,
@@ -18,6 +17,7 @@ import {
   TCP,
   UDP,
 } from "./packets-support/build.ts";
+import { programsAtClientVeth } from "./packets-support/test-run.ts";
 
 const NEXT = -1;
 const SYN_ACK = 0x12;
@@ -30,14 +30,7 @@ let egress: BpfProgram;
 
 beforeAll(async () => {
   web = await lab.service({ backends: [lab.podOnB] });
-  await lab.agent(lab.nodeA).stop();
-  // A test run's packet is at device 1, so that plays the client's veth.
-  const { devices } = tablesOf(lab.nodeA);
-  const veth = [...devices.entries()].find(([, device]) => device.role === "pod");
-  if (!veth) throw new Error("node-a has no pod device.");
-  devices.set(1, veth[1]);
-  const open = (name: string) => loadNative().openProgram(new Pins(lab.nodeA.bpffs).path("programs", name));
-  [ingress, egress] = [open("fl_ingress"), open("fl_egress")];
+  ({ ingress, egress } = await programsAtClientVeth(lab));
 });
 
 describe.each(families)("$name", (family) => {

@@ -1,14 +1,12 @@
 /** SCTP through the real programs, with BPF_PROG_TEST_RUN. test/slow/guest/sctp.guest.ts has real sockets. */
 import fc from "fast-check";
 import { beforeAll, describe, expect, it } from "vitest";
-import { Pins } from "../../src/datapath/state/pins.ts";
-import { loadNative } from "../../src/native.ts";
 import { cli, cliJson } from "../lab/cli.ts";
 import { addressPort, families, ipv4 } from "../lab/family.ts";
 import { useLab } from "../lab/fixtures.ts";
-import { tablesOf } from "../lab/maps.ts";
 import { type Service, TARGET_PORT } from "../lab/objects/service.ts";
 import { chunk, crc32c, fragments, packet, SCTP, type Segment } from "./packets-support/build.ts";
+import { programsAtClientVeth } from "./packets-support/test-run.ts";
 
 const [DATA, INIT, INIT_ACK, SACK, ABORT, SHUTDOWN, SHUTDOWN_ACK, COOKIE_ECHO, COOKIE_ACK] = [
   0, 1, 2, 3, 6, 7, 8, 10, 11,
@@ -25,14 +23,7 @@ let run: (hook: "ingress" | "egress", frame: Buffer) => Buffer;
 beforeAll(async () => {
   const ports = [{ port: 80, protocol: "SCTP" } as const];
   [web, empty] = await Promise.all([lab.service({ ports, backends: [lab.podOnB] }), lab.service({ ports })]);
-  await lab.agent(lab.nodeA).stop();
-  // A test run's packet is at device 1, so that plays the client's veth.
-  const { devices } = tablesOf(lab.nodeA);
-  const veth = [...devices.entries()].find(([, device]) => device.role === "pod");
-  if (!veth) throw new Error("node-a has no pod device.");
-  devices.set(1, veth[1]);
-  const open = (name: string) => loadNative().openProgram(new Pins(lab.nodeA.bpffs).path("programs", name));
-  const programs = { ingress: open("fl_ingress"), egress: open("fl_egress") };
+  const programs = await programsAtClientVeth(lab);
   run = (hook, frame) => programs[hook].testRun(frame).data;
 });
 

@@ -68,31 +68,20 @@ export function dropReasonsOf(object: BpfObject): string[] {
 }
 
 /** The maps that can fill up. The others forget their oldest entries. */
+const BOUNDED: readonly (keyof Layout)[] = [
+  "frontends",
+  "services",
+  "backends",
+  "slots",
+  "ranges",
+  "ext_ranges",
+  "port_ranges",
+  "cluster_ips",
+  "flows",
+  "addresses",
+  "devices",
+];
+
 export function boundedTables(tables: Tables): Pick<Table<unknown, unknown>, "name" | "map">[] {
-  const {
-    frontends,
-    services,
-    backends,
-    slots,
-    ranges,
-    ext_ranges,
-    port_ranges,
-    cluster_ips,
-    flows,
-    addresses,
-    devices,
-  } = tables;
-  return [
-    frontends,
-    services,
-    backends,
-    slots,
-    ranges,
-    ext_ranges,
-    port_ranges,
-    cluster_ips,
-    flows,
-    addresses,
-    devices,
-  ];
+  return BOUNDED.map((name) => tables[name]);
 }
