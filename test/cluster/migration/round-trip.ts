@@ -1,11 +1,13 @@
 import { mkdirSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { expect } from "vitest";
+import type { Flow } from "../../../src/inspect/flows.ts";
 import type { ApiServer } from "../../lab/api/server.ts";
-import { cli } from "../../lab/cli.ts";
+import { cli, cliJson } from "../../lab/cli.ts";
 import { hooksOf } from "../../lab/hooks.ts";
 import { KubeProxy, type KubeProxyOptions } from "../../lab/kube-proxy.ts";
 import type { Lab } from "../../lab/lab.ts";
+import type { Service } from "../../lab/objects/service.ts";
 import { run } from "../../lab/process.ts";
 import { startTraffic } from "../../lab/traffic.ts";
 import { slowdown, until } from "../../lab/wait.ts";
@@ -32,6 +34,21 @@ export async function withLegacyIptables(lab: Lab): Promise<string[]> {
 function isIpvsStartUp(fault: string, started: string, synced: string): boolean {
   const time = /^ClusterIP from the node, \w+ UDP: .* EPERM at (.*)/.exec(fault)?.[1];
   return time !== undefined && time > started && time < synced;
+}
+
+/**
+ * Opens connections that kube-proxy alone carries. Its masquerade may draw the port of a flow that lingers. Fairlead then
+ * gives the connection another port, and rightly stays until it ends.
+ */
+async function holdWithoutFairlead(lab: Lab, web: Service) {
+  for (let attempt = 0; attempt < 5; attempt++) {
+    const held = await holdConnections(lab, web);
+    const flows: Flow[] = await cliJson(lab.nodeA, "flows");
+    const moved = flows.filter(({ serviceId, client, source }) => serviceId === 0 && source !== client);
+    if (!moved.some(({ protocol, state }) => protocol === "tcp" && state === "established")) return held;
+    await held.close();
+  }
+  throw new Error("Fairlead keeps changing the ports of kube-proxy's connections.");
 }
 
 /** From kube-proxy to Fairlead and back on node-a, under new TCP and UDP connections and with open ones. */
@@ -86,7 +103,7 @@ export async function expectRoundTrip(
   const back = new KubeProxy(nodeA, api, options);
   await says(handBack.process, /"draining"/);
   const synced = new Date().toISOString();
-  const whileDraining = await holdConnections(lab, web);
+  const whileDraining = await holdWithoutFairlead(lab, web);
   expect(await underFairlead.broken()).toEqual([]);
   expect(await isReady(lab)).toBe(false);
   await underFairlead.close();
