@@ -6,6 +6,7 @@ import { addressPort, type Family, families, ipv4, protocols } from "../../lab/f
 import { useLab } from "../../lab/fixtures.ts";
 import type { Host } from "../../lab/host.ts";
 import { tablesOf, watchDrops } from "../../lab/maps.ts";
+import { addAddress } from "../../lab/network/links.ts";
 import { serviceCidrObject } from "../../lab/objects/build.ts";
 import { TARGET_PORT } from "../../lab/objects/service.ts";
 import { slowdown } from "../../lab/wait.ts";
@@ -92,7 +93,7 @@ describe.each(families)("$name", { tags: ["ci"] }, (family) => {
   it("leaves another proxy's Service alone, and takes it back", async () => {
     const web = await lab.service({ backends: [lab.podOnB], labels: OTHER_PROXY });
     const address = web.clusterIP(family);
-    await lab.router.ip(`address add ${address}/${family.bits} dev lo`);
+    await lab.router.ip(addAddress("lo", address, family));
     await lab.router.serve(81, { address });
     expect(await outcomes(address, 81, [lab.client, lab.nodeA])).toEqual(["router"]);
     await web.update({ labels: {} });
@@ -102,7 +103,7 @@ describe.each(families)("$name", { tags: ["ci"] }, (family) => {
   it("leaves a host process its address, whether or not a Service has that", async () => {
     const web = await lab.service({ backends: [lab.podOnB] });
     const addresses = [web.clusterIP(family), inServiceRange(78)[family.name]];
-    await lab.nodeA.ip(...addresses.map((address) => `address add ${address}/${family.bits} dev lo`));
+    await lab.nodeA.ip(...addresses.map((address) => addAddress("lo", address, family)));
     for (const address of addresses) {
       await lab.nodeA.serve(53, { address });
       await lab.sync();
