@@ -8,6 +8,7 @@ static Napi::Object initAddon(Napi::Env, Napi::Object exports) {
   exportDevices(exports);
   exportLink(exports);
   exportMap(exports);
+  exportNetfilter(exports);
   exportObject(exports);
   exportProgram(exports);
   exportRing(exports);

@@ -8,6 +8,7 @@ namespace fairlead {
 void exportDevices(Napi::Object exports);
 void exportLink(Napi::Object exports);
 void exportMap(Napi::Object exports);
+void exportNetfilter(Napi::Object exports);
 void exportObject(Napi::Object exports);
 void exportProgram(Napi::Object exports);
 void exportRing(Napi::Object exports);

@@ -1,11 +1,15 @@
 #include <net/if.h>
+#include <sys/ioctl.h>
 // These must come after the C library's, whose definitions they would otherwise repeat.
+#include <linux/ethtool.h>
 #include <linux/if_ether.h>
 #include <linux/if_tunnel.h>
+#include <linux/sockios.h>
 
 #include "addon.h"
 #include "call.h"
 #include "netlink.h"
+#include "system.h"
 
 namespace fairlead {
 namespace {
@@ -73,6 +77,8 @@ Napi::Value listLinks(const Call& call) {
                      .set("mtu", attributes.number(IFLA_MTU).value_or(0))
                      .set("hardware", link.ifi_type)
                      .set("master", attributes.number(IFLA_MASTER).value_or(0))
+                     .set("qdisc", attributes.text(IFLA_QDISC).value_or(""))
+                     .set("peerElsewhere", attributes.find(IFLA_LINK_NETNSID) != nullptr)
                      .set("up", (link.ifi_flags & IFF_UP) != 0)
                      .value());
   }
@@ -99,6 +105,19 @@ Napi::Value listAddresses(const Call& call) {
                        .value());
   }
   return list;
+}
+
+Napi::Value hasOffloads(const Call& call) {
+  const std::string name = toDeviceName(call[0], "name");
+  const Fd any(check(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0), "open a socket"));
+  const auto isOn = [&](uint32_t command) {
+    ethtool_value value{command, 0};
+    ifreq request{};
+    name.copy(request.ifr_name, IFNAMSIZ - 1);
+    request.ifr_data = reinterpret_cast<char*>(&value);
+    return ioctl(any.get(), SIOCETHTOOL, &request) == 0 && value.data;
+  };
+  return Napi::Boolean::New(call.Env(), isOn(ETHTOOL_GTXCSUM) && isOn(ETHTOOL_GTSO));
 }
 
 Napi::Value addMacvlan(const Call& call) {
@@ -134,6 +153,7 @@ Napi::Value deleteLink(const Call& call) {
 void exportDevices(Napi::Object exports) {
   defineMethods(exports, {{"links", listLinks},
                           {"addresses", listAddresses},
+                          {"hasOffloads", hasOffloads},
                           {"addMacvlan", addMacvlan},
                           {"deleteLink", deleteLink}});
 }

@@ -54,7 +54,8 @@ Napi::Value linkCgroup(const Call& call) {
                                             {{"connect4", BPF_CGROUP_INET4_CONNECT},
                                              {"connect6", BPF_CGROUP_INET6_CONNECT},
                                              {"getpeername4", BPF_CGROUP_INET4_GETPEERNAME},
-                                             {"getpeername6", BPF_CGROUP_INET6_GETPEERNAME}}));
+                                             {"getpeername6", BPF_CGROUP_INET6_GETPEERNAME},
+                                             {"sock_ops", BPF_CGROUP_SOCK_OPS}}));
 
   const Fd cgroup(check(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC), "open", path));
   Fd link(check(bpf_link_create(program.fd.get(), cgroup.get(), hook, nullptr), "attach to cgroup",

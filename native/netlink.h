@@ -13,6 +13,10 @@ namespace fairlead {
 
 using RouteSocket = std::unique_ptr<mnl_socket, int (*)(mnl_socket*)>;
 
+// The sequence number of a query whose answer older kernels send to every listener, as if something
+// had changed.
+constexpr uint32_t kQuerySequence = 0xfa171ead;
+
 // `groups` is a mask of RTMGRP_*.
 RouteSocket openRouteSocket(unsigned groups, int bus = NETLINK_ROUTE);
 

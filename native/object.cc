@@ -36,6 +36,12 @@ struct ElfObject : Resource {
     throw Failure{"ENOENT", path + " has no map " + name};
   }
 
+  bpf_program* findProgram(const std::string& name) const {
+    if (bpf_program* program = bpf_object__find_program_by_name(elf.get(), name.c_str()))
+      return program;
+    throw Failure{"ENOENT", path + " has no program " + name};
+  }
+
   void requireUnloaded() const {
     if (*state != State::Opened)
       throw Failure{"EBUSY", "load() was already called on " + path};
@@ -114,6 +120,14 @@ Napi::Value objectResize(const Call& call) {
   if (bpf_map__is_internal(map))
     throw Failure{"EINVAL", "cannot resize map " + name + ": it holds global data"};
   check(bpf_map__set_max_entries(map, maxEntries), "resize map", name);
+  return {};
+}
+
+Napi::Value objectSkip(const Call& call) {
+  const ElfObject& object = self<ElfObject>(call);
+  const std::string name = toText(call[0], "program");
+  object.requireUnloaded();
+  check(bpf_program__set_autoload(object.findProgram(name), false), "skip program", name);
   return {};
 }
 
@@ -199,9 +213,7 @@ Napi::Value objectProgram(const Call& call) {
   const ElfObject& object = self<ElfObject>(call);
   const std::string name = toText(call[0], "name");
   object.requireLoaded();
-  const bpf_program* program = bpf_object__find_program_by_name(object.elf.get(), name.c_str());
-  if (!program)
-    throw Failure{"ENOENT", object.path + " has no program " + name};
+  const bpf_program* program = object.findProgram(name);
   return wrap(call.Env(), std::make_unique<Program>(duplicate(bpf_program__fd(program), name)));
 }
 
@@ -231,6 +243,7 @@ void exportObject(Napi::Object exports) {
                {"programs", objectPrograms},
                {"struct", objectStruct},
                {"resize", objectResize},
+               {"skip", objectSkip},
                {"reuse", objectReuse},
                {"load", objectLoad},
                {"loadInBackground", objectLoadInBackground},

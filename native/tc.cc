@@ -46,22 +46,37 @@ std::string onDevice(const char* action, int index) {
   return action + (" on device " + std::to_string(index));
 }
 
-Napi::Value ingressQdisc(const Call& call) {
-  const int index = toDeviceIndex(call[0]);
+std::optional<Reply> findIngressQdisc(int index) {
   // Older kernels answer with a notification, which reaches the asker only with NLM_F_ECHO.
   Request request(RTM_GETQDISC, NLM_F_ECHO);
+  request.message()->nlmsg_seq = kQuerySequence;
   putTcHeader(request, index, TC_H_INGRESS);
   try {
     for (const Reply& reply : request.send(onDevice("find the ingress qdisc", index))) {
-      const auto kind = reply.attributes<tcmsg>().text(TCA_KIND);
-      if (kind && *kind != "noop")  // What a deleted qdisc leaves behind.
-        return Napi::String::New(call.Env(), *kind);
+      // "noop" is what a deleted qdisc leaves behind.
+      if (reply.attributes<tcmsg>().text(TCA_KIND).value_or("noop") != "noop")
+        return reply;
     }
   } catch (const Failure& failure) {
     if (failure.code != "ENOENT")
       throw;
   }
-  return {};
+  return std::nullopt;
+}
+
+Napi::Value ingressQdisc(const Call& call) {
+  const auto qdisc = findIngressQdisc(toDeviceIndex(call[0]));
+  if (!qdisc)
+    return {};
+  return Napi::String::New(call.Env(), *qdisc->attributes<tcmsg>().text(TCA_KIND));
+}
+
+Napi::Value hasSharedBlock(const Call& call) {
+  const int index = toDeviceIndex(call[0]);
+  const uint16_t block =
+      toChoice(call[1], "hook", {{"ingress", TCA_INGRESS_BLOCK}, {"egress", TCA_EGRESS_BLOCK}});
+  const auto qdisc = findIngressQdisc(index);
+  return Napi::Boolean::New(call.Env(), qdisc && qdisc->attributes<tcmsg>().find(block));
 }
 
 Napi::Value addClsact(const Call& call) {
@@ -142,6 +157,7 @@ Napi::Value deleteFilter(const Call& call) {
 
 void exportTc(Napi::Object exports) {
   defineMethods(exports, {{"ingressQdisc", ingressQdisc},
+                          {"hasSharedBlock", hasSharedBlock},
                           {"addClsact", addClsact},
                           {"deleteClsact", deleteClsact},
                           {"filters", listFilters},

@@ -35,8 +35,11 @@ uint32_t deviceOfRouteEvent(const nlmsghdr* event) {
     return static_cast<const ifinfomsg*>(header)->ifi_index;
   if (event->nlmsg_type == RTM_NEWADDR || event->nlmsg_type == RTM_DELADDR)
     return static_cast<const ifaddrmsg*>(header)->ifa_index;
+  // Otherwise each check of a device would cause the next.
+  if (event->nlmsg_type == RTM_NEWQDISC && event->nlmsg_seq == kQuerySequence)
+    return 0;
   if (event->nlmsg_type == RTM_NEWTFILTER || event->nlmsg_type == RTM_DELTFILTER ||
-      event->nlmsg_type == RTM_DELQDISC) {
+      event->nlmsg_type == RTM_NEWQDISC || event->nlmsg_type == RTM_DELQDISC) {
     // A filter of a shared block names no device.
     const int index = static_cast<const tcmsg*>(header)->tcm_ifindex;
     return index > 0 ? index : 0;

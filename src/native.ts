@@ -72,6 +72,8 @@ export interface BpfObject {
   programs(): string[];
   struct(name: string): CType;
   resize(map: string, maxEntries: number): void;
+  /** Leaves a program out of the load. */
+  skip(program: string): void;
   /** Throws EINVAL if the type, key size or value size differs. The existing map's capacity and flags win. */
   reuse(map: string, existing: BpfMap): void;
   /** An error from here has the end of the verifier's and libbpf's output in its `log`. */
@@ -85,7 +87,7 @@ export interface BpfObject {
 }
 
 export type Hook = "ingress" | "egress";
-export type CgroupHook = "connect4" | "connect6" | "getpeername4" | "getpeername6";
+export type CgroupHook = "connect4" | "connect6" | "getpeername4" | "getpeername6" | "sock_ops";
 
 export interface Link {
   index: number;
@@ -101,6 +103,10 @@ export interface Link {
   hardware: number;
   /** The index of the device that it is enslaved to, or 0. */
   master: number;
+  /** The kind of its root qdisc, such as "noqueue". */
+  qdisc: string;
+  /** Its other end, or the device below it, is in another network namespace. */
+  peerElsewhere: boolean;
   up: boolean;
 }
 
@@ -170,6 +176,8 @@ export interface Native {
 
   /** The kind of the device's ingress qdisc, "clsact" or "ingress", if it has one. */
   ingressQdisc(index: number): string | undefined;
+  /** Whether the hook's filters are in a block that other devices may share. */
+  hasSharedBlock(index: number, hook: Hook): boolean;
   /** Throws EEXIST if the device has an ingress qdisc of either kind. */
   addClsact(index: number): void;
   /** Takes every filter on it along. */
@@ -183,6 +191,8 @@ export interface Native {
   /** With an index, only that device's: none if it is gone. */
   links(index?: number): Link[];
   addresses(index?: number): LinkAddress[];
+  /** Whether a device transmits with checksum and TCP segmentation offload. False if it is gone. */
+  hasOffloads(name: string): boolean;
   /** In private mode, up, and without ARP. */
   addMacvlan(device: { name: string; lower: number; mac: Buffer; mtu: number }): void;
   /** The device may be gone. */
@@ -203,6 +213,11 @@ export interface Native {
   rules(family: "IPv4" | "IPv6"): Rule[];
   addRule(family: "IPv4" | "IPv6", rule: Rule): void;
   deleteRule(family: "IPv4" | "IPv6", rule: Rule): void;
+
+  /** iptables has its chains there too, unless it is the legacy one. */
+  hasNftChain(family: "IPv4" | "IPv6", table: string, chain: string): boolean;
+  /** What the client dialled, for each TCP connection that conntrack has translated, and that is not closed. */
+  dnatConnections(): { addr: string; port: number }[];
 
   netnsCookie(): bigint;
   /** An exclusive flock on a file or directory, until close or exit. Throws EAGAIN if it is held. */

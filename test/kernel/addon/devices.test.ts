@@ -130,9 +130,20 @@ describe("devices", () => {
     expect(bridge).toMatchObject({ kind: "bridge", master: 0, up: false });
     const master = bridge?.index;
     const [{ address: mac }] = JSON.parse(sh("ip -json link show addon0"));
-    const plain = { hardware: 1, mac, mtu: 1500, external: false };
+    const plain = { hardware: 1, mac, mtu: 1500, external: false, qdisc: "noqueue", peerElsewhere: false };
     expect(links).toContainEqual({ index, name: "addon0", kind: "veth", master, up: true, ...plain });
     expect(links.find((link) => link.name === "lo")).toMatchObject({ index: 1, kind: "", hardware: 772 });
+  });
+
+  it("tells whether a device has its offloads", () => {
+    veth();
+    const before = native.hasOffloads("addon0");
+    sh("ethtool --features addon0 tx off");
+    expect([before, native.hasOffloads("addon0"), native.hasOffloads("absent")]).toEqual([
+      true,
+      false,
+      false,
+    ]);
   });
 
   it("lists addresses, and our end of a point-to-point one", () => {
