@@ -7,10 +7,11 @@
 #   make test                      lint, then the unit, kernel and cluster tests
 #   make test T=kernel N=hostPort  no lint; only files that match T and test names that match N
 #   make test-ci                   make test, the cases tagged ci, some again with XDP, then test/slow
-#   make test-full                 make test-ci, then the cases tagged long; with T or N, whatever matches
+#   make test-full                 make test-ci, the cases tagged long, then all again with the fast path;
+#                                  with T or N, whatever matches
 #   make soak                      the churn test, 20 times as long
 #   make bench                     speed beside kube-proxy; rewrites the figures in the docs
-#   make bench ONLY=traffic,idle   some parts, which leave the docs alone
+#   make bench ONLY=traffic,idle   some parts, which leave the docs alone unless SAVE=1
 #   make lint, make format, make clean
 
 .PHONY: build demo test test-ci test-full slow-tools long-tools soak bench lint format clean
@@ -46,7 +47,8 @@ test-ci: test slow-tools
 
 # A filter gets one run over all projects, since it may match nothing in some of them.
 test-full: $(if $(FILTER),build slow-tools,test-ci) long-tools
-	@scripts/test.sh $(or $(FILTER),--tagsFilter=long)
+	@scripts/test.sh $(or $(FILTER),--project='!fast-path' --tagsFilter=long)
+	@$(if $(FILTER),,scripts/test.sh --project=fast-path --tagsFilter='!long')
 
 soak: build
 	@scripts/setup.sh lab
@@ -54,7 +56,8 @@ soak: build
 
 bench: build
 	@scripts/setup.sh lab cluster bench
-	@scripts/bench.sh $(if $(ONLY),--only $(ONLY))
+	@scripts/build-release.sh
+	@scripts/bench.sh $(if $(ONLY),--only $(ONLY)) $(if $(SAVE),--save)
 
 lint:
 	@scripts/setup.sh lint

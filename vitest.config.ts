@@ -15,6 +15,7 @@ const OUTSIDE_CLIENTS = [
   "test/cluster/wiring/replies.test.ts",
   "test/kernel/{packet-errors,packet-sizes,restart,tcp-flows,udp-flows,upgrade}.test.ts",
   "test/kernel/flows/{expiry,eviction,nat-ports}.test.ts",
+  "test/kernel/keep/{paths,packets,moves}.test.ts",
   "test/kernel/sharing/{devices,foreign-flows,one-port}.test.ts",
   "test/kernel/semantics/{claims,port-ranges,selection,service-range,source-ranges}.test.ts",
 ];
@@ -30,6 +31,11 @@ export default defineConfig({
       project("kernel", 60_000),
       project("cluster", 60_000),
       project("xdp", 60_000, { include: OUTSIDE_CLIENTS, env: { LAB_XDP: "1" } }),
+      project("fast-path", 60_000, {
+        include: ["test/{kernel,cluster}/**/*.test.ts"],
+        exclude: ["**/fast-path/**"],
+        env: { LAB_FAST_PATH: "1" },
+      }),
       // Each of these can fill the machine, so they run last and one at a time.
       project("slow", 300_000, { maxWorkers: 1, sequence: { groupOrder: 1 } }),
     ],

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "flow/state.h"
+#include "keep/policy.h"
 #include "lb/route.h"
 #include "lb/service_range.h"
 #include "socket.h"
@@ -32,7 +33,8 @@ struct answer {
 	bool eligible;
 	enum drop_reason exit_reason;
 	bool sees_client;
-	__u8 pad[3];
+	bool by_note; /* and so only if the backend's node takes that */
+	__u8 pad[2];
 };
 
 struct connection_query {
@@ -118,7 +120,8 @@ SUBPROG int explain_backend(struct __sk_buff *skb, const struct question *questi
 
 	/* A hairpin takes its address from the client's device, and this packet came by none. */
 	answer->exit_reason = t.exit == EXIT_HAIRPIN ? DROP_NONE : reason;
-	answer->sees_client = t.exit == EXIT_STACK && !t.masquerade;
+	answer->by_note = t.exit == EXIT_ROUTE && may_keep_client(&answer->frontend, &t);
+	answer->sees_client = answer->by_note || (t.exit == EXIT_STACK && !t.masquerade);
 	return 0;
 }
 

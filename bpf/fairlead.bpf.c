@@ -1,8 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* The programs. docs/architecture.md shows how the two paths fit together. */
 #include "explain.h"
+#include "fast/hooks.h"
 #include "flow/expire.h"
 #include "socket.h"
+#include "socket_ops.h"
 #include "tc.h"
 #include "xdp.h"
 
@@ -32,16 +34,22 @@ int fl_getpeername6(struct bpf_sock_addr *ctx)
 	return show_dialled(ctx, true);
 }
 
+SEC("sockops")
+int fl_sock_ops(struct bpf_sock_ops *ops)
+{
+	return follow_socket(ops);
+}
+
 SEC("tc")
 int fl_ingress(struct __sk_buff *skb)
 {
-	return serve(skb, HOOK_INGRESS, ETH_HLEN);
+	return serve_device(skb, HOOK_INGRESS, ETH_HLEN);
 }
 
 SEC("tc")
 int fl_egress(struct __sk_buff *skb)
 {
-	return serve(skb, HOOK_EGRESS, ETH_HLEN);
+	return serve_device(skb, HOOK_EGRESS, ETH_HLEN);
 }
 
 /* For devices with no Ethernet header: tun, WireGuard, IPIP. */
@@ -49,19 +57,34 @@ int fl_egress(struct __sk_buff *skb)
 SEC("tc")
 int fl_ingress_l3(struct __sk_buff *skb)
 {
-	return serve(skb, HOOK_INGRESS, 0);
+	return serve_device(skb, HOOK_INGRESS, 0);
 }
 
 SEC("tc")
 int fl_egress_l3(struct __sk_buff *skb)
 {
-	return serve(skb, HOOK_EGRESS, 0);
+	return serve_device(skb, HOOK_EGRESS, 0);
 }
 
 SEC("tc")
 int fl_filter_exit(struct __sk_buff *skb)
 {
 	return serve_filter_exit(skb);
+}
+
+/* fl_ingress and fl_egress hand over to these. They need CONFIG_XFRM, so only --fast-path loads
+ * them. */
+
+SEC("tc")
+int fl_fast_ingress(struct __sk_buff *skb)
+{
+	return serve_fast_ingress(skb);
+}
+
+SEC("tc")
+int fl_fast_egress(struct __sk_buff *skb)
+{
+	return serve_fast_egress(skb);
 }
 
 SEC("xdp")
@@ -81,10 +104,10 @@ int fl_start_sweep(struct __sk_buff *skb __attribute__((unused)))
 SEC("tc")
 int fl_import_flow(struct __sk_buff *skb)
 {
-	struct flow_keys keys;
-	struct tuple key;
+	struct flow_keys keys = {};
+	struct tuple key, replies = {};
 
-	return load(skb, 0, &key, sizeof(key)) && import_flow(&key, &keys);
+	return load(skb, 0, &key, sizeof(key)) && import_entry(&key, &keys, &replies);
 }
 
 SEC("tc")

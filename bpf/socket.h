@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "failover/attempts.h"
 #include "lb/select.h"
 
 #define PROCEED 1
@@ -25,17 +26,18 @@ INLINE void read_address(const volatile struct bpf_sock_addr *ctx, bool ipv6, st
 	WORDS(addr)[3] = ctx->user_ip6[3];
 }
 
-INLINE void write_endpoint(volatile struct bpf_sock_addr *ctx, bool ipv6, const struct endpoint *to)
+INLINE void write_endpoint(volatile struct bpf_sock_addr *ctx, bool ipv6,
+                           const struct ip_addr *addr, __u16 port)
 {
-	ctx->user_port = bpf_htons(to->port);
+	ctx->user_port = bpf_htons(port);
 	if (!ipv6) {
-		ctx->user_ip4 = WORDS(&to->addr)[3];
+		ctx->user_ip4 = WORDS(addr)[3];
 		return;
 	}
-	ctx->user_ip6[0] = WORDS(&to->addr)[0];
-	ctx->user_ip6[1] = WORDS(&to->addr)[1];
-	ctx->user_ip6[2] = WORDS(&to->addr)[2];
-	ctx->user_ip6[3] = WORDS(&to->addr)[3];
+	ctx->user_ip6[0] = WORDS(addr)[0];
+	ctx->user_ip6[1] = WORDS(addr)[1];
+	ctx->user_ip6[2] = WORDS(addr)[2];
+	ctx->user_ip6[3] = WORDS(addr)[3];
 }
 
 /* What --socket-lb, or the Service's annotation, says about pods. */
@@ -123,6 +125,21 @@ INLINE bool may_be_own_address(struct bpf_sock_addr *ctx, bool ipv6, const struc
 	return true;
 }
 
+/* Records the attempt. Returns what socket_ops.h must keep track of from here on. */
+SUBPROG __u8 track_socket(__u32 service, const struct endpoint *backend)
+{
+	__u8 tracking = tracking_for(get_service(service));
+
+	if (!tracking || !backend)
+		return 0;
+
+	struct target target = {backend->addr, backend->port, PROTOCOL_TCP, 0};
+
+	if (tracking & TRACK_ANSWERS)
+		record_attempt(service, &target);
+	return backend->port ? tracking : tracking | TRACK_ANY_PORT;
+}
+
 INLINE int resolve_connect(struct bpf_sock_addr *ctx, bool ipv6)
 {
 	struct tuple dialled = {.dport = bpf_ntohs(ctx->user_port), .protocol = PROTOCOL_TCP};
@@ -146,8 +163,11 @@ INLINE int resolve_connect(struct bpf_sock_addr *ctx, bool ipv6)
 	     may_be_own_address(ctx, ipv6, &dialled.dst)))
 		return PROCEED;
 
-	struct affinity_key client = {.service = frontend.service};
-	enum drop_reason reason = pick_backend(&client, frontend.inside, &backend);
+	struct pick pick = {.client.service = frontend.service,
+	                    .maglev_entry = NO_ENTRY,
+	                    .set = frontend.inside,
+	                    .protocol = PROTOCOL_TCP};
+	enum drop_reason reason = pick_backend(&pick, &backend);
 
 	if (reason) {
 		count_drop(reason, frontend.service, &dialled);
@@ -155,13 +175,14 @@ INLINE int resolve_connect(struct bpf_sock_addr *ctx, bool ipv6)
 		return FAIL;
 	}
 
-	struct endpoint *kept =
+	struct dialled *kept =
 	        bpf_sk_storage_get(&fl_sockets, ctx->sk, NULL, BPF_SK_STORAGE_GET_F_CREATE);
 
 	if (kept) {
-		*kept = (struct endpoint){.addr = dialled.dst, .port = dialled.dport};
+		*kept = (struct dialled){dialled.dst, dialled.dport,
+		                         track_socket(frontend.service, &backend), false};
 		backend.port = backend.port ?: dialled.dport;
-		write_endpoint(ctx, ipv6, &backend);
+		write_endpoint(ctx, ipv6, &backend.addr, backend.port);
 
 		struct tuple to = {.dst = backend.addr, .dport = backend.port};
 
@@ -173,9 +194,9 @@ INLINE int resolve_connect(struct bpf_sock_addr *ctx, bool ipv6)
 
 INLINE int show_dialled(struct bpf_sock_addr *ctx, bool ipv6)
 {
-	const struct endpoint *dialled = bpf_sk_storage_get(&fl_sockets, ctx->sk, NULL, 0);
+	const struct dialled *dialled = bpf_sk_storage_get(&fl_sockets, ctx->sk, NULL, 0);
 
 	if (dialled)
-		write_endpoint(ctx, ipv6, dialled);
+		write_endpoint(ctx, ipv6, &dialled->addr, dialled->port);
 	return PROCEED;
 }

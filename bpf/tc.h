@@ -7,6 +7,8 @@
 
 #include "flow/find.h"
 #include "flow/open.h"
+#include "keep/entry.h"
+#include "keep/restore.h"
 #include "packet/filter.h"
 #include "packet/fragment.h"
 #include "packet/fragment_ports.h"
@@ -23,22 +25,25 @@ INLINE bool parse_packet(struct __sk_buff *skb, struct packet *pkt, enum hook ho
 
 	*pkt = (struct packet){.tuple.hook = hook, .l3 = l3, .ipv6 = ipv6};
 	/* A tagged frame is served at its VLAN's own device. */
-	if (was_handled(skb, pkt) || (skb->vlan_present && (skb->vlan_tci & VLAN_ID)))
+	if (RARE(was_handled(skb, pkt) || (skb->vlan_present && (skb->vlan_tci & VLAN_ID))))
 		return false;
-	if ((!ipv6 && skb->protocol != bpf_htons(ETH_P_IP)) || !parse_outermost(skb, l3, pkt))
+	if (RARE((!ipv6 && skb->protocol != bpf_htons(ETH_P_IP)) || !parse_outermost(skb, l3, pkt)))
 		return false;
-	if (is_sctp(pkt) && !pkt->fragment_offset && !parse_chunks(skb, pkt))
+	if (RARE(is_sctp(pkt)) && !pkt->fragment_offset && !parse_chunks(skb, pkt))
 		return false;
-	return !pkt->fragment || follow_datagram(pkt);
+	return !RARE(pkt->fragment) || follow_datagram(pkt);
 }
 
 INLINE enum step choose_without_frontend(struct __sk_buff *skb, struct packet *pkt,
                                          struct translation *t)
 {
 	enum drop_reason reason =
-	        opens(pkt) && !pkt->switched ? why_stop_opening(skb, pkt) : DROP_NONE;
+	        opens(pkt) && !pkt->switched && may_be_in_service_range(&pkt->tuple.dst)
+	                ? why_stop_opening(skb, pkt)
+	                : DROP_NONE;
 
-	if (reason && !is_reply(skb, pkt) && !is_for_listener(skb, pkt) && note_client(skb, pkt, t))
+	if (reason && !is_reply(skb, pkt) && !is_for_listener(skb, pkt) &&
+	    describe_client(skb, pkt, t))
 		return ok_or_drop(pkt, reason);
 	return may_need_flow(pkt) ? choose_direct(skb, pkt, t) : STEP_NOT_OURS;
 }
@@ -64,13 +69,15 @@ SUBPROG enum step choose(struct __sk_buff *skb, struct packet *pkt, struct trans
 		/* Served here or sent on, it would get round the NetworkPolicy for the backend. */
 		return ok_or_drop(pkt, DROP_UNHOOKED_DEVICE);
 	}
-	if (!note_client(skb, pkt, t))
+	if (!describe_client(skb, pkt, t))
 		return STEP_NOT_OURS;
 
 	enum drop_reason reason = choose_backend(&frontend, t) ?: choose_exit(skb, &frontend, t);
 
 	if (!reason && t->pod_device && t->backend_on_this_node && was_switched(&t->to))
 		t->to.sport = 0;
+	if (!reason && t->origin == ORIGIN_OUTSIDE)
+		keep_client(skb, pkt, &frontend, t);
 	return ok_or_drop(pkt, reason);
 }
 
@@ -89,20 +96,31 @@ INLINE enum step choose_and_open(struct __sk_buff *skb, struct context *ctx, boo
 
 	bool matters =
 	        may_need_flow(pkt) || (opens(pkt) && may_be_in_service_range(&pkt->tuple.dst));
-	enum step step = matters ? choose(skb, pkt, t) : STEP_NOT_OURS;
+
+	if (matters && may_be_passing_datagram(pkt) && is_passing_datagram(skb, pkt))
+		return STEP_NOT_OURS;
+
+	enum step step = matters                        ? choose(skb, pkt, t)
+	                 : is_mid_stream_candidate(pkt) ? pick_up(skb, pkt, t)
+	                                                : STEP_NOT_OURS;
 
 	if (step != STEP_OK)
 		return step;
 
-	enum drop_reason reason = open_flow(skb, &pkt->tuple, t, stale ? &ctx->previous : NULL);
+	enum drop_reason reason = open_or_join(skb, ctx, stale);
 
 	/* A full table must not stop traffic that would have passed unchanged. */
 	if (reason && t->kind == FLOW_DIRECT && same_endpoints(&pkt->tuple, &t->to))
 		return STEP_NOT_OURS;
-	if (reason)
-		note_refusal(reason);
-	else if (t->kind == FLOW_SERVICE)
+	if (reason) {
+		record_refusal(reason);
+	} else if (t->kind == FLOW_SERVICE) {
 		count_connection(event, t->origin, t->service, &pkt->tuple, &t->to);
+		start_tracking(&pkt->tuple, t);
+	}
+	if (!reason && is_kept_here(t))
+		take_replies(&pkt->tuple);
+	ctx->needs_note = t->sends_notes;
 	return ok_or_drop(pkt, reason);
 }
 
@@ -145,14 +163,14 @@ SUBPROG int fragment_after_waiting(struct __sk_buff *skb, const struct packet *p
 
 /* All checks come before the rewrite, so that an ICMP error quotes what its receiver sent. */
 SUBPROG int rewrite_and_send(struct __sk_buff *skb, const struct packet *pkt,
-                             const struct translation *t)
+                             const struct translation *t, bool with_note)
 {
-	struct hop hop = {};
+	struct hop hop = {.with_note = with_note};
 
 	if (!pkt || !t)
 		return TC_ACT_SHOT;
 
-	enum drop_reason reason = find_hop(skb, pkt, t, &hop);
+	enum drop_reason reason = find_next_hop(skb, pkt, t, &hop);
 
 	if (reason)
 		return drop(pkt, reason);
@@ -192,17 +210,31 @@ INLINE int serve_packet(struct __sk_buff *skb, enum hook hook, __u16 l3, bool pa
 
 	struct packet *pkt = &ctx->packet;
 	struct translation *t = &ctx->translation;
-	__u32 mtu = passed_filter ? mtu_if_reassembled(skb, pkt) : 0;
+	__u32 mtu = RARE(passed_filter) ? mtu_if_reassembled(skb, pkt) : 0;
 
 	pkt->passed_filter = passed_filter;
-	if (mtu) {
+	ctx->needs_note = false;
+	if (RARE(mtu)) {
 		give_proof(skb);
 		return fragment(skb, pkt, mtu, skb->ifindex);
 	}
-	if (hook == HOOK_EGRESS && skb->tc_index == TO_FRAGMENT)
+	if (RARE(hook == HOOK_EGRESS && skb->tc_index == TO_FRAGMENT))
 		return fragment_after_waiting(skb, pkt);
+	if (RARE(hook == HOOK_EGRESS && skb->tc_index == TO_NOTE))
+		return send_note(skb, pkt, &ctx->message);
+	if (hook == HOOK_INGRESS && RARE(pkt->undeliverable) && read_note(skb, ctx))
+		return take_note(skb, ctx);
 
-	enum step step = pkt->icmp_error ? find_flow_of_error(skb, ctx) : find_flow(skb, ctx);
+	enum drop_reason refusal =
+	        hook == HOOK_INGRESS && RARE(has_refusals()) ? why_refused(pkt) : DROP_NONE;
+
+	if (refusal)
+		return drop(pkt, refusal);
+
+	if (RARE(is_listening()))
+		hear_packet(pkt);
+
+	enum step step = RARE(pkt->icmp_error) ? find_flow_of_error(skb, ctx) : find_flow(skb, ctx);
 
 	if (step == STEP_TUPLE_TAKEN)
 		step = yield_tuple(skb, ctx);
@@ -215,7 +247,8 @@ INLINE int serve_packet(struct __sk_buff *skb, enum hook hook, __u16 l3, bool pa
 		mark_passed(skb, hook);
 		return NEXT;
 	}
-	if (hook == HOOK_INGRESS && !passed_filter && leave_to_filter(skb, pkt))
+	if (hook == HOOK_INGRESS && !passed_filter && has_filtered_pods() &&
+	    leave_to_filter(skb, pkt))
 		return NEXT;
 
 	pkt->service = t->service;
@@ -225,25 +258,33 @@ INLINE int serve_packet(struct __sk_buff *skb, enum hook hook, __u16 l3, bool pa
 		return drop(pkt, pkt->drop_reason);
 	if (pkt->lost_fragments)
 		count_drop(DROP_EARLY_FRAGMENT, pkt->service, &pkt->tuple);
-	return rewrite_and_send(skb, pkt, t);
+	return rewrite_and_send(skb, pkt, t, ctx->needs_note);
 }
 
 INLINE int serve(struct __sk_buff *skb, enum hook hook, __u16 l3)
 {
 	bool may_have_filter = hook == HOOK_INGRESS && l3;
 
-	defer_to_old_program(skb, hook, l3);
-	if (may_have_filter && is_flagged(skb))
+	if (RARE(may_have_filter && is_flagged(skb)))
 		return return_to_veth(skb, skb->priority & FILTER_INDEX);
 
 	bool passed_filter = may_have_filter && take_proof(skb);
 	int verdict = serve_packet(skb, hook, l3, passed_filter);
 
-	if (verdict == NEXT && hook == HOOK_EGRESS && l3 && may_ask_for_neighbour(skb))
+	if (verdict == NEXT && hook == HOOK_EGRESS && l3 && RARE(may_ask_for_neighbour(skb)))
 		verdict = answer_for_placeholder(skb);
 	if (verdict != NEXT)
 		return verdict;
-	if (hook == HOOK_EGRESS && l3 && is_for_placeholder(skb))
+	if (RARE(hook == HOOK_EGRESS && l3 && is_for_placeholder(skb)))
 		return send_by_real_route(skb);
 	return passed_filter ? skip_filter(skb) : NEXT;
+}
+
+INLINE int serve_device(struct __sk_buff *skb, enum hook hook, __u16 l3)
+{
+	defer_to_old_program(skb, hook, l3);
+	/* This returns only if the fast path is off. */
+	if (l3)
+		bpf_tail_call(skb, &fl_fast_hooks, hook);
+	return serve(skb, hook, l3);
 }

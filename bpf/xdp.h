@@ -54,7 +54,7 @@ INLINE bool may_forward(struct xdp_md *ctx, const struct packet *pkt, struct flo
 	 * there, so each flow sends one by tc about every four seconds.
 	 */
 	if (flow->phase == PHASE_SILENT || flow->seen >> 32 != now >> 32 ||
-	    has_expired(&pkt->tuple, flow, now))
+	    has_expired(&pkt->tuple, flow, now) || may_need_note(pkt, flow, now))
 		return false;
 	if (t->side == SIDE_BACKEND)
 		return t->exit == EXIT_CLIENT;
@@ -95,46 +95,70 @@ INLINE void rewrite_frame(const struct packet *pkt, bool ipv6, const struct tupl
 	*frame->checksum = is_udp(pkt) && !sum ? 0xffff : sum;
 }
 
+/* Gives the device to leave by, or 0, and the MAC addresses. */
+INLINE __u32 find_frame_hop(struct xdp_md *xdp, const struct packet *pkt, struct flow *flow,
+                            struct translation *t, enum reply_path path)
+{
+	__u32 wanted = t->side == SIDE_BACKEND && path == REPLY_PATH_DEVICE ? t->ifindex : 0;
+	bool remembers = may_remember_hop(pkt, t);
+	struct bpf_fib_lookup fib;
+
+	if (remembers && knows_hop(t, pkt->length))
+		return t->next_hop_ifindex;
+	if (look_up_route(xdp, &t->to, pkt->length, wanted, 0, &fib) != BPF_FIB_LKUP_RET_SUCCESS ||
+	    (wanted && fib.ifindex != wanted))
+		return 0;
+	__builtin_memcpy(t->reply_macs, fib.dmac, ETH_ALEN);
+	__builtin_memcpy(t->reply_macs + ETH_ALEN, fib.smac, ETH_ALEN);
+	/* tc goes by it too, and must not do so for a device that needs the packet's route. */
+	if (remembers && transmits_xdp(fib.ifindex))
+		set_hop(flow, fib.ifindex, t->reply_macs, pkt->length);
+	return fib.ifindex;
+}
+
 INLINE int serve_frame(struct xdp_md *xdp, bool ipv6)
 {
 	struct context *ctx = get_context();
-	struct bpf_fib_lookup fib;
 	struct frame frame;
 
 	if (!ctx || !parse_frame(xdp, ipv6, &ctx->packet, &frame))
 		return XDP_PASS;
 
 	const struct packet *pkt = &ctx->packet;
-	const struct translation *t = &ctx->translation;
+	struct translation *t = &ctx->translation;
 	struct flow *flow = bpf_map_lookup_elem(&fl_flows, &pkt->tuple);
 
 	if (!flow)
 		return XDP_PASS;
-	ctx->translation = flow->translation;
+
+	__u64 now = bpf_ktime_get_coarse_ns();
+
+	read_translation(flow, now, t);
 
 	enum reply_path path = reply_path_of(t);
-	__u32 wanted = t->side == SIDE_BACKEND && path == REPLY_PATH_DEVICE ? t->ifindex : 0,
-	      only = 0;
-	__u64 now = bpf_ktime_get_coarse_ns();
 
 	/* tc follows the sender, and answers it. */
 	if (path == REPLY_PATH_SENDER &&
 	    (t->side == SIDE_BACKEND || has_new_sender(frame.eth->h_source, t)))
 		return XDP_PASS;
-	if (!may_forward(xdp, pkt, flow, t, now) || has_unfinished_checksum(pkt, &frame) ||
-	    look_up_route(xdp, &t->to, pkt->length, wanted, 0, &fib) != BPF_FIB_LKUP_RET_SUCCESS ||
-	    (wanted && fib.ifindex != wanted) || !transmits_xdp(fib.ifindex))
+	if (!may_forward(xdp, pkt, flow, t, now) || has_unfinished_checksum(pkt, &frame))
+		return XDP_PASS;
+
+	__u32 ifindex = find_frame_hop(xdp, pkt, flow, t, path), only = 0;
+
+	if (!ifindex || !transmits_xdp(ifindex))
 		return XDP_PASS;
 
 	__u64 *count = bpf_map_lookup_elem(&fl_xdp_packets, &only);
 
 	if (count)
 		++*count;
+	if (is_listening())
+		hear_packet(pkt);
 	touch(flow, pkt, now);
 	rewrite_frame(pkt, ipv6, &t->to, &frame);
-	__builtin_memcpy(frame.eth->h_dest, fib.dmac, ETH_ALEN);
-	__builtin_memcpy(frame.eth->h_source, fib.smac, ETH_ALEN);
-	return fib.ifindex == xdp->ingress_ifindex ? XDP_TX : bpf_redirect(fib.ifindex, 0);
+	__builtin_memcpy(frame.eth, t->reply_macs, sizeof(t->reply_macs));
+	return ifindex == xdp->ingress_ifindex ? XDP_TX : bpf_redirect(ifindex, 0);
 }
 
 INLINE int serve_in_driver(struct xdp_md *ctx)

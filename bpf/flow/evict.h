@@ -18,7 +18,7 @@ enum BYTE scan {
 
 INLINE bool eviction_is_loss(enum rank rank)
 {
-	return rank > RANK_JUST_FINISHED && rank != RANK_HOLDS_TUPLE;
+	return rank > RANK_FINISHED && rank != RANK_JUST_FINISHED && rank != RANK_HOLDS_TUPLE;
 }
 
 /* Counts an eviction that a client may notice. By either key, before the entries go. */
@@ -169,8 +169,22 @@ SUBPROG bool waiting_are_few(void)
 	return table && table->unanswered + table->handshakes <= table->ids_used / FLOOD_RATIO;
 }
 
+/*
+ * They go before all but flows that are long over. Otherwise a table that lookups keep full would
+ * evict each before its answer came, and this node would reset the connection.
+ */
+SUBPROG bool picked_up_go_first(void)
+{
+	const struct flow_table *table = get_flow_table();
+
+	return table && table->picked_up && rank_of_oldest(QUEUE_FINISHED) > RANK_FINISHED;
+}
+
 INLINE bool evict(__u32 *id)
 {
+	if (picked_up_go_first() && evict_queued(QUEUE_PICKED_UP, id))
+		return true;
+
 	enum queue queue = choose_queue();
 
 	return (queue == QUEUE_FINISHED && evict_queued(queue, id)) ||

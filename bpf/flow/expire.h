@@ -1,14 +1,15 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
  * Removes expired flows, with or without the agent. A packet never uses a flow that is past its
- * deadline, so this only frees memory and ports, and can take its time.
+ * deadline, so this only frees memory, ports and load, and can take its time.
  *
  * One timer does it all. Deleting an entry that holds a timer waits for that timer's callback,
- * which can deadlock Linux 6.1 and 6.6 (docs/kernels.md).
+ * which can deadlock Linux 6.1 and 6.6 (docs/nodes.md).
  */
 #pragma once
 
 #include "flow/queues.h"
+#include "flow/track.h"
 
 #define BETWEEN_BATCHES (SECOND / 10)
 #define BETWEEN_SWEEPS (SECOND / 2)
@@ -39,6 +40,9 @@ static long sweep_next(__u32 n __attribute__((unused)), void *unused __attribute
 	    reclaim_id(id, generation)) {
 		free_id(id);
 		cost = COST_OF_EXPIRED;
+	} else if (generation & 1) {
+		/* A flow may stop being load by time alone. */
+		recount_load(&holder->key);
 	}
 	table->sweep_next = id + 1;
 	if (table->sweep_budget <= cost)
@@ -63,7 +67,7 @@ static int sweep(void *map __attribute__((unused)), __u32 *key __attribute__((un
 	bool more = table->sweep_next;
 
 	/* So that a packet need not dig through much to find a candidate. */
-	for (enum queue queue = QUEUE_FINISHED; queue <= QUEUE_HANDSHAKES; queue++)
+	for (enum queue queue = QUEUE_FINISHED; queue <= QUEUE_PICKED_UP; queue++)
 		more |= !trim(queue);
 	table->swept_ns += bpf_ktime_get_ns() - began;
 	bpf_timer_start(&sweeper->timer, more ? BETWEEN_BATCHES : BETWEEN_SWEEPS, 0);

@@ -2,8 +2,14 @@
 /* Finds a packet's flow, and checks that it is still the right one. */
 #pragma once
 
+#include "failover/heard.h"
 #include "flow/handover.h"
+#include "flow/next_hop.h"
 #include "flow/reserve.h"
+#include "flow/track.h"
+#include "keep/entry.h"
+#include "keep/move.h"
+#include "keep/send_note.h"
 #include "lb/select.h"
 #include "packet/icmp.h"
 
@@ -13,15 +19,22 @@ INLINE bool has_source(const struct packet *pkt, const struct translation *t)
 	return same_addr(&t->to.src, &pkt->tuple.src) || is_node_address(&t->to.src);
 }
 
+/* A flow that `may_move` leaves a backend that failover has taken out. */
 INLINE bool backend_holds(const struct packet *pkt, const struct translation *t,
-                          const struct frontend *frontend)
+                          const struct frontend *frontend, bool may_move)
 {
-	const struct backend *backend = find_backend(frontend->service, &t->to.dst, t->to.dport);
+	__u16 port = t->to.dport;
+	const struct backend *backend = find_backend(frontend->service, &t->to.dst, port);
 
 	/* The backends of port ranges have no port of their own. */
-	if (!backend && t->to.dport == pkt->tuple.dport)
-		backend = find_backend(frontend->service, &t->to.dst, 0);
+	if (!backend && port == pkt->tuple.dport) {
+		port = 0;
+		backend = find_backend(frontend->service, &t->to.dst, port);
+	}
 	if (t->kind != FLOW_SERVICE || !backend || backend->on_this_node != t->backend_on_this_node)
+		return false;
+	if (may_move &&
+	    is_ejected(frontend->service, &t->to.dst, port, set_for(frontend, t->origin)))
 		return false;
 	/* UDP stays while its backend serves. A SYN or an INIT needs an eligible one. */
 	return is_udp(pkt) || (is_in_set(backend, set_for(frontend, t->origin)) &&
@@ -38,7 +51,8 @@ SUBPROG bool maps_uphold(const struct packet *pkt, const struct translation *t)
 	if (!is_frontend_port(pkt->tuple.dport, PROTOCOL_UDP) ||
 	    !find_frontend(&pkt->tuple, &frontend))
 		return t->kind == FLOW_DIRECT;
-	return !yields_to_listener(&pkt->tuple, &frontend) && backend_holds(pkt, t, &frontend);
+	return !yields_to_listener(&pkt->tuple, &frontend) &&
+	       backend_holds(pkt, t, &frontend, true);
 }
 
 /* That takes up to seven lookups, so the answer stands until the agent next writes. */
@@ -81,7 +95,9 @@ SUBPROG bool still_holds(struct __sk_buff *skb, const struct packet *pkt,
 		return false;
 	if (is_forwarded(skb, pkt) || !frontend_for(skb, &pkt->tuple, &frontend))
 		return t->kind == FLOW_DIRECT;
-	return backend_holds(pkt, t, &frontend);
+	/* A SYN on an open connection's tuple must not end it. */
+	return backend_holds(pkt, t, &frontend,
+	                     is_udp(pkt) || flow_state(&pkt->tuple) == STATE_OPENING);
 }
 
 /* The client's packet is at another device than the flow's first, or comes from another router. */
@@ -103,23 +119,30 @@ SUBPROG enum step follow_client(struct __sk_buff *skb, const struct packet *pkt,
 		return STEP_OK;
 	/* Routes move between uplinks. A pod does not, and must not take over another's flow. */
 	if (moved && key->hook == HOOK_INGRESS && (flow->translation.pod_device || !uplink))
-		return opens(pkt) ? STEP_STALE_FLOW : STEP_NOT_OURS;
+		return opens(pkt) && flow->translation.kind != FLOW_NOTED ? STEP_STALE_FLOW
+		                                                          : STEP_NOT_OURS;
+
+	/* The backend takes this flow's packets for the client's, by whichever uplink they come. */
+	if (moved && flow->translation.sends_notes && !pkt->icmp_error &&
+	    !can_vouch(skb, pkt, ifindex))
+		return STEP_NOT_OURS;
 
 	struct flow *partner = find_partner(key, &flow->translation.to, &at);
 
-	if (partner && !pkt->icmp_error) {
-		read_reply_macs(skb, pkt, partner->translation.reply_macs);
-		read_reply_macs(skb, pkt, flow->translation.reply_macs);
-		partner->translation.ifindex = flow->translation.ifindex = ifindex;
-	}
+	if (!partner || pkt->icmp_error)
+		return STEP_OK;
+	partner->translation.ifindex = flow->translation.ifindex = ifindex;
+	partner->translation.next_hop_ifindex = flow->translation.next_hop_ifindex = 0;
+	read_reply_macs(skb, pkt, partner->translation.reply_macs);
+	read_reply_macs(skb, pkt, flow->translation.reply_macs);
 	return STEP_OK;
 }
 
-INLINE bool must_follow_sender(struct __sk_buff *skb, const struct translation *t)
+SUBPROG bool must_follow_sender(struct __sk_buff *skb, const struct translation *t)
 {
 	__u8 source[ETH_ALEN];
 
-	return t->side == SIDE_CLIENT && reply_path_of(t) == REPLY_PATH_SENDER &&
+	return t && reply_path_of(t) == REPLY_PATH_SENDER &&
 	       load(skb, offsetof(struct ethhdr, h_source), source, sizeof(source)) &&
 	       has_new_sender(source, t);
 }
@@ -131,7 +154,8 @@ INLINE enum step check_device(struct __sk_buff *skb, const struct packet *pkt,
 	if (key->hook == HOOK_INGRESS && skb->pkt_type == PACKET_OTHERHOST &&
 	    !(t->pod_device && t->kind == FLOW_DIRECT) && is_switched(skb, pkt, true))
 		return STEP_NOT_OURS;
-	if (t->ifindex == skb->ifindex && !must_follow_sender(skb, t))
+	if (t->ifindex == skb->ifindex && !(RARE(get_reply_path() == REPLY_PATH_SENDER) &&
+	                                    t->side == SIDE_CLIENT && must_follow_sender(skb, t)))
 		return STEP_OK;
 	if (t->side == SIDE_CLIENT)
 		return follow_client(skb, pkt, key);
@@ -141,7 +165,7 @@ INLINE enum step check_device(struct __sk_buff *skb, const struct packet *pkt,
 
 INLINE void touch(struct flow *flow, const struct packet *pkt, __u64 now)
 {
-	if (record_packet(flow, pkt, now))
+	if (flow->tracking ? record_tracked_packet(flow, pkt, now) : record_packet(flow, pkt, now))
 		enqueue_if_finished(&pkt->tuple);
 }
 
@@ -149,24 +173,52 @@ INLINE struct flow *look_up_or_import(struct context *ctx, const struct tuple *k
 {
 	struct flow *flow = look_up_entry(key);
 
-	if (flow || get_handover() == HANDOVER_NONE)
+	if (flow || !RARE(get_handover() != HANDOVER_NONE))
 		return flow;
-	if (!import_flow(key, &ctx->imported))
-		import_rivals(ctx, key);
+	import_for_packet(ctx, key);
 	return look_up_entry(key);
 }
 
 INLINE enum step find_flow_of_error(struct __sk_buff *skb, struct context *ctx)
 {
 	const struct tuple *key = &ctx->error_key;
-	const struct flow *flow = key_of_error(skb, &ctx->packet, &ctx->error_key)
-	                                  ? look_up_or_import(ctx, key)
-	                                  : NULL;
+
+	if (!key_of_error(skb, &ctx->packet, &ctx->error_key))
+		return STEP_NOT_OURS;
+	if (is_listening())
+		hear_error(&ctx->packet, key);
+
+	const struct flow *flow = look_up_or_import(ctx, key);
 
 	if (!flow || same_endpoints(key, &flow->translation.to))
 		return STEP_NOT_OURS;
+	if ((flow->tracking & TRACK_ANSWERS) && flow->translation.side == SIDE_BACKEND)
+		track_error(skb, &ctx->packet, key, flow);
 	ctx->translation = flow->translation;
+	ctx->translation.next_hop_ifindex = 0;
 	return check_device(skb, &ctx->packet, key, &ctx->translation);
+}
+
+/* What such a flow remembers holds until the next second. False if its connection has gone. */
+INLINE bool refresh_kept_flow(struct context *ctx, struct flow *flow)
+{
+	if (flow->seen >> 30 != ctx->now >> 30) {
+		flow->translation.next_hop_ifindex = ctx->translation.next_hop_ifindex = 0;
+		flow->has_replies = false;
+	}
+	return ctx->translation.side == SIDE_BACKEND || flow->has_replies ||
+	       take_replies(&ctx->packet.tuple);
+}
+
+/* For a client's packet that could have opened its flow. */
+INLINE bool is_current(struct __sk_buff *skb, const struct packet *pkt, struct flow *flow,
+                       const struct translation *t)
+{
+	/* The entry node checks the backend. It may have given the tuple to a flow with no note. */
+	if (t->kind == FLOW_NOTED)
+		return is_udp(pkt) || pkt->tcp_seq == flow->noted_syn;
+	return (is_udp(pkt) && !is_forwarded(skb, pkt) && is_upheld(pkt, flow, t)) ||
+	       still_holds(skb, pkt, t);
 }
 
 /* Fills in the translation of a packet's flow, by its own ports. */
@@ -178,11 +230,9 @@ INLINE enum step find_flow(struct __sk_buff *skb, struct context *ctx)
 
 	if (!flow)
 		return STEP_NO_FLOW;
-	ctx->translation = flow->translation;
-
-	__u64 now = bpf_ktime_get_coarse_ns();
-
-	if (has_expired(&pkt->tuple, flow, now)) {
+	ctx->now = bpf_ktime_get_coarse_ns();
+	read_translation(flow, ctx->now, &ctx->translation);
+	if (has_expired(&pkt->tuple, flow, ctx->now)) {
 		remove_flow(&pkt->tuple, &t->to);
 		return STEP_NO_FLOW;
 	}
@@ -191,14 +241,15 @@ INLINE enum step find_flow(struct __sk_buff *skb, struct context *ctx)
 
 	if (step != STEP_OK)
 		return step;
-	if (t->side == SIDE_CLIENT && opens(pkt) &&
-	    !(is_udp(pkt) && !is_forwarded(skb, pkt) && is_upheld(pkt, flow, t)) &&
-	    !still_holds(skb, pkt, t))
+	if (t->side == SIDE_CLIENT && opens(pkt) && !is_current(skb, pkt, flow, t))
 		return STEP_STALE_FLOW;
+	if (is_kept_here(t) && !refresh_kept_flow(ctx, flow))
+		return STEP_STALE_FLOW;
+	ctx->needs_note = t->sends_notes && needs_note(pkt, flow, ctx->now);
 	if (may_hit_direct_connection(skb, pkt, flow))
 		return STEP_TUPLE_TAKEN;
 	/* It was recorded on its way to the filter. */
 	if (!pkt->passed_filter)
-		touch(flow, pkt, now);
+		touch(flow, pkt, ctx->now);
 	return STEP_OK;
 }

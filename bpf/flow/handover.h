@@ -15,11 +15,11 @@
  * src/datapath/state/handover.ts. */
 INLINE void defer_to_old_program(struct __sk_buff *skb, enum hook hook, __u16 l3)
 {
-	if (get_handover() == HANDOVER_ATTACHING)
+	if (RARE(get_handover() == HANDOVER_ATTACHING))
 		bpf_tail_call(skb, &fl_old_programs, hook + (l3 ? 0 : 2));
 }
 
-INLINE struct flow *look_up_in(void *holder, const struct tuple *key)
+INLINE void *look_up_in(void *holder, const struct tuple *key)
 {
 	__u32 only = 0;
 	void *table = bpf_map_lookup_elem(holder, &only);
@@ -27,15 +27,18 @@ INLINE struct flow *look_up_in(void *holder, const struct tuple *key)
 	return table ? bpf_map_lookup_elem(table, key) : NULL;
 }
 
-/*
- * An entry that has not been imported yet. Use only the fields that both layouts have. It is marked
- * by a start of 0 and never deleted, since in layout 1 it holds a timer.
- */
+/* An entry that was imported is marked by a start of 0. In layout 1 it holds a timer, and stays. */
 INLINE struct flow *find_old_entry(const struct tuple *key)
 {
-	struct flow *old = look_up_in(&fl_old_flows, key) ?: look_up_in(&fl_old_flows_v1, key);
+	struct flow *old = look_up_in(&fl_old_flows, key);
 
-	return old && old->started ? old : NULL;
+	if (old)
+		return old->started ? old : NULL;
+
+	struct flow_v1 *v1 = look_up_in(&fl_old_flows_v1, key);
+
+	/* Use only the fields of the translation that both layouts have. */
+	return v1 && v1->started ? (struct flow *)v1 : NULL;
 }
 
 /* Finds a whole flow in the old table, by either key. */
@@ -56,9 +59,13 @@ SUBPROG bool find_old_flow(const struct tuple *key, struct flow_keys *keys)
 	return old && leads_back_to(old, key);
 }
 
-INLINE void upgrade_from_v1(struct flow *entry, const struct flow *old)
+INLINE void upgrade_from_v1(struct flow *entry, const struct flow_v1 *old)
 {
-	__builtin_memcpy(entry, old, offsetof(struct flow_v1, timer));
+	__builtin_memcpy(entry, old, sizeof(old->translation));
+	entry->phase = old->phase;
+	entry->started = old->started;
+	entry->seen = old->seen;
+	entry->checked = old->checked;
 	entry->translation.kind = entry->translation.service ? FLOW_SERVICE : FLOW_DIRECT;
 	if (entry->translation.to.protocol == PROTOCOL_UDP)
 		entry->sent = entry->phase != PHASE_SILENT;
@@ -73,15 +80,18 @@ SUBPROG int copy_entry(const struct tuple *key, __u32 id)
 	struct tuple at = *key;
 	struct flow entry = {};
 	const struct flow *old = look_up_in(&fl_old_flows, &at);
+	const struct flow_v1 *v1 = old ? NULL : look_up_in(&fl_old_flows_v1, &at);
 
 	if (old)
 		entry = *old;
-	else if ((old = look_up_in(&fl_old_flows_v1, &at)))
-		upgrade_from_v1(&entry, old);
+	else if (v1)
+		upgrade_from_v1(&entry, v1);
 	if (!entry.started)
 		return -ENOENT;
 	if (entry.translation.side == SIDE_CLIENT) {
 		entry.ref = next_ref(id);
+		/* The old entry gives up its part of the count, and the sweep counts this one. */
+		entry.load = LOAD_IDLE;
 		mark_ports(&at, &entry.translation.to);
 	}
 	return bpf_map_update_elem(&fl_flows, &at, &entry, BPF_NOEXIST);
@@ -94,10 +104,15 @@ SUBPROG int mark_imported(const struct tuple *key)
 		return 0;
 
 	struct tuple at = *key;
-	struct flow *old = find_old_entry(&at);
+	struct flow *old = look_up_in(&fl_old_flows, &at);
+	struct flow_v1 *v1 = look_up_in(&fl_old_flows_v1, &at);
 
-	if (old)
+	if (old) {
 		old->started = 0;
+		end_load(old);
+	}
+	if (v1)
+		v1->started = 0;
 	return 0;
 }
 
@@ -141,11 +156,56 @@ SUBPROG bool import_flow(const struct tuple *key, struct flow_keys *keys)
 
 	enum rank rank = flow_rank(client);
 
-	for (enum queue queue = QUEUE_FINISHED; queue <= QUEUE_HANDSHAKES; queue++) {
+	for (enum queue queue = QUEUE_FINISHED; queue <= QUEUE_PICKED_UP; queue++) {
 		if (belongs_in(queue, rank) && enqueue(queue, ref))
 			break;
 	}
 	return true;
+}
+
+/* For a client's entry whose connection has moved (keep/move.h). Gives the key of its replies. */
+SUBPROG bool find_old_moved_entry(const struct tuple *key, struct tuple *replies)
+{
+	if (!key || !replies)
+		return false;
+
+	struct tuple at = *key;
+	const struct flow *old = look_up_in(&fl_old_flows, &at);
+
+	if (!old || !old->started || old->translation.side != SIDE_CLIENT ||
+	    !is_kept_here(&old->translation))
+		return false;
+	reverse(replies, &old->translation.to, old->translation.to.hook);
+	return true;
+}
+
+SUBPROG bool import_moved_entry(const struct tuple *key)
+{
+	__u32 id;
+
+	if (!key || !take_id(&id))
+		return false;
+
+	int error = copy_entry(key, id);
+
+	if (error) {
+		give_back_id(id, error);
+		return false;
+	}
+	assign_id(id, key);
+	mark_imported(key);
+	return true;
+}
+
+/* Imports the entry, and all that it needs. The other two arguments are room to work in. */
+INLINE bool import_entry(const struct tuple *key, struct flow_keys *keys, struct tuple *replies)
+{
+	if (import_flow(key, keys))
+		return true;
+	if (!find_old_moved_entry(key, replies))
+		return false;
+	import_flow(replies, keys);
+	return import_moved_entry(key);
 }
 
 /* Imports the flows that reserve.h looks for before it lets a packet open one of its own. */
@@ -156,4 +216,11 @@ INLINE void import_rivals(struct context *ctx, const struct tuple *key)
 	ctx->rival_key = *key;
 	ctx->rival_key.hook = HOOK_EGRESS;
 	import_flow(&ctx->rival_key, &ctx->imported);
+}
+
+SUBPROG int import_for_packet(struct context *ctx, const struct tuple *key)
+{
+	if (ctx && key && !import_entry(key, &ctx->imported, &ctx->rival_key))
+		import_rivals(ctx, key);
+	return 0;
 }

@@ -39,6 +39,7 @@ LIST(fl_free_ids, STACK, __u32);
 LIST(fl_finished, QUEUE, struct flow_ref);
 LIST(fl_unanswered, QUEUE, struct flow_ref);
 LIST(fl_handshakes, QUEUE, struct flow_ref);
+LIST(fl_picked_up, QUEUE, struct flow_ref);
 
 /* When the NAT ports towards a backend were last found used up, by a hash of that backend. */
 #define BACKEND_BUCKETS 1024

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "flow/handover.h"
+#include "keep/parity.h"
 #include "lb/frontend.h"
 #include "lib/hash.h"
 
@@ -27,6 +28,7 @@ struct port_search {
 	__u16 tries;
 	enum port_order order;
 	enum rank most; /* of a flow that must be evicted to free the port */
+	enum parity parity;
 };
 
 /*
@@ -93,6 +95,8 @@ static long try_port(__u32 n, const struct port_loop *loop)
 	bool spill = loop->search->order == ORDER_SPILL;
 	struct tuple reply;
 
+	if (!has_parity(port, loop->search->parity))
+		return LOOP_ON;
 	reverse(&reply, loop->to, loop->to->hook);
 	reply.dport = port;
 	if (spill && (is_nat_port(port) || is_declared_port(port, reply.protocol) ||
@@ -120,15 +124,16 @@ SUBPROG bool search_ports(struct __sk_buff *skb, const struct tuple *key, struct
 INLINE const struct port_search *plan_search(struct port_search *search, __u16 tries,
                                              enum port_order order, enum rank most)
 {
-	*search = (struct port_search){tries, order, most};
+	*search = (struct port_search){tries, order, most, search->parity};
 	return search;
 }
 
 /* Sets `to->sport`. The flow that has that port now, if any, is the caller's to evict. */
-SUBPROG bool choose_nat_port(struct __sk_buff *skb, const struct tuple *key, struct tuple *to)
+SUBPROG bool choose_nat_port(struct __sk_buff *skb, const struct tuple *key, struct tuple *to,
+                             enum parity parity)
 {
 	const struct settings *settings = get_settings();
-	struct port_search search;
+	struct port_search search = {.parity = parity};
 
 	if (!settings || !to)
 		return false;

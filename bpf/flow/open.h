@@ -20,14 +20,13 @@ SUBPROG int insert_entry(const struct tuple *key, const struct translation *t, e
 	struct tuple at = *key;
 
 	if (side == SIDE_CLIENT) {
-		entry.phase = PHASE_OPENING;
-		entry.sent = key->protocol == PROTOCOL_UDP;
+		entry.phase = t->picked_up ? PHASE_OPEN : PHASE_OPENING;
+		/* A note is no datagram. */
+		entry.sent = key->protocol == PROTOCOL_UDP && t->kind != FLOW_NOTED;
 		entry.ref = next_ref(id);
 	} else {
 		reverse(&at, &t->to, t->to.hook);
-		reverse(&entry.translation.to, key, key->hook);
-		entry.translation.side = SIDE_BACKEND;
-		entry.translation.exit = reply_exit(t);
+		turn_round(&entry.translation, key);
 		entry.phase = PHASE_SILENT;
 	}
 	return bpf_map_update_elem(&fl_flows, &at, &entry, BPF_NOEXIST);
@@ -132,10 +131,15 @@ SUBPROG enum drop_reason open_flow(struct __sk_buff *skb, const struct tuple *ke
 
 	if (!key || !t)
 		return reason;
+
+	enum parity parity = parity_for(t);
+
+	if (!has_parity(t->to.sport, parity))
+		t->to.sport = 0;
 #pragma nounroll
 	for (int attempt = 0; attempt < OPEN_ATTEMPTS && reason == DROP_NO_NAT_PORT; attempt++) {
 		if ((attempt || !can_keep_port(skb, key, &t->to)) &&
-		    !choose_nat_port(skb, key, &t->to))
+		    !choose_nat_port(skb, key, &t->to, parity))
 			break;
 		t->follows_closed = previous && same_endpoints(previous, &t->to);
 		vacate_port(key, t);
@@ -145,7 +149,7 @@ SUBPROG enum drop_reason open_flow(struct __sk_buff *skb, const struct tuple *ke
 }
 
 /* Lets `fairlead doctor` tell a table that refuses flows now from one that once did. */
-INLINE void note_refusal(enum drop_reason reason)
+INLINE void record_refusal(enum drop_reason reason)
 {
 	struct flow_table *table = get_flow_table();
 	__u64 now = bpf_ktime_get_coarse_ns();

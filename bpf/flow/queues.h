@@ -14,13 +14,15 @@ enum queue {
 	QUEUE_FINISHED,
 	QUEUE_UNANSWERED,
 	QUEUE_HANDSHAKES,
+	QUEUE_PICKED_UP,
 };
 
 /* One call for each map, since the verifier wants to know which map a call is for. */
 #define ON_QUEUE(queue, helper, ...)                                                               \
 	((queue) == QUEUE_FINISHED     ? helper(&fl_finished, __VA_ARGS__)                         \
 	 : (queue) == QUEUE_UNANSWERED ? helper(&fl_unanswered, __VA_ARGS__)                       \
-	                               : helper(&fl_handshakes, __VA_ARGS__))
+	 : (queue) == QUEUE_HANDSHAKES ? helper(&fl_handshakes, __VA_ARGS__)                       \
+	                               : helper(&fl_picked_up, __VA_ARGS__))
 
 INLINE void add_to_length(enum queue queue, int change)
 {
@@ -30,6 +32,8 @@ INLINE void add_to_length(enum queue queue, int change)
 		return;
 	if (queue == QUEUE_FINISHED)
 		__sync_fetch_and_add(&table->finished, change);
+	else if (queue == QUEUE_PICKED_UP)
+		__sync_fetch_and_add(&table->picked_up, change);
 	else
 		__sync_fetch_and_add(queue == QUEUE_UNANSWERED ? &table->unanswered
 		                                               : &table->handshakes,
@@ -55,7 +59,9 @@ INLINE bool dequeue(enum queue queue, struct flow_ref *ref)
 INLINE bool belongs_in(enum queue queue, enum rank rank)
 {
 	if (queue == QUEUE_FINISHED)
-		return rank <= RANK_JUST_FINISHED;
+		return rank <= RANK_JUST_FINISHED && rank != RANK_PICKED_UP;
+	if (queue == QUEUE_PICKED_UP)
+		return rank == RANK_GONE || rank == RANK_PICKED_UP;
 	if (queue == QUEUE_UNANSWERED)
 		return rank == RANK_GONE || (rank >= RANK_HOLDS_TUPLE && rank <= RANK_UNANSWERED);
 	return rank == RANK_GONE || rank == RANK_STALLED_HANDSHAKE || rank == RANK_HANDSHAKE;
@@ -85,8 +91,10 @@ INLINE void enqueue_finished(struct flow_ref ref)
 
 INLINE enum queue first_queue(const struct translation *t)
 {
-	return t->kind == FLOW_SERVICE && t->to.protocol != PROTOCOL_UDP ? QUEUE_HANDSHAKES
-	                                                                 : QUEUE_UNANSWERED;
+	if (t->picked_up)
+		return QUEUE_PICKED_UP;
+	return t->kind != FLOW_DIRECT && t->to.protocol != PROTOCOL_UDP ? QUEUE_HANDSHAKES
+	                                                                : QUEUE_UNANSWERED;
 }
 
 /* By either key. UDP is queued at its first answer, since no packet says that it is the last. */

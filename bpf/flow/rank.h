@@ -15,7 +15,8 @@
 enum BYTE rank {
 	RANK_GONE,
 	RANK_FINISHED,      /* a closed connection, or short UDP with an answer to each datagram */
-	RANK_JUST_FINISHED, /* the same but recent, so more may yet follow */
+	RANK_PICKED_UP,     /* begun mid-stream and not answered: any segment can open one */
+	RANK_JUST_FINISHED, /* finished but recent, so more may yet follow */
 	RANK_STALLED_HANDSHAKE,
 	RANK_IDLE_STREAM, /* see `is_idle_stream` */
 	RANK_HOLDS_TUPLE, /* a direct flow, whose next packet claims the tuple again */
@@ -46,6 +47,8 @@ INLINE enum rank rank_of(const struct pair *pair, __u64 now)
 
 	if (state == STATE_GONE)
 		return RANK_GONE;
+	if (client->translation.picked_up && backend->phase == PHASE_SILENT)
+		return RANK_PICKED_UP;
 	if (state == STATE_CLOSED || (short_udp && !active && backend->sent >= client->sent))
 		return recent ? RANK_JUST_FINISHED : RANK_FINISHED;
 	/* Not one whose replies would go to a frontend without it, or be stopped. */
@@ -73,13 +76,10 @@ SUBPROG enum rank flow_rank(const struct tuple *key)
 	if (!flow)
 		return RANK_GONE;
 
-	const struct flow *partner = find_partner(key, &flow->translation.to, &at);
+	struct pair pair;
 
-	if (!partner)
+	if (!find_pair(key, flow, &at, &pair))
 		return may_get_partner(flow) ? RANK_KEPT : RANK_GONE;
-
-	struct pair pair = pair_of(key, flow, partner);
-
 	return rank_of(&pair, bpf_ktime_get_coarse_ns());
 }
 

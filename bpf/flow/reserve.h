@@ -13,7 +13,7 @@
  * | the node, to a port that spilled | may meet one later             | gets a direct flow        |
  * | a packet from a frontend's port  | that frontend, on the way back | gets a direct flow        |
  * | UDP from the Service range       | its guard, on the way back     | gets a direct flow        |
- * | the same, but switched           | may meet one later             | is noted (switched.h)     |
+ * | the same, but switched           | may meet one later             | is recorded (switched.h)  |
  * | a datagram for a frontend        | a conversation that it answers | is left alone             |
  * | a Service's SYN, to masquerade   | may meet one that has no flow  | takes a NAT port at once  |
  * | a Service's SYN                  | a connection that has no flow  | yields, and is sent again |
@@ -22,6 +22,7 @@
 
 #include "flow/state.h"
 #include "flow/switched.h"
+#include "keep/policy.h"
 #include "lb/client.h"
 #include "lb/route.h"
 #include "lb/service_range.h"
@@ -43,7 +44,8 @@ INLINE bool is_for_backend_port(const struct packet *pkt)
 	return use && use->udp_or_sctp_backend;
 }
 
-/* Whether anything below could apply. This much is asked of every packet that is not ours. */
+/* Whether anything below could apply, by ports alone. This is asked of every packet with no flow.
+ */
 INLINE bool may_need_flow(const struct packet *pkt)
 {
 	const struct tuple *tuple = &pkt->tuple;
@@ -54,8 +56,7 @@ INLINE bool may_need_flow(const struct packet *pkt)
 		return opens(pkt) ||
 		       (!leaving && !pkt->fragment_offset && is_for_backend_port(pkt));
 	if (!opens(pkt)) {
-		/* Mid-stream TCP is never translated. It may be older than we are, and hold a NAT
-		 * port. */
+		/* A connection may be older than we are, and hold a NAT port. */
 		return leaving &&
 		       (pkt->tcp_flags & (TCP_SYN | TCP_ACK | TCP_RST | TCP_FIN)) == TCP_ACK &&
 		       has_nat_port(tuple) && is_node_address(&tuple->src);
@@ -63,6 +64,39 @@ INLINE bool may_need_flow(const struct packet *pkt)
 	return is_tcp(pkt) || is_frontend_port(tuple->dport, PROTOCOL_UDP) ||
 	       is_for_backend_port(pkt) || is_frontend_port(tuple->sport, PROTOCOL_UDP) ||
 	       (leaving ? has_nat_port(tuple) : may_be_in_service_range(&tuple->src));
+}
+
+/*
+ * Many Services have the same port as their backends, as DNS does, so `may_need_flow` holds for all
+ * their datagrams at the hook that does not translate them. This rules those out in one more step.
+ */
+SUBPROG bool is_passing_datagram(struct __sk_buff *skb, const struct packet *pkt)
+{
+	struct frontend frontend = {};
+	struct tuple reply;
+
+	if (!pkt)
+		return false;
+	reverse(&reply, &pkt->tuple, HOOK_EGRESS);
+	if (pkt->tuple.hook == HOOK_INGRESS)
+		return !find_frontend(&reply, &frontend);
+
+	/* The flow's first datagram was looked at in full. */
+	const struct flow *flow = skb->ingress_ifindex ? look_up_entry(&reply) : NULL;
+
+	return flow && flow->translation.side == SIDE_BACKEND && flow->phase == PHASE_OPEN &&
+	       !flow->translation.masquerade;
+}
+
+/* Those that it can judge: one that our ingress hook has passed, or one with only a source port of
+ * ours. */
+INLINE bool may_be_passing_datagram(const struct packet *pkt)
+{
+	if (!is_udp(pkt) || pkt->tuple.hook == HOOK_EGRESS)
+		return is_udp(pkt) && pkt->marked;
+	return !is_frontend_port(pkt->tuple.dport, PROTOCOL_UDP) && !is_for_backend_port(pkt) &&
+	       !may_be_in_service_range(&pkt->tuple.src) &&
+	       !may_be_in_service_range(&pkt->tuple.dst);
 }
 
 /*
@@ -84,7 +118,7 @@ SUBPROG enum step plan_direct(struct __sk_buff *skb, struct packet *pkt, struct 
 		translated = NULL;
 	if (pkt->switched) {
 		if (t->pod_device && is_for_backend_port(pkt))
-			note_switched(&pkt->tuple);
+			record_switched(&pkt->tuple);
 		/* Both have one sender, who could not tell the answers apart. */
 		return t->pod_device && translated &&
 		                       translated->translation.ifindex == skb->ifindex
@@ -108,8 +142,11 @@ SUBPROG enum step plan_direct(struct __sk_buff *skb, struct packet *pkt, struct 
 	if (is_udp(pkt))
 		return frontend_for(skb, &reply, &frontend) ? STEP_OK : STEP_NOT_OURS;
 
-	/* A SYN-ACK opens nothing, but it would match a flow that the peer had to that frontend. */
-	return is_frontend_port(reply.dport, reply.protocol) && look_up_entry(&reply)
+	/* A SYN-ACK opens nothing, but may match the peer's flow. And what follows may be picked
+	 * up. */
+	return is_frontend_port(reply.dport, reply.protocol) &&
+	                       (look_up_entry(&reply) || (frontend_for(skb, &reply, &frontend) &&
+	                                                  takes_mid_stream(&frontend)))
 	               ? STEP_OK
 	               : STEP_NOT_OURS;
 }
@@ -120,7 +157,7 @@ INLINE enum step choose_direct(struct __sk_buff *skb, struct packet *pkt, struct
 
 	enum step step = plan_direct(skb, pkt, t);
 
-	return step == STEP_OK && !note_client(skb, pkt, t) ? STEP_NOT_OURS : step;
+	return step == STEP_OK && !describe_client(skb, pkt, t) ? STEP_NOT_OURS : step;
 }
 
 /* Whether a connection of this node would get the packet. */
@@ -158,8 +195,9 @@ SUBPROG bool is_reply(struct __sk_buff *skb, const struct packet *pkt)
 /* Whether a reply is on its way to a client whose address and port the flow has kept. */
 INLINE bool is_for_client(const struct packet *pkt, const struct translation *t)
 {
-	return t->exit == EXIT_CLIENT && same_addr(&pkt->tuple.dst, &t->to.dst) &&
-	       pkt->tuple.hook == HOOK_EGRESS;
+	return t->kind == FLOW_NOTED ||
+	       (t->exit == EXIT_CLIENT && same_addr(&pkt->tuple.dst, &t->to.dst) &&
+	        pkt->tuple.hook == HOOK_EGRESS);
 }
 
 /*
@@ -197,7 +235,8 @@ INLINE void plan_yield(struct __sk_buff *skb, struct context *ctx)
 	direct->service = 0;
 	direct->side = SIDE_CLIENT;
 	direct->exit = EXIT_STACK;
-	direct->masquerade = false;
+	direct->masquerade = direct->sends_notes = false;
+	direct->frontend_port = 0;
 	ctx->direct_key = direct->to;
 	ctx->direct_key.hook = of_node ? HOOK_EGRESS : HOOK_INGRESS;
 }

@@ -32,6 +32,36 @@ INLINE struct pair pair_of(const struct tuple *key, const struct flow *flow,
 	return (struct pair){partner, flow, unchanged};
 }
 
+/* For a client's entry whose connection has moved, the pair that carries it now. */
+INLINE bool find_moved_pair(const struct flow *flow, struct tuple *at, struct pair *pair)
+{
+	const struct translation *t = &flow->translation;
+
+	if (t->side != SIDE_CLIENT || !is_kept_here(t))
+		return false;
+	reverse(at, &t->to, t->to.hook);
+
+	const struct flow *backend = bpf_map_lookup_elem(&fl_flows, at);
+
+	if (!backend || !same_connection(&backend->translation, t))
+		return false;
+	reverse(at, &backend->translation.to, backend->translation.to.hook);
+	*pair = (struct pair){bpf_map_lookup_elem(&fl_flows, at), backend, false};
+	return pair->client;
+}
+
+/* The two entries that say how the flow at `key` is doing. */
+INLINE bool find_pair(const struct tuple *key, const struct flow *flow, struct tuple *at,
+                      struct pair *pair)
+{
+	const struct flow *partner = find_partner(key, &flow->translation.to, at);
+
+	if (!partner)
+		return find_moved_pair(flow, at, pair);
+	*pair = pair_of(key, flow, partner);
+	return true;
+}
+
 INLINE bool is_udp_flow(const struct pair *pair)
 {
 	return pair->client->translation.to.protocol == PROTOCOL_UDP;
@@ -49,6 +79,11 @@ INLINE bool is_stream(const struct pair *pair)
 INLINE enum state state_by_phases(const struct pair *pair)
 {
 	enum phase a = pair->client->phase, b = pair->backend->phase;
+
+	/* What was picked up may be a bare ACK, which gets no answer. A false one gets a reset. */
+	if (b == PHASE_SILENT && pair->client->translation.picked_up)
+		b = PHASE_OPEN;
+
 	enum phase least = a < b ? a : b, most = a < b ? b : a;
 
 	if (is_udp_flow(pair) && b != PHASE_SILENT)
@@ -130,13 +165,10 @@ SUBPROG enum state flow_state(const struct tuple *key)
 	if (!flow)
 		return STATE_GONE;
 
-	const struct flow *partner = find_partner(key, &flow->translation.to, &at);
+	struct pair pair;
 
-	if (!partner)
+	if (!find_pair(key, flow, &at, &pair))
 		return may_get_partner(flow) ? STATE_OPENING : STATE_GONE;
-
-	struct pair pair = pair_of(key, flow, partner);
-
 	return state_of(&pair, bpf_ktime_get_coarse_ns());
 }
 
@@ -149,7 +181,8 @@ INLINE bool has_expired(const struct tuple *key, const struct flow *flow, __u64 
 /* A backend that answers a SYN like this has the tuple already, open or in TIME_WAIT. */
 INLINE bool is_bare_ack_to_syn(const struct flow *flow, const struct packet *pkt)
 {
-	return flow->phase == PHASE_SILENT && flow->translation.kind == FLOW_SERVICE &&
+	return flow->phase == PHASE_SILENT && flow->translation.kind != FLOW_DIRECT &&
+	       !flow->translation.picked_up &&
 	       (pkt->tcp_flags & (TCP_SYN | TCP_RST | TCP_ACK)) == TCP_ACK;
 }
 

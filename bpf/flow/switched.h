@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
  * A pod may send straight to a backend on its bridge. The node only switches that UDP or SCTP, and
- * opens no flow. It notes their time by a hash of the tuple, so that the pod's flow to a Service
+ * opens no flow. It records their time by a hash of the tuple, so that the pod's flow to a Service
  * does not take that tuple. Two tuples with one hash only cost a flow its own source port.
  */
 #pragma once
@@ -19,7 +19,7 @@ INLINE __u64 *last_switched(const struct tuple *tuple)
 	return bpf_map_lookup_elem(&fl_switched, &bucket);
 }
 
-INLINE void note_switched(const struct tuple *tuple)
+INLINE void record_switched(const struct tuple *tuple)
 {
 	__u64 *time = last_switched(tuple);
 

@@ -8,6 +8,7 @@
 #pragma once
 
 #include "flow/maps.h"
+#include "lb/load.h"
 #include "packet/parse.h"
 
 #define NO_ID 0xffffffffU
@@ -87,6 +88,19 @@ INLINE struct flow *find_partner(const struct tuple *key, const struct tuple *to
 	return partner && leads_back_to(partner, key) ? partner : NULL;
 }
 
+/* Whether the backend is on this node and sees a kept client, which may come several ways. */
+INLINE bool is_kept_here(const struct translation *t)
+{
+	return t->frontend_port;
+}
+
+/* For two that have the same client address and backend. */
+INLINE bool same_connection(const struct translation *a, const struct translation *b)
+{
+	return a->frontend_port == b->frontend_port && a->client_port == b->client_port &&
+	       same_addr(&a->frontend, &b->frontend);
+}
+
 /* Whether another CPU may be between adding this entry for replies and adding the client's. */
 INLINE bool may_get_partner(const struct flow *flow)
 {
@@ -154,10 +168,11 @@ SUBPROG bool reclaim_id(__u32 id, __u32 generation)
 	            generation)
 		return false;
 
-	const struct flow *flow = bpf_map_lookup_elem(&fl_flows, &holder->key);
+	struct flow *flow = bpf_map_lookup_elem(&fl_flows, &holder->key);
 
 	if (!flow || flow->ref.id != id || flow->ref.generation != generation)
 		return true;
+	end_load(flow);
 	/* The client's entry goes last. While it is there, no CPU opens this flow again. */
 	if (find_partner(&holder->key, &flow->translation.to, &at))
 		bpf_map_delete_elem(&fl_flows, &at);

@@ -68,7 +68,7 @@ SUBPROG bool start_translation(struct __sk_buff *skb, const struct packet *pkt,
 }
 
 /* Fills in what only a packet that does get a flow should pay for. */
-SUBPROG bool note_client(struct __sk_buff *skb, const struct packet *pkt, struct translation *t)
+SUBPROG bool describe_client(struct __sk_buff *skb, const struct packet *pkt, struct translation *t)
 {
 	const struct device *device = get_device(skb->ifindex);
 

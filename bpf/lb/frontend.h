@@ -136,8 +136,8 @@ INLINE bool is_masqueraded(const struct frontend *frontend)
 	return settings && settings->masquerade_all && frontend->kind == KIND_CLUSTER_IP;
 }
 
-/* Whether --client-address, or the Service's annotation, hides outside clients from a local pod. */
-INLINE bool hides_outside_clients(const struct frontend *frontend)
+/* What --client-address, or the Service's annotation, says about outside clients. */
+INLINE enum client_address client_address_of(const struct frontend *frontend)
 {
 	const struct settings *settings = get_settings();
 	const struct service *service = get_service(frontend->service);
@@ -145,9 +145,8 @@ INLINE bool hides_outside_clients(const struct frontend *frontend)
 	/* Policy Local promises the client's address, and so does a hostPort. */
 	if (!settings || !service || frontend->outside == SET_LOCAL ||
 	    frontend->kind == KIND_HOST_PORT)
-		return false;
-	return service->client_address ? service->client_address == CLIENT_ADDRESS_HIDE
-	                               : settings->hide_clients;
+		return CLIENT_ADDRESS_AUTO;
+	return service->client_address ?: settings->client_address;
 }
 
 /* Whether a frontend serves an address, or why none does. */

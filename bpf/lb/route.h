@@ -33,7 +33,7 @@ INLINE enum reply_path reply_path_of(const struct translation *t)
 {
 	enum reply_path path = get_reply_path();
 
-	if (path == REPLY_PATH_DEVICE || t->origin != ORIGIN_OUTSIDE)
+	if (path == REPLY_PATH_DEVICE || t->origin != ORIGIN_OUTSIDE || t->kind == FLOW_NOTED)
 		return REPLY_PATH_DEVICE;
 
 	const struct device *device = get_device(t->ifindex);
@@ -64,6 +64,17 @@ INLINE enum drop_reason find_hop_to_client(struct __sk_buff *skb, const struct p
 	hop->mtu = length > mtu ? mtu : 0;
 	hop->way = WAY_LINK;
 	return DROP_NONE;
+}
+
+SUBPROG enum drop_reason find_route_back(struct __sk_buff *skb, const struct tuple *tuple,
+                                         struct hop *hop)
+{
+	struct tuple back;
+
+	if (!tuple)
+		return DROP_NO_ROUTE;
+	reverse(&back, tuple, HOOK_EGRESS);
+	return find_route(skb, &back, 1, hop);
 }
 
 INLINE enum drop_reason find_hop(struct __sk_buff *skb, const struct packet *pkt,
@@ -130,7 +141,7 @@ INLINE enum drop_reason choose_exit(struct __sk_buff *skb, const struct frontend
 	bool reply_returns = local || (t->pod_device && t->origin == ORIGIN_POD);
 
 	bool hidden = t->origin == ORIGIN_OUTSIDE && !is_node_address(&t->to.dst) &&
-	              hides_outside_clients(frontend);
+	              client_address_of(frontend) == CLIENT_ADDRESS_HIDE;
 
 	t->masquerade = !reply_returns || hidden || is_masqueraded(frontend);
 	/*
@@ -148,5 +159,16 @@ INLINE enum exit reply_exit(const struct translation *t)
 		return EXIT_STACK;
 	if (t->exit == EXIT_HAIRPIN)
 		return EXIT_HAIRPIN;
+	if (t->exit == EXIT_RESTORE)
+		return EXIT_ROUTE;
 	return t->origin == ORIGIN_NODE ? EXIT_NODE : EXIT_CLIENT;
+}
+
+/* Makes the translation of the client's entry at `key` into that of the entry for replies. */
+INLINE void turn_round(struct translation *t, const struct tuple *key)
+{
+	reverse(&t->to, key, key->hook);
+	t->side = SIDE_BACKEND;
+	t->exit = reply_exit(t);
+	t->next_hop_ifindex = 0;
 }

@@ -2,6 +2,7 @@
 /* How a backend is picked. Both paths use this. */
 #pragma once
 
+#include "lb/algorithm.h"
 #include "lb/frontend.h"
 
 INLINE bool external_ranges_apply(const struct frontend *frontend, const struct tuple *dialled)
@@ -42,19 +43,34 @@ INLINE bool is_in_set(const struct backend *backend, enum backend_set set)
 	return backend && (set == SET_LOCAL ? backend->in_local_set : backend->in_cluster_set);
 }
 
-INLINE bool recall_backend(const struct affinity_key *client, enum backend_set set, __u32 seconds,
-                           struct endpoint *picked)
+SUBPROG bool recall_backend(const struct pick *pick, __u32 seconds, struct endpoint *picked)
 {
-	struct affinity *affinity = bpf_map_lookup_elem(&fl_affinity, client);
+	if (!pick || !picked)
+		return false;
+
+	const struct affinity_key client = pick->client;
+	struct affinity *affinity = bpf_map_lookup_elem(&fl_affinity, &client);
 	__u64 now = bpf_ktime_get_coarse_ns();
 
 	if (!affinity || now > affinity->used + seconds * SECOND)
 		return false;
 	*picked = affinity->endpoint;
-	if (!is_in_set(find_backend(client->service, &picked->addr, picked->port), set))
+	if (!is_in_set(find_backend(client.service, &picked->addr, picked->port), pick->set) ||
+	    must_avoid(pick, picked))
 		return false;
 	affinity->used = now;
 	return true;
+}
+
+SUBPROG int remember_backend(const struct pick *pick, const struct endpoint *picked)
+{
+	if (!pick || !picked)
+		return 0;
+
+	const struct affinity_key client = pick->client;
+	struct affinity affinity = {*picked, 0, bpf_ktime_get_coarse_ns()};
+
+	return bpf_map_update_elem(&fl_affinity, &client, &affinity, BPF_ANY);
 }
 
 INLINE __u32 size_of_set(const struct service *service, enum backend_set set)
@@ -68,37 +84,31 @@ INLINE enum drop_reason why_set_is_empty(const struct service *service)
 	return service->cluster_count ? DROP_NO_LOCAL_BACKEND : DROP_NO_BACKEND;
 }
 
-SUBPROG enum drop_reason pick_backend(const struct affinity_key *asker, enum backend_set set,
-                                      struct endpoint *picked)
+SUBPROG enum drop_reason pick_backend(struct pick *pick, struct endpoint *picked)
 {
-	if (!asker || !picked)
+	if (!pick || !picked)
 		return DROP_NO_BACKEND;
-
-	const struct affinity_key copy = *asker, *client = &copy;
 
 	/* The agent may shrink the set between our two lookups. Then we read the count again. */
 	for (int attempt = 0; attempt < 4; attempt++) {
-		const struct service *found = get_service(client->service);
-		struct service service = found ? *found : (struct service){};
-		__u32 count = size_of_set(&service, set);
+		const struct service *service = get_service(pick->client.service);
 
-		if (!count)
-			return why_set_is_empty(&service);
-		if (service.affinity_seconds &&
-		    recall_backend(client, set, service.affinity_seconds, picked))
+		if (!service)
+			return DROP_NO_BACKEND;
+		pick->count = size_of_set(service, pick->set);
+		pick->avoids_ejected = !pick->mid_stream && has_failover(service);
+		pick->algorithm = algorithm_of(service);
+		if (!pick->count)
+			return why_set_is_empty(service);
+
+		__u32 seconds = service->affinity_seconds;
+
+		if (seconds && recall_backend(pick, seconds, picked))
 			return DROP_NONE;
-
-		struct slot_key key = {client->service, bpf_get_prandom_u32() % count, set, {}};
-		const struct endpoint *slot = bpf_map_lookup_elem(&fl_slots, &key);
-
-		if (!slot)
+		if (!pick_by_algorithm(pick, picked))
 			continue;
-		*picked = *slot;
-		if (service.affinity_seconds) {
-			struct affinity affinity = {*picked, 0, bpf_ktime_get_coarse_ns()};
-
-			bpf_map_update_elem(&fl_affinity, client, &affinity, BPF_ANY);
-		}
+		if (seconds)
+			remember_backend(pick, picked);
 		return DROP_NONE;
 	}
 	return DROP_BACKENDS_CHANGING;
@@ -124,13 +134,19 @@ SUBPROG enum drop_reason choose_backend(const struct frontend *frontend, struct 
 	if (reason)
 		return reason;
 
-	/* The node is one client, whichever of its addresses it uses. */
-	struct affinity_key client = {.service = frontend->service};
+	struct pick pick = {.client.service = frontend->service,
+	                    .maglev_entry = NO_ENTRY,
+	                    .set = set_for(frontend, t->origin),
+	                    .protocol = t->to.protocol,
+	                    .mid_stream = t->picked_up};
 	struct endpoint picked = {};
 
+	/* The node is one client, whichever of its addresses it uses. */
 	if (t->origin != ORIGIN_NODE)
-		client.client = t->to.src;
-	reason = pick_backend(&client, set_for(frontend, t->origin), &picked);
+		pick.client.client = t->to.src;
+	if (pick.set == SET_CLUSTER)
+		pick.maglev_entry = maglev_entry(t->service, &t->to);
+	reason = pick_backend(&pick, &picked);
 	if (!reason)
 		set_backend(t, &picked);
 	return reason;

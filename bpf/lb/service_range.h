@@ -77,7 +77,7 @@ SUBPROG int stop_if_stray(struct __sk_buff *skb, const struct packet *pkt)
 /* For a packet that is not ours. Its length is 0 unless its addresses have been read. */
 INLINE int pass_unless_stray(struct __sk_buff *skb, const struct packet *pkt, enum hook hook)
 {
-	return hook == HOOK_EGRESS && pkt->length && may_be_in_service_range(&pkt->tuple.dst)
+	return hook == HOOK_EGRESS && pkt->length && RARE(may_be_in_service_range(&pkt->tuple.dst))
 	               ? stop_if_stray(skb, pkt)
 	               : NEXT;
 }

@@ -24,6 +24,10 @@
 
 #define INLINE static __always_inline
 
+/* Keeps what nearly no packet needs out of the way of the rest, which a cold CPU then runs faster.
+ */
+#define RARE(condition) __builtin_expect(!!(condition), 0)
+
 /*
  * A function that the verifier checks once, by itself, and not at every call. That keeps the
  * programs far below its limit. In return the function must test each pointer argument for NULL,

@@ -87,12 +87,27 @@ enum BYTE client_address {
 	CLIENT_ADDRESS_DEFAULT,
 	CLIENT_ADDRESS_AUTO,
 	CLIENT_ADDRESS_HIDE,
+	CLIENT_ADDRESS_KEEP,
 };
 
 enum BYTE socket_lb {
 	SOCKET_LB_DEFAULT,
 	SOCKET_LB_ALL,
 	SOCKET_LB_HOST,
+};
+
+enum BYTE algorithm {
+	ALGORITHM_DEFAULT,
+	ALGORITHM_RANDOM,
+	ALGORITHM_MAGLEV,
+	ALGORITHM_ROUND_ROBIN,
+	ALGORITHM_LEAST_CONNECTIONS,
+};
+
+enum BYTE failover {
+	FAILOVER_DEFAULT,
+	FAILOVER_TRUE,
+	FAILOVER_FALSE,
 };
 
 /* One port of one Service in one family, or its port ranges of one protocol, or one hostPort. */
@@ -102,7 +117,8 @@ struct service {
 	__u32 affinity_seconds;
 	enum client_address client_address;
 	enum socket_lb socket_lb;
-	__u8 pad[2];
+	enum algorithm algorithm;
+	enum failover failover;
 };
 
 enum BYTE owner_kind {
@@ -125,6 +141,22 @@ struct slot_key {
 	__u32 slot;
 	enum backend_set set;
 	__u8 pad[3];
+};
+
+/*
+ * A Maglev table is stored in parts, since a hash map that allocates on demand takes at most 4 KB
+ * for an entry. src/plan/maglev.ts has the same two numbers.
+ */
+#define MAGLEV_SIZE 31991
+#define MAGLEV_PART 2000
+
+struct maglev_key {
+	__u32 service;
+	__u32 part;
+};
+
+struct maglev_part {
+	__u16 slots[MAGLEV_PART]; /* of the Cluster set */
 };
 
 struct endpoint {
@@ -152,6 +184,22 @@ struct backend {
 	bool in_cluster_set;
 	bool in_local_set;
 	char node[64];
+};
+
+enum BYTE cause {
+	CAUSE_SILENT,
+	CAUSE_REFUSED,
+	CAUSE_DEAD_NODE,
+};
+
+/* A backend that failover has taken out of one or both of its sets. */
+struct ejection {
+	__u64 since; /* nanoseconds on the monotonic clock */
+	__u64 until;
+	enum cause cause;
+	bool from_cluster_set;
+	bool from_local_set;
+	__u8 pad[5];
 };
 
 struct range_key {
@@ -268,9 +316,18 @@ struct settings {
 	bool pod_sockets;
 	bool masquerade_all;
 	bool spill_nat_ports; /* other ports may be used once those are used up */
-	bool hide_clients;
+	enum client_address client_address;
 	enum reply_path reply_path;
-	__u8 pad[3];
+	enum algorithm algorithm;
+	bool picks_up; /* some Service may take TCP mid-stream, and netfilter carries none of it */
+	bool failover;
+};
+
+/* A key that notes are signed with. */
+struct cluster_key {
+	__u64 secret[2];
+	__u32 id;
+	__u32 pad;
 };
 
 /* How far the move from an earlier flow table has come. See flow/handover.h. */
@@ -314,11 +371,13 @@ enum BYTE exit {
 	EXIT_CLIENT,  /* out of the device that the client came in by */
 	EXIT_NODE,    /* into the node's stack, by the device that its request left by */
 	EXIT_HAIRPIN, /* back out of the same device: the client is its own backend */
+	EXIT_RESTORE, /* into the stack, by the device that routes to the client */
 };
 
 enum BYTE flow_kind {
 	FLOW_SERVICE,
 	FLOW_DIRECT, /* traffic for no frontend, which only holds on to its tuple */
+	FLOW_NOTED,  /* undoes another node's SNAT, as its note asked. See keep/note.h */
 };
 
 /* "This tuple becomes that tuple, then leaves this way." */
@@ -335,6 +394,15 @@ struct translation {
 	bool masquerade; /* the source is translated as well, once the stack has routed it */
 	enum flow_kind kind;
 	bool follows_closed; /* a closed flow had the same tuple at the backend */
+	/* On the backend's node, what names a connection that keeps its client. Otherwise zero. */
+	struct ip_addr frontend;
+	__u16 frontend_port;
+	__u16 client_port;
+	bool sends_notes;
+	bool picked_up; /* it began mid-stream */
+	/* What the last route lookup found. Its MACs replace `reply_macs`. See flow/next_hop.h. */
+	__u16 next_hop_fits;
+	__u32 next_hop_ifindex;
 };
 
 /* What one side has sent so far. Each side writes only its own, so there is nothing to lock. */
@@ -352,14 +420,32 @@ struct flow_ref {
 	__u32 generation;
 };
 
+/* What a connection's Service asked to know of it, when it began. These are bits. */
+#define TRACK_ANSWERS 1  /* for failover */
+#define TRACK_LOAD 2     /* for least-connections */
+#define TRACK_ANY_PORT 4 /* its backend is one of port ranges */
+
+/* A whole word, since CPUs change it by atomic operations. See flow/track.h. */
+enum load_state {
+	LOAD_UNTRACKED,
+	LOAD_IDLE,
+	LOAD_COUNTED, /* in fl_loads */
+	LOAD_ENDED,
+};
+
 /* One direction of a flow. */
 struct flow {
 	struct translation translation;
 	enum phase phase;
 	bool has_sent;
 	bool has_acked;
-	__u8 pad;
-	__u64 started; /* nanoseconds on the monotonic clock */
+	bool answered;    /* of a flow that sends notes, as its client's entry last found */
+	bool has_replies; /* of a kept client's entry: they lead back to it. See keep/move.h */
+	__u8 tracking;
+	__u8 pad[2];
+	enum load_state load; /* in the client's entry only */
+	__u32 noted_syn;      /* the sequence number of the SYN that the last note was for */
+	__u64 started;        /* nanoseconds on the monotonic clock */
 	__u64 seen;
 	__u64 checked; /* the fl_version at which the maps last upheld it */
 	__u32 sent;    /* TCP: the sequence number after its last data. UDP: a count of datagrams */
@@ -369,7 +455,12 @@ struct flow {
 
 /* An entry as layout 1 has it. Such a table is only read, while its flows are imported. */
 struct flow_v1 {
-	__u8 common[offsetof(struct flow, sent)];
+	__u8 translation[offsetof(struct translation, frontend)];
+	enum phase phase;
+	__u8 pad[3];
+	__u64 started;
+	__u64 seen;
+	__u64 checked;
 	struct bpf_timer timer;
 };
 
@@ -391,6 +482,8 @@ struct flow_table {
 	__u32 finished;
 	__u32 unanswered;
 	__u32 handshakes;
+	__u32 picked_up;
+	__u32 pad;
 	__u32 scan_spared; /* how many recent flows the present scan has passed over */
 	/* When a flow was last refused, or 0. */
 	__u64 full_at;
@@ -407,6 +500,43 @@ struct flow_port {
 	bool from;    /* a TCP reply has been due from it */
 	bool spilled; /* a flow to it has had a source port from outside the NAT port range */
 	__u8 pad;
+};
+
+/* What a socket dialled, before connect() gave it a backend. */
+struct dialled {
+	struct ip_addr addr;
+	__u16 port;
+	__u8 tracking;
+	bool counted; /* in fl_loads */
+};
+
+/* A backend, whichever Services it serves. With no port and no protocol, a whole host. */
+struct target {
+	struct ip_addr addr;
+	__u16 port;
+	enum protocol protocol;
+	__u8 pad;
+};
+
+/* How a backend has met this node's clients. The times are on the coarse monotonic clock, or 0. */
+struct attempts {
+	__u64 answered_at;
+	__u64 failing_since; /* the first of the unanswered attempts */
+	__u64 error_at;      /* the last ICMP error that said it was unreachable */
+	__u32 unanswered;    /* since its last answer. The count stops at SUSPECT_AFTER */
+	__u32 pad;
+};
+
+/* When the last packets came from a target that the agent listens for. */
+struct heard {
+	__u64 served_at;  /* of a whole host: any packet */
+	__u64 refused_at; /* a reset, or an ICMP error from its own address */
+};
+
+struct turn_key {
+	__u32 service;
+	enum backend_set set;
+	__u8 pad[3];
 };
 
 struct affinity_key {
@@ -464,6 +594,9 @@ enum drop_reason {
 	DROP_UNDECLARED_PORT,
 	DROP_UNALLOCATED_ADDRESS,
 	DROP_NO_FLOW,
+	DROP_BAD_NOTE,
+	DROP_STALE_NOTE,
+	DROP_DECLINED_NOTE,
 };
 
 enum BYTE event_kind {

@@ -22,6 +22,7 @@ MAP(fl_services, HASH, ON_DEMAND, __u32, struct service, SIZED_BY_AGENT);
 MAP(fl_names, HASH, ON_DEMAND, __u32, struct service_name, SIZED_BY_AGENT);
 MAP(fl_slots, HASH, ON_DEMAND, struct slot_key, struct endpoint, SIZED_BY_AGENT);
 MAP(fl_backends, HASH, ON_DEMAND, struct backend_key, struct backend, SIZED_BY_AGENT);
+MAP(fl_maglev, HASH, ON_DEMAND, struct maglev_key, struct maglev_part, SIZED_BY_AGENT);
 /* loadBalancerSourceRanges, and the annotation's source ranges for all external frontends. */
 MAP(fl_ranges, LPM_TRIE, ON_DEMAND, struct range_key, bool, SIZED_BY_AGENT);
 MAP(fl_ext_ranges, LPM_TRIE, ON_DEMAND, struct range_key, bool, SIZED_BY_AGENT);
@@ -48,6 +49,10 @@ MAP(fl_macs, HASH, ON_DEMAND, struct mac, bool, 16384);
 MAP(fl_xdp_devices, HASH, ON_DEMAND, __u32, enum xdp_state, 1024);
 MAP(fl_pod_cidrs, LPM_TRIE, ON_DEMAND, struct cidr_key, bool, 64);
 
+/* By id. The one that this node signs with is also under SIGNING_KEY. */
+#define SIGNING_KEY 0
+MAP(fl_keys, HASH, ON_DEMAND, __u32, struct cluster_key, 16);
+
 MAP(fl_affinity, LRU_HASH, 0, struct affinity_key, struct affinity, SIZED_BY_AGENT);
 MAP(fl_datagrams, LRU_HASH, 0, struct datagram_key, struct datagram, SIZED_BY_AGENT);
 MAP(fl_xdp_packets, PERCPU_ARRAY, 0, __u32, __u64, 1);
@@ -55,6 +60,21 @@ MAP(fl_drops, PERCPU_HASH, 0, enum drop_reason, __u64, 64);
 
 /* The agent makes each Service's entry, and the programs count in it. */
 MAP(fl_connections, HASH, ON_DEMAND, __u32, __u64, SIZED_BY_AGENT);
+
+/* The programs add the entries of these two, and the agent removes those of backends that are gone.
+ */
+MAP(fl_loads, HASH, ON_DEMAND, struct target, __u64, SIZED_BY_AGENT);
+MAP(fl_attempts, HASH, ON_DEMAND, struct target, struct attempts, SIZED_BY_AGENT);
+/* The next turn of round-robin. */
+MAP(fl_turns, LRU_HASH, 0, struct turn_key, __u32, SIZED_BY_AGENT);
+
+/* The programs name suspects, and the agent takes them off the list and decides. */
+MAP(fl_suspects, HASH, ON_DEMAND, struct backend_key, bool, 1024);
+MAP(fl_ejected, HASH, ON_DEMAND, struct backend_key, struct ejection, SIZED_BY_AGENT);
+/* The agent adds a target while it probes it, and the programs fill in its entry until that time.
+ */
+MAP(fl_heard, HASH, ON_DEMAND, struct target, struct heard, 32768);
+MAP(fl_listen_until, ARRAY, 0, __u32, __u64, 1);
 
 enum {
 	MONITOR_LEASE,
@@ -68,7 +88,7 @@ struct {
 } fl_events SEC(".maps");
 
 /* What each socket dialled. It goes with the socket, so nothing leaks and nothing is evicted. */
-MAP(fl_sockets, SK_STORAGE, ON_DEMAND, int, struct endpoint, 0);
+MAP(fl_sockets, SK_STORAGE, ON_DEMAND, int, struct dialled, 0);
 
 /* When the next refusal, and the next ICMP error, is due. */
 MAP(fl_answer_times, ARRAY, 0, __u32, __u64, 2);
@@ -132,6 +152,19 @@ INLINE const struct device *get_device(__u32 ifindex)
 INLINE const struct service *get_service(__u32 id)
 {
 	return bpf_map_lookup_elem(&fl_services, &id);
+}
+
+/* What --algorithm, or the Service's annotation, says. */
+INLINE enum algorithm algorithm_of(const struct service *service)
+{
+	const struct settings *settings = get_settings();
+
+	return settings && service ? service->algorithm ?: settings->algorithm : ALGORITHM_RANDOM;
+}
+
+INLINE const struct cluster_key *get_key(__u32 id)
+{
+	return bpf_map_lookup_elem(&fl_keys, &id);
 }
 
 INLINE const struct port_use *get_port_use(__u32 port)

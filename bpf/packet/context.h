@@ -2,6 +2,8 @@
 /* What the steps of the packet path share: the packet in hand, and each step's result. */
 #pragma once
 
+#include "fast/maps.h"
+#include "keep/note.h"
 #include "packet/parse.h"
 
 enum step {
@@ -29,6 +31,15 @@ struct context {
 	struct tuple error_key; /* of the flow that an ICMP error is about */
 	struct flow_keys imported;
 	struct tuple rival_key;
+	struct tuple answer; /* of a packet that goes back to its sender */
+	__u64 now;           /* once a flow has been found */
+	bool needs_note;
+	struct signed_note message;
+	struct tuple dialled; /* as a note tells it */
+	struct arrival arrival;
+	__u64 address;   /* of the skb, as a number */
+	__u32 unwatched; /* the length and hash of the last packet that left with no arrival */
+	__u32 pad;
 };
 
 /*

@@ -20,6 +20,7 @@ enum BYTE way {
 	WAY_NEIGHBOUR, /* out of a device, to a next hop */
 	WAY_LINK,      /* out of a device, to known MAC addresses */
 	WAY_IN,        /* into the stack, as if a device had received it */
+	WAY_RECEIVED,  /* the same, for a packet that has other MAC addresses than that device's */
 	WAY_LOOPBACK,
 	WAY_BACK, /* to its sender */
 };
@@ -27,10 +28,12 @@ enum BYTE way {
 struct hop {
 	struct bpf_redir_neigh neighbour;
 	__u32 ifindex;
-	__u32 mtu; /* 0 unless the packet is too big */
+	__u32 mtu;               /* 0 unless the packet is too big */
+	__u8 macs[2 * ETH_ALEN]; /* for a next hop that is resolved */
 	enum way way;
 	bool unresolved;   /* the next hop's MAC address is not known yet */
 	bool encapsulates; /* the route has an `encap`, and names no next hop to us */
+	bool with_note;
 };
 
 /* Describes a packet made on this node. An `ifindex` asks for a route out of that device. */
@@ -128,6 +131,8 @@ SUBPROG enum drop_reason find_route(struct __sk_buff *skb, const struct tuple *t
 			return DROP_NO_ROUTE;
 		hop->ifindex = fib.ifindex;
 		hop->unresolved = result == BPF_FIB_LKUP_RET_NO_NEIGH;
+		__builtin_memcpy(hop->macs, fib.dmac, ETH_ALEN);
+		__builtin_memcpy(hop->macs + ETH_ALEN, fib.smac, ETH_ALEN);
 		hop->neighbour.nh_family = fib.family;
 		__builtin_memcpy(hop->neighbour.ipv6_nh, fib.ipv6_dst, sizeof(fib.ipv6_dst));
 		hop->way = WAY_NEIGHBOUR;

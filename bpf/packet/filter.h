@@ -35,7 +35,7 @@ INLINE void give_proof(struct __sk_buff *skb)
 
 INLINE bool take_proof(struct __sk_buff *skb)
 {
-	if (skb->cb[0] != FILTER_FLAG)
+	if (!RARE(skb->cb[0] == FILTER_FLAG))
 		return false;
 
 	const struct settings *settings = get_settings();
@@ -45,12 +45,17 @@ INLINE bool take_proof(struct __sk_buff *skb)
 	return valid;
 }
 
+INLINE bool has_filtered_pods(void)
+{
+	const struct wiring *wiring = get_wiring();
+
+	return wiring && wiring->has_filtered_pods;
+}
+
 /* Step 1. False if the packet need not wait for a filter. A switched frame cannot. */
 SUBPROG bool leave_to_filter(struct __sk_buff *skb, const struct packet *pkt)
 {
-	const struct wiring *wiring = get_wiring();
-	const struct device *device =
-	        wiring && wiring->has_filtered_pods ? get_device(skb->ifindex) : NULL;
+	const struct device *device = get_device(skb->ifindex);
 	__be64 exit = bpf_cpu_to_be64(FILTER_EXIT_MAC << 16);
 
 	if (!pkt || !device || !device->filtered || device->role != ROLE_POD ||

@@ -176,7 +176,7 @@ SUBPROG int send_fragments(struct __sk_buff *skb, const struct packet *whole, __
 			c.headers += sizeof(struct fragment_header);
 	}
 	if (is_sctp(pkt) && !pkt->fragment_offset)
-		note_sctp_length(pkt, c.id);
+		record_sctp_length(pkt, c.id);
 	if (has_trailer)
 		mtu -= sizeof(struct sctp_header);
 
@@ -227,6 +227,9 @@ INLINE bool may_fragment(struct __sk_buff *skb, const struct packet *pkt,
 {
 	if (skb->gso_size || pkt->icmp_error)
 		return false;
+	/* The kernel has cut it to fit the way to the client, and it goes by the entry node. */
+	if (t->kind == FLOW_NOTED && pkt->fragment)
+		return true;
 	/*
 	 * For its own packets this node is the source, not a router, and may always fragment. SCTP
 	 * does better to learn the MTU, which it can unless it has dialled the node itself.

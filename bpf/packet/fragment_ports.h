@@ -18,7 +18,7 @@ INLINE void read_datagram_key(const struct packet *pkt, __u32 id, struct datagra
 
 /* A packet that we fragment may have many chunks, so its first fragment does not show its length.
  */
-SUBPROG int note_sctp_length(const struct packet *pkt, __u32 id)
+SUBPROG int record_sctp_length(const struct packet *pkt, __u32 id)
 {
 	if (!pkt)
 		return 0;

@@ -14,6 +14,12 @@
 #define TO_FRAGMENT 0xfa12
 /* It has passed an ingress hook, and may go on to a device above that one. */
 #define PASSED_UP 0xfa13
+/* It is a copy, which is to become a note at the egress of the device that it leaves by. */
+#define TO_NOTE 0xfa14
+/* It is a copy, which the fast path has sent through the backlog queue. See fast/drain.h. */
+#define DRAIN_MARKER 0xfa15
+/* It is for conntrack alone. See fast/reset.h. */
+#define FALSE_FIN 0xfa16
 
 INLINE void mark_passed(struct __sk_buff *skb, enum hook hook)
 {

@@ -89,6 +89,7 @@ struct packet {
 	bool switched;       /* known only once it may open a flow */
 	bool passed_filter;  /* it is back from a filter on the pod's veth */
 	bool lost_fragments; /* some came before this first one */
+	bool undeliverable;  /* TCP with no flags, or UDP with too short a length */
 };
 
 INLINE bool load(struct __sk_buff *skb, __u32 offset, void *to, __u32 length)
@@ -300,11 +301,14 @@ INLINE void read_transport(const struct tcp_header *l4, bool whole_tcp, struct p
 	pkt->tuple.dport = bpf_ntohs(l4->dport);
 	pkt->tcp_flags = whole_tcp ? l4->flags : 0;
 	pkt->l4_length = whole_tcp ? (l4->words >> 4) * 4 : SHORT_HEADER;
-	if (!whole_tcp)
+	if (!whole_tcp) {
+		pkt->undeliverable = is_udp(pkt) && bpf_ntohl(l4->seq) >> 16 < SHORT_HEADER;
 		return;
+	}
 
 	__u32 headers = pkt->l4 - pkt->l3 + pkt->l4_length;
 
+	pkt->undeliverable = !pkt->tcp_flags;
 	pkt->tcp_seq = bpf_ntohl(l4->seq);
 	pkt->tcp_ack = bpf_ntohl(l4->ack);
 	/* A GSO packet of over 64 KiB states no length, and counts as one byte. */
@@ -349,6 +353,8 @@ INLINE struct tcp_header *parse_plain(void *ip, void *end, bool ipv6, struct pac
 	if (l4 + SHORT_HEADER > end || !(ipv6 ? read_ipv6(ip, pkt) : read_ipv4(ip, pkt)) ||
 	    pkt->fragment || pkt->l4 != pkt->l3 + ip_length)
 		return NULL;
+	/* Or clang keeps copies of the fields, on a stack that has no room for them. */
+	barrier();
 	if (is_udp(pkt))
 		read_transport(l4, false, pkt);
 	else if (is_tcp(pkt) && l4 + sizeof(struct tcp_header) <= end)
@@ -368,7 +374,7 @@ INLINE bool parse_outermost(struct __sk_buff *skb, __u16 l3, struct packet *pkt)
 {
 	void *ip = (void *)(long)skb->data + l3, *end = (void *)(long)skb->data_end;
 
-	if (pkt->ipv6 ? parse_plain(ip, end, true, pkt) : parse_plain(ip, end, false, pkt))
-		return is_whole(skb, pkt, least_header(pkt));
-	return parse(skb, pkt);
+	if (RARE(!(pkt->ipv6 ? parse_plain(ip, end, true, pkt) : parse_plain(ip, end, false, pkt))))
+		return parse(skb, pkt);
+	return is_whole(skb, pkt, least_header(pkt));
 }

@@ -2,6 +2,7 @@
 /* The last step: the verdict or redirect that takes a packet to its next hop. */
 #pragma once
 
+#include "packet/context.h"
 #include "packet/fib.h"
 #include "packet/mark.h"
 
@@ -77,10 +78,26 @@ SUBPROG bool needs_own_route(const struct packet *pkt, const struct hop *hop)
 	return device && device->headerless;
 }
 
+/* The egress hook runs within this call, so the note is on its way before the packet. */
+INLINE void send_copy_for_note(struct __sk_buff *skb, const struct packet *pkt, __u32 ifindex)
+{
+	/* Fragments have no ports. With their hash, the note gets their source port in an overlay.
+	 */
+	if (pkt->fragment)
+		bpf_get_hash_recalc(skb);
+	skb->tc_index = TO_NOTE;
+	bpf_clone_redirect(skb, ifindex, 0);
+}
+
 INLINE int redirect_to_neighbour(struct __sk_buff *skb, const struct packet *pkt, struct hop *hop)
 {
+	/* Asked first, since the hook that makes a note overwrites `pkt`. */
+	bool own_route = needs_own_route(pkt, hop);
+
+	if (hop->with_note)
+		send_copy_for_note(skb, pkt, hop->ifindex);
 	skb->tc_index = hop->mtu ? TO_FRAGMENT : HANDLED(HOOK_EGRESS);
-	if (needs_own_route(pkt, hop))
+	if (own_route)
 		return bpf_redirect_neigh(hop->ifindex, NULL, 0, 0);
 	return bpf_redirect_neigh(hop->ifindex, &hop->neighbour, sizeof(hop->neighbour), 0);
 }
@@ -95,38 +112,56 @@ SUBPROG bool answers_by_route(__u32 ifindex)
 /* Finds the route for an answer to a packet that cannot simply be turned round at its device. */
 INLINE bool must_route_back(struct __sk_buff *skb, const struct packet *pkt, struct hop *hop)
 {
-	struct tuple back;
+	struct context *ctx = get_context();
 	bool by_table = answers_by_route(skb->ifindex);
 
-	if (pkt->tuple.hook != HOOK_INGRESS || (pkt->l3 && !by_table))
+	if (!ctx || pkt->tuple.hook != HOOK_INGRESS || (pkt->l3 && !by_table))
 		return false;
 	hop->ifindex = by_table ? 0 : skb->ifindex;
-	reverse(&back, &pkt->tuple, HOOK_EGRESS);
-	return !find_route(skb, &back, 1, hop);
+	reverse(&ctx->answer, &pkt->tuple, HOOK_EGRESS);
+	return !find_route(skb, &ctx->answer, 1, hop);
 }
 
 SUBPROG int send_back(struct __sk_buff *skb, const struct packet *pkt)
 {
-	__u8 macs[2 * ETH_ALEN] = {};
 	struct hop hop = {};
 
 	if (!pkt)
 		return TC_ACT_SHOT;
 	if (skb->ifindex == LOOPBACK_IFINDEX)
 		return redirect_to_loopback(skb);
-	read_reply_macs(skb, pkt, macs);
+	read_reply_macs(skb, pkt, hop.macs);
 	if (!ensure_ethernet(skb, pkt))
 		return drop(pkt, DROP_REWRITE_FAILED);
 	if (must_route_back(skb, pkt, &hop))
 		return redirect_to_neighbour(skb, pkt, &hop);
 	return redirect(skb, pkt, skb->ifindex,
-	                pkt->tuple.hook == HOOK_INGRESS ? HOOK_EGRESS : HOOK_INGRESS, macs);
+	                pkt->tuple.hook == HOOK_INGRESS ? HOOK_EGRESS : HOOK_INGRESS, hop.macs);
+}
+
+SUBPROG int redirect_as_received(struct __sk_buff *skb, const struct packet *pkt, __u32 ifindex)
+{
+	const struct device *device = get_device(ifindex);
+
+	if (!pkt)
+		return TC_ACT_SHOT;
+	if (!device)
+		return drop(pkt, DROP_NO_ROUTE);
+
+	struct mac macs[] = {device->mac, device->mac};
+
+	return redirect(skb, pkt, ifindex, HOOK_INGRESS, macs[0].octets);
 }
 
 INLINE int send(struct __sk_buff *skb, const struct packet *pkt, const struct translation *t,
                 struct hop *hop)
 {
-	if (hop->way == WAY_ON) {
+	bool is_there = hop->way == WAY_LINK && pkt->tuple.hook == HOOK_EGRESS && pkt->l3 &&
+	                hop->ifindex == skb->ifindex;
+
+	if (is_there && !store(skb, 0, t->reply_macs, sizeof(t->reply_macs)))
+		return drop(pkt, DROP_REWRITE_FAILED);
+	if (hop->way == WAY_ON || is_there) {
 		mark_passed(skb, pkt->tuple.hook);
 		return NEXT;
 	}
@@ -138,6 +173,8 @@ INLINE int send(struct __sk_buff *skb, const struct packet *pkt, const struct tr
 		return redirect_to_loopback(skb);
 	if (hop->way == WAY_NEIGHBOUR)
 		return redirect_to_neighbour(skb, pkt, hop);
+	if (hop->way == WAY_RECEIVED)
+		return redirect_as_received(skb, pkt, hop->ifindex);
 	return redirect(skb, pkt, hop->ifindex, hop->way == WAY_IN ? HOOK_INGRESS : HOOK_EGRESS,
 	                t->reply_macs);
 }

@@ -22,8 +22,26 @@ clusterCIDR: ""
 # "auto" or "on" forwards outside traffic in the uplinks' drivers. Attaching resets some NICs.
 xdp: "off"
 
-# "hide" applies SNAT to outside clients of a backend on the same node too, under policy Cluster, as kube-proxy does.
+# Which backends see an outside client under policy Cluster: "auto" (the default) for those on the node that it reached,
+# "keep" for all, and "hide" for none, as with kube-proxy.
 clientAddress: ""
+
+# What nodes sign a client's address with.
+clusterKey:
+  # A Secret in the release's namespace, with the entry "keys". Empty: the chart makes one, and keeps it across upgrades.
+  # helm template and Argo CD need this: they cannot see the last key, and would make a new one each time.
+  existingSecret: ""
+
+# How a backend is picked: "random", "maglev", "round-robin" or "least-connections".
+# Empty: random, or with a config in IPVS mode the nearest to its scheduler.
+algorithm: ""
+
+# Probe backends that stop answering, and take them out within two seconds.
+failover: false
+
+# Let open flows skip the node's stack, for a second at a time. Firewalls and their counters then miss most packets.
+# This also sets nf_conntrack_tcp_be_liberal, tcp_ignore_invalid_rst and tcp_timeout_unacknowledged.
+fastPath: false
 
 # How a reply to an outside client leaves: by the arrival "device" (the default), to the "sender"'s MAC address, or by "route".
 replyPath: ""

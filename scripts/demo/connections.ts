@@ -9,6 +9,7 @@ interface Frontend {
   readonly addresses: Pair;
   readonly port: number;
   readonly backend: string;
+  readonly mustSeeClient?: true;
 }
 
 interface Group {
@@ -42,6 +43,11 @@ function groups(lab: Lab): Group[] {
       client: lab.outside,
       frontends: [web("NodePort", lab.nodeB.addresses, 30080), ...external],
     },
+    {
+      title: "From outside, with keep",
+      client: lab.outside,
+      frontends: [{ ...web("NodePort of node-a", lab.nodeA.addresses, 30081), mustSeeClient: true }],
+    },
   ];
 }
 
@@ -64,7 +70,7 @@ export async function showConnections(lab: Lab): Promise<{ made: number; failed:
   const total = { made: 0, failed: 0 };
   for (const { title, client, frontends } of groups(lab)) {
     console.log(`\n${paint("bold", row(title, "dialled", "TCP", "UDP", "client seen"))}`);
-    for (const { kind, addresses, port, backend } of frontends) {
+    for (const { kind, addresses, port, backend, mustSeeClient } of frontends) {
       for (const family of families) {
         const address = addresses[family.name];
         const results = await Promise.all(
@@ -75,7 +81,8 @@ export async function showConnections(lab: Lab): Promise<{ made: number; failed:
           row(`  ${kind}`, addressPort(address, port), ...results.map((r) => cell(r, backend)), seen),
         );
         total.made += results.length;
-        total.failed += results.filter((result) => result.backend !== backend).length;
+        const hidden = mustSeeClient && seen !== client.address(family);
+        total.failed += results.filter((result) => hidden || result.backend !== backend).length;
       }
     }
   }

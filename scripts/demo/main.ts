@@ -3,6 +3,7 @@ import { cpSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { Command, Option } from "commander";
+import { KeyFile } from "../../test/lab/cluster-key.ts";
 import { Lab } from "../../test/lab/lab.ts";
 import { type CniName, cnis } from "../../test/lab/network/network.ts";
 import { TARGET_PORT } from "../../test/lab/objects/service.ts";
@@ -26,7 +27,7 @@ const { cni, shellOn } = new Command("scripts/demo.sh")
 
 console.log(`
   outside ── router ──┬── node-a: pod-a (hostPort 8000), client
-                      └── node-b: pod-b (Service "web")
+                      └── node-b: pod-b (Services "web" and "kept")
 
 Making this network in namespaces (${cni}), and starting an agent on each node with examples/.`);
 
@@ -35,9 +36,12 @@ try {
   const lab = await Lab.start({ cni, agents: false });
   const manifests = join(lab.folder, "examples");
   cpSync(fileURLToPath(new URL("../../examples", import.meta.url)), manifests, { recursive: true });
+  const key = new KeyFile();
   await Promise.all([
     ...[lab.podOnA, lab.podOnB].map((pod) => pod.backendServer(TARGET_PORT)),
-    ...lab.nodes.map((node) => lab.startAgent(node, { source: ["--manifests", manifests] })),
+    ...lab.nodes.map((node) =>
+      lab.startAgent(node, { source: ["--manifests", manifests], flags: [key.flag] }),
+    ),
   ]);
 
   const { made, failed } = await showConnections(lab);

@@ -76,7 +76,11 @@ function questions(tables: Tables, target: string): [Dialled, Client["origin"]][
 }
 
 const PATHS = { socket: "socket: resolved in connect()", packet: "packet: translated in tc" } as const;
-const SEES = { client: "sees the client's address", node: "sees this node's address" } as const;
+const SEES = {
+  client: "sees the client's address",
+  noted: "sees the client's address, if its node has the cluster key",
+  node: "sees this node's address",
+} as const;
 
 function render(answer: Probed): string {
   const { verdict, frontend, probes } = answer;
@@ -91,13 +95,13 @@ function render(answer: Probed): string {
     ["Remedy", answer.remedy],
     ...(answer.findings ?? []).map((finding): [string, string] => ["Probe", finding]),
   ];
-  const backends = answer.backends.map(({ backend, node, eligible, why, sees }): Cell[] => [
+  const backends = answer.backends.map(({ backend, node, eligible, why, sees, byNote }): Cell[] => [
     "",
     backend,
     node || "-",
     eligible ? "yes" : "no",
     ...(probes ? [probes[backend] ?? "-"] : []),
-    sees ? SEES[sees] : (why ?? ""),
+    sees ? SEES[byNote ? "noted" : sees] : (why ?? ""),
   ]);
   const titles = heading(["", "BACKEND", "NODE", "ELIGIBLE", ...(probes ? ["PROBE"] : []), "NOTE"]);
   return [

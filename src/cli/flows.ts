@@ -4,11 +4,11 @@ import { openState } from "../inspect/state.ts";
 import { duration, heading, type OutputFlags, print, table, warn } from "./output.ts";
 
 const PAGE = 500;
-const TITLES = ["SERVICE", "PROTO", "CLIENT", "FRONTEND", "SOURCE", "BACKEND", "STATE", "AGE", "IDLE"];
+const TITLES = ["SERVICE", "PROTO", "CLIENT", "FRONTEND", "SOURCE", "BACKEND", "STATE", "AGE", "IDLE", "VIA"];
 
 function cellsOf(flow: Flow): string[] {
   const { service, serviceId, protocol, client, frontend, source, backend, state } = flow;
-  const name = service ?? (serviceId === 0 ? "(direct)" : "(deleted)");
+  const name = service ?? (serviceId === 0 && !flow.via ? "(direct)" : "(deleted)");
   return [
     name,
     protocol,
@@ -19,6 +19,7 @@ function cellsOf(flow: Flow): string[] {
     state,
     duration(flow.ageSeconds),
     duration(flow.idleSeconds),
+    flow.via ?? "-",
   ];
 }
 

@@ -1,5 +1,6 @@
 import { type Command, Option } from "commander";
 import { flagsOf } from "../config/flags.ts";
+import { EVENT_TYPES } from "../event-types.ts";
 import type { OutputFlags } from "./output.ts";
 
 /** The commands that read the pinned maps. */
@@ -57,9 +58,7 @@ export function addInspectCommands(program: Command): void {
       "monitor --service default/web -o json",
     ]),
   )
-    .addOption(
-      new Option("--type <types...>", "only these events").choices(["connect", "flow", "move", "drop"]),
-    )
+    .addOption(new Option("--type <types...>", "only these events").choices(EVENT_TYPES))
     .action(async (own) => (await import("./monitor.ts")).monitor(flags(own)));
 
   command("doctor", "check this node, before or after an install; exits with 2 if a finding is fatal", [

@@ -50,7 +50,7 @@ const program: Command = addFlags(new Command("fairlead"))
   .description("An eBPF service load balancer for Kubernetes")
   .version(version, "--version", "print the version")
   .helpCommand(true)
-  .addHelpText("after", "\nEvery other flag of kube-proxy 1.34 is accepted too. See docs/configuration.md.")
+  .addHelpText("after", "\nEvery other flag of kube-proxy 1.34 is accepted too. See docs/reference.md.")
   .configureOutput({
     outputError: (text, write) =>
       write(`fairlead: ${unwrapped(text.replace(/^error: |\.\s*$/g, ""))}. See fairlead --help.\n`),

@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import { dateOf } from "../clock.ts";
 import { codecFor } from "../datapath/maps/codec.ts";
 import type { Event } from "../datapath/maps/layout.ts";
 import { codeOf, Fault } from "../fault.ts";
@@ -7,6 +8,7 @@ import { ownerNames } from "../inspect/ports.ts";
 import { openState, type State } from "../inspect/state.ts";
 import { withPort } from "../model/address.ts";
 import type { BpfRing } from "../native.ts";
+import { type EjectionChange, ejectionLine, watchEjections } from "./monitor-ejections.ts";
 import { type OutputFlags, print, row, warn } from "./output.ts";
 import { untilSignal } from "./signal.ts";
 
@@ -34,7 +36,7 @@ function viewOf(event: Event, nameOf: (service: number) => string | null): Event
   const { kind, dialled, to } = event;
   const dropped = kind === "drop";
   return {
-    time: new Date(Date.now() - Number(process.hrtime.bigint() - event.time) / 1e6).toISOString(),
+    time: dateOf(event.time).toISOString(),
     type: kind,
     service: nameOf(event.service),
     protocol: dialled.protocol,
@@ -101,7 +103,8 @@ export async function monitor(
   flags: OutputFlags & FilterFlags & { type?: readonly string[] },
 ): Promise<void> {
   const passes = filterFrom(flags);
-  const wanted = (view: EventView): boolean => passes(view) && (flags.type?.includes(view.type) ?? true);
+  const wanted = (view: EventView | EjectionChange): boolean =>
+    passes(view) && (flags.type?.includes(view.type) ?? true);
   const json = flags.output === "json";
   const state = openState(flags.bpfRoot);
   unknownService(state.tables, flags).forEach(warn);
@@ -111,6 +114,7 @@ export async function monitor(
   const ring = await joinRing(state);
   const codec = codecFor(state.object.struct("event"));
   const nameOf = ownerNames(state.tables);
+  const ejectionChanges = watchEjections(state.tables);
   const signal = untilSignal();
 
   let lost = control.get(LOST) ?? 0n;
@@ -124,9 +128,11 @@ export async function monitor(
     const { records, missedBytes } = ring.read();
     const views = records.map((bytes) => viewOf(codec.read(bytes, 0) as Event, nameOf));
     await print(
-      views
+      [...views, ...ejectionChanges()]
         .filter(wanted)
-        .map((view) => (json ? `${JSON.stringify(view)}\n` : line(view)))
+        .map((view) =>
+          json ? `${JSON.stringify(view)}\n` : "since" in view ? ejectionLine(view, WIDTHS) : line(view),
+        )
         .join(""),
     );
 

@@ -2,6 +2,7 @@ import { EventEmitter, setMaxListeners } from "node:events";
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { Registry } from "prom-client";
 import type { Config } from "../config/config.ts";
+import { readKeyFile } from "../config/key-file.ts";
 import { Datapath } from "../datapath/datapath.ts";
 import {
   type Loaded,
@@ -23,9 +24,11 @@ import { BPFFS, CGROUP2, locate } from "../host/mounts.ts";
 import { applySysctls, forwardingProblems } from "../host/sysctls.ts";
 import type { State } from "../inspect/state.ts";
 import { addFairleadMetrics } from "../metrics/agent.ts";
+import { addFailoverMetrics } from "../metrics/failover.ts";
 import { addKubeProxyMetrics } from "../metrics/kube-proxy.ts";
 import { addMapMetrics } from "../metrics/maps.ts";
 import { addClientMetrics, addProcessMetrics } from "../metrics/process.ts";
+import { governPickUp } from "../migration/pick-up.ts";
 import { Store } from "../model/store.ts";
 import { loadNative, type Native, OBJECT_PATH } from "../native.ts";
 import { servesNodePorts } from "../plan/node.ts";
@@ -33,11 +36,14 @@ import type { Notice, Subject } from "../plan/plan.ts";
 import type { ApiClient } from "../sources/api/client.ts";
 import type { Source } from "../sources/source.ts";
 import { Agent } from "../sync/agent.ts";
+import { ClusterKey } from "../sync/cluster-key.ts";
 import type { SyncEvents } from "../sync/events.ts";
+import { reportEjections } from "../sync/failover/reports.ts";
 import { Health } from "../sync/health.ts";
 import { nodeOf } from "../sync/planner.ts";
 import { watchRefusals } from "../sync/refusal-watch.ts";
 import { Reporter } from "../sync/reporter.ts";
+import { governFastPath } from "./fast-path.ts";
 import { createLog } from "./log.ts";
 
 /** Each source's libraries are loaded only when it is used. */
@@ -78,6 +84,7 @@ export async function run(
   setMaxListeners(0, signal);
   const { log, lostLines } = createLog(config.logLevel);
   for (const warning of config.warnings) log.warn(warning);
+  if (config.whyAlgorithm) log.info(config.whyAlgorithm);
   const { source, client } = await chooseSource(config);
   requirePrivileges();
   const cgroup = locate(CGROUP2, config.cgroupRoot);
@@ -103,7 +110,7 @@ export async function run(
   await keepListening(config.metricsAddress, metricsRoutes(registry), listening);
 
   const store = new Store((change) => events.emit("change", change));
-  const firstView = source({ store, nodeName: config.nodeName, log, signal });
+  const firstView = source({ store, nodeName: config.nodeName, failover: config.failover, log, signal });
   // SIGTERM may reject this before it is awaited, which must not count as an unhandled rejection.
   firstView.catch(() => {});
   // Bad manifests end the start before anything is attached. The hooks do not wait for an API server, which
@@ -129,15 +136,26 @@ export async function run(
   if (client) client.fallbackAddresses = () => agent.apiServerFallback?.fallbackAddresses();
   addFairleadMetrics(registry, events, datapath, () => agent.pending);
   addMapMetrics(registry, loaded, config.serviceMetrics);
+  addFailoverMetrics(registry, loaded.tables, agent.failover.prober);
   const eventWriter = client && new EventWriter(client, config.nodeName, log);
   const writeEvent: Running["writeEvent"] = (subject, notice) => eventWriter?.write(subject, notice);
   const reporter = new Reporter(log, loaded.tables, writeEvent);
   events.on("notice", (owner, notice) => reporter.notice(owner, notice));
   events.on("repaired", (what, count) => reporter.repaired(what, count));
   events.on("failed", (owner, error) => reporter.failed(owner, error));
+  reportEjections({ store, events, log, signal, writeEvent });
   const refusals = watchRefusals(loaded.tables, config.nodeName, (node, notice) =>
     reporter.notice(node, notice),
   );
+  const { clusterKeyFile } = config;
+  const clusterKey = new ClusterKey({
+    read: clusterKeyFile === undefined ? undefined : () => readKeyFile(clusterKeyFile),
+    tables: loaded.tables,
+    options: config,
+    events,
+    log,
+    tell: (subject, notice) => reporter.notice(subject, notice),
+  });
   const nodePorts = new HealthCheckNodePorts({
     store,
     nodeName: config.nodeName,
@@ -150,6 +168,12 @@ export async function run(
   // In a pod these are read-only, and the init container has set them or said why not.
   for (const problem of applySysctls(unlessChosen(config.defaultSysctls))) log.debug(problem);
   for (const warning of applySysctls(config.sysctls)) log.warn(warning);
+  const fastPath = governFastPath({
+    loaded,
+    options: config,
+    checkDevices: () => agent.checkFastDevices(),
+    log,
+  });
   for (const problem of [...loaded.warnings, ...forwardingProblems(native.addresses())]) log.warn(problem);
   for (const problem of coverageProblems(cgroup)) log.warn(problem);
 
@@ -168,11 +192,14 @@ export async function run(
       writeEvent,
       state: stateOf(native, pins, loaded),
     });
-    await Promise.all([agent.run(signal), feed(), job?.then(() => ended.abort())]);
+    const pickUp = governPickUp({ native, datapath, options: config, events, log }, signal);
+    await Promise.all([agent.run(signal), feed(), pickUp, job?.then(() => ended.abort())]);
     loaded.close();
   } finally {
     watch.close();
     refusals.close();
+    fastPath.close();
+    clusterKey.close();
     nodePorts.close();
     lock.close();
     log.info("stopped; the kernel goes on serving");

@@ -1,6 +1,8 @@
 import { cidrOf } from "../datapath/maps/layout.ts";
 import type { Tables } from "../datapath/maps/tables.ts";
+import { targetOf } from "../datapath/maps/tracked-ports.ts";
 import { Fault } from "../fault.ts";
+import { describeEjection, type EjectionView, ejectionOf } from "../inspect/ejections.ts";
 import { readFlows } from "../inspect/flows.ts";
 import {
   KIND_NAMES,
@@ -13,8 +15,19 @@ import {
 } from "../inspect/ports.ts";
 import { openState } from "../inspect/state.ts";
 import { shown } from "../model/text.ts";
-import type { Backend } from "../plan/plan.ts";
+import { algorithmOf, type Backend } from "../plan/plan.ts";
 import { type Cell, heading, type OutputFlags, print, printJson, table } from "./output.ts";
+
+interface BackendView {
+  readonly address: string;
+  readonly node: string;
+  readonly state: string;
+  readonly sets: string[];
+  readonly flows: number;
+  /** This node's open connections on both paths. Null unless the algorithm is least-connections. */
+  readonly open: number | null;
+  readonly ejected: EjectionView | null;
+}
 
 interface PortView {
   readonly service: string;
@@ -27,13 +40,15 @@ interface PortView {
   /** What the Service's annotations set, or "default". */
   readonly clientAddress: string;
   readonly socketLb: string;
+  readonly algorithm: string;
+  readonly failover: string;
   readonly sourceRanges: readonly string[];
   /** From the annotation. Null if no frontend has it, and empty if it admits nobody. */
   readonly externalSourceRanges: readonly string[] | null;
   /** How many clients this node has given a backend, on both paths. */
   readonly connections: number;
   readonly frontends: { kind: string; address: string; policy: string }[];
-  readonly backends: { address: string; node: string; state: string; sets: string[]; flows: number }[];
+  readonly backends: BackendView[];
 }
 
 export function portsNamed(tables: Tables, name: string): Port[] {
@@ -50,6 +65,7 @@ function setsOf(backend: Backend): string[] {
 
 function viewOf(tables: Tables, port: Port, flows: ReadonlyMap<string, number>): PortView {
   const { id, name } = port;
+  const counts = algorithmOf(port.entry, tables.settings.get(0)?.algorithm) === "least-connections";
   return {
     service: ownerOf(name),
     kind: name.owner === "pod" ? "Pod" : "Service",
@@ -60,6 +76,8 @@ function viewOf(tables: Tables, port: Port, flows: ReadonlyMap<string, number>):
     affinitySeconds: port.entry?.affinitySeconds ?? 0,
     clientAddress: port.entry?.clientAddress ?? "default",
     socketLb: port.entry?.socketLb ?? "default",
+    algorithm: port.entry?.algorithm ?? "default",
+    failover: port.entry?.failover ?? "default",
     sourceRanges: port.ranges,
     externalSourceRanges: port.frontends.some((each) => each.hasExternalRanges) ? port.externalRanges : null,
     connections: Number(tables.connections.get(id) ?? 0),
@@ -74,6 +92,8 @@ function viewOf(tables: Tables, port: Port, flows: ReadonlyMap<string, number>):
       state: backend.state,
       sets: setsOf(backend),
       flows: flows.get(`${id} ${showBackend(backend)}`) ?? 0,
+      open: counts ? Number(tables.loads.get(targetOf(port, backend)) ?? 0) : null,
+      ejected: ejectionOf(tables, { service: id, endpoint: backend }),
     })),
   };
 }
@@ -81,7 +101,9 @@ function viewOf(tables: Tables, port: Port, flows: ReadonlyMap<string, number>):
 function summary(views: readonly PortView[]): string {
   const rows = views.flatMap(({ service, frontends, backends, connections }) => {
     const ready = backends.filter(({ state }) => state === "ready").length;
-    const count: Cell = { text: `${ready}/${backends.length}`, style: ready > 0 ? "green" : "red" };
+    const out = backends.filter(({ ejected }) => ejected).length;
+    const text = `${ready}/${backends.length}${out > 0 ? ` (${out} out)` : ""}`;
+    const count: Cell = { text, style: ready > 0 && out === 0 ? "green" : "red" };
     return frontends.map(({ kind, address, policy }, i) => [
       service,
       kind,
@@ -99,12 +121,27 @@ function serviceRange(tables: Tables): string {
   return cidrs.length > 0 ? `\nService range: ${cidrs.join(" ")}\n` : "";
 }
 
+function backendRows(backends: readonly BackendView[]): Cell[][] {
+  const counts = backends.some(({ open }) => open !== null);
+  const notes = backends.some(({ ejected }) => ejected) ? ["FAILOVER"] : [];
+  return [
+    heading(["BACKEND", "NODE", "STATE", "SETS", "FLOWS", ...(counts ? ["OPEN"] : []), ...notes]),
+    ...backends.map(({ address, node, state, sets, flows, open, ejected }) => [
+      ...[address, node || "-", state, sets.join() || "-", flows],
+      ...(open === null ? [] : [open]),
+      ...(ejected ? [describeEjection(ejected)] : []),
+    ]),
+  ];
+}
+
 function detail(view: PortView): string {
   const facts = [
     `connections ${view.connections}`,
     ...(view.affinitySeconds ? [`affinity ${view.affinitySeconds}s`] : []),
     ...(view.clientAddress === "default" ? [] : [`client-address ${view.clientAddress}`]),
     ...(view.socketLb === "default" ? [] : [`socket-lb ${view.socketLb}`]),
+    ...(view.algorithm === "default" ? [] : [`algorithm ${view.algorithm}`]),
+    ...(view.failover === "default" ? [] : [`failover ${view.failover}`]),
     ...(view.sourceRanges.length > 0 ? [`source ranges ${view.sourceRanges.join(" ")}`] : []),
     ...(view.externalSourceRanges
       ? [`external frontends admit ${view.externalSourceRanges.join(" ") || "nobody"}`]
@@ -118,10 +155,7 @@ function detail(view: PortView): string {
       heading(["FRONTEND", "KIND", "POLICY"]),
       ...view.frontends.map((f) => [f.address, f.kind, f.policy]),
     ]),
-    indented([
-      heading(["BACKEND", "NODE", "STATE", "SETS", "FLOWS"]),
-      ...view.backends.map((b) => [b.address, b.node || "-", b.state, b.sets.join() || "-", b.flows]),
-    ]),
+    indented(backendRows(view.backends)),
   ].join("");
 }
 

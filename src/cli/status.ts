@@ -1,8 +1,22 @@
 import { XDP_REASONS } from "../datapath/attach/xdp-hooks.ts";
+import { keyIds } from "../datapath/maps/keys.ts";
 import { NEARLY_FULL } from "../datapath/maps/sizes.ts";
 import { agentIsRunning, isHandingOver, openState } from "../inspect/state.ts";
-import { deviceStatus, dropCounts, mapUse, socketHooks } from "../inspect/status.ts";
+import {
+  deviceStatus,
+  dropCounts,
+  type FastPathStatus,
+  fastPathStatus,
+  mapUse,
+  socketHooks,
+} from "../inspect/status.ts";
+import { WHY_NO_TCP } from "./fast-path.ts";
 import { type Cell, duration, heading, type OutputFlags, print, printJson, table } from "./output.ts";
+
+function fastPathRows({ udp, tcp, paused, packets }: FastPathStatus): Cell[][] {
+  const notes = [paused && "Paused, since the agent is down or cannot check the devices", !tcp && WHY_NO_TCP];
+  return udp ? [["Fast path", [`${packets} packets`, ...notes].filter(Boolean).join(". ")]] : [];
+}
 
 export async function status({ bpfRoot, output }: OutputFlags): Promise<void> {
   const state = openState(bpfRoot);
@@ -16,11 +30,14 @@ export async function status({ bpfRoot, output }: OutputFlags): Promise<void> {
     devices: deviceStatus(state),
     maps: mapUse(state),
     xdpPackets: Number(state.tables.xdp_packets.get(0) ?? 0),
+    fastPath: fastPathStatus(state),
     drops: dropCounts(state),
+    clusterKeys: keyIds(state.tables),
+    picksUp: state.tables.settings.get(0)?.picksUp ?? false,
   };
   if (output === "json") return printJson(report);
 
-  const { lastSync } = report;
+  const { lastSync, clusterKeys } = report;
   const bad = (text: string): Cell => ({ text, style: "red" });
   const drops = Object.entries(report.drops).filter(([, count]) => count > 0);
   const tables: Cell[][][] = [
@@ -33,6 +50,11 @@ export async function status({ bpfRoot, output }: OutputFlags): Promise<void> {
           : bad("never"),
       ],
       ["State", `${report.pins} (layout ${report.layout})`],
+      ...(clusterKeys.signing
+        ? [["Cluster key", `signs with ${clusterKeys.signing}, accepts ${clusterKeys.accepted.join(" ")}`]]
+        : []),
+      ...fastPathRows(report.fastPath),
+      ...(report.picksUp ? [["Moved TCP", "is picked up"]] : []),
       ...(report.handingOver ? [["Flows", bad("not yet moved from the old table")]] : []),
     ],
     [

@@ -6,6 +6,7 @@ import type { Sysctls } from "../host/sysctls.ts";
 import { familyOf, isLoopback, UNSPECIFIED } from "../model/address.ts";
 import type { PodDetection } from "../plan/devices.ts";
 import type { SyncOptions } from "../sync/options.ts";
+import { chooseAlgorithm } from "./algorithm.ts";
 import { conntrackDefaults, conntrackSysctls, flowTimeouts } from "./conntrack.ts";
 import type { Flags } from "./flags.ts";
 import { InvalidConfig } from "./invalid.ts";
@@ -16,6 +17,7 @@ export interface Config extends SyncOptions, DatapathOptions, Limits {
   readonly master: string | undefined;
   readonly cgroupRoot: string | undefined;
   readonly bpfRoot: string | undefined;
+  readonly clusterKeyFile: string | undefined;
   /** Undefined turns the server off. */
   readonly healthzAddress: BindAddress | undefined;
   readonly metricsAddress: BindAddress | undefined;
@@ -30,6 +32,8 @@ export interface Config extends SyncOptions, DatapathOptions, Limits {
   readonly kubeProxyMetrics: BindAddress;
   readonly logLevel: "info" | "debug";
   readonly warnings: readonly string[];
+  /** Set if an IPVS scheduler chose it. */
+  readonly whyAlgorithm: string | undefined;
   /** Each of these three runs a one-off job in place of the agent. */
   readonly cleanup: boolean;
   readonly initOnly: boolean;
@@ -158,6 +162,7 @@ function whatIsServed(
   | "allowExternalIps"
   | "externalIpCidrs"
   | "guardServiceRange"
+  | "frontendRoutes"
 > {
   const { values } = input;
   const { AllowServiceExternalIPs, ...otherGates } = values.featureGates ?? {};
@@ -168,7 +173,35 @@ function whatIsServed(
     localhostHostPorts: values.localhostHostPorts ?? true,
     allowExternalIps: AllowServiceExternalIPs ?? true,
     externalIpCidrs: values.externalIpCidrs?.filter((cidr) => cidr !== "none"),
+    frontendRoutes: values.frontendRoutes ?? true,
     guardServiceRange: values.guardServiceRange ?? true,
+  };
+}
+
+function howItIsServed(
+  values: Values,
+): Pick<
+  Config,
+  | "xdp"
+  | "fastPath"
+  | "podSockets"
+  | "clientAddress"
+  | "clusterKeyFile"
+  | "failover"
+  | "replyPath"
+  | "natPorts"
+  | "spillNatPorts"
+> {
+  return {
+    xdp: values.xdp ?? "off",
+    fastPath: values.fastPath ?? false,
+    podSockets: values.socketLb !== "host",
+    clientAddress: values.clientAddress ?? "auto",
+    clusterKeyFile: values.clusterKeyFile,
+    failover: values.failover ?? false,
+    replyPath: values.replyPath ?? "device",
+    natPorts: values.natPorts ?? [12000, 29999],
+    spillNatPorts: values.natPorts === undefined,
   };
 }
 
@@ -178,6 +211,7 @@ function limits(values: Values): Limits {
     maxBackends: values.maxBackends ?? DEFAULT_LIMITS.maxBackends,
     maxFlows: values.maxFlows ?? DEFAULT_LIMITS.maxFlows,
     maxAffinities: values.maxAffinities ?? DEFAULT_LIMITS.maxAffinities,
+    maxMaglevTables: values.maxMaglevTables ?? DEFAULT_LIMITS.maxMaglevTables,
   };
 }
 
@@ -202,12 +236,8 @@ export function configFrom(flags: Flags): Config {
     cgroupRoot: values.cgroupRoot,
     bpfRoot: values.bpfRoot,
     serviceMetrics: values.serviceMetrics ?? false,
-    xdp: values.xdp ?? "off",
-    podSockets: values.socketLb !== "host",
-    hideClients: values.clientAddress === "hide",
-    replyPath: values.replyPath ?? "device",
-    natPorts: values.natPorts ?? [12000, 29999],
-    spillNatPorts: values.natPorts === undefined,
+    ...howItIsServed(values),
+    ...chooseAlgorithm(input),
     timeouts: flowTimeouts(values),
     sysctls: conntrackSysctls(values, cpus().length),
     defaultSysctls: conntrackDefaults(values, cpus().length),

@@ -45,6 +45,15 @@ function withoutZeros(wanted: Record<string, number | undefined>): Sysctls {
   return Object.fromEntries(Object.entries(wanted).flatMap(([path, n]) => (n ? [[path, String(n)]] : [])));
 }
 
+function forFastPath(values: Values): Record<string, number> {
+  return {
+    // The last data that conntrack sees of a connection may be acknowledged by the fast path.
+    [`${CONNTRACK}tcp_timeout_unacknowledged`]: flowTimeouts(values).tcpEstablished,
+    // Once it has missed 2 GB, conntrack would take a reset's sequence number for an old one.
+    [`${CONNTRACK}tcp_ignore_invalid_rst`]: 1,
+  };
+}
+
 /** What the operator set. The kernel's conntrack still serves the CNI. */
 export function conntrackSysctls(values: Values, cpus: number): Sysctls {
   return withoutZeros({
@@ -52,6 +61,7 @@ export function conntrackSysctls(values: Values, cpus: number): Sysctls {
     [`${CONNTRACK}tcp_timeout_established`]: seconds(values.tcpEstablished),
     [`${CONNTRACK}tcp_timeout_close_wait`]: seconds(values.tcpCloseWait),
     [`${CONNTRACK}tcp_be_liberal`]: Number(values.tcpBeLiberal ?? false),
+    ...(values.fastPath ? forFastPath(values) : {}),
     [`${CONNTRACK}udp_timeout`]: seconds(values.udp),
     [`${CONNTRACK}udp_timeout_stream`]: seconds(values.udpStream),
   });

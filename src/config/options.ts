@@ -23,6 +23,7 @@ export type Syntax =
   | "proxyMode"
   | "scope"
   | "clientAddress"
+  | "algorithm"
   | "replyPath"
   | "xdpMode";
 
@@ -60,13 +61,19 @@ export const OPTIONS = {
   localhostHostPorts: { syntax: "bool", flag: "localhost-hostports", help: ["", "serve hostPorts on loopback (default: true)"] },
   externalIpCidrs: { syntax: "externalCidrs", flag: "external-ip-cidrs", help: ["cidrs", 'which externalIPs are honoured, or "none" (default: all)'] },
   featureGates: { syntax: "featureGates", flag: "feature-gates", field: "featureGates", help: ["gates", "AllowServiceExternalIPs=false honours no externalIP; other gates have no effect"] },
+  frontendRoutes: { syntax: "bool", flag: "frontend-routes", help: ["", "add routing rules, so that the node reaches a frontend whose next hop does not answer ARP (default: true)"] },
   guardServiceRange: { syntax: "bool", flag: "guard-service-range", help: ["", "stop packets for the Service range that no frontend takes (default: true)"] },
   masqueradeAll: { syntax: "bool", flag: "masquerade-all", field: "iptables.masqueradeAll", help: ["", "hide the client's address on all traffic to ClusterIPs"] },
   nftablesMasqueradeAll: { syntax: "bool", field: "nftables.masqueradeAll" },
   serviceMetrics: { syntax: "bool", flag: "service-metrics", help: ["", "count connections for each Service port in /metrics"] },
   xdp: { syntax: "xdpMode", flag: "xdp", help: ["mode", "forward outside traffic in the driver: off (default), auto or on"] },
+  fastPath: { syntax: "bool", flag: "fast-path", help: ["", "let open flows skip the node's stack and its firewall, for a second at a time"] },
   socketLb: { syntax: "scope", flag: "socket-lb", help: ["scope", "whose TCP is resolved in connect(): all (default) or host"] },
-  clientAddress: { syntax: "clientAddress", flag: "client-address", help: ["mode", "auto (default) shows outside clients to a backend on this node; hide applies SNAT under policy Cluster"] },
+  clientAddress: { syntax: "clientAddress", flag: "client-address", help: ["mode", "which backends see an outside client under policy Cluster: auto (default) for those on this node, keep for all, hide for none"] },
+  clusterKeyFile: { syntax: "path", flag: "cluster-key-file", help: ["file", "the keys that all nodes share, without which no client's address is kept across nodes"] },
+  algorithm: { syntax: "algorithm", flag: "algorithm", help: ["name", "how a backend is picked: random (default), maglev, round-robin or least-connections"] },
+  ipvsScheduler: { syntax: "text", flag: "ipvs-scheduler", field: "ipvs.scheduler" },
+  failover: { syntax: "bool", flag: "failover", help: ["", "probe backends that stop answering, and take them out"] },
   replyPath: { syntax: "replyPath", flag: "reply-path", help: ["way", "how replies to outside clients leave: by the arrival device (default), to the sender's MAC address, or by route"] },
   natPorts: { syntax: "portRange", flag: "nat-port-range", help: ["first-last", "the only source ports for translated flows (default: 12000-29999, then any that is free)"] },
 
@@ -95,6 +102,7 @@ export const OPTIONS = {
   maxBackends: { syntax: "size", flag: "max-backends", help: ["count", "room for backends (default: 524288)"] },
   maxFlows: { syntax: "size", flag: "max-flows", help: ["count", "room for flows (default: 262144)"] },
   maxAffinities: { syntax: "size", flag: "max-affinities", help: ["count", "room for clients with session affinity (default: 32768)"] },
+  maxMaglevTables: { syntax: "size", flag: "max-maglev-tables", help: ["count", "room for Maglev tables, one for each port and family (default: 4096)"] },
   cgroupRoot: { syntax: "text", flag: "cgroup-root", help: ["dir", "the cgroup2 folder above every process of the node (default: found)"] },
   bpfRoot: { syntax: "text", flag: "bpf-root", help: ["dir", "a mounted bpffs (default: found)"] },
 
@@ -121,7 +129,6 @@ export const IGNORED: readonly IgnoredSpec[] = [
   { syntax: "duration", flag: "ipvs-min-sync-period", field: "ipvs.minSyncPeriod", usual: 1000 },
   { syntax: "duration", field: "nftables.minSyncPeriod", usual: 1000 },
   { syntax: "list", flag: "ipvs-exclude-cidrs", field: "ipvs.excludeCIDRs" },
-  { syntax: "text", flag: "ipvs-scheduler", field: "ipvs.scheduler" },
   { syntax: "bool", flag: "ipvs-strict-arp", field: "ipvs.strictARP" },
   { syntax: "duration", flag: "ipvs-tcp-timeout", field: "ipvs.tcpTimeout" },
   { syntax: "duration", flag: "ipvs-tcpfin-timeout", field: "ipvs.tcpFinTimeout" },

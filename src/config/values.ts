@@ -3,6 +3,7 @@ import { canonical, canonicalCidr, familyOf, splitHostPort } from "../model/addr
 import { isMapping } from "../model/problem.ts";
 import { shown } from "../model/text.ts";
 import { nodePortLimit } from "../plan/node.ts";
+import { ALGORITHMS, CLIENT_ADDRESS_MODES } from "../plan/plan.ts";
 import { isList, type Syntax } from "./options.ts";
 import { closest } from "./suggest.ts";
 
@@ -140,7 +141,8 @@ export const SCHEMAS = {
   localMode: oneOf("ClusterCIDR", "NodeCIDR", "BridgeInterface", "InterfaceNamePrefix"),
   proxyMode: oneOf("iptables", "ipvs", "nftables"),
   scope: oneOf("all", "host"),
-  clientAddress: oneOf("auto", "hide"),
+  clientAddress: oneOf(...CLIENT_ADDRESS_MODES),
+  algorithm: oneOf(...ALGORITHMS),
   replyPath: oneOf("device", "sender", "route"),
   xdpMode: oneOf("off", "auto", "on"),
 } satisfies Record<Syntax, z.ZodType>;

@@ -1,9 +1,10 @@
 import { randomBytes } from "node:crypto";
 import { isDeepStrictEqual } from "node:util";
 import type { Native } from "../native.ts";
+import type { Algorithm, ClientAddressMode } from "../plan/plan.ts";
 import { DeviceHooks } from "./attach/device-hooks.ts";
 import { Links } from "./attach/links.ts";
-import { attachSocketHooks } from "./attach/socket-hooks.ts";
+import { attachSocketHooks, SOCK_OPS, SOCKET_HOOKS } from "./attach/socket-hooks.ts";
 import { XdpHooks, type XdpMode } from "./attach/xdp-hooks.ts";
 import type { ReplyPath, Settings, Timeouts } from "./maps/layout.ts";
 import { Version } from "./maps/version.ts";
@@ -14,8 +15,10 @@ export interface DatapathOptions {
   readonly xdp: XdpMode;
   readonly podSockets: boolean;
   readonly masqueradeAll: boolean;
-  readonly hideClients: boolean;
+  readonly clientAddress: ClientAddressMode;
   readonly replyPath: ReplyPath;
+  readonly algorithm: Algorithm;
+  readonly failover: boolean;
   readonly natPorts: readonly [number, number];
   /** A range that the user set is a hard limit. */
   readonly spillNatPorts: boolean;
@@ -33,6 +36,7 @@ export class Datapath {
   readonly #cgroup: string;
   readonly #timeouts: Timeouts;
   #settings: Settings;
+  #followsSockets: boolean;
 
   constructor(native: Native, pins: Pins, loaded: Loaded, options: DatapathOptions & { cgroup: string }) {
     this.loaded = loaded;
@@ -43,6 +47,7 @@ export class Datapath {
     this.#native = native;
     this.#cgroup = options.cgroup;
     this.#timeouts = options.timeouts;
+    this.#followsSockets = pins.has("links", SOCK_OPS);
     this.#settings = {
       nodeNetns: native.netnsCookie(),
       natSecret: loaded.tables.settings.get(0)?.natSecret || randomBytes(8).readBigUInt64LE(),
@@ -52,8 +57,11 @@ export class Datapath {
       podSockets: options.podSockets,
       masqueradeAll: options.masqueradeAll,
       spillNatPorts: options.spillNatPorts,
-      hideClients: options.hideClients,
+      clientAddress: options.clientAddress,
       replyPath: options.replyPath,
+      algorithm: options.algorithm,
+      picksUp: loaded.tables.settings.get(0)?.picksUp ?? false,
+      failover: options.failover,
     };
   }
 
@@ -72,12 +80,28 @@ export class Datapath {
     this.#writeSettings();
   }
 
+  /** Whether Services with Maglev that keep their clients take TCP mid-stream. */
+  allowPickUp(picksUp: boolean): void {
+    if (picksUp === this.#settings.picksUp) return;
+    this.#settings = { ...this.#settings, picksUp };
+    this.#writeSettings();
+  }
+
   /** Writes the settings and attaches the socket hooks. Returns how many hooks it had to attach. */
   install(): number {
     this.#writeSettings();
     const links = new Links(this.#native, this.pins);
-    return attachSocketHooks(this.#native, links, this.loaded, this.#cgroup).filter((how) => how !== "kept")
-      .length;
+    // Last, so that if it cannot be attached, those that serve traffic are.
+    const hooks = this.#followsSockets ? [...SOCKET_HOOKS, SOCK_OPS] : SOCKET_HOOKS;
+    const done = attachSocketHooks(this.#native, links, this.loaded, this.#cgroup, hooks);
+    return done.filter((how) => how !== "kept").length;
+  }
+
+  /** Adds the hook that failover and least-connections need. It stays, so that it sees counted sockets close. */
+  followSockets(): void {
+    if (this.#followsSockets) return;
+    this.#followsSockets = true;
+    this.install();
   }
 
   #writeSettings(): void {

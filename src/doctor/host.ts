@@ -36,7 +36,7 @@ export function privileges(): Finding[] {
 function trialLoad(): Finding {
   const native = loadNative();
   const object = native.openObject(OBJECT_PATH);
-  const small = { maxFrontends: 64, maxBackends: 64, maxFlows: 64, maxAffinities: 64 };
+  const small = { maxFrontends: 64, maxBackends: 64, maxFlows: 64, maxAffinities: 64, maxMaglevTables: 10 };
   try {
     for (const [name, size] of Object.entries(mapSizes(small, native.possibleCpus())))
       object.resize(name, size);

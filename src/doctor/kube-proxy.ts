@@ -8,7 +8,7 @@ import type { NodeUnderCheck } from "./node.ts";
 
 const METRICS_PORT = 10249;
 const HEALTH_PORT = 10256;
-const REMOVE = "Once Fairlead is ready on this node, remove kube-proxy from it. See docs/migrating.md.";
+const REMOVE = "Once Fairlead is ready on this node, remove kube-proxy from it. See docs/install.md.";
 
 /** Empty if whatever listens there gives no answer. */
 async function proxyMode(host: string): Promise<string> {

@@ -83,7 +83,7 @@ export class EventWriter {
       reason: notice.reason,
       message: notice.thisNodeOnly ? `On ${this.#nodeName}: ${notice.message}` : notice.message,
       source: { component: "fairlead", host: this.#nodeName },
-      firstTimestamp: now,
+      firstTimestamp: notice.since?.toISOString() ?? now,
       lastTimestamp: now,
       count: 1,
     };

@@ -25,6 +25,7 @@ export interface Answer {
   readonly eligible: boolean;
   readonly exitReason: string;
   readonly seesClient: boolean;
+  readonly byNote: boolean;
 }
 
 export type KernelFlowState = "opening" | "answered" | "established" | "half_closed" | "closed" | "gone";

@@ -2,6 +2,7 @@ import { familyOf, UNSPECIFIED, withPort } from "../model/address.ts";
 import { type Backend, backendId, TRANSPORTS, type Transport } from "../plan/plan.ts";
 import { notOurs, type Outcome, outcomeOf, whyNoFrontend, whyNotEligible, whyUnreachable } from "./advice.ts";
 import { type Answer, askAboutConnections, type Question } from "./ask.ts";
+import { describeEjection, type EjectionView, ejectionOf } from "./ejections.ts";
 import { KIND_NAMES, ownerNames, type Port, readPorts, type StoredFrontend, showFrontend } from "./ports.ts";
 import { sourceAddressFor } from "./source-address.ts";
 import type { State } from "./state.ts";
@@ -27,6 +28,10 @@ export interface ExplainedBackend {
   /** `why` is set for a backend that is not eligible, and `sees` for one that is. */
   readonly why: string | null;
   readonly sees: "client" | "node" | null;
+  /** It sees the client only if its own node takes this one's note. */
+  readonly byNote: boolean;
+  /** Set if failover has taken it out of this client's set. */
+  readonly ejected: EjectionView | null;
 }
 
 export interface Explanation {
@@ -45,13 +50,24 @@ function frontendOf({ finding, key, frontend }: Answer): StoredFrontend | undefi
   return finding === "frontend" ? { ...key, ...frontend } : undefined;
 }
 
-function explainBackend(backend: Backend, answer: Answer): ExplainedBackend {
-  const { eligible, exitReason, set, seesClient } = answer;
+function explainBackend(backend: Backend, answer: Answer, ejection: EjectionView | null): ExplainedBackend {
+  const { exitReason, set, seesClient, byNote } = answer;
+  const ejected = ejection?.sets.includes(set) ? ejection : null;
+  const eligible = answer.eligible && !ejected;
   const unreachable = exitReason === "none" ? null : whyUnreachable(exitReason);
-  const why = eligible ? unreachable : whyNotEligible(backend, set);
+  const why = eligible ? unreachable : ejected ? describeEjection(ejected) : whyNotEligible(backend, set);
   const sees = seesClient ? "client" : "node";
   const { node, onThisNode } = backend;
-  return { backend: backendId(backend), node, onThisNode, eligible, why, sees: why === null ? sees : null };
+  return {
+    backend: backendId(backend),
+    node,
+    onThisNode,
+    eligible,
+    why,
+    sees: why === null ? sees : null,
+    byNote: byNote && why === null,
+    ejected,
+  };
 }
 
 /** Tells what would become of a new connection. The BPF programs decide, and this only adds names and words. */
@@ -102,7 +118,11 @@ export class Explainer {
       shadows: this.#shadows(question),
       path: answer.socketPath ? "socket" : "packet",
       backends: backends.map((each) =>
-        explainBackend({ ...each.backend, port: each.backend.port || dialled.port }, each),
+        explainBackend(
+          { ...each.backend, port: each.backend.port || dialled.port },
+          each,
+          ejectionOf(this.#tables, { service: port.id, endpoint: each.backend }),
+        ),
       ),
     };
   }

@@ -1,4 +1,4 @@
-import type { Tuple } from "../datapath/maps/layout.ts";
+import type { FlowEntry, Tuple } from "../datapath/maps/layout.ts";
 import { withPort } from "../model/address.ts";
 import { askAboutFlows, type KernelFlowState } from "./ask.ts";
 import { ownerNames } from "./ports.ts";
@@ -16,6 +16,8 @@ export interface Flow {
   /** The client as the backend sees it, unless a masquerade follows. */
   readonly source: string;
   readonly backend: string;
+  /** For a client whose address is kept, the entry node's address and port. They are the same on both nodes. */
+  readonly via: string | null;
   readonly state: FlowState;
   readonly ageSeconds: number;
   readonly idleSeconds: number;
@@ -35,6 +37,19 @@ export function reversed(tuple: Tuple): Tuple {
   return { ...tuple, src: tuple.dst, dst: tuple.src, sport: tuple.dport, dport: tuple.sport };
 }
 
+function endsOf(
+  key: Tuple,
+  t: FlowEntry["translation"],
+): Pick<Flow, "client" | "frontend" | "source" | "via"> {
+  const [before, after] = [withPort(key.src, key.sport), withPort(t.to.src, t.to.sport)];
+  if (t.kind === "noted") {
+    const [client, frontend] = [withPort(t.to.src, t.clientPort), withPort(t.frontend, t.frontendPort)];
+    return { client, frontend, source: after, via: before };
+  }
+  const [source, via] = t.sendsNotes ? [before, after] : [after, null];
+  return { client: before, frontend: withPort(key.dst, key.dport), source, via };
+}
+
 /** Each flow once, a batch of the map at a time. */
 export function* readFlows(state: State): Generator<Flow> {
   const { tables } = state;
@@ -51,9 +66,7 @@ export function* readFlows(state: State): Generator<Flow> {
       serviceId: service,
       protocol: key.protocol,
       origin,
-      client: withPort(key.src, key.sport),
-      frontend: withPort(key.dst, key.dport),
-      source: withPort(to.src, to.sport),
+      ...endsOf(key, translation),
       backend: withPort(to.dst, to.dport),
       state: STATES[stateOf(key)],
       ageSeconds: secondsSince(started),

@@ -1,4 +1,4 @@
-import { SOCKET_HOOKS } from "../datapath/attach/socket-hooks.ts";
+import { SOCK_OPS, SOCKET_HOOKS } from "../datapath/attach/socket-hooks.ts";
 import type { XdpState } from "../datapath/maps/layout.ts";
 import { flagFor } from "../datapath/maps/sizes.ts";
 import { boundedTables, dropReasonsOf } from "../datapath/maps/tables.ts";
@@ -51,7 +51,12 @@ function targetOf({ native, pins }: State, name: string): number {
 }
 
 export function socketHooks(state: State): { hook: string; cgroupId: number | null }[] {
-  return SOCKET_HOOKS.map((hook) => ({ hook, cgroupId: targetOf(state, hook) || null }));
+  const { attempts, loads } = state.tables;
+  // connect() records its attempts with or without that hook.
+  const followsSockets =
+    state.pins.has("links", SOCK_OPS) || !attempts.entries().next().done || !loads.entries().next().done;
+  const hooks = followsSockets ? [...SOCKET_HOOKS, SOCK_OPS] : SOCKET_HOOKS;
+  return hooks.map((hook) => ({ hook, cgroupId: targetOf(state, hook) || null }));
 }
 
 export function deviceStatus(state: State): DeviceStatus[] {
@@ -67,4 +72,17 @@ export function deviceStatus(state: State): DeviceStatus[] {
     egress: attachment(index, "egress"),
     xdp: state.tables.xdp_devices.get(index) ?? null,
   }));
+}
+
+export interface FastPathStatus {
+  readonly udp: boolean;
+  readonly tcp: boolean;
+  readonly paused: boolean;
+  readonly packets: number;
+}
+
+export function fastPathStatus({ tables }: State): FastPathStatus {
+  const { udp = false, tcp = false, until = 0n } = tables.fast_path.get(0) ?? {};
+  const paused = udp && until < process.hrtime.bigint();
+  return { udp, tcp, paused, packets: Number(tables.fast_packets.get(0) ?? 0) };
 }

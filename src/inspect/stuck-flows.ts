@@ -45,6 +45,12 @@ function isOutsideClient(key: Tuple, { side, kind, origin }: FlowEntry["translat
   return key.protocol === "tcp" && side === "client" && kind === "service" && origin === "outside";
 }
 
+/** An entry that has remembered its next hop has lost its sender, but the other entry has not. */
+function senderOf({ tables }: State, t: FlowEntry["translation"]): string {
+  const { replyMacs } = (t.nextHopFits > 0 && tables.flows.get(reversed(t.to))?.translation) || t;
+  return `${t.ifindex} ${replyMacs.slice(0, 6)}`;
+}
+
 /** At most one hint for each Service and sender or backend, and none if some connection by that one has worked. */
 export function stuckFlows(state: State): Hint[] {
   const { flows, addresses } = state.tables;
@@ -56,7 +62,7 @@ export function stuckFlows(state: State): Hint[] {
 
   for (const [key, { translation: t, phase, started }] of flows.entries()) {
     if (!isOutsideClient(key, t)) continue;
-    const [sender, backend] = [`${t.ifindex} ${t.replyMacs.slice(0, 6)}`, withPort(t.to.dst, t.to.dport)];
+    const [sender, backend] = [senderOf(state, t), withPort(t.to.dst, t.to.dport)];
     if (PAST_HANDSHAKE.includes(phase)) working.add(sender).add(backend);
     if (phase !== "opening" || now - started < STUCK_NS) continue;
     const answer = flows.get(reversed(t.to))?.phase;

@@ -2,6 +2,7 @@
 import { createRequire } from "node:module";
 import { constants } from "node:os";
 import { Command, InvalidArgumentError, Option } from "commander";
+import { EVENT_TYPES } from "../event-types.ts";
 import { Fault } from "../fault.ts";
 import { oneLine } from "../model/text.ts";
 import { cleanup } from "./cleanup.ts";
@@ -85,9 +86,7 @@ withFilters(onOneNode("flows", "a node's flows")).action((_, command) =>
 );
 
 withFilters(onOneNode("monitor", "a node's new connections, moved flows and drops, live"))
-  .addOption(
-    new Option("--type <types...>", "only these events").choices(["connect", "flow", "move", "drop"]),
-  )
+  .addOption(new Option("--type <types...>", "only these events").choices(EVENT_TYPES))
   .action((_, command) => inAgent("monitor", undefined, command.optsWithGlobals()));
 
 withPods(

@@ -17,8 +17,11 @@ const SERVICE_MAPS: readonly string[] = [
 /** A dump may be large, and its reader a pager. */
 const DUMP_SECONDS = 600;
 
+/** Whoever reads this map can sign notes. */
+const SECRET_MAP = "fl_keys";
+
 function checkNames(wanted: readonly string[], listing: string): void {
-  const pinned: string[] = listing.match(/^\w+$/gm) ?? [];
+  const pinned = (listing.match(/^\w+$/gm) ?? []).filter((name) => name !== SECRET_MAP);
   if (pinned.length === 0)
     throw new Fault("The node has no maps of Fairlead's. See `kubectl fairlead status`.");
   const unknown = wanted.find((name) => !pinned.includes(name));
@@ -28,6 +31,10 @@ function checkNames(wanted: readonly string[], listing: string): void {
 
 /** bpftool needs SYS_ADMIN to read the field names, and the agent's container lacks it. */
 export async function maps(names: readonly string[], flags: PodFlags): Promise<void> {
+  if (names.includes(SECRET_MAP))
+    throw new Fault(
+      `${SECRET_MAP} holds the cluster key, and is not printed. \`fairlead status\` shows the keys' ids.`,
+    );
   const cluster = await readCluster(flags);
   const { kubectl } = cluster;
   const node = onlyNode(cluster);

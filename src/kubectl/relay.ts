@@ -14,9 +14,12 @@ export interface RelayFlags extends ClusterFlags {
 /**
  * Runs its arguments until they end or the input closes. When `kubectl exec` is broken off, the runtime
  * closes the command's input and sends no signal, and a command that is blocked in a write would stay for good.
+ * `wait -n` will not do: it misses a command that has ended already.
  */
-const UNTIL_INPUT_CLOSES = `"$@" </dev/null & cat <&0 >/dev/null &
-exec 2>/dev/null; wait -n; status=$?; kill -HUP $(jobs -p); wait; exit $status`;
+export const UNTIL_INPUT_CLOSES: string = `"$@" </dev/null & command=$!
+exec 2>/dev/null
+{ while read -r _; do :; done; kill -HUP $command; } <&0 >/dev/null & watcher=$!
+wait $command; status=$?; kill -KILL $watcher; wait; exit $status`;
 
 /** Runs a command in a container, and prints its output as it comes. The time limit is for its first word. */
 export async function relay(

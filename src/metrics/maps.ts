@@ -68,6 +68,9 @@ export function addMapMetrics(
   add("fairlead_xdp_packets_total", "Packets that were forwarded in the driver", [], () =>
     Number(tables.xdp_packets.get(0) ?? 0),
   );
+  add("fairlead_fast_path_packets_total", "Packets that skipped the node's stack", [], () =>
+    Number(tables.fast_packets.get(0) ?? 0),
+  );
   if (!perService) return;
   const labels = ["namespace", "service", "port", "protocol", "ip_family"];
   add("fairlead_service_connections_total", "Clients that this node gave a backend", labels, () =>

@@ -26,8 +26,8 @@ const PATIENCE_POLLS = 10;
  */
 const LINGER_SECONDS = 5;
 
-function needsFairlead({ serviceId, client, source, protocol, state, idleSeconds }: Flow): boolean {
-  const translates = serviceId !== 0 || source !== client;
+function needsFairlead({ serviceId, client, source, via, protocol, state, idleSeconds }: Flow): boolean {
+  const translates = serviceId !== 0 || source !== client || via !== null;
   return translates && (idleSeconds <= LINGER_SECONDS || (protocol !== "udp" && state !== "closed"));
 }
 

@@ -43,10 +43,12 @@ export function nodeRecord(object: unknown, warn: Warn, nodeName: string): NodeR
   };
 }
 
-/** It never fails, since an address must be known as a Node's whatever else is wrong with that. */
+/** Internal addresses come first. It never fails, since an address must be known as a Node's whatever else is wrong with that. */
 export function nodeAddressesRecord(object: unknown): NodeAddressesRecord {
   const entries = fieldAt(object, "status", "addresses");
-  const written = Array.isArray(entries) ? entries.map((entry) => String(fieldAt(entry, "address"))) : [];
+  const isInternal = (entry: unknown): number => Number(fieldAt(entry, "type") === "InternalIP");
+  const sorted = Array.isArray(entries) ? entries.toSorted((a, b) => isInternal(b) - isInternal(a)) : [];
+  const written = sorted.map((entry) => String(fieldAt(entry, "address")));
   return { addresses: distinct(written.flatMap((text) => canonical(text) ?? [])) };
 }
 

@@ -51,6 +51,7 @@ export interface ServiceRecord extends ObjectRecord {
 
 export const ANNOTATION_PREFIX: string = "fairlead/";
 export const PORT_RANGES_ANNOTATION: string = "fairlead/port-ranges";
+export const FAILOVER_ANNOTATION: string = "fairlead/failover";
 export const SOURCE_RANGES_ANNOTATION: string = "fairlead/source-ranges";
 
 /** In each of a Service's lists. A longer one would take too long to read, with every other change waiting. */

@@ -1,6 +1,13 @@
 import { isDeepStrictEqual } from "node:util";
 import { portRangesOf } from "./port-ranges.ts";
-import type { Kind, NodeAddressesRecord, Records, SliceRecord } from "./records.ts";
+import {
+  FAILOVER_ANNOTATION,
+  type Kind,
+  type NodeAddressesRecord,
+  type Records,
+  type ServiceRecord,
+  type SliceRecord,
+} from "./records.ts";
 
 export type Change = {
   [K in Kind]: { kind: K; key: string; before: Records[K] | undefined; after: Records[K] | undefined };
@@ -18,6 +25,7 @@ export class Store {
   };
   readonly #slicesByService = new Map<string, SliceRecord[]>();
   readonly #withPortRanges = new Set<string>();
+  readonly #withFailover = new Set<string>();
   /** How many Nodes have each address. */
   readonly #nodeAddresses = new Map<string, number>();
   readonly #listed = new Set<Kind>();
@@ -47,6 +55,11 @@ export class Store {
     return this.#withPortRanges;
   }
 
+  /** Whether a Service has port ranges, or asks for failover. */
+  get needsAllNodes(): boolean {
+    return this.#withPortRanges.size + this.#withFailover.size > 0;
+  }
+
   /** Undefined if no Node that is known has it, and not all are known. */
   isNodeAddress(address: string): boolean | undefined {
     return this.#nodeAddresses.has(address) || (this.isListed("NodeAddresses") ? false : undefined);
@@ -70,10 +83,7 @@ export class Store {
     const change = { kind, key, before, after } as Change;
     if (change.kind === "EndpointSlice") this.#index(change.before, change.after);
     if (change.kind === "NodeAddresses") this.#countAddresses(change.before, change.after);
-    if (change.kind === "Service")
-      this.#withPortRanges[change.after && portRangesOf(change.after).ranges.length > 0 ? "add" : "delete"](
-        key,
-      );
+    if (change.kind === "Service") this.#indexService(key, change.after);
     for (const listener of this.#changeListeners) listener(change);
   }
 
@@ -91,6 +101,12 @@ export class Store {
   forget(kind: Kind): void {
     this.#listed.delete(kind);
     for (const key of this.#records[kind].keys()) this.set(kind, key, undefined);
+  }
+
+  #indexService(key: string, service: ServiceRecord | undefined): void {
+    const failover = service?.annotations?.[FAILOVER_ANNOTATION];
+    this.#withPortRanges[service && portRangesOf(service).ranges.length > 0 ? "add" : "delete"](key);
+    this.#withFailover[failover === "true" || failover === true ? "add" : "delete"](key);
   }
 
   #countAddresses(before: NodeAddressesRecord | undefined, after: NodeAddressesRecord | undefined): void {

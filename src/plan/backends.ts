@@ -9,7 +9,7 @@ export interface Place {
 }
 
 /** The most that a backend's map entry holds. The node's name is stored only for display. */
-const MAX_NODE_NAME = 63;
+export const MAX_NODE_NAME: number = 63;
 
 type Test = (endpoint: Endpoint) => boolean;
 

@@ -60,10 +60,26 @@ export interface PortName {
   readonly ipVersion: number;
 }
 
+export const CLIENT_ADDRESS_MODES = ["auto", "hide", "keep"] as const;
+export type ClientAddressMode = (typeof CLIENT_ADDRESS_MODES)[number];
+
+export const ALGORITHMS = ["random", "maglev", "round-robin", "least-connections"] as const;
+export type Algorithm = (typeof ALGORITHMS)[number];
+
 /** What a Service's annotations choose. */
 export interface ServiceSettings {
-  readonly clientAddress: "default" | "auto" | "hide";
+  readonly clientAddress: "default" | ClientAddressMode;
   readonly socketLb: "default" | "all" | "host";
+  readonly algorithm: "default" | Algorithm;
+  readonly failover: "default" | "true" | "false";
+}
+
+/** What the annotation says, or else the flag. A port with no entry has none. */
+export function algorithmOf(
+  settings: ServiceSettings | undefined,
+  byDefault: Algorithm | undefined,
+): Algorithm | undefined {
+  return settings?.algorithm === "default" ? byDefault : settings?.algorithm;
 }
 
 /** One port of a Service in one family, or its port ranges of one protocol, or one hostPort. */
@@ -101,6 +117,8 @@ export interface Notice {
   readonly message: string;
   /** Set for a fault of this node. Without it, all nodes share one Event. */
   readonly thisNodeOnly?: boolean;
+  /** When it began, if its Event is written later than that. */
+  readonly since?: Date;
 }
 
 export interface Plan {

@@ -1,8 +1,11 @@
 import type { Logger } from "pino";
 import { FrontendRoutes } from "../datapath/attach/frontend-routes.ts";
 import type { Datapath } from "../datapath/datapath.ts";
+import { MaglevTables } from "../datapath/maps/maglev-tables.ts";
 import { ServiceMaps } from "../datapath/maps/service-maps.ts";
 import { ServiceRangeMaps } from "../datapath/maps/service-range.ts";
+import type { StoredPort } from "../datapath/maps/stored-port.ts";
+import { TrackedPorts } from "../datapath/maps/tracked-ports.ts";
 import { messageOf } from "../fault.ts";
 import { familyOf } from "../model/address.ts";
 import type { Family, Kind } from "../model/records.ts";
@@ -13,7 +16,9 @@ import type { Owner, Plan } from "../plan/plan.ts";
 import { runInSlices } from "../time-slices.ts";
 import { ApiServerFallback } from "./api-server-fallback.ts";
 import type { SyncEvents } from "./events.ts";
+import { Failover } from "./failover/failover.ts";
 import type { Health } from "./health.ts";
+import { MaglevSync } from "./maglev-sync.ts";
 import { NodeSync } from "./node-sync.ts";
 import type { SyncOptions } from "./options.ts";
 import {
@@ -48,21 +53,28 @@ const RETRY_MS = 1000;
 
 /**
  * Everything that writes to the kernel: one loop for the node's devices, one for Services and hostPorts, one for
- * the routes to frontends, and the periodic audit. They take turns in time slices, so that none waits for another.
+ * the routes to frontends, one for Maglev tables, one for failover, and the periodic audit. They take turns in time
+ * slices, so that none waits for another.
  */
 export class Agent {
   readonly apiServerFallback: ApiServerFallback | undefined;
+  readonly failover: Failover;
   readonly #parts: AgentParts;
   readonly #maps: ServiceMaps;
   readonly #services: ServiceSync;
   readonly #rangeMaps: ServiceRangeMaps;
   readonly #range: ServiceRangeSync;
+  readonly #maglevTables: MaglevTables;
+  readonly #maglev: MaglevSync;
+  readonly #tracked: TrackedPorts;
   readonly #node: NodeSync;
   readonly #routes: Readonly<Record<Family, RouteSync>>;
   readonly #wakeups = {
     node: new Wakeup(),
     services: new Wakeup(),
     routes: new Wakeup(),
+    maglev: new Wakeup(),
+    failover: new Wakeup(),
     audit: new Wakeup(),
   };
   readonly #kernel: KernelView = {
@@ -89,12 +101,27 @@ export class Agent {
         parts.log,
       );
     this.#routes = { IPv4: routes("IPv4"), IPv6: routes("IPv6") };
-    this.#maps = new ServiceMaps(parts.datapath.loaded.tables, (frontend, change) => {
-      const table = tableOf(frontend);
-      if (table !== undefined) this.#routes[familyOf(frontend.addr)].count(table, frontend.addr, change);
+    const { tables } = parts.datapath.loaded;
+    this.#maglevTables = new MaglevTables(tables, parts.options.algorithm);
+    this.#maglev = new MaglevSync(this.#maglevTables, parts.events);
+    this.#tracked = new TrackedPorts(tables, parts.options);
+    this.failover = new Failover({
+      ...parts,
+      tables,
+      ports: this.#tracked,
+      nodeName: parts.options.nodeName,
+      wake: () => this.#wakeups.failover.notify(),
     });
+    this.#maps = new ServiceMaps(
+      tables,
+      (frontend, change) => {
+        const table = parts.options.frontendRoutes ? tableOf(frontend) : undefined;
+        if (table !== undefined) this.#routes[familyOf(frontend.addr)].count(table, frontend.addr, change);
+      },
+      (port) => this.#follow(port),
+    );
     this.#services = new ServiceSync(this.#maps, (owner) => this.#plan(owner), parts.events);
-    this.#rangeMaps = new ServiceRangeMaps(parts.datapath.loaded.tables);
+    this.#rangeMaps = new ServiceRangeMaps(tables);
     this.#range = new ServiceRangeSync(this.#rangeMaps, parts);
     this.#node = new NodeSync(parts.native, parts.datapath, parts.options, parts.log);
     this.apiServerFallback = parts.apiServer && new ApiServerFallback(parts.apiServer, this.#maps);
@@ -105,13 +132,17 @@ export class Agent {
   /** How many updates have been seen and are not in the kernel yet. */
   get pending(): number {
     const node = this.#nodeDirty || this.#nodeBusy || this.#node.failed || !this.#nodeSyncedWithView;
-    const routes = Object.values(this.#routes).some(({ pending }) => pending);
-    return this.#services.queued + this.#services.failures + Number(node || routes || this.#range.pending);
+    const others = [...Object.values(this.#routes), this.#range, this.#maglev].some(({ pending }) => pending);
+    return this.#services.queued + this.#services.failures + Number(node || others);
   }
 
   devicesChanged(overrun: boolean, indexes: readonly number[]): void {
     this.#node.mark(overrun, indexes);
     this.#nodeChanged();
+  }
+
+  checkFastDevices(): void {
+    this.#node.fastDevices.checkLinks();
   }
 
   /** Until now, a Service whose slices have not been listed would look as if it had no backends. */
@@ -132,6 +163,7 @@ export class Agent {
     if (on === this.#takesConnections) return;
     this.#range.enable(on);
     this.#takesConnections = on;
+    this.#parts.events.emit("takesConnections", on);
     this.#services.markBacklog(allOwners(this.#parts.store));
     this.#wakeups.services.notify();
   }
@@ -151,12 +183,27 @@ export class Agent {
     await this.#syncNode();
     await runInSlices(this.#services.adopt());
     await runInSlices(this.#range.adopt());
+    await runInSlices(this.#maglevTables.adopt());
+    await runInSlices(this.failover.adopt());
     await Promise.all([
       repeat(this.#wakeups.node, 0, () => this.#syncNode()),
       repeat(this.#wakeups.services, 0, () => this.#syncServices()),
       repeat(this.#wakeups.routes, 0, () => this.#syncRoutes()),
+      repeat(this.#wakeups.maglev, Infinity, () => runInSlices(this.#maglev.sync())),
+      repeat(this.#wakeups.failover, 0, () => runInSlices(this.failover.step())),
       repeat(this.#wakeups.audit, Infinity, () => this.#audit()),
     ]);
+    await this.failover.stop();
+  }
+
+  #follow(port: StoredPort): void {
+    this.#maglevTables.follow(port);
+    try {
+      if (this.#tracked.follow(port)) this.#parts.datapath.followSockets();
+    } catch (error) {
+      this.#parts.log.error(`${messageOf(error)} It will be tried again.`);
+    }
+    this.failover.portChanged(port);
   }
 
   *#plan(owner: OwnerId): Generator<void, Plan | undefined> {
@@ -189,7 +236,7 @@ export class Agent {
     this.#wakeups.node.notify();
   }
 
-  /** Each of the four loops' bodies returns how long the loop may sleep before it runs again. */
+  /** Each of the loops' bodies returns how long the loop may sleep before it runs again. */
   async #syncNode(): Promise<number> {
     if (!this.#nodeDirty && !this.#node.needsRetry) return Infinity;
     const { options, store, health, log } = this.#parts;
@@ -227,6 +274,7 @@ export class Agent {
     if (!this.#node.failed) this.#reportHealth();
     events.emit("idle");
     this.#wakeups.routes.notify();
+    if (this.#maglev.pending) this.#wakeups.maglev.notify();
     if (services.queued > 0) this.#wakeups.services.notify();
     return Math.min(
       services.failures > 0 ? this.#retries.dueInMs : Infinity,
@@ -274,7 +322,9 @@ export class Agent {
     const { datapath, events, log } = this.#parts;
     const attempt = (check: () => Promise<void>): Promise<void> =>
       check().catch((error) =>
-        log.error(`A check of the kernel's state failed: ${messageOf(error)}. It will be tried again.`),
+        log.error(
+          `A check of the kernel's state failed: ${messageOf(error).replace(/\.$/, "")}. It will be tried again.`,
+        ),
       );
     await attempt(async () => {
       events.emit("repaired", "pin", datapath.loaded.repin());
@@ -284,8 +334,10 @@ export class Agent {
       events.emit("repaired", "hook", node.hooks + datapath.install());
       events.emit("repaired", "entry", node.entries + datapath.writes - writes);
     });
-    for (const maps of [this.#maps, this.#rangeMaps])
+    for (const maps of [this.#maps, this.#rangeMaps, this.#maglevTables])
       await attempt(async () => void events.emit("repaired", "entry", await runInSlices(maps.audit())));
+    await attempt(() => runInSlices(this.#tracked.prune()));
+    this.failover.rewrite();
     this.#range.recheck();
     this.#wakeups.services.notify();
     this.#forRoutes((routes) => routes.requestAudit());

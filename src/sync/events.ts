@@ -1,7 +1,8 @@
 import type { EventEmitter } from "node:events";
+import type { PortEjection } from "../datapath/maps/ejections.ts";
 import type { WriteError } from "../datapath/maps/table.ts";
 import type { Change } from "../model/store.ts";
-import type { Notice, Owner, Plan } from "../plan/plan.ts";
+import type { Notice, Owner, Plan, PortName } from "../plan/plan.ts";
 import type { OwnerId } from "./planner.ts";
 
 /** What the sync loop tells logs, metrics and health ports. It needs none of them. */
@@ -19,6 +20,10 @@ export type SyncEvents = EventEmitter<{
   roundEnd: [round: { seconds: number; full: boolean }];
   /** Someone else had changed this many map entries, or removed this many hooks, pins, or routes and rules. */
   repaired: [what: "entry" | "hook" | "pin" | "route", count: number];
+  /** A hand-back has begun to leave new connections to another proxy, or has given that up. */
+  takesConnections: [on: boolean];
+  /** Failover has taken a backend out. */
+  ejected: [port: PortName, ejection: PortEjection];
   /** The loop is between two rounds. */
   idle: [];
 }>;

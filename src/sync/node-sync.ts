@@ -9,6 +9,7 @@ import type { Native } from "../native.ts";
 import { type DevicePlan, whyUnserved } from "../plan/devices.ts";
 import { type NodePlan, planNode } from "../plan/node.ts";
 import { DeviceSync } from "./device-sync.ts";
+import { FastDevices } from "./fast-devices.ts";
 import { NetworkCache } from "./network-cache.ts";
 import type { SyncOptions } from "./options.ts";
 
@@ -22,6 +23,7 @@ export class NodeSync {
   readonly #cache: NetworkCache;
   readonly #devices: DeviceSync;
   readonly #filterExits: FilterExits;
+  readonly fastDevices: FastDevices;
   /** The filtered veths that have no macvlan yet, with the error if there was one. */
   #withoutExit = new Map<number, string>();
   /** The devices that netlink events have named since the last `sync`. */
@@ -37,6 +39,7 @@ export class NodeSync {
     this.#log = log;
     this.#cache = new NetworkCache(native, (index) => datapath.deviceHooks.isFiltered(index));
     this.#filterExits = new FilterExits(native);
+    this.fastDevices = new FastDevices(native, datapath);
     this.#devices = new DeviceSync(datapath, log);
   }
 
@@ -115,6 +118,10 @@ export class NodeSync {
     yield* this.#devices.releaseAllBut(plan.devices);
     yield* this.#devices.apply(plan.devices, this.#keepEntries);
     yield* this.#syncFilterExits(plan.filters);
+    yield* this.fastDevices.sync(
+      this.#options.fastPath ? plan.devices : [],
+      (index) => readAll || named.has(index),
+    );
 
     const uplinks = uplinksOf(plan);
     const sameUplinks = uplinks.join() === uplinksOf(before).join();

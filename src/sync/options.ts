@@ -1,5 +1,6 @@
 import type { XdpMode } from "../datapath/attach/xdp-hooks.ts";
 import type { NodePolicy } from "../plan/node.ts";
+import type { Algorithm } from "../plan/plan.ts";
 
 export interface SyncOptions extends NodePolicy {
   readonly nodeName: string;
@@ -9,8 +10,12 @@ export interface SyncOptions extends NodePolicy {
   readonly allowExternalIps: boolean;
   readonly externalIpCidrs: readonly string[] | undefined;
   readonly guardServiceRange: boolean;
+  readonly frontendRoutes: boolean;
   /** Undefined when the objects come from an API server. */
   readonly manifests: string | undefined;
   readonly syncPeriodMs: number;
   readonly xdp: XdpMode;
+  readonly algorithm: Algorithm;
+  readonly failover: boolean;
+  readonly fastPath: boolean;
 }

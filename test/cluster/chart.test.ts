@@ -1,3 +1,4 @@
+/** @module-tag ci */
 /** Real Helm against the real API server. With no kubelet here, a few mounts and setpriv stand for the pod. */
 import { mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
@@ -7,6 +8,7 @@ import { apiServerAddress, inServiceRange } from "../lab/addresses.ts";
 import { fairlead } from "../lab/agent.ts";
 import { API_PORT, agentRole, roleBinding } from "../lab/api/credentials.ts";
 import { chart, Rendered } from "../lab/chart.ts";
+import { KeyFile } from "../lab/cluster-key.ts";
 import { ipv4, protocols } from "../lab/family.ts";
 import { useApiServer, useLab } from "../lab/fixtures.ts";
 import { hooksOf } from "../lab/hooks.ts";
@@ -56,6 +58,21 @@ describe("the API server's address", () => {
   });
 });
 
+it("keeps the cluster key across upgrades, also one that was rotated by hand", async () => {
+  const path = "/api/v1/namespaces/kube-system/secrets/fairlead-cluster-key";
+  const stored = () => store.client.get<ApiObject & { data: { keys: string } }>(path);
+  await install();
+  const first = await stored();
+  expect(atob(first.data.keys)).toMatch(/^\w{43}$/);
+  await install({ logLevel: "debug" });
+  expect((await stored()).data).toEqual(first.data);
+
+  const data = { keys: btoa(`${atob(first.data.keys)}\n${"n".repeat(32)}`) };
+  await store.client.replace({ ...(await stored()), data });
+  await install();
+  expect((await stored()).data).toEqual(data);
+});
+
 it("names in its notes each flag that config or a named value overrides", async () => {
   const extraArgs = [
     "--nodeport_addresses",
@@ -85,6 +102,7 @@ describe("the chart's pod", () => {
       mount --bind -o ro ${lab.nodeA.cgroup} /sys/fs/cgroup/unified`,
   };
   const account = "/var/run/secrets/kubernetes.io/serviceaccount";
+  const key = new KeyFile();
   let running: Process | undefined;
   const stop = () => running?.stop();
   afterEach(async () => void (await stop()));
@@ -93,6 +111,7 @@ describe("the chart's pod", () => {
     words.map((word) =>
       word
         .replaceAll("/host/bpf", lab.nodeA.bpffs)
+        .replace("/etc/fairlead-key/keys", key.path)
         .replace("/etc/fairlead", lab.folder)
         .replace("$(NODE_NAME)", lab.nodeA.name),
     );

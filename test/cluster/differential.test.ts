@@ -1,7 +1,9 @@
-/** Fairlead against the real kube-proxy. docs/kube-proxy.md says how to run it for longer. */
+/** Fairlead against the real kube-proxy. docs/contributing.md says how to run it for longer. */
 import { expect, it, onTestFinished } from "vitest";
+import { carriedBy } from "../kernel/fast-path/support.ts";
 import { families, protocols } from "../lab/family.ts";
 import { useApiServer } from "../lab/fixtures.ts";
+import { withFastPath } from "../lab/network/network.ts";
 import { slowdown } from "../lab/wait.ts";
 import { differences, LOCALHOST } from "./differential/compare.ts";
 import { type Case, pathsOf } from "./differential/paths.ts";
@@ -78,6 +80,11 @@ async function expectToAgree(seed: number): Promise<void> {
   console.log(`Seed ${seed}, ${tally.cases} cases:`, Object.fromEntries(tally.counts));
 
   expect(tally.mismatches.length, tally.mismatches.slice(0, 10).join("\n")).toBe(0);
+  if (withFastPath) {
+    const carried = twins.fairlead.lab.nodes.map(carriedBy);
+    console.log(`The fast path carried ${carried.join(" and ")} packets.`);
+    expect(Math.min(...carried)).toBeGreaterThan(0);
+  }
   // Twins that both answered nothing would agree too, and an unused allowance could hide a fault.
   const expected = [
     "answered",

@@ -81,6 +81,17 @@ describe("other Nodes", { tags: ["ci"] }, () => {
   const isServed = async (address = vip) =>
     (await lab.client.dial(address, TARGET_PORT, { timeout: 200 * slowdown })).backend === "pod-b";
 
+  it("are watched while a Service has failover", async () => {
+    await start();
+    const web = await lab.service({ annotations: { "fairlead/failover": "false" } });
+    expect(openWatches()).toBe(0);
+    await web.update({ annotations: { "fairlead/failover": "true" } });
+    await expect.poll(openWatches, eventually).toBe(1);
+    await web.delete();
+    await expect.poll(openWatches, eventually).toBe(0);
+    proxy.calls.length = 0;
+  });
+
   it("are watched only while a port range exists, which keeps off their addresses of every type", async () => {
     await start();
     await lab.service({ annotations: { "fairlead/port-ranges": "many" } });

@@ -2,7 +2,7 @@ import { beforeAll, describe, expect, it } from "vitest";
 import { families } from "../lab/family.ts";
 import { useApiServer, useLab } from "../lab/fixtures.ts";
 import type { Host } from "../lab/host.ts";
-import { cnis } from "../lab/network/network.ts";
+import { cnis, REPEATS } from "../lab/network/network.ts";
 import type { HostPort } from "../lab/objects/host-port.ts";
 import type { Service } from "../lab/objects/service.ts";
 import type { DialOptions } from "../lab/probe/types.ts";
@@ -25,8 +25,10 @@ describe.each(cnis)("%s", (cni) => {
       for (const family of families) {
         it.each(sockets)(`serves ${path.name}, ${family.name}, $name`, async ({ options }) => {
           const [peer, peerPort] = path.to(lab, target(), family);
-          const answer = await path.from(lab).dial(peer, peerPort, options);
-          expect(answer).toMatchObject({ backend: backend().name, peer, peerPort });
+          const socket = await path.from(lab).open(peer, peerPort, options);
+          for (let i = 0; i <= REPEATS; i++)
+            expect(await socket.ask()).toMatchObject({ backend: backend().name, peer, peerPort });
+          await socket.close();
         });
       }
     }

@@ -57,7 +57,7 @@ it("has doctor name the flags that the file overrides", async () => {
     path,
     "apiVersion: kubeproxy.config.k8s.io/v1alpha1\nkind: KubeProxyConfiguration\nconntrack: {maxPerCore: 0}",
   );
-  const flags = ["--nodeport_addresses", "10.0.0.0/8", "--max-flows=500"];
+  const flags = ["--nodeport_addresses", "10.0.0.0/8", "--conntrack-tcp-be-liberal", "--max-flows=500"];
   const plain = await start({ flags });
   expect(await findingsOf(lab.nodeA, "flags")).toEqual([]);
   await plain.stop();
@@ -65,7 +65,9 @@ it("has doctor name the flags that the file overrides", async () => {
   expect(await findingsOf(lab.nodeA, "flags")).toMatchObject([
     {
       result: "warning",
-      detail: expect.stringMatching(/: --cluster-cidr, --nodeport-addresses, --conntrack-max-per-core\.$/),
+      detail: expect.stringMatching(
+        /: --cluster-cidr, --nodeport-addresses, --conntrack-tcp-be-liberal, --conntrack-max-per-core\.$/,
+      ),
     },
   ]);
 });

@@ -49,7 +49,7 @@ describe.each(cnis)("%s", (cni) => {
       await expect.poll(received).toBe(3);
     });
 
-    // Not to node-b, which shares this kernel: docs/packets.md has that limit.
+    // Not to node-b, which shares this kernel: docs/nodes.md has that limit.
     it("delivers or counts each one that two CPUs send at once", async () => {
       const { burst, received, drops } = await sink(lab.podOnA);
       const before = await overflows(lab.podOnA);

@@ -59,7 +59,13 @@ function changeOne() {
 }
 
 beforeAll(async () => {
-  const limits = { maxFrontends: 65_536, maxBackends: 65_536, maxFlows: 16, maxAffinities: 16 };
+  const limits = {
+    maxFrontends: 65_536,
+    maxBackends: 65_536,
+    maxFlows: 16,
+    maxAffinities: 16,
+    maxMaglevTables: 10,
+  };
   tables = (await loadDatapath(loadNative(), new Pins(lab.nodeA.bpffs), limits)).tables;
   maps = new ServiceMaps(tables);
   const options = { nodeName: "node-a", allowExternalIps: true } as SyncOptions;

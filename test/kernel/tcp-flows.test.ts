@@ -4,7 +4,7 @@ import { families } from "../lab/family.ts";
 import { useLab } from "../lab/fixtures.ts";
 import { load } from "../lab/load/load.ts";
 import { flowsTo } from "../lab/maps.ts";
-import { withXdp } from "../lab/network/network.ts";
+import { withFastPath, withXdp } from "../lab/network/network.ts";
 import { servicePaths } from "../lab/table.ts";
 import { until } from "../lab/wait.ts";
 
@@ -75,7 +75,9 @@ describe.each(families)("$name", (family) => {
     await load(lab.outside, "segment", address, web.nodePort, socket.local.port, ACK);
     await load(lab.outside, "segment", address, web.nodePort, socket.local.port, RST);
     await until("the reset", () => phase() === "reset");
-    expect((await capture.stop("-S")).slice(-2)).toEqual([
+    const lines = await capture.stop("-S");
+    // The fast path brings a reset in by its device twice.
+    expect((withFastPath ? [...new Set(lines)] : lines).slice(-2)).toEqual([
       expect.stringMatching(/\.8080: Flags \[\.\], ack 0,/),
       expect.stringMatching(/\.8080: Flags \[R\], seq 1,/),
     ]);

@@ -150,7 +150,7 @@ describe("a running node", () => {
 
 describe("a layout migration", () => {
   const lab = useLab({ agents: false });
-  const limits = { maxFrontends: 16, maxBackends: 16, maxFlows: 16, maxAffinities: 16 };
+  const limits = { maxFrontends: 16, maxBackends: 16, maxFlows: 16, maxAffinities: 16, maxMaglevTables: 10 };
   const widen = (key: Buffer, value: Buffer): [Buffer, Buffer] => [key, Buffer.concat([value], 16)];
   const double = (key: Buffer, value: Buffer): [Buffer, Buffer] => [
     key,
@@ -162,7 +162,15 @@ describe("a layout migration", () => {
   const migrated = [
     [
       7,
-      { clusterCount: 10, localCount: 0, affinitySeconds: 0, clientAddress: "default", socketLb: "default" },
+      {
+        clusterCount: 10,
+        localCount: 0,
+        affinitySeconds: 0,
+        clientAddress: "default",
+        socketLb: "default",
+        algorithm: "default",
+        failover: "default",
+      },
     ],
   ];
 

@@ -1,3 +1,4 @@
+/** @module-tag ci */
 import { EventEmitter } from "node:events";
 import fc from "fast-check";
 import { beforeAll, expect, it } from "vitest";
@@ -180,7 +181,13 @@ let afterWrite = () => {};
 beforeAll(async () => {
   const native = loadNative();
   const pins = new Pins(lab.nodeA.bpffs);
-  const limits = { maxFrontends: 256, maxBackends: 256, maxFlows: 16, maxAffinities: 16 };
+  const limits = {
+    maxFrontends: 256,
+    maxBackends: 256,
+    maxFlows: 16,
+    maxAffinities: 16,
+    maxMaglevTables: 10,
+  };
   real = (await loadDatapath(native, pins, limits)).tables;
   const watched = (map: BpfMap, method: keyof BpfMap) => {
     const call = (map[method] as (...args: unknown[]) => unknown).bind(map);

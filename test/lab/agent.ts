@@ -2,7 +2,7 @@ import { readFileSync } from "node:fs";
 import { fileURLToPath } from "node:url";
 import { podRange } from "./addresses.ts";
 import { bareEnv } from "./host.ts";
-import { withXdp } from "./network/network.ts";
+import { FAST_PATH, withFastPath, withXdp } from "./network/network.ts";
 import type { Node } from "./network/node.ts";
 import type { HttpResponse } from "./probe/types.ts";
 import type { Outcome, Process } from "./process.ts";
@@ -57,7 +57,16 @@ export class Agent {
       "--conntrack-max-per-core": "0",
       ...(withXdp ? { "--xdp": "auto" } : {}),
     };
-    const words = [...wrapper, ...build, command, ...Object.entries(own).flat(), ...source, ...flags];
+    const fast = withFastPath && build === fairlead ? FAST_PATH : [];
+    const words = [
+      ...wrapper,
+      ...build,
+      command,
+      ...Object.entries(own).flat(),
+      ...fast,
+      ...source,
+      ...flags,
+    ];
     this.process = node.spawn(words, { env: { ...bareEnv(), ...env } });
   }
 

@@ -4,7 +4,7 @@ import { Pins } from "../../src/datapath/state/pins.ts";
 import { ApiServer } from "./api/server.ts";
 import { Lab, type LabOptions } from "./lab.ts";
 import { tablesOf } from "./maps.ts";
-import { withXdp } from "./network/network.ts";
+import { withFastPath, withXdp } from "./network/network.ts";
 
 /** Gives a stand-in that tests can use as the object itself, which exists only while its suite runs. */
 export function use<T extends { close(): Promise<void> }>(start: () => Promise<T>): T {
@@ -23,21 +23,26 @@ export function use<T extends { close(): Promise<void> }>(start: () => Promise<T
   });
 }
 
-/** Fails the suite unless node-a's counter shows that XDP has had a part in it. */
-function expectXdp(lab: Lab): void {
-  let forwarded = 0;
+/** Fails the suite unless node-a's counter shows that the feature has had a part in it. */
+function expectToCount(lab: Lab, counter: "xdp_packets" | "fast_packets"): void {
+  let packets = 0;
   afterEach(() => {
     // A test may have removed the maps.
-    if (!new Pins(lab.nodeA.bpffs).has("maps", "fl_xdp_packets")) return;
-    forwarded = Math.max(forwarded, Number(tablesOf(lab.nodeA).xdp_packets.get(0)));
+    if (!new Pins(lab.nodeA.bpffs).has("maps", `fl_${counter}`)) return;
+    packets = Math.max(packets, Number(tablesOf(lab.nodeA)[counter].get(0)));
   });
-  afterAll(() => expect(forwarded, "packets that XDP forwarded").toBeGreaterThan(0));
+  afterAll(() => expect(packets, counter).toBeGreaterThan(0));
 }
+
+/** These keep flows open between pods. Many other files send one packet, or none through a node. */
+const OPEN_FLOWS = /\/(tcp-flows|udp-flows|packet-sizes|reachability)\.test\.ts$/;
 
 /** A lab for the enclosing `describe`, or for the file. */
 export function useLab(options: LabOptions = {}): Lab {
   const lab = use(() => Lab.start(options));
-  if (withXdp && options.agents !== false) expectXdp(lab);
+  if (options.agents === false) return lab;
+  if (withXdp) expectToCount(lab, "xdp_packets");
+  if (withFastPath && OPEN_FLOWS.test(expect.getState().testPath ?? "")) expectToCount(lab, "fast_packets");
   return lab;
 }
 

@@ -52,7 +52,7 @@ export class Lab implements Network {
     this.podOnA = network.podOnA;
     this.podOnB = network.podOnB;
     this.client = network.client;
-    this.nodes = [this.nodeA, this.nodeB];
+    this.nodes = network.nodes;
     this.families = this.nodeA.families;
     this.folder = sandbox.folder;
     this.#writer = new Writer(store, () => [...this.#agents.values()].filter((agent) => !agent.stopped));

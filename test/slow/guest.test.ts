@@ -26,7 +26,8 @@ describe("in QEMU with 4 CPUs", { timeout: LIMIT_MS + 60_000 }, () => {
   it("passes on Debian's oldest Linux 6.1", () => expectToPassOn("6.1", "!long"));
   it("passes on Debian's oldest Linux 6.12", long, () => expectToPassOn("6.12", "!long"));
   it.each(["6.1", "6.12"])("passes the long cases on Linux %s", long, (series) =>
-    expectToPassOn(series, "long && !ipvs"),
+    expectToPassOn(series, "long && !ipvs && !keep"),
   );
+  it("keeps clients over tunnels on Linux 6.1", long, () => expectToPassOn("6.1", "keep", "keep.guest"));
   it("moves from IPVS mode and back on Linux 6.1", long, () => expectToPassOn("6.1", "ipvs", "ipvs.guest"));
 });

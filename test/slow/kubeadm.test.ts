@@ -14,7 +14,7 @@ import { HEALTH_CHECK_PORT, STEADY, services, Traffic } from "../lab/kubeadm/tra
 import { KEEP_CONNTRACK_SIZE } from "../lab/kubelet/base-cluster.ts";
 import { type Ids, leftOn, objectsOf } from "../lab/kubelet/kernel-state.ts";
 import type { KubeletNode } from "../lab/kubelet/node.ts";
-import { ask, CLIENTS, clientNamed, hostPortPod, WEB, workloads } from "../lab/kubelet/workloads.ts";
+import { ask, CLIENTS, clientNamed, hostPortPod, service, WEB, workloads } from "../lab/kubelet/workloads.ts";
 import { expectDoctorBeforeInstall } from "./kubectl/before-install.ts";
 import { expectHandBackShown, expectOrphanFound } from "./kubectl/in-trouble.ts";
 import { pluginJson } from "./kubectl/plugin.ts";
@@ -287,6 +287,20 @@ describe("a kubeadm cluster under steady traffic", { tags: ["long"] }, () => {
       }
       await holdConnections();
       await replaceBackends();
+    });
+
+    it("show a pod its outside client through the other node, after one annotation", async () => {
+      const selector = { app: "web", node: nodeA.name };
+      await cluster.apply(service("kept", { port: 80, targetPort: 8080, nodePort: 30090 }, { selector }));
+      const sees = (address: string) =>
+        untilSeen(`the pod to see ${address}`, async () => {
+          const { body } = await cluster.outside.fetch(`http://${canary.addresses.IPv4}:30090/client`);
+          return body === `::ffff:${address}`;
+        });
+      await sees(canary.addresses.IPv4);
+      await cluster.kubectl("annotate", "service/kept", "fairlead/client-address=keep");
+      await sees(cluster.outside.addresses.IPv4);
+      await cluster.kubectl("delete", "service/kept");
     });
 
     it("show their status to the plugin", () => expectStatus(cluster));

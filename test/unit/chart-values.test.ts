@@ -93,9 +93,51 @@ it("passes the pod's own values to both DaemonSets, and keeps their selectors", 
 
 it("gives the values that the release lacks their defaults, as --reuse-values needs", async () => {
   const added =
-    "probePort tolerations priorityClassName affinity podLabels podAnnotations nodePortAddresses maxFlows logLevel socketLB clientAddress replyPath takeOver handBack forceHandBack drainSeconds kubeProxyMetricsAddress";
+    "probePort tolerations priorityClassName affinity podLabels podAnnotations nodePortAddresses maxFlows logLevel socketLB clientAddress clusterKey algorithm failover fastPath replyPath takeOver handBack forceHandBack drainSeconds kubeProxyMetricsAddress";
   const without = await render(Object.fromEntries(added.split(" ").map((name) => [name, null])));
-  expect(without.objects).toEqual((await render()).objects);
+  // Each rendering has a key of its own.
+  const keyless = ({ objects }: Rendered) =>
+    objects.map((object) => (object.kind === "Secret" ? object.metadata : object));
+  expect(keyless(without)).toEqual(keyless(await render()));
+});
+
+it("turns failover on, and takes every algorithm", async () => {
+  expect(await agentConfig({})).toMatchObject({ failover: false, algorithm: "random" });
+  for (const algorithm of ["round-robin", "least-connections"])
+    expect(await agentConfig({ failover: true, algorithm })).toMatchObject({ failover: true, algorithm });
+});
+
+it.each([{}, { config: { conntrack: { tcpBeLiberal: false, udpTimeout: "9s" } } }])(
+  "makes conntrack liberal for the fast path, with %j",
+  async (values) => {
+    const { fastPath, sysctls, warnings } = await agentConfig({ ...values, fastPath: true });
+    expect({ fastPath, warnings }).toEqual({ fastPath: true, warnings: [] });
+    expect(sysctls).toMatchObject({
+      "/proc/sys/net/netfilter/nf_conntrack_tcp_be_liberal": "1",
+      "/proc/sys/net/netfilter/nf_conntrack_tcp_timeout_unacknowledged": "86400",
+    });
+  },
+);
+
+it("mounts the Secret that it makes, or an existing one, where the agent reads its key", async () => {
+  const values = { clientAddress: "keep", algorithm: "maglev" };
+  expect(await agentConfig(values)).toMatchObject({
+    ...values,
+    clusterKeyFile: expect.stringMatching(/-key\/keys$/),
+  });
+  for (const existingSecret of ["", "mine"]) {
+    const rendered = await render({ clusterKey: { existingSecret } });
+    const made = rendered.objects
+      .filter(({ kind }) => kind === "Secret")
+      .map(({ metadata }) => metadata.name);
+    expect(made).toEqual(existingSecret ? [] : ["fairlead-cluster-key"]);
+    for (const { spec } of daemonSets(rendered)) {
+      const secret = { secretName: existingSecret || made[0], optional: true };
+      expect(spec?.template.spec?.volumes?.find(({ name }) => name === "cluster-key")).toMatchObject({
+        secret,
+      });
+    }
+  }
 });
 
 it("takes an affinity whose parts are empty", async () => {

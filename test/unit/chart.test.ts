@@ -3,6 +3,7 @@ import { describe, expect, it } from "vitest";
 import { parse } from "yaml";
 import { agentRole } from "../lab/api/credentials.ts";
 import { chart, render } from "../lab/chart.ts";
+import { firstColumn, section } from "../lab/manual.ts";
 import { run } from "../lab/process.ts";
 
 const read = (path: string) => readFileSync(`${chart}/${path}`, "utf8");
@@ -32,14 +33,13 @@ describe("the chart", () => {
     await expect(render({ replyPath: "router" })).rejects.toThrow(/replyPath/);
   });
 
-  it("has each value on the install page", () => {
-    const page = read("../../docs/install.md");
+  it("has each value in the reference, and no other", () => {
     const names = Object.entries(parse(read("values.yaml"))).flatMap(([key, value]) =>
-      ["image", "apiServer", "podMonitor", "alerts", "dashboard"].includes(key)
+      ["image", "apiServer", "clusterKey", "podMonitor", "alerts", "dashboard"].includes(key)
         ? Object.keys(value as object).map((inner) => `${key}.${inner}`)
         : [key],
     );
-    expect(names.filter((name) => !page.includes(`\`${name}\``))).toEqual([]);
+    expect(firstColumn(section("reference.md", "Helm values")).sort()).toEqual(names.sort());
   });
 
   it("grants what the lab's agents run under, and no more", async () => {

@@ -12,6 +12,7 @@ import { InvalidConfig } from "../../src/config/invalid.ts";
 import { ALL_OPTIONS } from "../../src/config/options.ts";
 import { applySysctls } from "../../src/host/sysctls.ts";
 import { fairlead } from "../lab/agent.ts";
+import { section } from "../lab/manual.ts";
 
 const HEADER = "apiVersion: kubeproxy.config.k8s.io/v1alpha1\nkind: KubeProxyConfiguration\n";
 const CONNTRACK = "/proc/sys/net/netfilter/nf_conntrack_";
@@ -75,8 +76,8 @@ describe("against the real kube-proxy", () => {
   });
 
   it("has every flag and field in the docs table once, and nothing else", () => {
-    const docs = readFileSync(new URL("../../docs/configuration.md", import.meta.url), "utf8");
-    const rows = docs.split("\n").filter((line) => line.startsWith("| ") && !line.startsWith("| `fairlead/"));
+    const docs = section("reference.md", "Flags");
+    const rows = docs.split("\n").filter((line) => line.startsWith("| "));
     const column = (i: number) =>
       rows.flatMap((row) => row.split("|")[i]?.match(/(?<=`(--)?)\w[\w.-]*(?=`)/g) ?? []);
     expect(column(1).sort()).toEqual(ourFlags.toSorted());
@@ -309,5 +310,31 @@ describe("the size of the kernel's conntrack table", () => {
     }
     expect(applySysctls(sysctls, folder)).toEqual([expect.stringMatching(/be_liberal .* does not exist/)]);
     expect(paths.map((path) => readFileSync(path, "utf8").trim())).toEqual(["800000", after]);
+  });
+});
+
+describe("the IPVS scheduler", () => {
+  it.each([
+    ["", "round-robin"],
+    ["wrr", "round-robin"],
+    ["lc", "least-connections"],
+    ["sed", "least-connections"],
+    ["sh", "maglev"],
+    ["mh", "maglev"],
+    ["ovf", "random"],
+  ])("%j gives %s in IPVS mode, and the reason for the log", (scheduler, algorithm) => {
+    expect(read(withFile(`mode: ipvs\nipvs: {scheduler: "${scheduler}"}`))).toMatchObject({
+      algorithm,
+      whyAlgorithm: expect.stringMatching(`is ${algorithm}, .*"${scheduler || "rr"}"`),
+      warnings: [],
+    });
+  });
+
+  it.each([
+    ["--ipvs-scheduler=lc", "random"],
+    ["--proxy-mode=ipvs --ipvs-scheduler=lc --algorithm=maglev", "maglev"],
+  ])("has no effect in %s", (line, algorithm) => {
+    const warnings = [expect.stringContaining("--ipvs-scheduler")];
+    expect(read(line)).toMatchObject({ algorithm, whyAlgorithm: undefined, warnings });
   });
 });

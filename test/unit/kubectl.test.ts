@@ -1,7 +1,10 @@
+import { spawn } from "node:child_process";
+import { once } from "node:events";
 import { describe, expect, it } from "vitest";
 import { Fault } from "../../src/fault.ts";
 import { askEach } from "../../src/kubectl/each-node.ts";
 import { grouped } from "../../src/kubectl/findings.ts";
+import { UNTIL_INPUT_CLOSES } from "../../src/kubectl/relay.ts";
 import { commandLine, printable } from "../../src/kubectl/terminal.ts";
 
 describe("findings on two nodes", () => {
@@ -53,4 +56,20 @@ it("prints control codes as text, and JSON as the same JSON", () => {
 
 it("quotes a command so that a shell reads the same words", () => {
   expect(commandLine(["kubectl", "--context=it's $(mine)"])).toBe("kubectl '--context=it'\\''s $(mine)'");
+});
+
+describe("a relayed command", () => {
+  const start = (...command: string[]) => spawn("bash", ["-c", UNTIL_INPUT_CLOSES, "relay", ...command]);
+
+  it("gives its status, however soon it ends", async () => {
+    const ends = await Promise.all(Array.from({ length: 60 }, () => once(start("/bin/false"), "close")));
+    expect(ends).toEqual(Array(60).fill([1, null]));
+  });
+
+  it("runs until its input closes", async () => {
+    const shell = start("sh", "-c", "sleep 0.2; echo running; exec sleep 60");
+    await once(shell.stdout, "data");
+    shell.stdin.end();
+    expect(await once(shell, "close")).toEqual([129, null]);
+  });
 });

@@ -4,6 +4,7 @@ import { codecFor } from "../../src/datapath/maps/codec.ts";
 import type { Layout } from "../../src/datapath/maps/layout.ts";
 import { canonical } from "../../src/model/address.ts";
 import { type CType, loadNative, OBJECT_PATH } from "../../src/native.ts";
+import { MAGLEV_PART } from "../../src/plan/maglev.ts";
 
 const shapes = loadNative().openObject(OBJECT_PATH).maps();
 const typesOf = (name: string) => {
@@ -41,7 +42,15 @@ const samples: Layout = {
   ],
   services: [
     7,
-    { clusterCount: 5000, localCount: 1, affinitySeconds: 10800, clientAddress: "hide", socketLb: "host" },
+    {
+      clusterCount: 5000,
+      localCount: 1,
+      affinitySeconds: 10800,
+      clientAddress: "hide",
+      socketLb: "host",
+      algorithm: "least-connections",
+      failover: "true",
+    },
   ],
   names: [
     7,
@@ -62,6 +71,7 @@ const samples: Layout = {
     { service: 7, endpoint: { addr: "::", port: 1 } },
     { state: "terminating", node: "node-a", onThisNode: true, inClusterSet: false, inLocalSet: true },
   ],
+  maglev: [{ service: 7, part: 15 }, { slots: Uint16Array.from({ length: MAGLEV_PART }, (_, i) => 30 * i) }],
   ranges: [{ prefixLength: 152, service: 7, addr: "198.51.100.0" }, true],
   ext_ranges: [{ prefixLength: 96, service: 7, addr: "2001:db8::" }, true],
   port_ranges: [
@@ -110,10 +120,14 @@ const samples: Layout = {
       podSockets: true,
       masqueradeAll: false,
       spillNatPorts: true,
-      hideClients: true,
+      clientAddress: "keep",
       replyPath: "sender",
+      algorithm: "random",
+      picksUp: true,
+      failover: true,
     },
   ],
+  keys: [0, { secret: Array(16).fill(9), id: 3 }],
   addresses: ["::1", { nodePorts: true, hostPorts: false }],
   devices: [
     2,
@@ -149,6 +163,13 @@ const samples: Layout = {
         masquerade: true,
         kind: "direct",
         followsClosed: true,
+        frontend: "203.0.113.1",
+        frontendPort: 80,
+        clientPort: 50000,
+        sendsNotes: true,
+        pickedUp: false,
+        nextHopFits: 1400,
+        nextHopIfindex: 3,
       },
       phase: "finished",
       started: 1n,
@@ -156,11 +177,34 @@ const samples: Layout = {
       checked: 3n,
       hasSent: true,
       hasAcked: false,
+      answered: true,
+      hasReplies: false,
+      tracking: 3,
+      load: "counted",
+      notedSyn: 8,
       sent: 4,
       acked: 5,
       ref: { id: 6, generation: 7 },
     },
   ],
+  loads: [{ addr: "10.244.1.2", port: 8080, protocol: "tcp" }, 3n],
+  attempts: [
+    { addr: "fd00::2", port: 53, protocol: "udp" },
+    { answeredAt: 1n, failingSince: 2n, errorAt: 3n, unanswered: 2 },
+  ],
+  suspects: [{ service: 7, endpoint: { addr: "10.244.1.2", port: 0 } }, true],
+  ejected: [
+    { service: 7, endpoint: { addr: "fd00::2", port: 80 } },
+    { since: 1n, until: 2n, cause: "dead_node", fromClusterSet: false, fromLocalSet: true },
+  ],
+  heard: [
+    { addr: "10.0.0.2", port: 0, protocol: "any" },
+    { servedAt: 1n, refusedAt: 2n },
+  ],
+  fast_devices: [4, { bridge: 3, from: true, past: false, peer: true }],
+  fast_path: [0, { until: 5n, udp: true, tcp: false }],
+  fast_packets: [0, 9n],
+  listen_until: [0, 5n],
   flow_ports: [8080, { to: false, from: true, spilled: true }],
   flow_table: [
     0,
@@ -176,6 +220,7 @@ const samples: Layout = {
       finished: 10,
       unanswered: 8,
       handshakes: 9,
+      pickedUp: 14,
       fullAt: 6n,
       noNatPortAt: 7n,
     },

@@ -248,6 +248,8 @@ describe("the node", () => {
     name,
     kind,
     master,
+    peerElsewhere: false,
+    qdisc: "noqueue",
     external: false,
     mac: `02:00:00:00:00:0${index}`,
     mtu: 1500,

@@ -28,14 +28,19 @@ so each of those has its default here too.
 {{- $_ = set $config "metricsBindAddress" (include "fairlead.metricsAddress" .) }}
 {{- with .Values.clusterCIDR }}{{ $_ = set $config "clusterCIDR" . }}{{ end }}
 {{- with .Values.nodePortAddresses }}{{ $_ = set $config "nodePortAddresses" . }}{{ end }}
+{{- if .Values.fastPath }}{{ $_ = set $config "conntrack" (merge (dict "tcpBeLiberal" true) ($config.conntrack | default dict)) }}{{ end }}
 {{- toYaml $config }}
 {{- end }}
 
 {{/* The flags that named values stand for, as a YAML mapping. A value that is empty has none. */}}
 {{- define "fairlead.namedFlags" -}}
 {{- $flags := dict
+  "algorithm" .Values.algorithm
   "client-address" .Values.clientAddress
   "cluster-cidr" .Values.clusterCIDR
+  "conntrack-tcp-be-liberal" (.Values.fastPath | empty | ternary "" "true")
+  "fast-path" (.Values.fastPath | empty | ternary "" "true")
+  "failover" (.Values.failover | empty | ternary "" "true")
   "max-flows" (.Values.maxFlows | empty | ternary "" (.Values.maxFlows | int | toString))
   "nodeport-addresses" (join "," .Values.nodePortAddresses)
   "reply-path" .Values.replyPath
@@ -86,6 +91,7 @@ so each of those has its default here too.
 - --master={{ include "fairlead.apiServer" . }}
 - --hostname-override=$(NODE_NAME)
 - --bpf-root=/host/bpf
+- --cluster-key-file=/etc/fairlead-key/keys
 - --probe-bind-address=127.0.0.1:{{ include "fairlead.probePort" . }}
 {{- $inFile := list }}
 {{- if .Values.config }}

@@ -114,6 +114,7 @@ env:
     # Hides the runtime's own mount, which in a private cgroup namespace holds only this container.
     # On a hybrid node, cgroup2 comes along as a mount below it.
     - { name: cgroup, mountPath: /sys/fs/cgroup, readOnly: true }
+    - { name: cluster-key, mountPath: /etc/fairlead-key, readOnly: true }
     {{- if .Values.config }}
     - { name: config, mountPath: /etc/fairlead, readOnly: true }
     {{- end }}

@@ -60,6 +60,12 @@ spec:
           hostPath: { path: /sys/fs/bpf, type: Directory }
         - name: cgroup
           hostPath: { path: /sys/fs/cgroup, type: Directory }
+        - name: cluster-key
+          secret:
+            secretName: {{ ($values.clusterKey).existingSecret | default "fairlead-cluster-key" | quote }}
+            defaultMode: 256
+            # A node must not lose its agent for want of a key.
+            optional: true
         {{- if $values.config }}
         - name: config
           configMap: { name: fairlead }

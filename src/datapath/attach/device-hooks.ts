@@ -72,8 +72,19 @@ export class DeviceHooks {
   isFiltered(index: number): boolean {
     const hasOthers = (hook: Hook): boolean =>
       this.#native.filters(index, hook).some((filter) => filter.kind === "bpf" && !isOurs(filter)) ||
-      this.#linkedPrograms(index, hook) > Number(this.#links.isAttached(`${hook}-${index}`));
+      this.hasOtherLinks(index, hook);
     return HOOKS.every(hasOthers);
+  }
+
+  /** Whether someone else has a tc program or filter on the hook. A shared block counts, since its events name no device. */
+  mayHaveOthers(index: number, hook: Hook): boolean {
+    if (!this.#native.filters(index, hook).every(isOurs) || this.hasOtherLinks(index, hook)) return true;
+    try {
+      return this.#native.hasSharedBlock(index, hook);
+    } catch (error) {
+      if (codeOf(error) === "ENODEV") return true;
+      throw error;
+    }
   }
 
   /** The devices that have a pinned link, also those that no longer exist. */
@@ -81,6 +92,11 @@ export class DeviceHooks {
     return this.#links
       .names()
       .flatMap((name) => /^(?:in|e)gress-(\d+)$/.exec(name)?.slice(1).map(Number) ?? []);
+  }
+
+  /** The same for TCX links alone, which are quick to read. */
+  hasOtherLinks(index: number, hook: Hook): boolean {
+    return this.#linkedPrograms(index, hook) > Number(this.#links.isAttached(`${hook}-${index}`));
   }
 
   #linkedPrograms(index: number, hook: Hook): number {

@@ -76,11 +76,22 @@ function bytes(size: number): Codec<number[]> {
   };
 }
 
+/** The view may be shorter than the array, whose rest is then zero. */
+function shorts(size: number): Codec<Uint16Array> {
+  return {
+    size,
+    read: (buffer, at) => new Uint16Array(new Uint8Array(buffer.subarray(at, at + size)).buffer),
+    write: (buffer, at, value) =>
+      buffer.set(new Uint8Array(value.buffer, value.byteOffset, value.byteLength), at),
+  };
+}
+
 export function enumMembers(type: Of<"enum">): Map<string, number> {
   const prefix = new RegExp(`^(${type.name.toUpperCase()}|[A-Z]+)_`);
-  return new Map(
-    Object.entries(type.values).map(([name, value]) => [name.replace(prefix, "").toLowerCase(), value]),
-  );
+  // Users write the names of algorithms.
+  const space = type.name === "algorithm" ? "-" : "_";
+  const nameOf = (member: string): string => member.replace(prefix, "").toLowerCase().replaceAll("_", space);
+  return new Map(Object.entries(type.values).map(([member, value]) => [nameOf(member), value]));
 }
 
 function enumeration(type: Of<"enum">): Codec<string> {
@@ -131,6 +142,7 @@ export function codecFor(type: CType): Codec<unknown> {
     case "enum":
       return enumeration(type);
     case "array":
+      if (type.element.size === 2) return shorts(type.size);
       return type.element.kind === "int" && type.element.name === "char" ? text(type.size) : bytes(type.size);
     case "struct":
       if (type.name === "mac") return mac;

@@ -1,6 +1,10 @@
+import type { Cause } from "../../plan/ejections.ts";
+import type { FastDevice } from "../../plan/fast-path.ts";
 import type {
+  Algorithm,
   BackendSet,
   BackendState,
+  ClientAddressMode,
   DeviceEntry,
   FrontendKey,
   FrontendKind,
@@ -54,6 +58,30 @@ export interface BackendEntry {
   inLocalSet: boolean;
 }
 
+export interface BackendKey {
+  service: number;
+  endpoint: Endpoint;
+}
+
+export interface EjectionEntry {
+  since: bigint;
+  until: bigint;
+  cause: Cause;
+  fromClusterSet: boolean;
+  fromLocalSet: boolean;
+}
+
+export interface Target extends Endpoint {
+  protocol: Transport | "any";
+}
+
+export interface Attempts {
+  answeredAt: bigint;
+  failingSince: bigint;
+  errorAt: bigint;
+  unanswered: number;
+}
+
 export interface CidrKey {
   prefixLength: number;
   addr: string;
@@ -98,8 +126,17 @@ export interface Settings {
   podSockets: boolean;
   masqueradeAll: boolean;
   spillNatPorts: boolean;
-  hideClients: boolean;
+  clientAddress: ClientAddressMode;
   replyPath: ReplyPath;
+  algorithm: Algorithm;
+  picksUp: boolean;
+  failover: boolean;
+}
+
+export interface ClusterKey {
+  /** Sixteen bytes. */
+  secret: number[];
+  id: number;
 }
 
 export interface Tuple {
@@ -117,24 +154,36 @@ export interface FlowEntry {
     service: number;
     ifindex: number;
     replyMacs: number[];
-    exit: "stack" | "route" | "client" | "node" | "hairpin";
+    exit: "stack" | "route" | "client" | "node" | "hairpin" | "restore";
     side: "client" | "backend";
     origin: "pod" | "node" | "outside";
     podDevice: boolean;
     backendOnThisNode: boolean;
     masquerade: boolean;
-    kind: "service" | "direct";
+    kind: "service" | "direct" | "noted";
     followsClosed: boolean;
+    frontend: string;
+    frontendPort: number;
+    clientPort: number;
+    sendsNotes: boolean;
+    pickedUp: boolean;
+    nextHopFits: number;
+    nextHopIfindex: number;
   };
   phase: "silent" | "opening" | "open" | "finished" | "reset";
   hasSent: boolean;
   hasAcked: boolean;
+  answered: boolean;
+  hasReplies: boolean;
+  tracking: number;
+  load: "untracked" | "idle" | "counted" | "ended";
   started: bigint;
   seen: bigint;
   checked: bigint;
   sent: number;
   acked: number;
   ref: { id: number; generation: number };
+  notedSyn: number;
 }
 
 export interface FlowTableEntry {
@@ -149,6 +198,7 @@ export interface FlowTableEntry {
   finished: number;
   unanswered: number;
   handshakes: number;
+  pickedUp: number;
   fullAt: bigint;
   noNatPortAt: bigint;
 }
@@ -169,7 +219,8 @@ export interface Layout {
   services: [number, ServiceEntry];
   names: [number, PortName];
   slots: [{ service: number; slot: number; set: BackendSet }, Endpoint];
-  backends: [{ service: number; endpoint: Endpoint }, BackendEntry];
+  backends: [BackendKey, BackendEntry];
+  maglev: [{ service: number; part: number }, { slots: Uint16Array }];
   ranges: [CidrKey & { service: number }, boolean];
   ext_ranges: [CidrKey & { service: number }, boolean];
   ports: [number, PortUse];
@@ -180,6 +231,7 @@ export interface Layout {
   svc_bounds: [number, { ipv4: AddressBounds; ipv6: AddressBounds }];
   version: [number, bigint];
   settings: [number, Settings];
+  keys: [number, ClusterKey];
   addresses: [string, NodeAddress];
   devices: [number, DeviceEntry];
   wiring: [number, Wiring];
@@ -190,10 +242,19 @@ export interface Layout {
   flow_table: [number, FlowTableEntry];
   handover: [number, "none" | "attaching" | "importing"];
   connections: [number, bigint];
+  loads: [Target, bigint];
+  attempts: [Target, Attempts];
+  suspects: [BackendKey, boolean];
+  ejected: [BackendKey, EjectionEntry];
+  heard: [Target, { servedAt: bigint; refusedAt: bigint }];
+  listen_until: [number, bigint];
   /** Entry 0 is the time at which the monitor's lease ends, and entry 1 counts lost events. */
   monitor: [number, bigint];
+  fast_devices: [number, FastDevice];
+  fast_path: [number, { until: bigint; udp: boolean; tcp: boolean }];
   xdp_devices: [number, XdpState];
-  /** The values of these two are sums over all CPUs. */
+  /** The values of these three are sums over all CPUs. */
+  fast_packets: [number, bigint];
   xdp_packets: [number, bigint];
   drops: [string, bigint];
 }

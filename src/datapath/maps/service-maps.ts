@@ -46,6 +46,9 @@ export interface AdoptedPort {
 /** Hears of each frontend that enters the map, or is found there, and of each that leaves it. */
 export type FrontendCounter = (frontend: FrontendKey & FrontendEntry, change: 1 | -1) => void;
 
+/** Hears of each port that is found in the maps, or whose entry, slots or backends may have changed. */
+export type PortFollower = (port: StoredPort) => void;
+
 /** The maps that describe Services and hostPorts, with a copy of what they hold to compare plans against. */
 export class ServiceMaps {
   readonly #maps: Maps;
@@ -53,10 +56,12 @@ export class ServiceMaps {
   readonly #frontends = new Map<string, FrontendKey & FrontendEntry>();
   readonly #blocks: PortBlocks;
   readonly #count: FrontendCounter;
+  readonly #follow: PortFollower;
   #nextId = 1;
 
-  constructor(tables: Tables, count: FrontendCounter = () => {}) {
+  constructor(tables: Tables, count: FrontendCounter = () => {}, follow: PortFollower = () => {}) {
     this.#count = count;
+    this.#follow = follow;
     this.#blocks = new PortBlocks(tables, count);
     this.#maps = { tables, uses: new PortUses(tables.ports) };
   }
@@ -106,6 +111,7 @@ export class ServiceMaps {
       const key = name ? portId(name) : `unnamed ${id}`;
       this.#ports.set(key, stored);
       this.#nextId = Math.max(this.#nextId, id + 1);
+      this.#follow(stored);
       onPort({ port: key, name, frontends: frontendsById.get(id) ?? [] });
     });
   }
@@ -194,10 +200,14 @@ export class ServiceMaps {
     return (port) => ids.has(this.#ports.get(port)?.id);
   }
 
-  prepare(port: string, plan: PortPlan): Generator<void, WriteError | undefined> {
+  *prepare(port: string, plan: PortPlan): Generator<void, WriteError | undefined> {
     const stored = this.#ports.get(port) ?? new StoredPort(this.#nextId++, this.#maps);
     this.#ports.set(port, stored);
-    return stored.prepare(plan);
+    try {
+      return yield* stored.prepare(plan);
+    } finally {
+      this.#follow(stored);
+    }
   }
 
   hasSurplus(port: string, plan: PortPlan): boolean {
@@ -205,8 +215,11 @@ export class ServiceMaps {
   }
 
   *retire(port: string, plan: PortPlan | undefined): Generator<void> {
-    yield* this.#ports.get(port)?.retire(plan) ?? [];
+    const stored = this.#ports.get(port);
+    if (!stored) return;
+    yield* stored.retire(plan);
     if (!plan) this.#ports.delete(port);
+    this.#follow(stored);
   }
 
   /** The port must have been prepared. */

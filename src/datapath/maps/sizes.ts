@@ -1,8 +1,11 @@
+import { MAGLEV_PARTS } from "../../plan/maglev.ts";
+
 export interface Limits {
   readonly maxFrontends: number;
   readonly maxBackends: number;
   readonly maxFlows: number;
   readonly maxAffinities: number;
+  readonly maxMaglevTables: number;
 }
 
 export const DEFAULT_LIMITS: Limits = {
@@ -10,6 +13,7 @@ export const DEFAULT_LIMITS: Limits = {
   maxBackends: 524288,
   maxFlows: 262144,
   maxAffinities: 32768,
+  maxMaglevTables: 4096,
 };
 
 /** `status` and `doctor` warn of a map that is at least this full. */
@@ -27,18 +31,25 @@ const SIZES: Readonly<Record<string, readonly [keyof Limits, number]>> = {
   fl_cluster_ips: ["maxFrontends", 1],
   fl_backends: ["maxBackends", 1],
   fl_slots: ["maxBackends", 1],
+  fl_loads: ["maxBackends", 1 / 8],
+  fl_attempts: ["maxBackends", 1 / 8],
+  fl_ejected: ["maxBackends", 1 / 16],
+  fl_maglev: ["maxMaglevTables", MAGLEV_PARTS],
   fl_flows: ["maxFlows", 2],
   fl_flow_ids: ["maxFlows", 1],
   fl_free_ids: ["maxFlows", 1],
   fl_finished: ["maxFlows", 1],
   fl_unanswered: ["maxFlows", 1],
   fl_handshakes: ["maxFlows", 1],
+  fl_picked_up: ["maxFlows", 1],
   fl_affinity: ["maxAffinities", 1],
 };
 
 /** Each CPU keeps up to 128 free entries of an LRU map to itself, and a map without them evicts live ones. */
 const LRU_ENTRIES_PER_CPU = 256;
 const DATAGRAMS = 8192;
+const NOTED_BACKENDS = 8192;
+const TURNS = 8192;
 
 export function mapSizes(limits: Limits, cpus: number): Record<string, number> {
   const sized = Object.entries(SIZES).map(([map, [limit, factor]]) => [
@@ -49,6 +60,8 @@ export function mapSizes(limits: Limits, cpus: number): Record<string, number> {
     ...Object.fromEntries(sized),
     fl_affinity: Math.max(limits.maxAffinities, LRU_ENTRIES_PER_CPU * cpus),
     fl_datagrams: Math.max(DATAGRAMS, LRU_ENTRIES_PER_CPU * cpus),
+    fl_noted: Math.max(NOTED_BACKENDS, LRU_ENTRIES_PER_CPU * cpus),
+    fl_turns: Math.max(TURNS, LRU_ENTRIES_PER_CPU * cpus),
     fl_scratch: cpus,
   };
 }

@@ -66,6 +66,8 @@ export class StoredPort {
       affinitySeconds: plan.affinitySeconds,
       clientAddress: plan.settings.clientAddress,
       socketLb: plan.settings.socketLb,
+      algorithm: plan.settings.algorithm,
+      failover: plan.settings.failover,
     };
     if (!sameFields(this.entry, entry)) tables.services[this.entry ? "set" : "add"](this.id, entry);
     this.entry = entry;

@@ -9,10 +9,10 @@ export class Version {
   #sealed: boolean;
 
   /** The tables are those that `maps_uphold` in bpf/flow/find.h reads. */
-  constructor({ version, frontends, backends, addresses, ports, port_ranges, port_spans }: Tables) {
+  constructor({ version, frontends, backends, ejected, addresses, ports, port_ranges, port_spans }: Tables) {
     this.#table = version;
     this.#sealed = Boolean(version.get(0));
-    for (const table of [frontends, backends, addresses, ports, port_ranges, port_spans])
+    for (const table of [frontends, backends, ejected, addresses, ports, port_ranges, port_spans])
       table.beforeWrite = () => this.unseal();
   }
 

@@ -12,9 +12,12 @@ export const FLOW_MAPS: ReadonlySet<string> = new Set([
   "fl_finished",
   "fl_unanswered",
   "fl_handshakes",
+  "fl_picked_up",
   "fl_ports_full",
   "fl_sweeper",
   "fl_handover",
+  // Its programs use the table.
+  "fl_fast_hooks",
   "fl_old_programs",
   "fl_old_flows",
   "fl_old_flows_v1",

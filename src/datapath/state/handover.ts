@@ -15,7 +15,7 @@ export interface HandoverParts {
   readonly program: (name: string) => BpfProgram;
 }
 
-function uint32(value: number): Buffer {
+export function uint32(value: number): Buffer {
   return Buffer.from(Uint32Array.of(value).buffer);
 }
 

@@ -10,6 +10,11 @@ import { Handover } from "./handover.ts";
 import { conversionsFor, copyEntries, HISTORY, type History, needsCopy, sizeFor } from "./migrate.ts";
 import type { Pins } from "./pins.ts";
 
+/** In the order of `enum hook`. */
+export const FAST_PROGRAMS: readonly string[] = ["fl_fast_ingress", "fl_fast_egress"];
+/** Without the fast path these have one entry. The first is SHORTCUTS of bpf/fast/maps.h. */
+const FAST_MAP_SIZES: Readonly<Record<string, number>> = { fl_shortcuts: 4096, fl_shortened: 65_536 };
+
 /** What to do when the kernel refuses the BPF object. */
 export function loadRemedy(error: unknown): string {
   if (codeOf(error) === "ENOMEM") return "Give the agent more memory, or lower its --max-* flags.";
@@ -143,7 +148,7 @@ function startSweep(program: BpfProgram): void {
 export async function loadDatapath(
   native: Native,
   pins: Pins,
-  limits: Limits,
+  limits: Limits & { readonly fastPath?: boolean },
   history: History = HISTORY,
 ): Promise<Loaded> {
   refuseNewerLayout(pins, history.version);
@@ -154,12 +159,16 @@ export async function loadDatapath(
   const flowTable = planFlowTable(native, pins, limits.maxFlows);
   const sizes = mapSizes({ ...limits, maxFlows: flowTable.maxFlows }, cpus);
   for (const [name, entries] of Object.entries(sizes)) object.resize(name, entries);
+  if (limits.fastPath) for (const [name, size] of Object.entries(FAST_MAP_SIZES)) object.resize(name, size);
+  const skipped = limits.fastPath ? [] : FAST_PROGRAMS;
+  for (const name of skipped) object.skip(name);
   const converts = (map: string): boolean => conversionsFor(map, stored, history).length > 0;
   const { toCopy, warnings, fresh } = inherit(native, object, pins, converts, flowTable.keep);
   await loadIntoKernel(object);
 
   const maps = new Map(object.maps().map(({ name }) => [name, object.map(name)]));
-  const programs = new Map(object.programs().map((name) => [name, object.program(name)]));
+  const loaded = object.programs().filter((name) => !skipped.includes(name));
+  const programs = new Map(loaded.map((name) => [name, object.program(name)]));
   const map = (name: string): BpfMap => named(maps, name);
   const program = (name: string): BpfProgram => named(programs, name);
   const tables = openTables(object, cpus, map);
@@ -176,6 +185,7 @@ export async function loadDatapath(
   startSweep(program("fl_start_sweep"));
   if (fresh.size > 0 || pins.version() !== history.version) pins.replaceMaps(maps, history.version);
   for (const [name, handle] of programs) pins.put("programs", name, handle);
+  for (const name of skipped) pins.remove("programs", name);
 
   return {
     tables,

@@ -44,7 +44,15 @@ export const HISTORY: History = {
 };
 
 /** The content of these maps need not survive a restart. */
-const TRANSIENT: ReadonlySet<string> = new Set(["fl_scratch", "fl_context", "fl_frag_turn", "fl_events"]);
+const TRANSIENT: ReadonlySet<string> = new Set([
+  "fl_scratch",
+  "fl_context",
+  "fl_frag_turn",
+  "fl_events",
+  "fl_shortcuts",
+  "fl_arrivals",
+  "fl_shortened",
+]);
 
 export function conversionsFor(map: string, from: number, history: History): Convert[] {
   const versions = Array.from({ length: history.version - from }, (_, i) => from + 1 + i);

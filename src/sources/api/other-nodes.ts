@@ -7,20 +7,20 @@ const ALL_NODES: Resource = {
   name: "nodes",
   path: "/api/v1/nodes",
   selectors: {},
-  ifForbidden: "it does not know their addresses, and port ranges get no new address but ClusterIPs",
+  ifForbidden:
+    "it does not know their addresses: port ranges get no new address but ClusterIPs, and failover finds no dead node",
 };
 
 /**
- * Follows the addresses of all Nodes for as long as a Service has port ranges, since in a large cluster that watch is
+ * Follows the addresses of all Nodes only while port ranges or failover need them, since in a large cluster that watch is
  * dear. Nothing waits for it.
  */
 export function followOtherNodes(client: ApiClient, context: SourceContext, tuning: ApiTuning): void {
   const { store } = context;
   const forget = (): void => store.forget("NodeAddresses");
   let watch: AbortController | undefined;
-  store.onChange(({ kind }) => {
-    if (kind !== "Service") return;
-    if (store.withPortRanges.size === 0) {
+  const follow = (): void => {
+    if (!context.failover && !store.needsAllNodes) {
       watch?.abort();
       watch = undefined;
       forget();
@@ -29,5 +29,7 @@ export function followOtherNodes(client: ApiClient, context: SourceContext, tuni
       const signal = AbortSignal.any([context.signal, watch.signal]);
       void new ListWatch(client, ALL_NODES, { ...context, signal }, tuning).run(() => {}, forget);
     }
-  });
+  };
+  store.onChange(({ kind }) => kind === "Service" && follow());
+  follow();
 }

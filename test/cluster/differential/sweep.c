@@ -2,10 +2,11 @@
  * Both ends of the differential test's probes, of which a round makes tens of thousands.
  *
  *   sweep serve NAME ADDRESS PORT [ADDRESS PORT]...
- *       Answers each connection and datagram with "NAME:PORT CLIENT".
- *   sweep dial PROBES TIMEOUT_MS
+ *       Answers each connection, and each question of one byte, with "NAME:PORT CLIENT".
+ *   sweep dial PROBES REPEATS TIMEOUT_MS
  *       Reads lines of "TCP|UDP ADDRESS PORT" and probes each from new sockets, until one fails.
- *       Prints "LINE ANSWER" or "LINE ERRNO_NAME" whenever a line's outcome changes.
+ *       A line's first socket asks REPEATS more times, and must get the same answer.
+ *       Prints "LINE ANSWER", "LINE ERRNO_NAME" or "LINE changed" when a line has a new outcome.
  */
 #define _GNU_SOURCE
 #include <err.h>
@@ -26,13 +27,15 @@
 struct target {
 	struct addrinfo *address;
 	int fd;
+	bool accepted;
 	int probes;
+	int repeats;
 	long deadline;
 	char last[TEXT];
 };
 
 static struct target targets[MOST_TARGETS];
-static int poller, probes, timeout, under_way;
+static int poller, probes, repeats, timeout, under_way;
 
 static long now(void)
 {
@@ -58,20 +61,49 @@ static void set(int fd, int level, int option, int value)
 		err(1, "setsockopt");
 }
 
-static void open_socket(struct target *target)
+static void watch(struct target *target)
 {
 	struct epoll_event event = {EPOLLIN, {.ptr = target}};
 
+	epoll_ctl(poller, EPOLL_CTL_ADD, target->fd, &event);
+}
+
+static void open_socket(struct target *target)
+{
 	target->fd =
 	        socket(target->address->ai_family, target->address->ai_socktype | SOCK_NONBLOCK, 0);
 	if (target->fd < 0)
 		err(1, "socket");
-	epoll_ctl(poller, EPOLL_CTL_ADD, target->fd, &event);
+	watch(target);
 }
 
 static bool is_tcp(const struct target *target)
 {
 	return target->address->ai_socktype == SOCK_STREAM;
+}
+
+static void hold_connection(int fd, const char *text)
+{
+	struct target *connection = calloc(1, sizeof(*connection));
+
+	if (!connection)
+		err(1, "calloc");
+	connection->fd = fd;
+	connection->accepted = true;
+	snprintf(connection->last, TEXT, "%.*s", TEXT - 1, text);
+	watch(connection);
+}
+
+static void answer_again(struct target *connection)
+{
+	char question;
+
+	if (recv(connection->fd, &question, 1, 0) == 1) {
+		send(connection->fd, connection->last, strlen(connection->last), MSG_NOSIGNAL);
+		return;
+	}
+	close(connection->fd);
+	free(connection);
 }
 
 static void answer(const struct target *target)
@@ -87,7 +119,7 @@ static void answer(const struct target *target)
 	getnameinfo(peer, size, client, sizeof(client), NULL, 0, NI_NUMERICHOST);
 	sendto(fd, text, sprintf(text, "%s %s", target->last, client), MSG_NOSIGNAL, peer, size);
 	if (is_tcp(target))
-		close(fd);
+		hold_connection(fd, text);
 }
 
 static void serve(const char *name, char **pairs)
@@ -109,9 +141,22 @@ static void serve(const char *name, char **pairs)
 	puts("listening");
 	fflush(stdout);
 	for (;;) {
-		if (epoll_wait(poller, &event, 1, -1) == 1)
-			answer(event.data.ptr);
+		if (epoll_wait(poller, &event, 1, -1) != 1)
+			continue;
+
+		struct target *target = event.data.ptr;
+
+		if (target->accepted)
+			answer_again(target);
+		else
+			answer(target);
 	}
+}
+
+static void report(struct target *target, const char *outcome)
+{
+	if (strcmp(target->last, outcome))
+		printf("%td %s\n", target - targets, strcpy(target->last, outcome));
 }
 
 static void finish(struct target *target, const char *outcome)
@@ -119,8 +164,7 @@ static void finish(struct target *target, const char *outcome)
 	/* A reset leaves nothing in TIME_WAIT for a later probe to run into. */
 	struct linger reset = {1, 0};
 
-	if (strcmp(target->last, outcome))
-		printf("%td %s\n", target - targets, strcpy(target->last, outcome));
+	report(target, outcome);
 	setsockopt(target->fd, SOL_SOCKET, SO_LINGER, &reset, sizeof(reset));
 	close(target->fd);
 	target->deadline = 0;
@@ -158,6 +202,17 @@ static void collect(struct target *target)
 	getsockopt(target->fd, SOL_SOCKET, SO_ERROR, &error, &size);
 	if (error || recv(target->fd, text, sizeof(text) - 1, 0) <= 0) {
 		finish(target, strerrorname_np(error ?: ETIMEDOUT));
+		return;
+	}
+	if (target->probes == 1 && target->repeats && strcmp(target->last, text)) {
+		finish(target, "changed");
+		return;
+	}
+	if (target->repeats < repeats) {
+		report(target, text);
+		target->repeats++;
+		target->deadline = now() + timeout;
+		send(target->fd, "?", 1, MSG_NOSIGNAL);
 		return;
 	}
 	finish(target, text);
@@ -206,9 +261,10 @@ int main(int argc, char **argv)
 	poller = epoll_create1(0);
 	if (argc > 4 && !strcmp(argv[1], "serve"))
 		serve(argv[2], argv + 3);
-	if (argc != 4 || strcmp(argv[1], "dial"))
-		errx(2, "usage: sweep serve NAME ADDRESS PORT... | sweep dial PROBES TIMEOUT_MS");
+	if (argc != 5 || strcmp(argv[1], "dial"))
+		errx(2, "usage: sweep serve NAME ADDRESS PORT... | sweep dial PROBES REPEATS MS");
 	probes = atoi(argv[2]);
-	timeout = atoi(argv[3]);
+	repeats = atoi(argv[3]);
+	timeout = atoi(argv[4]);
 	dial();
 }

@@ -17,13 +17,13 @@ import { KubeProxy } from "../../lab/kube-proxy.ts";
 import { Lab } from "../../lab/lab.ts";
 import { tablesOf } from "../../lab/maps.ts";
 import { forwardingSettings } from "../../lab/network/links.ts";
-import type { Wiring } from "../../lab/network/network.ts";
+import { REPEATS, type Wiring } from "../../lab/network/network.ts";
 import { nodeObject } from "../../lab/objects/build.ts";
 import { slowdown, until } from "../../lab/wait.ts";
 import { type Dial, origins } from "./paths.ts";
 import { backendHosts, TARGET_PORTS } from "./states.ts";
 
-/** Each is "BACKEND:PORT sees CLIENT", "refused", "dropped", "passed on" or an errno's name. */
+/** Each is "BACKEND:PORT sees CLIENT", "refused", "dropped", "passed on", "changed" or an errno's name. */
 export type Outcomes = ReadonlySet<string>;
 
 const FAILURES: Readonly<Record<string, string>> = {
@@ -103,7 +103,7 @@ export class Twin {
       if (own.length === 0) return;
       const input = own.map(([{ protocol, address, port }]) => `${protocol} ${address} ${port}\n`).join("");
       const output = await host
-        .spawn([this.sweep, "dial", `${probes}`, `${timeout * slowdown}`])
+        .spawn([this.sweep, "dial", `${probes}`, `${REPEATS}`, `${timeout * slowdown}`])
         .output(input);
       for (const line of output.trim().split("\n")) {
         const [index, word = "", client] = line.split(" ");

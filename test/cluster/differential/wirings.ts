@@ -4,7 +4,7 @@ import { Random } from "./states.ts";
 const UPLINKS = ["plain", "bridged", "macvlan", "second"] as const;
 
 /** The pods and the uplink take turns, so that any eight seeds in a row have each pair. The rest is drawn. */
-export function wiringOf(seed: number): Required<Omit<Wiring, "rules">> {
+export function wiringOf(seed: number): Required<Omit<Wiring, "rules" | "thirdNode">> {
   const random = new Random(seed * 7919);
   return {
     cni: seed % 2 ? "bridge" : "routed",

@@ -1,3 +1,4 @@
+/** @module-tag ci */
 import { describe, expect, it } from "vitest";
 import { followed, onLink, raise, transports } from "../../kernel/sharing/support.ts";
 import { inPodRange, lanRange, onLan, podRangeOf } from "../../lab/addresses.ts";
@@ -8,7 +9,7 @@ import { useLab } from "../../lab/fixtures.ts";
 import type { Host } from "../../lab/host.ts";
 import type { Lab } from "../../lab/lab.ts";
 import { flowsTo } from "../../lab/maps.ts";
-import { addAddresses, addDefaultRoutes, addLinkLocal, settle } from "../../lab/network/links.ts";
+import { addAddress, addAddresses, addDefaultRoutes, addLinkLocal, settle } from "../../lab/network/links.ts";
 import { cnis } from "../../lab/network/network.ts";
 
 const onBoth = useBothProxies();
@@ -155,7 +156,7 @@ onBoth("two guests on a bridge of the node", { prepare: addGuests }, (cluster, i
     const [client, server] = guests.get(lab) as [Host, Host];
     const web = await cluster.service({ backends: [lab.podOnA] });
     const address = web.clusterIP(family);
-    await server.ip(`address add ${address} dev lo`);
+    await server.ip(addAddress("lo", address, family));
     await server.serve(web.port, { address });
     const backendPort = await server.serve(8080, { address });
     for (const port of [web.port, 8080]) {

@@ -209,6 +209,19 @@ describe("the routes to frontends", () => {
     expect(answer).toMatchObject({ backend: "pod-b" });
   });
 
+  it("are taken away by --frontend-routes=false, and a next hop that answers will do", async () => {
+    const web = await lab.service({ backends: [lab.podOnB] });
+    await lab.agent(lab.nodeA).stop();
+    await lab.startAgent(lab.nodeA, { flags: ["--frontend-routes=false"] });
+    await expect.poll(ours, { timeout: 10_000 }).toEqual([]);
+    expect(await lab.nodeA.dial(web.clusterIP(ipv4), 80, { protocol: "UDP" })).toMatchObject({
+      backend: "pod-b",
+    });
+    await lab.agent(lab.nodeA).stop();
+    await lab.startAgent(lab.nodeA);
+    await expect.poll(ours, { timeout: 10_000 }).not.toEqual([]);
+  });
+
   it("go with cleanup, which leaves others' rules", async () => {
     await lab.nodeA.ip("rule add priority 4002 fwmark 5 lookup 7");
     await lab.agent(lab.nodeA).stop();

@@ -139,9 +139,9 @@ describe("a bad annotation", () => {
       });
     expect(events).toEqual(
       expect.arrayContaining([
-        event('"fairlead/client-address" is ignored: "Hidden" is not one of auto, hide.'),
+        event('"fairlead/client-address" is ignored: "Hidden" is not one of auto, hide, keep.'),
         event(
-          '"fairlead/socketlb" is ignored: it is not one of fairlead/client-address, fairlead/socket-lb, fairlead/port-ranges, fairlead/source-ranges.',
+          '"fairlead/socketlb" is ignored: it is not one of fairlead/client-address, fairlead/socket-lb, fairlead/algorithm, fairlead/failover, fairlead/port-ranges, fairlead/source-ranges.',
         ),
       ]),
     );

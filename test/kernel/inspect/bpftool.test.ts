@@ -1,13 +1,13 @@
-import { readFileSync } from "node:fs";
 import { expect, it } from "vitest";
 import { Pins } from "../../../src/datapath/state/pins.ts";
 import { ipv4 } from "../../lab/family.ts";
 import { useLab } from "../../lab/fixtures.ts";
+import { section } from "../../lab/manual.ts";
 import { run } from "../../lab/process.ts";
 
 const lab = useLab();
 
-it("prints what docs/bpftool.md says for that page's commands", async () => {
+it("prints what the manual says for its commands", async () => {
   await lab.service({
     name: "web",
     type: "NodePort",
@@ -15,7 +15,7 @@ it("prints what docs/bpftool.md says for that page's commands", async () => {
     backends: [lab.podOnB],
   });
   await lab.outside.open(lab.nodeA.address(ipv4), 30080);
-  const page = readFileSync(new URL("../../../docs/bpftool.md", import.meta.url), "utf8");
+  const page = section("troubleshooting.md", "Read the maps with bpftool");
   const blocks = (language: string) =>
     [...page.matchAll(new RegExp(`\`\`\`${language}\\n(.*?)\`\`\``, "gs"))].map(([, text]) => text).join("");
   expect(blocks("json")).toContain("EXIT_ROUTE");

@@ -39,7 +39,7 @@ export class KubeadmCluster extends BaseCluster {
     }
   }
 
-  /** Labels the other nodes as docs/migrating.md does, and waits until kube-proxy's pods have followed. */
+  /** Labels the other nodes as docs/install.md does, and waits until kube-proxy's pods have followed. */
   async runKubeProxyOn(...nodes: KubeletNode[]): Promise<void> {
     const names = nodes.map(({ name }) => name);
     const matchExpressions = [{ key: LABEL, operator: "NotIn", values: ["off"] }];

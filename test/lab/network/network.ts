@@ -22,6 +22,11 @@ const plugins = { bridge, routed };
 export type CniName = keyof typeof plugins;
 /** Set for the run that repeats the outside client's tests with XDP, which forwards into no overlay. */
 export const withXdp = process.env.LAB_XDP === "1";
+/** Set for the run that repeats tests with the fast path. */
+export const withFastPath = process.env.LAB_FAST_PATH === "1";
+/** How many more times to ask on a socket. The fast path carries no part of a single exchange. */
+export const REPEATS = withFastPath ? 8 : 0;
+export const FAST_PATH: readonly string[] = ["--fast-path", "--conntrack-tcp-be-liberal"];
 export const cnis: readonly [CniName, ...CniName[]] = withXdp ? ["routed"] : ["bridge", "routed"];
 
 /** As with a NIC, frames then arrive with their checksums, and the other end takes what XDP sends. */
@@ -39,6 +44,8 @@ export interface Wiring {
   readonly addressOnLo?: boolean;
   /** In place of the lab's own firewall. */
   readonly rules?: RealRules;
+  /** Adds node-c, which has no pod. */
+  readonly thirdNode?: boolean;
 }
 
 export interface Network {
@@ -46,6 +53,7 @@ export interface Network {
   readonly outside: Host;
   readonly nodeA: Node;
   readonly nodeB: Node;
+  readonly nodes: readonly Node[];
   readonly podOnA: Pod;
   readonly podOnB: Pod;
   readonly client: Pod;
@@ -113,7 +121,7 @@ export async function buildNetwork(
     makeNode("node-a", 1),
     makeNode("node-b", 2),
   ]);
-  const nodes = [nodeA, nodeB];
+  const nodes = [nodeA, nodeB, ...(wiring.thirdNode ? [await makeNode("node-c", 3)] : [])];
 
   await Promise.all([
     router.sysctl({
@@ -146,9 +154,13 @@ export async function buildNetwork(
   ]);
   if (uplink === "second") await Promise.all(nodes.map((node) => addSecondUplink(router, node)));
   await Promise.all([
-    router.ip(...settle("node-a", "node-b", "lan", "wan")),
-    plugin.setUp(nodeA, [nodeB]),
-    plugin.setUp(nodeB, [nodeA]),
+    router.ip(...settle(...nodes.map(({ name }) => name), "lan", "wan")),
+    ...nodes.map((node) =>
+      plugin.setUp(
+        node,
+        nodes.filter((other) => other !== node),
+      ),
+    ),
   ]);
   if (withXdp) await Promise.all(nodes.map((node) => allowXdp(router, node)));
   const [podOnA, client, podOnB] = await Promise.all([
@@ -156,5 +168,5 @@ export async function buildNetwork(
     nodeA.addPod("client"),
     nodeB.addPod("pod-b"),
   ]);
-  return { router, outside, nodeA, nodeB, podOnA, podOnB, client };
+  return { router, outside, nodeA, nodeB, nodes, podOnA, podOnB, client };
 }

@@ -4,6 +4,7 @@ import { cpus, release } from "node:os";
 import { describe, expect, it } from "vitest";
 import { Pins } from "../../../src/datapath/state/pins.ts";
 import { loadNative } from "../../../src/native.ts";
+import { hiddenClients, withKey } from "../../kernel/keep/support.ts";
 import { expectToSurviveKills } from "../../kernel/kills.ts";
 import { fairlead } from "../../lab/agent.ts";
 import { families, protocols } from "../../lab/family.ts";
@@ -20,7 +21,7 @@ const KERNEL = process.env.LAB_KERNEL;
 const hasTcx = KERNEL !== "6.1";
 
 describe("the paths", () => {
-  const lab = useLab();
+  const lab = useLab({ agents: withKey() });
   const loadBalancer = (...backends: Host[]) =>
     lab.service({ type: "LoadBalancer", externalIPs: true, backends });
 
@@ -58,7 +59,8 @@ describe("the paths", () => {
       counts.map((count) => `${count.name}: ${count.verifiedInstructions} instructions`).join("\n"),
     );
     const source = readFileSync(new URL("../../../bpf/fairlead.bpf.c", import.meta.url), "utf8");
-    expect(counts).toHaveLength(source.match(/^SEC\(/gm)?.length ?? -1);
+    // fast-path.guest.ts loads the fast path's two.
+    expect(counts).toHaveLength((source.match(/^SEC\(/gm)?.length ?? 0) - 2);
     for (const { name, verifiedInstructions } of counts) {
       expect(verifiedInstructions, name).toBeGreaterThan(0);
       expect(verifiedInstructions, name).toBeLessThan(VERIFIER_LIMIT / 2);
@@ -94,6 +96,10 @@ describe("the paths", () => {
 
   it.each(places)("serves every path to $name", async ({ backend }) => {
     await serves(servicePaths, await loadBalancer(backend(lab)), backend(lab));
+  });
+
+  it("shows backends on the other node their outside client", async () => {
+    expect(await hiddenClients(lab, [lab.podOnB, lab.nodeB])).toEqual([]);
   });
 
   it("serves every path to a hostPort", async () => {

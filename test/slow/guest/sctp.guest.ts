@@ -119,7 +119,7 @@ async function firstFailedBurst(host: Host, address: string, port: number): Prom
 function carriesEverySize(cluster: Cluster): void {
   const paths = pathsNamed(/^(ClusterIP|NodePort of node-a)|localhost/);
 
-  // These nodes share a kernel, so the receiver is charged for the sender's buffers. docs/packets.md has that limit.
+  // These nodes share a kernel, so the receiver is charged for the sender's buffers. docs/nodes.md has that limit.
   const reassembly = {
     "ipv4/ipfrag_high_thresh": 2 ** 24,
     "ipv6/ip6frag_high_thresh": 2 ** 24,

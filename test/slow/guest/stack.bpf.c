@@ -1,6 +1,6 @@
 /* The programs that traffic runs through, each with TAKEN bytes of its stack taken. */
+#include "fast/hooks.h"
 #include "socket.h"
-#include "tc.h"
 #include "xdp.h"
 
 char LICENSE[] SEC("license") = "Dual BSD/GPL";
@@ -21,8 +21,10 @@ char LICENSE[] SEC("license") = "Dual BSD/GPL";
 
 PROGRAM("cgroup/connect4", connect4, bpf_sock_addr, resolve_connect(ctx, false))
 PROGRAM("cgroup/connect6", connect6, bpf_sock_addr, resolve_connect(ctx, true))
-PROGRAM("tc", ingress, __sk_buff, serve(ctx, HOOK_INGRESS, ETH_HLEN))
-PROGRAM("tc", egress, __sk_buff, serve(ctx, HOOK_EGRESS, ETH_HLEN))
-PROGRAM("tc", ingress_l3, __sk_buff, serve(ctx, HOOK_INGRESS, 0))
-PROGRAM("tc", egress_l3, __sk_buff, serve(ctx, HOOK_EGRESS, 0))
+PROGRAM("tc", ingress, __sk_buff, serve_device(ctx, HOOK_INGRESS, ETH_HLEN))
+PROGRAM("tc", egress, __sk_buff, serve_device(ctx, HOOK_EGRESS, ETH_HLEN))
+PROGRAM("tc", ingress_l3, __sk_buff, serve_device(ctx, HOOK_INGRESS, 0))
+PROGRAM("tc", egress_l3, __sk_buff, serve_device(ctx, HOOK_EGRESS, 0))
+PROGRAM("tc", fast_ingress, __sk_buff, serve_fast_ingress(ctx))
+PROGRAM("tc", fast_egress, __sk_buff, serve_fast_egress(ctx))
 PROGRAM("xdp", in_driver, xdp_md, serve_in_driver(ctx))

@@ -4,7 +4,11 @@ import { defineConfig } from "vitest/config";
 export default defineConfig({
   test: {
     include: ["test/slow/guest/*.guest.ts"],
-    tags: [{ name: "long" }, { name: "ipvs", description: "Takes so long that it has a boot of its own." }],
+    tags: [
+      { name: "long" },
+      { name: "ipvs", description: "Takes so long that it has a boot of its own." },
+      { name: "keep", description: "Has a boot of its own too." },
+    ],
     maxWorkers: 1,
     reporters: ["verbose"],
     cache: false,

@@ -84,6 +84,10 @@ export async function expectOneNodeCommands(cluster: AnyCluster, { name }: Kubel
   );
   expect((await plugin(cluster, "maps", "../nonsense", on).ended).stderr).toMatch(/is not a map.* fl_flows /);
 
+  expect(await plugin(cluster, "maps", "fl_keys", on).ended).toMatchObject({
+    stdout: "",
+    stderr: expect.stringContaining("is not printed"),
+  });
   const unread = plugin(cluster, "maps", "fl_frontends", on);
   unread.child.stdout?.destroy();
   expect(await unread.ended).toMatchObject({ code: 0 });

@@ -1,0 +1,34 @@
+import { hkdfSync } from "node:crypto";
+import type { ClusterKey } from "./layout.ts";
+import { makeEqual } from "./node-maps.ts";
+import type { Tables } from "./tables.ts";
+
+/** As in bpf/lib/maps.h. */
+const SIGNING_KEY = 0;
+
+/** The map holds this, and not the text. Nodes of different releases must agree, so it never changes. */
+export function deriveKey(text: string): ClusterKey {
+  const bytes = Buffer.from(hkdfSync("sha256", text, "", "fairlead note 1", 20));
+  return { secret: [...bytes.subarray(0, 16)], id: bytes.readUInt32LE(16) || 1 };
+}
+
+export function hasKey({ keys }: Tables): boolean {
+  return keys.get(SIGNING_KEY) !== undefined;
+}
+
+/** The first signs. Keys that go are deleted last. */
+export function writeKeys(tables: Tables, texts: readonly string[]): void {
+  const keys = texts.map(deriveKey);
+  makeEqual(tables.keys, [
+    ...keys.map((key) => [key.id, key] as const),
+    ...keys.slice(0, 1).map((key) => [SIGNING_KEY, key] as const),
+  ]);
+}
+
+/** The ids, which tell nothing of the keys, so that nodes can be compared. */
+export function keyIds({ keys }: Tables): { signing: string | null; accepted: string[] } {
+  const shown = ({ id }: ClusterKey): string => id.toString(16).padStart(8, "0");
+  const signing = keys.get(SIGNING_KEY);
+  const accepted = [...keys.entries()].filter(([id]) => id !== SIGNING_KEY).map(([, key]) => shown(key));
+  return { signing: signing ? shown(signing) : null, accepted: accepted.sort() };
+}

@@ -1,0 +1,28 @@
+/** Which Services ask that outside clients' addresses be kept. bpf/keep/policy.h decides for each flow. */
+import type { Algorithm, ClientAddressMode, Frontend, Plan, PortPlan } from "./plan.ts";
+
+export interface KeepDefaults {
+  readonly clientAddress: ClientAddressMode;
+  readonly algorithm: Algorithm;
+}
+
+function keptFrontends({ settings, frontends }: PortPlan, defaults: KeepDefaults): readonly Frontend[] {
+  const mode = settings.clientAddress === "default" ? defaults.clientAddress : settings.clientAddress;
+  if (mode !== "keep") return [];
+  return frontends.filter(
+    ({ kind, outside }) => outside === "cluster" && kind !== "cluster_ip" && kind !== "host_port",
+  );
+}
+
+export function needsClusterKey({ ports }: Plan, defaults: KeepDefaults): boolean {
+  return ports.some((port) => keptFrontends(port, defaults).length > 0);
+}
+
+/** Whether a router could move a TCP connection of the plan to this node, and it would go on. */
+export function mayPickUp({ ports }: Plan, defaults: KeepDefaults): boolean {
+  return ports.some(
+    (port) =>
+      (port.settings.algorithm === "default" ? defaults.algorithm : port.settings.algorithm) === "maglev" &&
+      keptFrontends(port, defaults).some(({ kind, protocol }) => kind !== "node_port" && protocol === "tcp"),
+  );
+}

@@ -1,0 +1,54 @@
+/**
+ * Maglev hashing (Eisenbud and others, NSDI 2016). Each backend has its own order of the table's entries, and the
+ * backends take turns at claiming their next free one. Nodes of different releases must agree, so none of this changes.
+ */
+import { createHash } from "node:crypto";
+
+/** A prime, so that any step visits every entry. bpf/lib/layout.h has the same two numbers. */
+export const MAGLEV_SIZE = 31991;
+export const MAGLEV_PART = 2000;
+export const MAGLEV_PARTS: number = Math.ceil(MAGLEV_SIZE / MAGLEV_PART);
+
+const FREE = 0xffff;
+/** This many tries take about as long as one map write. */
+const TRIES_PER_STEP = 1024;
+
+interface Claimant {
+  readonly id: string;
+  readonly index: number;
+  readonly step: number;
+  next: number;
+}
+
+function claimant(id: string, index: number): Claimant {
+  const hash = createHash("sha256").update(id).digest();
+  return {
+    id,
+    index,
+    step: (hash.readUInt32BE(4) % (MAGLEV_SIZE - 1)) + 1,
+    next: hash.readUInt32BE(0) % MAGLEV_SIZE,
+  };
+}
+
+/** One backend needs no table, and with more backends than entries some would get no client. */
+export function needsMaglevTable(backends: number): boolean {
+  return backends > 1 && backends <= MAGLEV_SIZE;
+}
+
+/** Gives each entry's backend, as an index into `ids`. The order of `ids` changes no entry's backend. */
+export function* buildMaglevTable(ids: readonly string[]): Generator<void, Uint16Array> {
+  const claimants: Claimant[] = [];
+  for (const [index, id] of ids.entries()) yield void claimants.push(claimant(id, index));
+  claimants.sort((a, b) => (a.id < b.id ? -1 : 1));
+
+  const table = new Uint16Array(MAGLEV_SIZE).fill(FREE);
+  for (let claimed = 0, tries = 0; claimed < MAGLEV_SIZE; claimed++) {
+    const turn = claimants[claimed % claimants.length] as Claimant;
+    for (; table[turn.next] !== FREE; tries++) turn.next = (turn.next + turn.step) % MAGLEV_SIZE;
+    table[turn.next] = turn.index;
+    if (tries < TRIES_PER_STEP) continue;
+    tries = 0;
+    yield;
+  }
+  return table;
+}

@@ -1,0 +1,68 @@
+import type { Logger } from "pino";
+import { hasKey, keyIds, writeKeys } from "../datapath/maps/keys.ts";
+import type { Tables } from "../datapath/maps/tables.ts";
+import { messageOf } from "../fault.ts";
+import { type KeepDefaults, needsClusterKey } from "../plan/keep.ts";
+import { type Notice, nodeSubject, type Plan, type Subject } from "../plan/plan.ts";
+import type { SyncEvents } from "./events.ts";
+
+/** The kubelet replaces a Secret's folder by a rename, which a watch of the file would miss. */
+const POLL_MS = 2000;
+
+export interface ClusterKeyParts {
+  /** Undefined if no file was named. */
+  readonly read: (() => readonly string[]) | undefined;
+  readonly tables: Tables;
+  readonly options: KeepDefaults & { readonly nodeName: string };
+  readonly events: SyncEvents;
+  readonly log: Logger;
+  tell(subject: Subject, notice: Notice): void;
+}
+
+/** Keeps the file's keys in the map. If the file is bad the last good ones stay, also over a restart. */
+export class ClusterKey {
+  readonly #parts: ClusterKeyParts;
+  readonly #timer: NodeJS.Timeout;
+  #enabled = true;
+  #problem: string | undefined;
+
+  constructor(parts: ClusterKeyParts) {
+    this.#parts = parts;
+    this.#refresh();
+    this.#timer = setInterval(() => this.#refresh(), POLL_MS);
+    parts.events.on("planned", (_, plan) => plan && this.#tellIfMissing(plan));
+    parts.events.on("takesConnections", (on) => {
+      this.#enabled = on;
+      this.#refresh();
+    });
+  }
+
+  close(): void {
+    clearInterval(this.#timer);
+  }
+
+  #refresh(): void {
+    const { read, tables, log } = this.#parts;
+    const writes = tables.keys.writes;
+    try {
+      writeKeys(tables, read && this.#enabled ? read() : []);
+      this.#problem = undefined;
+    } catch (error) {
+      const problem = messageOf(error);
+      if (problem !== this.#problem)
+        log.error(hasKey(tables) ? `${problem} The last good keys stay.` : problem);
+      this.#problem = problem;
+    }
+    if (tables.keys.writes > writes) log.info(keyIds(tables), "The cluster keys have changed.");
+  }
+
+  /** With the flag it concerns every Service, and so goes to the Node. */
+  #tellIfMissing(plan: Plan): void {
+    const { options, tables, tell } = this.#parts;
+    if (!needsClusterKey(plan, options) || hasKey(tables)) return;
+    const why = this.#problem ?? "Start the agent with --cluster-key-file.";
+    const message = `backends on other nodes see the entry node and not the client, since there is no cluster key. ${why}`;
+    const byFlag = plan.ports[0]?.settings.clientAddress === "default";
+    tell(byFlag ? nodeSubject(options.nodeName) : plan.owner, { reason: "NoClusterKey", message });
+  }
+}

@@ -1,0 +1,160 @@
+/** @module-tag ci */
+import { describe, expect, it, onTestFinished } from "vitest";
+import { onLan } from "../../lab/addresses.ts";
+import { useLab } from "../../lab/fixtures.ts";
+import type { Host } from "../../lab/host.ts";
+import { tablesOf, watchDrops } from "../../lab/maps.ts";
+import type { Node } from "../../lab/network/node.ts";
+import { TARGET_PORT } from "../../lab/objects/service.ts";
+import { packet, TCP, UDP } from "../packets-support/build.ts";
+import { useSender } from "../packets-support/send.ts";
+import { followed, hold, onLink, raise, transports } from "../sharing/support.ts";
+import { CLIENT_PORT, type Claim, notePacket, signedNote, type Wire } from "./forge.ts";
+import { kept, newPort, withKey } from "./support.ts";
+
+const lab = useLab({ cni: "routed", agents: withKey() });
+const sender = useSender(lab);
+
+const notedFlows = (node: Node, { sport }: Wire) =>
+  [...tablesOf(node).flows.entries()].filter(
+    ([key, { translation }]) => translation.kind === "noted" && key.sport === sport,
+  );
+
+describe.each(transports)("$name", ({ family, protocol }) => {
+  const claim = (changes: Partial<Claim> = {}): Claim => ({
+    client: family.name === "IPv4" ? "192.0.2.7" : "2001:db8:7::7",
+    frontend: lab.nodeA.address(family),
+    ...changes,
+  });
+  const wireOf = (from: Host, to: Host): Wire => ({
+    src: from.address(family),
+    dst: to.address(family),
+    sport: newPort(),
+    dport: TARGET_PORT,
+    protocol: protocol === "TCP" ? TCP : UDP,
+  });
+
+  /** Sends the notes and then a SYN or a datagram. Gives the drops on node-b, and whom the backend heard from. */
+  async function send(from: Host, to: Host, wire: Wire, notes: readonly Buffer[]) {
+    const drops = watchDrops(lab.nodeB);
+    const filter = `dst port ${TARGET_PORT} and (src port ${wire.sport} or src port ${CLIENT_PORT})`;
+    const capture = await to.capture(`${filter} and less 100`);
+    await sender.raw(from, wire.dst, [...notes.map((note) => notePacket(wire, note)), packet(wire)]);
+    const sources = (await capture.stop()).map((line) => /IP6? (\S+)\.\d+ >/.exec(line)?.[1]);
+    return { drops: drops(), heard: [...new Set(sources)], flows: notedFlows(lab.nodeB, wire).length };
+  }
+
+  describe("a note from the entry node", () => {
+    const sendOne = (changes: Partial<Claim>) => {
+      const wire = wireOf(lab.nodeA, lab.podOnB);
+      return send(lab.nodeA, lab.podOnB, wire, [signedNote(wire, claim(changes))]);
+    };
+
+    it.each([70, -70])("is taken though the clocks are %d s apart", async (ageSeconds) => {
+      expect(await sendOne({ ageSeconds })).toEqual({ drops: {}, heard: [claim().client], flows: 1 });
+    });
+
+    it.each([170, -170])("is stale at %d s, and takes its packet along", async (ageSeconds) => {
+      expect(await sendOne({ ageSeconds })).toEqual({ drops: { stale_note: 2 }, heard: [], flows: 0 });
+    });
+
+    it.each(["nodeB", "podOnB", "podOnA"] as const)(
+      "cannot give a client the address of %s",
+      async (host) => {
+        expect(await sendOne({ client: lab[host].address(family) })).toEqual({
+          drops: { declined_note: 1 },
+          heard: [lab.nodeA.address(family)],
+          flows: 0,
+        });
+      },
+    );
+  });
+
+  it.each([
+    { name: "a pod", from: () => lab.addPod(lab.nodeB), to: () => lab.podOnB },
+    { name: "outside", from: () => lab.outside, to: () => lab.nodeB },
+  ])(
+    "from $name, a note opens nothing if it is forged, altered or replayed on another tuple",
+    async (who) => {
+      const [from, to] = [await who.from(), who.to()];
+      const wire = wireOf(from, to);
+      const good = signedNote(wire, claim());
+      const altered = Array.from(good.keys(), (at) =>
+        Buffer.from(good).fill((good[at] as number) ^ 1, at, at + 1),
+      );
+      const elsewhere = [
+        { sport: wire.sport + 1 },
+        { dport: wire.dport + 1 },
+        { src: lab.nodeA.address(family) },
+        { dst: lab.podOnA.address(family) },
+        { protocol: wire.protocol === TCP ? UDP : TCP },
+      ].map((other) => signedNote({ ...wire, ...other }, claim()));
+      const notes = [signedNote(wire, claim({ key: "a guess" })), ...altered, ...elsewhere];
+      expect(await send(from, to, wire, notes)).toEqual({
+        drops: { bad_note: notes.length },
+        heard: [wire.src],
+        flows: 0,
+      });
+    },
+  );
+
+  it("takes no note from a pod, and none that is stale from outside, however well it is signed", async () => {
+    const [ofPod, ofOutside] = [wireOf(lab.client, lab.podOnB), wireOf(lab.outside, lab.nodeA)];
+    const drops = watchDrops(lab.nodeA);
+    await sender.raw(lab.client, ofPod.dst, [notePacket(ofPod, signedNote(ofPod, claim()))]);
+    const stale = signedNote(ofOutside, claim({ ageSeconds: 170 }));
+    await sender.raw(lab.outside, ofOutside.dst, [notePacket(ofOutside, stale)]);
+    expect(drops()).toEqual({ bad_note: 1, stale_note: 1 });
+    expect([...notedFlows(lab.nodeB, ofPod), ...notedFlows(lab.nodeA, ofOutside)]).toEqual([]);
+  });
+
+  it("does not vouch for a client that the node would answer by another device", async () => {
+    const web = await kept(lab, lab.podOnB);
+    const client = lab.outside.address(family);
+    const dial = () => lab.outside.dial(web.loadBalancerIP(family), 80, { protocol });
+    await lab.nodeA.ip("link add other up type bridge");
+    onTestFinished(() => lab.nodeA.ip("link delete other"));
+    await lab.nodeA.ip(`route add ${client} dev other`);
+    expect(await dial()).toMatchObject({ client: lab.nodeA.address(family) });
+
+    const [elsewhere, here] = [onLan(99)[family.name], onLan(1)[family.name]];
+    await lab.nodeA.ip(
+      `route delete ${client}`,
+      `route add ${client} nexthop via ${elsewhere} dev other onlink nexthop via ${here} dev eth0`,
+    );
+    onTestFinished(() => lab.nodeA.ip(`route delete ${client}`));
+    for (let i = 0; i < 8; i++) {
+      const other = await kept(lab, lab.podOnB);
+      expect(await lab.outside.dial(other.loadBalancerIP(family), 80, { protocol })).toMatchObject({
+        client,
+      });
+    }
+  });
+
+  it("lets nobody on another uplink send as a client that it has vouched for", async () => {
+    const [targetPort, sport] = [newPort(), newPort()];
+    const web = await kept(lab, lab.podOnB, { ports: [{ port: 80, targetPort }] });
+    const [src, dst] = [lab.outside.address(family), web.loadBalancerIP(family)];
+    await (await hold(lab.outside, dst, 80, { protocol, bindPort: sport })).ask();
+
+    const stranger = await lab.addHost(`stranger-${sport}`, onLink(7, 2));
+    await lab.nodeA.ip(`link add side type veth peer name eth0 netns ${stranger.namespace}`);
+    onTestFinished(() => lab.nodeA.ip("link delete side"));
+    await Promise.all([raise(lab.nodeA, "side", 7, 1), raise(stranger, "eth0", 7, 2)]);
+    await Promise.all([
+      stranger.ip(`route add ${dst} via ${onLink(7, 1)[family.name]}`),
+      followed(lab, onLink(7, 1)),
+    ]);
+    await stranger.dial(dst, 80);
+    const capture = await lab.podOnB.capture(`dst port ${targetPort} and src port ${sport}`);
+    await sender.raw(stranger, dst, [packet({ ...wireOf(stranger, stranger), src, dst, sport, dport: 80 })]);
+    expect(await capture.stop()).toEqual([]);
+  });
+
+  it("keeps the SNAT of the backend's own node as a client", async () => {
+    const web = await kept(lab, lab.podOnB);
+    expect(await lab.nodeB.dial(lab.nodeA.address(family), web.nodePort, { protocol })).toMatchObject({
+      client: lab.nodeA.address(family),
+    });
+  });
+});
