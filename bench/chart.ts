@@ -1,6 +1,8 @@
-/** Bar charts as SVG: the median of each candidate, with a line from quartile to quartile. */
-import { MEASURES, type Measure, median, quantile, type Samples } from "./samples.ts";
-import { figure } from "./tables.ts";
+/** Charts as SVG. A bar is a candidate's median, with a line from quartile to quartile. */
+
+import { CANDIDATES, WITH_XDP } from "./names.ts";
+import { MEASURES, type Measure, median, quantile, type Samples, TIMELINE } from "./samples.ts";
+import { figure, onOneNode } from "./tables.ts";
 
 interface Panel {
   readonly title: string;
@@ -23,13 +25,21 @@ const CHARTS: Readonly<Record<string, readonly Panel[]>> = {
   ],
 };
 
-const [WIDTH, LABELS, BARS, ROW, ROWS] = [440, 130, 240, 22, 5];
+const [WIDTH, LABELS, BARS, ROW, ROWS] = [480, 180, 240, 22, 6];
 const HEIGHT = (ROWS + 2) * ROW;
 const SIZE = ", 2,000";
+const SHOWN: readonly string[] = [
+  CANDIDATES.fast,
+  CANDIDATES.fairlead,
+  WITH_XDP.fairlead,
+  "nftables",
+  "iptables",
+  CANDIDATES.floor,
+];
 
 function bars({ title, measure, better }: Panel, samples: Samples): string[] {
   const rows = Object.entries(samples[measure] ?? {})
-    .filter(([name]) => name === "floor" || name.endsWith(SIZE))
+    .filter(([name]) => SHOWN.includes(name.replace(SIZE, "")))
     .toSorted(([a], [b]) => Number(b.startsWith("Fairlead")) - Number(a.startsWith("Fairlead")));
   const scale = BARS / Math.max(...rows.map(([, values]) => quantile(values, 0.75)));
   const x = (value: number): number => Math.round(LABELS + value * scale);
@@ -57,18 +67,49 @@ function chart(panels: readonly Panel[], samples: Samples): string {
     ...bars(panel, samples),
     "</g>",
   ]);
+  return svg("Fairlead and kube-proxy at 2,000 Services", width, height, groups);
+}
+
+function svg(title: string, width: number, height: number, elements: readonly string[]): string {
   return [
     `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 ${width} ${height}" width="${width}" font-family="sans-serif" font-size="13" fill="#1f2328">`,
-    "<title>Fairlead and kube-proxy at 2,000 Services</title>",
+    `<title>${title}</title>`,
     '<rect width="100%" height="100%" fill="#fff"/>',
-    ...groups,
+    ...elements,
     "</svg>\n",
   ].join("\n");
 }
 
+function timeline({ failuresOverTime = {} }: Samples): string {
+  const title = "New connections that fail when one of two nodes dies";
+  const { from, to, step } = TIMELINE;
+  const x = (seconds: number): number => Math.round(56 + ((seconds - from) * 480) / (to - from));
+  const y = (percent: number): number => Math.round(240 - 2 * percent);
+  const colours = ["#0969da", "#9ec5f5", "#57606a"];
+  return svg(title, 720, 290, [
+    `<text x="16" y="${ROW}" font-weight="bold">${title}</text>`,
+    ...[0, 25, 50, 75, 100].flatMap((percent) => [
+      `<path d="M${x(from)} ${y(percent)}H${x(to)}" stroke="#d0d7de"/>`,
+      `<text x="${x(from) - 8}" y="${y(percent) + 4}" text-anchor="end">${percent}%</text>`,
+    ]),
+    ...Array.from(
+      { length: to + 1 },
+      (_, second) => `<text x="${x(second)}" y="258" text-anchor="middle">${second}</text>`,
+    ),
+    `<text x="${x((from + to) / 2)}" y="278" text-anchor="middle" fill="#57606a">seconds from the cut to the connection's start</text>`,
+    ...Object.entries(failuresOverTime).flatMap(([name, percents], i) => [
+      `<polyline points="${percents.map((percent, n) => `${x(from + (n + 0.5) * step)},${y(percent)}`).join(" ")}" fill="none" stroke="${colours[i]}" stroke-width="2.5"/>`,
+      `<path d="M${x(to) + 12} ${60 + i * ROW}h18" stroke="${colours[i]}" stroke-width="2.5"/>`,
+      `<text x="${x(to) + 36}" y="${64 + i * ROW}">${name}</text>`,
+    ]),
+  ]);
+}
+
 /** By file name. */
 export function chartsOf(samples: Samples): Record<string, string> {
-  return Object.fromEntries(
-    Object.entries(CHARTS).map(([name, panels]) => [`${name}.svg`, chart(panels, samples)]),
-  );
+  const bars = Object.entries(CHARTS).map(([name, panels]) => [
+    `${name}.svg`,
+    chart(panels, { ...samples, ...onOneNode(samples) }),
+  ]);
+  return { ...Object.fromEntries(bars), "dead-node.svg": timeline(samples) };
 }

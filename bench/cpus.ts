@@ -14,10 +14,10 @@ const [first = "0", last = "0"] = [allowed[0], allowed.at(-1)];
 /** Whatever is measured has the last CPU to itself. */
 export const MEASURED: readonly string[] = ["taskset", "--cpu-list", last];
 
-/** Moves this process to the first CPU, and with it the API servers that it will start. */
-export async function moveToFirstCpu(): Promise<void> {
+/** Moves a process to the first CPU, and with it whatever it will start. */
+export async function moveToFirstCpu(pid: number = process.pid): Promise<void> {
   if (first === last) throw new Error("The benchmark needs two CPUs: one for what it measures.");
-  await run("taskset", ["--all-tasks", "--pid", "--cpu-list", first, String(process.pid)]);
+  await run("taskset", ["--all-tasks", "--pid", "--cpu-list", first, String(pid)]);
 }
 
 /** The clock that the tools print. */

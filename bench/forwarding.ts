@@ -55,4 +55,5 @@ export async function measureForwarding(
     const share = Number(tablesOf(testbed.lab.nodeA).xdp_packets.get(0)) / (rounds * FRAMES);
     if (share < 0.95) throw new Error(`XDP carried only ${share} of the packets of ${name}.`);
   }
+  for (const { testbed } of forwarders) await testbed.lab.close();
 }

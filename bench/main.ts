@@ -1,7 +1,7 @@
 /** `make bench`. docs/performance.md describes the method. */
 import { Command, InvalidArgumentError } from "commander";
 import { ApiServer } from "../test/lab/api/server.ts";
-import { Candidates } from "./candidates.ts";
+import { openForwarders } from "./candidates.ts";
 import { measureChurn } from "./churn.ts";
 import { prepareCluster } from "./cluster.ts";
 import {
@@ -12,14 +12,19 @@ import {
   measureStarts,
 } from "./control.ts";
 import { moveToFirstCpu } from "./cpus.ts";
+import { measureDeadNode, measureFailoverCost } from "./failover.ts";
 import { measureForwarding } from "./forwarding.ts";
 import { measureHoldUps } from "./hold-ups.ts";
+import { measureKeep } from "./keep.ts";
 import { measureNewPods } from "./new-pods.ts";
+import { measurePaths, openPairs } from "./paths.ts";
+import { measurePrograms } from "./programs.ts";
 import { progress } from "./progress.ts";
-import { describeMachine, report } from "./report.ts";
+import { describeMachine, report, withSaved } from "./report.ts";
 import { recordInto, type Samples } from "./samples.ts";
+import { measureScale } from "./scale.ts";
+import { measureSlowBackend } from "./slow-backend.ts";
 import { PROXIES } from "./testbed.ts";
-import { measureTraffic } from "./traffic.ts";
 
 const PARTS = [
   "start",
@@ -30,8 +35,13 @@ const PARTS = [
   "health",
   "idle",
   "traffic",
+  "programs",
+  "scale",
   "forwarding",
   "churn",
+  "keep",
+  "failover",
+  "slow",
 ] as const;
 /** kube-proxy gets only the first: at 10,000 one call of nft can lock up a CPU. */
 const SIZES = [2000, 10_000, 30_000] as const;
@@ -57,12 +67,14 @@ const program = new Command("scripts/bench.sh")
   .option("--sizes <services>", "the clusters to use", someOf(SIZES), [...SIZES])
   .option("--proxies <names>", "whose start to measure", someOf(PROXIES), [...PROXIES])
   .option("--rounds <factor>", "multiplies the number of rounds", factor, 1)
+  .option("--save", "replaces the figures of what was measured in the docs, and keeps the others")
   .parse();
 const options = program.opts<{
   only: (typeof PARTS)[number][];
   sizes: (typeof SIZES)[number][];
   proxies: (typeof PROXIES)[number][];
   rounds: number;
+  save?: true;
 }>();
 const wants = (...parts: (typeof PARTS)[number][]): boolean =>
   parts.some((part) => options.only.includes(part));
@@ -70,9 +82,19 @@ const rounds = (usual: number): number => Math.ceil(usual * options.rounds);
 
 const samples: Samples = {};
 const record = recordInto(samples);
-const candidates = new Candidates();
 
-async function measureCluster(services: number, api: ApiServer): Promise<void> {
+async function measurePackets(services: number, api: ApiServer): Promise<void> {
+  if (services === 30_000 && wants("scale")) await measureScale(api, services, rounds(300), record);
+  if (services !== 2000) return;
+  if (wants("forwarding")) await measureForwarding(await openForwarders(api, services), rounds(50), record);
+  if (!wants("traffic", "programs")) return;
+  const pairs = await openPairs(api);
+  if (wants("traffic")) await measurePaths(pairs, rounds(150), record);
+  if (wants("programs")) await measurePrograms(pairs, rounds(9), record);
+  for (const { lab } of pairs) await lab.close();
+}
+
+async function measureControl(services: number, api: ApiServer): Promise<void> {
   const trial = (usual: number) => ({ api, services, rounds: rounds(usual), record });
   const small = services === 2000;
   if (wants("start"))
@@ -85,20 +107,18 @@ async function measureCluster(services: number, api: ApiServer): Promise<void> {
   if (!small && wants("health")) await measureHealth(trial(3));
   if (services === 30_000 && wants("holdup")) await measureHoldUps(trial(3));
   if (services === 10_000 && wants("idle")) await measureIdle(trial(3));
-  if (small && wants("traffic", "forwarding")) await candidates.addSmall(api, services, record);
-  if (services === 30_000 && wants("traffic")) await candidates.addLarge(api, services);
 }
 
 const NEEDED: Record<number, boolean> = {
-  2000: wants("start", "busy", "wide", "traffic", "forwarding"),
+  2000: wants("start", "busy", "wide", "traffic", "programs", "forwarding"),
   10000: wants("start", "health", "idle"),
-  30000: wants("start", "holdup", "health", "traffic"),
+  30000: wants("start", "holdup", "health", "scale"),
 };
 
 const sizes = options.sizes.filter((size) => NEEDED[size]);
 if (
-  (sizes.length === 0 && !wants("churn", "veths")) ||
-  (wants("traffic", "forwarding") && !sizes.includes(2000))
+  (sizes.length === 0 && !wants("churn", "veths", "keep", "failover", "slow")) ||
+  (wants("traffic", "programs", "forwarding") && !sizes.includes(2000))
 )
   program.error("error: those parts are not measured at those sizes. Leave out --sizes.");
 
@@ -109,16 +129,24 @@ await moveToFirstCpu();
 // What was measured before a failure is not lost.
 process.on("uncaughtExceptionMonitor", () => report({ machine, samples }, { intoDocs: false }));
 if (wants("churn")) await measureChurn(rounds(15), record);
+if (wants("keep")) await measureKeep(rounds(300), record);
+if (wants("failover", "slow")) {
+  const api = await ApiServer.start();
+  if (wants("failover")) await measureDeadNode(api, rounds(5), record);
+  if (wants("slow")) await measureSlowBackend(api, rounds(5), record);
+  await api.close();
+}
+if (wants("failover")) await measureFailoverCost(rounds(600), record);
 if (wants("veths")) await measureNewPods(rounds(40), record);
 for (const [services, saved] of clusters) {
   progress(`Starting an API server with ${services} Services`);
   const api = await ApiServer.start([], { saved });
-  await measureCluster(services, api);
+  await measureControl(services, api);
+  await measurePackets(services, api);
   await api.close();
 }
-if (wants("traffic")) await measureTraffic(candidates.runners, rounds(300), record);
-if (wants("forwarding")) await measureForwarding(candidates.forwarders, rounds(50), record);
 
-report({ machine, samples }, { intoDocs: process.argv.length === 2 });
+if (options.save) report(withSaved({ machine, samples }), { intoDocs: true });
+else report({ machine, samples }, { intoDocs: process.argv.length === 2 });
 // The lab's namespaces end with this process, and everything in them.
 process.exit(0);

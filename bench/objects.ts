@@ -1,12 +1,13 @@
 /** The Services of a benchmark cluster, with slices as the EndpointSlice controller writes them. */
-import { inPodRange } from "../test/lab/addresses.ts";
-import { ipv4 } from "../test/lab/family.ts";
+import { inExternalRange, inPodRange, inServiceRange } from "../test/lab/addresses.ts";
+import { families, ipv4, type Pair } from "../test/lab/family.ts";
 import { serviceObject, sliceObject } from "../test/lab/objects/build.ts";
 import { bulkAddress, bulkClusterIP } from "../test/lab/objects/bulk.ts";
 import type { ApiObject } from "../test/lab/objects/store.ts";
 
-/** The ports of tools/server.c and iperf3. */
-export const PORTS = { greet: 7000, echo: 7001, iperf: 5201 } as const;
+/** In the order that tools/server.c takes them. */
+export const PORTS = { greet: 7000, echo: 7001, sink: 7002 } as const;
+export const PROGRAM_PORTS = { http: 8080, dns: 5353, iperf: 5201 } as const;
 export const NODE_PORT = 30001;
 export const ENDPOINTS = 5;
 const SLICE_SIZE = 100;
@@ -27,8 +28,13 @@ const ALL: Port[] = [
   GREET,
   UDP,
   { name: "echo", protocol: "TCP", port: PORTS.echo },
-  { name: "iperf", protocol: "TCP", port: PORTS.iperf },
+  { name: "sink", protocol: "TCP", port: PORTS.sink },
 ];
+const PROGRAMS: Port[] = Object.entries(PROGRAM_PORTS).map(([name, port]) => ({
+  name,
+  protocol: name === "dns" ? "UDP" : "TCP",
+  port,
+}));
 
 export const range = (length: number): number[] => Array.from({ length }, (_, i) => i);
 
@@ -52,12 +58,45 @@ function slice(name: string, ports: Port[], members: readonly Member[], part: nu
 const absent = (n: number): Member => ({ address: bulkAddress(n), node: `worker-${n % 500}` });
 const nameOf = (index: number): string => `service-${String(index).padStart(5, "0")}`;
 
-/** These lead to pod-a. They are spread out, since iptables tries the Services one after another. */
-const LIVE: number[] = range(20).map((i) => 50 + 100 * i);
-export const LIVE_ADDRESSES: string[] = LIVE.map(bulkClusterIP);
+/** A Service of both families that leads to a real pod. */
+export interface Live {
+  readonly index: number;
+  readonly clusterIP: Pair;
+  readonly externalIP: string;
+  readonly pod: 1 | 2;
+  readonly ports: Port[];
+}
 
-export function liveService(index: number = LIVE[0] ?? 0): ApiObject[] {
-  return [service(nameOf(index), bulkClusterIP(index), ALL), slice(nameOf(index), ALL, [POD_A])];
+const live = (index: number, pod: 1 | 2, ports: Port[]): Live => ({
+  index,
+  clusterIP: inServiceRange(20_000 + index),
+  externalIP: inExternalRange(1 + index / 10).IPv4,
+  pod,
+  ports,
+});
+
+/** These are spread out, since iptables tries the Services one after another. */
+export const TO_POD_A: Live[] = range(20).map((i) => live(50 + 100 * i, 1, ALL));
+export const TO_POD_B: Live[] = range(20).map((i) => live(40 + 100 * i, 2, ALL));
+export const PROGRAMS_ON_A: Live = live(1000, 1, PROGRAMS);
+export const PROGRAMS_ON_B: Live = live(1010, 2, PROGRAMS);
+const LIVE: Live[] = [...TO_POD_A, ...TO_POD_B, PROGRAMS_ON_A, PROGRAMS_ON_B];
+
+export function liveService({ index, clusterIP, externalIP, pod, ports }: Live): ApiObject[] {
+  const name = nameOf(index);
+  const nodeName = (pod === 1 ? POD_A : POD_B).node;
+  return [
+    serviceObject(name, {
+      clusterIP: clusterIP.IPv4,
+      clusterIPs: Object.values(clusterIP),
+      ipFamilyPolicy: "RequireDualStack",
+      externalIPs: [externalIP],
+      ports,
+    }),
+    ...families.map((family) =>
+      sliceObject(name, family, ports, [{ addresses: [inPodRange(pod, 2)[family.name]], nodeName }]),
+    ),
+  ];
 }
 
 /** Each version differs from the one before in one endpoint. */
@@ -73,9 +112,10 @@ export const switchSlice = (pod: Member): ApiObject => slice(SWITCH.name, [GREET
 /** What a cluster of that many Services holds, but for the API server's own. */
 export function clusterObjects(services: number): ApiObject[] {
   return [
-    ...range(services - 3).flatMap((i) =>
-      LIVE.includes(i) ? liveService(i) : [service(nameOf(i), bulkClusterIP(i), [GREET]), plainSlice(i, 0)],
-    ),
+    ...range(services - 3).flatMap((i) => {
+      const real = LIVE.find(({ index }) => index === i);
+      return real ? liveService(real) : [service(nameOf(i), bulkClusterIP(i), [GREET]), plainSlice(i, 0)];
+    }),
     service("remote", bulkClusterIP(40_001), [{ ...UDP, nodePort: NODE_PORT }]),
     slice("remote", [UDP], [POD_B]),
     service(SWITCH.name, SWITCH.address, [GREET]),

@@ -49,6 +49,14 @@ export function docsOf({ machine, samples }: Results): Record<string, string> {
   ]);
 }
 
+/** Each ratio is within one measure, and so still from one run. */
+export function withSaved({ machine, samples }: Results): Results {
+  const saved: Results = JSON.parse(readFileSync(inProject(RESULTS), "utf8"));
+  if (saved.machine.CPU !== machine.CPU)
+    throw new Error("The saved figures are from another CPU. Measure everything.");
+  return { machine: saved.machine, samples: { ...saved.samples, ...samples } };
+}
+
 export function report(results: Results, { intoDocs }: { intoDocs: boolean }): void {
   const json = `${JSON.stringify(results).replaceAll("],", "],\n")}\n`;
   const files = intoDocs ? { [RESULTS]: json, ...docsOf(results) } : { ".tools/bench/results.json": json };

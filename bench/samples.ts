@@ -5,10 +5,26 @@ export const MEASURES = {
   tcp: { title: "TCP round trip", unit: "µs" },
   udp: { title: "UDP round trip", unit: "µs" },
   throughput: { title: "TCP throughput", unit: "Gbit/s" },
-  directConnect: { title: "TCP connect", unit: "µs" },
-  directTcp: { title: "TCP round trip", unit: "µs" },
-  directUdp: { title: "UDP round trip", unit: "µs" },
-  directThroughput: { title: "TCP throughput", unit: "Gbit/s" },
+  lookup: { title: "UDP lookup, new socket", unit: "µs" },
+  scaleConnect: { title: "TCP connect", unit: "µs" },
+  scaleTcp: { title: "TCP round trip", unit: "µs" },
+  scaleUdp: { title: "UDP round trip", unit: "µs" },
+  scaleThroughput: { title: "TCP throughput", unit: "Gbit/s" },
+  wrk: { title: "wrk to nginx", unit: "thousand a second" },
+  dnsperf: { title: "dnsperf to CoreDNS", unit: "thousand a second" },
+  iperf: { title: "iperf3 across nodes", unit: "Gbit/s" },
+  retransmits: { title: "segments that iperf3 sent again", unit: "in 3 s" },
+  keepConnect: { title: "TCP connect", unit: "µs" },
+  keepTcp: { title: "TCP round trip", unit: "µs" },
+  keepUdp: { title: "UDP round trip", unit: "µs" },
+  keepThroughput: { title: "TCP throughput", unit: "Gbit/s" },
+  lastFailure: { title: "the last failed connection began", unit: "s after the cut" },
+  lateFailures: { title: "failed from 3 s on", unit: "%" },
+  failuresOverTime: { title: "failed", unit: "%" },
+  failoverSocket: { title: "TCP connect from a pod", unit: "µs" },
+  failoverPacket: { title: "TCP connect from outside", unit: "µs" },
+  slowMedian: { title: "median latency", unit: "ms" },
+  slowP99: { title: "p99", unit: "ms" },
   packetTotal: { title: "with generator and sink", unit: "ns a packet" },
   packet: { title: "the node's CPU", unit: "ns a packet" },
   packetRate: { title: "rate", unit: "million a CPU-second" },
@@ -20,6 +36,7 @@ export const MEASURES = {
   memory: { title: "resident memory", unit: "MB" },
   peakMemory: { title: "its peak", unit: "MB" },
   mapMemory: { title: "the maps", unit: "MB" },
+  leastMapMemory: { title: "the maps with one Service", unit: "MB" },
   busyChange: { title: "p99 of a change while busy", unit: "ms" },
   busyRate: { title: "how busy", unit: "changes a second" },
   changeCost: { title: "the agent's CPU for one changed endpoint", unit: "ms" },
@@ -30,7 +47,28 @@ export const MEASURES = {
   health: { title: "slowest health check during a full sync", unit: "ms" },
 } as const;
 
+/** The samples of `failuresOverTime` are not rounds, but these steps, in seconds from the cut. */
+export const TIMELINE = { from: -1, to: 8, step: 0.5 };
+
 export type Measure = keyof typeof MEASURES;
+
+/** The kinds of traffic. Each is also the measure of that kind on the paths of names.ts. */
+export const KINDS = ["connect", "tcp", "throughput", "udp", "lookup"] as const;
+export type Kind = (typeof KINDS)[number];
+
+export const KEEP_MEASURES = {
+  connect: "keepConnect",
+  tcp: "keepTcp",
+  throughput: "keepThroughput",
+  udp: "keepUdp",
+} as const;
+
+export const SCALE_MEASURES = {
+  connect: "scaleConnect",
+  tcp: "scaleTcp",
+  throughput: "scaleThroughput",
+  udp: "scaleUdp",
+} as const;
 
 /** By measure and candidate, in the order of the rounds. */
 export type Samples = Partial<Record<Measure, Record<string, number[]>>>;

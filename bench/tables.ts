@@ -1,5 +1,17 @@
 /** The samples and verdicts as Markdown tables. */
-import { MEASURES, type Measure, median, quantile, type Samples } from "./samples.ts";
+import { CANDIDATES, type Candidate, on, PATHS, WITH_XDP } from "./names.ts";
+import { seriesOf, speed, speedOn, speedsOnPaths } from "./ratios.ts";
+import {
+  at,
+  KEEP_MEASURES,
+  KINDS,
+  MEASURES,
+  type Measure,
+  median,
+  quantile,
+  type Samples,
+  SCALE_MEASURES,
+} from "./samples.ts";
 import { headlines, holds, verdicts } from "./targets.ts";
 
 export function figure(value: number): string {
@@ -30,6 +42,77 @@ function table(samples: Samples, corner: string, measures: readonly Measure[]): 
   );
 }
 
+/** The samples of the shortest path, by candidate alone. */
+export function onOneNode(samples: Samples): Samples {
+  const of = (kind: Measure): [string, number[]][] =>
+    Object.values(CANDIDATES).flatMap((name) => {
+      const values = samples[kind]?.[on(name, PATHS.routed)];
+      return values ? [[name, values]] : [];
+    });
+  return Object.fromEntries(KINDS.map((kind) => [kind, Object.fromEntries(of(kind))]));
+}
+
+function ratios(head: readonly string[], rows: readonly (readonly [string, number[]])[]): string {
+  return markdown(
+    head,
+    rows
+      .filter(([, values]) => !values.some(Number.isNaN))
+      .map(([name, values]) => [name, ...values.map((value) => value.toFixed(2))]),
+  );
+}
+
+function pathTable(samples: Samples, ours: Candidate, other: Candidate): string {
+  return ratios(
+    [`${ours}, speed ÷ ${other}`, ...KINDS.map((kind) => MEASURES[kind].title)],
+    Object.values(PATHS).map((path) => [
+      path,
+      KINDS.map((kind) => speedOn(samples, kind, path, ours, other)),
+    ]),
+  );
+}
+
+/** From the worst path to the best. */
+function sinceRelease(samples: Samples): string {
+  const rows = [CANDIDATES.fairlead, CANDIDATES.plain].map((ours) => [
+    ours,
+    ...KINDS.map((kind) => {
+      const speeds = speedsOnPaths(samples, kind, ours, CANDIDATES.release);
+      return `${Math.min(...speeds).toFixed(2)} to ${Math.max(...speeds).toFixed(2)}`;
+    }),
+  ]);
+  const head = [`speed ÷ ${CANDIDATES.release}`, ...KINDS.map((kind) => MEASURES[kind].title)];
+  return markdown(head, samples.tcp ? rows : []);
+}
+
+function programRatios(samples: Samples): string {
+  const measures = ["wrk", "dnsperf", "iperf"] as const;
+  const rows = Object.keys(samples.wrk ?? {}).map((name) => [
+    name,
+    ...measures.map((measure) => speed(samples, measure, name, CANDIDATES.nftables).toFixed(2)),
+    String(seriesOf(samples, "retransmits", name).reduce((sum, count) => sum + count, 0)),
+  ]);
+  const titles = [...measures, "retransmits" as const].map((measure) => MEASURES[measure].title);
+  return markdown(["speed ÷ nftables", ...titles], rows);
+}
+
+function forwardingRatios(samples: Samples): string {
+  return ratios(
+    ["speed ÷ nftables", "with generator and sink", "less their time"],
+    [
+      CANDIDATES.fast,
+      CANDIDATES.fairlead,
+      CANDIDATES.plain,
+      CANDIDATES.release,
+      ...Object.values(WITH_XDP),
+    ].map((name) => [
+      name,
+      (["packetTotal", "packet"] as const).map((measure) =>
+        speed(samples, measure, at(name, 2000), at("nftables", 2000)),
+      ),
+    ]),
+  );
+}
+
 /** By the name of its place in the docs. */
 export function tablesOf(samples: Samples): Record<string, string> {
   const who = "proxy, Services";
@@ -38,9 +121,18 @@ export function tablesOf(samples: Samples): Record<string, string> {
       ["Fairlead's speed at 2,000 Services", "against nftables mode", "against iptables mode"],
       headlines(samples).map(([what, ...ratios]) => [what, ...ratios.map((ratio) => `${figure(ratio)} ×`)]),
     ),
-    service: table(samples, who, ["connect", "tcp", "throughput", "udp"]),
-    direct: table(samples, who, ["directConnect", "directTcp", "directThroughput", "directUdp"]),
-    forwarding: table(samples, who, ["packetTotal", "packet", "packetRate"]),
+    service: table(onOneNode(samples), "one node", KINDS),
+    fastPaths: pathTable(samples, CANDIDATES.fast, CANDIDATES.nftables),
+    paths: pathTable(samples, CANDIDATES.fairlead, CANDIDATES.nftables),
+    release: sinceRelease(samples),
+    programs: programRatios(samples),
+    scale: table(samples, who, Object.values(SCALE_MEASURES)),
+    keep: table(samples, "network, client-address", Object.values(KEEP_MEASURES)),
+    deadNode: table(samples, "proxy", ["lastFailure", "lateFailures"]),
+    failoverCost: table(samples, "failover", ["failoverSocket", "failoverPacket"]),
+    slowBackend: table(samples, "proxy, algorithm", ["slowMedian", "slowP99"]),
+    forwarding: table(samples, who, ["packetTotal", "packet"]),
+    forwardingRatios: forwardingRatios(samples),
     churn: table(samples, "proxy", ["churnLow", "churnFull", "idleFull"]),
     control: table(samples, who, ["start", "change", "busyChange", "busyRate"]),
     wide: table(samples, "the Service's", ["changeCost"]),

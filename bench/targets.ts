@@ -1,5 +1,17 @@
 /** What Fairlead aims for, as figures that are worked out from one run's samples. */
-import { at, type Measure, median, quantile, type Samples } from "./samples.ts";
+import { CANDIDATES, type Candidate, PATHS, type Path, WITH_XDP } from "./names.ts";
+import { pairedRatio, type Series, seriesOf, speed, speedOn, speedsOnPaths } from "./ratios.ts";
+import {
+  at,
+  KINDS,
+  type Kind,
+  MEASURES,
+  type Measure,
+  median,
+  quantile,
+  type Samples,
+  SCALE_MEASURES,
+} from "./samples.ts";
 
 export interface Verdict {
   readonly what: string;
@@ -14,28 +26,14 @@ export function holds({ value, bound, limit }: Verdict): boolean {
   return bound === "under" ? value < limit : value <= limit;
 }
 
-type Series = readonly number[];
-
-/** Samples of the same round are compared with each other, which takes the machine's drift out. */
-export function pairedRatio(a: Series, b: Series): number {
-  return a.length === b.length ? median(a.map((value, round) => value / (b[round] ?? 0))) : Number.NaN;
-}
-
 const [ONE, FAIRLEAD, MEDIUM, LARGE] = [1, 2000, 10_000, 30_000].map((n) => at("Fairlead", n)) as [
   string,
   string,
   string,
   string,
 ];
-const XDP = at("Fairlead with XDP", 2000);
+const XDP = at(WITH_XDP.fairlead, 2000);
 const [NFTABLES, IPTABLES] = [at("nftables", 2000), at("iptables", 2000)];
-
-const TRAFFIC: readonly [title: string, through: Measure, direct: Measure][] = [
-  ["TCP connect", "connect", "directConnect"],
-  ["TCP round trip", "tcp", "directTcp"],
-  ["TCP transfer", "throughput", "directThroughput"],
-  ["UDP round trip", "udp", "directUdp"],
-];
 
 const verdict = (what: string, value: number, bound: Verdict["bound"], limit: number): Verdict => ({
   what,
@@ -44,29 +42,90 @@ const verdict = (what: string, value: number, bound: Verdict["bound"], limit: nu
   limit,
 });
 
-function trafficVerdicts(of: (measure: Measure, candidate: string) => Series): Verdict[] {
-  return TRAFFIC.flatMap(([title, through, direct]) => {
-    const time = (a: Series, b: Series): number =>
-      through === "throughput" ? pairedRatio(b, a) : pairedRatio(a, b);
-    const against = (other: string, ours: string = FAIRLEAD): number =>
-      time(of(through, ours), of(through, other));
-    const modes = Math.max(against(NFTABLES), against(IPTABLES));
-    const podToPod = time(of(direct, FAIRLEAD), of(through, "floor"));
-    return [
-      ...(through === "udp"
-        ? [verdict(`${title}: time ÷ the faster mode's`, modes, "under", 1)]
-        : [
-            verdict(`${title}: time ÷ the floor's`, against("floor"), "at most", 1.05),
-            verdict(`${title}: time ÷ the faster mode's`, modes, "at most", 1),
-            verdict(`${title}: time at 30,000 Services ÷ at 1`, against(ONE, LARGE), "at most", 1.02),
-          ]),
-      verdict(`${title}, not to a Service: time ÷ the floor's`, podToPod, "at most", 1.03),
-    ];
+const FAST_PATH_TARGETS: readonly [Path, limit: number][] = [
+  [PATHS.routed, 1.35],
+  [PATHS.routes, 1.35],
+  [PATHS.vxlan, 1.25],
+];
+
+function trafficVerdicts(samples: Samples): Verdict[] {
+  const { fast, fairlead, plain, nftables, release } = CANDIDATES;
+  const overNftables = (kind: Kind, path: Path, ours: Candidate, limit: number): Verdict =>
+    verdict(
+      `${MEASURES[kind].title}, ${path}${ours === fast ? ", fast path" : ""}: speed ÷ nftables'`,
+      speedOn(samples, kind, path, ours, nftables),
+      "at least",
+      limit,
+    );
+  const sinceRelease = (flags: string, ours: Candidate): Verdict => {
+    const speeds = [
+      ...KINDS.flatMap((kind) => speedsOnPaths(samples, kind, ours, release)),
+      speed(samples, "packetTotal", at(ours, 2000), at(release, 2000)),
+    ].filter((ratio) => !Number.isNaN(ratio));
+    const what = `The worst packet measure, ${flags}: time ÷ release 0.1.0's`;
+    return verdict(what, 1 / quantile(speeds, 0), "at most", 1.03);
+  };
+  const atScale = Object.values(SCALE_MEASURES).map((measure) => speed(samples, measure, ONE, LARGE));
+  return [
+    ...FAST_PATH_TARGETS.flatMap(([path, limit]) =>
+      (["tcp", "udp", "throughput"] as const).map((kind) => overNftables(kind, path, fast, limit)),
+    ),
+    overNftables("connect", PATHS.routed, fast, 1),
+    overNftables("connect", PATHS.routed, fairlead, 1),
+    sinceRelease("`--frontend-routes=false`", plain),
+    sinceRelease("default flags", fairlead),
+    verdict(
+      "The worst kind of traffic: time at 30,000 Services ÷ at 1",
+      Math.max(...atScale),
+      "at most",
+      1.02,
+    ),
+  ];
+}
+
+/** The same Service without the annotation and with it, on each network. */
+export const KEEP_CANDIDATES = {
+  bridge: ["VXLAN, auto", "VXLAN, keep"],
+  routed: ["routes, auto", "routes, keep"],
+} as const;
+
+const KEEP: readonly [title: string, Measure, limit: number][] = [
+  ["TCP connect", "keepConnect", 1.15],
+  ["TCP round trip", "keepTcp", 1.05],
+  ["TCP transfer", "keepThroughput", 1.05],
+  ["UDP round trip", "keepUdp", 1.05],
+];
+
+function keepVerdicts(samples: Samples): Verdict[] {
+  return KEEP.map(([title, measure, limit]) => {
+    const ratios = Object.values(KEEP_CANDIDATES).map(([plain, kept]) =>
+      speed(samples, measure, plain, kept),
+    );
+    const what = `${title}, client's address kept, the worse network: time ÷ without`;
+    return verdict(what, Math.max(...ratios), "at most", limit);
   });
 }
 
+export const WITH_FAILOVER = "Fairlead with failover";
+export const FAILOVER_COST = { off: "off", again: "off again", on: "on" } as const;
+
+function failoverVerdicts(of: (measure: Measure, candidate: string) => Series): Verdict[] {
+  const cost = (measure: Measure): number =>
+    pairedRatio(of(measure, FAILOVER_COST.on), of(measure, FAILOVER_COST.off));
+  return [
+    verdict(
+      "A dead node, with failover: the last failure of all rounds, in s",
+      quantile(of("lastFailure", WITH_FAILOVER), 1),
+      "under",
+      3,
+    ),
+    verdict("TCP connect from a pod, with failover: time ÷ without", cost("failoverSocket"), "under", 1.02),
+    verdict("TCP connect from outside, with failover: time ÷ without", cost("failoverPacket"), "under", 1.02),
+  ];
+}
+
 export function verdicts(samples: Samples): Verdict[] {
-  const of = (measure: Measure, candidate: string): Series => samples[measure]?.[candidate] ?? [];
+  const of = (measure: Measure, candidate: string): Series => seriesOf(samples, measure, candidate);
   const mid = (measure: Measure, candidate: string): number => median(of(measure, candidate));
   const ratio = (measure: Measure, a: string, b: string): number => mid(measure, a) / mid(measure, b);
   const rate = (name: string): number => pairedRatio(of("packetRate", name), of("packetRate", NFTABLES));
@@ -76,9 +135,11 @@ export function verdicts(samples: Samples): Verdict[] {
   const wide = ratio("changeCost", at("endpoints", 5000), at("endpoints", 5));
   const worst = (measure: Measure): number => quantile(Object.values(samples[measure] ?? {}).flat(), 1);
   return [
-    ...trafficVerdicts(of),
-    verdict("Forwarding by tc: packets ÷ nftables'", rate(FAIRLEAD), "at least", 1.5),
-    verdict("Forwarding by XDP: packets ÷ nftables'", rate(XDP), "at least", 3),
+    ...trafficVerdicts(samples),
+    ...keepVerdicts(samples),
+    ...failoverVerdicts(of),
+    verdict("Forwarding by tc, less the generator: packets ÷ nftables'", rate(FAIRLEAD), "at least", 1.6),
+    verdict("Forwarding by XDP, less the generator: packets ÷ nftables'", rate(XDP), "at least", 6),
     verdict(
       "A new flow: time in a full table ÷ at 10%",
       pairedRatio(of("churnLow", "Fairlead"), of("churnFull", "Fairlead")),
@@ -86,7 +147,7 @@ export function verdicts(samples: Samples): Verdict[] {
       2,
     ),
     verdict("Idle with a full flow table, in % of a core", mid("idleFull", "Fairlead"), "under", 0.5),
-    verdict("Endpoint change: the faster mode's time ÷ ours", change, "at least", 25),
+    verdict("Endpoint change: the faster mode's time ÷ ours", change, "at least", 40),
     verdict(
       "Endpoint change: time at 30,000 Services ÷ at 2,000",
       ratio("change", LARGE, FAIRLEAD),
@@ -94,7 +155,7 @@ export function verdicts(samples: Samples): Verdict[] {
       1,
     ),
     verdict("Endpoint change, 200 a second: p99 ÷ a bare watch's", overBare("busyChange", 2000), "under", 2),
-    verdict("Start: nftables' time ÷ ours", ratio("start", NFTABLES, FAIRLEAD), "at least", 2.5),
+    verdict("Start: nftables' time ÷ ours", ratio("start", NFTABLES, FAIRLEAD), "at least", 1.5),
     verdict("Start at 10,000 Services: time ÷ a bare list's", overBare("start", 10_000), "at most", 2),
     verdict("Start at 30,000 Services: time ÷ a bare list's", overBare("start", 30_000), "at most", 2),
     verdict("One changed endpoint: CPU among 5,000 ÷ among 5", wide, "under", 10),
@@ -105,7 +166,7 @@ export function verdicts(samples: Samples): Verdict[] {
       "at most",
       1.25,
     ),
-    verdict("The maps with one Service, in MB", mid("mapMemory", ONE), "under", 64),
+    verdict("The maps with one Service, in MB", mid("leastMapMemory", ONE), "under", 64),
     verdict("Idle at 10,000 Services, in % of a core", mid("idle", MEDIUM), "under", 0.5),
     verdict("The slowest health check of all, in ms", worst("health"), "at most", 100),
   ].filter(({ value }) => !Number.isNaN(value));
@@ -113,19 +174,27 @@ export function verdicts(samples: Samples): Verdict[] {
 
 /** How many times as fast as each mode Fairlead is. */
 export function headlines(samples: Samples): [what: string, nftables: number, iptables: number][] {
-  const of = (measure: Measure, candidate: string): Series => samples[measure]?.[candidate] ?? [];
-  const paired = (measure: Measure, ours: string) => (mode: string) =>
-    pairedRatio(of(measure, mode), of(measure, ours));
-  const apart = (measure: Measure) => (mode: string) =>
-    median(of(measure, mode)) / median(of(measure, FAIRLEAD));
-  const rows: [string, (mode: string) => number][] = [
-    ["Endpoint change to traffic", apart("change")],
-    ["Start to all programmed", apart("start")],
-    ["Forwarding from outside, by XDP", paired("packet", XDP)],
-    ["Forwarding from outside, by tc", paired("packet", FAIRLEAD)],
-    ["TCP connect", paired("connect", FAIRLEAD)],
-    ["TCP round trip", paired("tcp", FAIRLEAD)],
-    ["UDP round trip", paired("udp", FAIRLEAD)],
+  type Speed = (mode: Candidate) => number;
+  const forwarding =
+    (measure: Measure, ours: string): Speed =>
+    (mode) =>
+      speed(samples, measure, ours, at(mode, 2000));
+  const apart =
+    (measure: Measure): Speed =>
+    (mode) =>
+      median(seriesOf(samples, measure, at(mode, 2000))) / median(seriesOf(samples, measure, FAIRLEAD));
+  const traffic = (kind: Kind, ours: Candidate): [string, Speed] => [
+    `${MEASURES[kind].title}${ours === CANDIDATES.fast ? ", with the fast path" : ""}`,
+    (mode) => speedOn(samples, kind, PATHS.routed, ours, mode),
   ];
-  return rows.map(([what, speed]) => [what, speed(NFTABLES), speed(IPTABLES)]);
+  const rows: [string, Speed][] = [
+    ["Endpoint change to traffic", apart("change")],
+    ["Start, until every Service works", apart("start")],
+    ["Forwarding outside traffic, the node's time alone", forwarding("packet", FAIRLEAD)],
+    ["Forwarding, counting the packet generator's time", forwarding("packetTotal", FAIRLEAD)],
+    ["Forwarding with XDP, the node's time alone", forwarding("packet", XDP)],
+    ["Forwarding with XDP, counting the packet generator's time", forwarding("packetTotal", XDP)],
+    ...[CANDIDATES.fairlead, CANDIDATES.fast].flatMap((ours) => KINDS.map((kind) => traffic(kind, ours))),
+  ];
+  return rows.map(([what, over]) => [what, over("nftables"), over("iptables")]);
 }

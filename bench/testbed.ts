@@ -1,11 +1,10 @@
 /** One candidate's copy of the lab. Only node-a has a proxy. */
 import { readdirSync } from "node:fs";
 import { join } from "node:path";
-import { Agent } from "../test/lab/agent.ts";
+import { Agent, fairlead } from "../test/lab/agent.ts";
 import type { ApiServer } from "../test/lab/api/server.ts";
 import { KubeProxy } from "../test/lab/kube-proxy.ts";
 import { Lab } from "../test/lab/lab.ts";
-import { tablesOf } from "../test/lab/maps.ts";
 import type { Process } from "../test/lab/process.ts";
 import { MEASURED, nowMs, untilIdle } from "./cpus.ts";
 import { POD_A, POD_B, PORTS, SWITCH, switchSlice } from "./objects.ts";
@@ -42,7 +41,12 @@ export class Testbed {
   }
 
   /** Gives the milliseconds from the proxy's start until it serves every Service. */
-  async start(name: ProxyName, api: ApiServer, flags: readonly string[] = []): Promise<number> {
+  async start(
+    name: ProxyName,
+    api: ApiServer,
+    flags: readonly string[] = [],
+    build: readonly string[] = fairlead,
+  ): Promise<number> {
     await api.client.replace(switchSlice(POD_A));
     await untilIdle();
     const [started, startedOn] = [nowMs(), Date.now()];
@@ -50,7 +54,7 @@ export class Testbed {
     const options = { wrapper: MEASURED, flags };
     const proxy =
       name === "Fairlead"
-        ? this.lab.spawnAgent(nodeA, options)
+        ? this.lab.spawnAgent(nodeA, { ...options, build })
         : new KubeProxy(nodeA, api, { ...options, mode: name });
     this.#proxy = proxy;
     const served = (await this.client.tell("a", 5000, PORTS.greet, SWITCH.address).number()) - started;
@@ -79,12 +83,6 @@ export class Testbed {
       bytes += JSON.parse(shown).bytes_memlock;
     }
     return bytes / 1e6;
-  }
-
-  /** Sets whether the servers' ports count as used by TCP flows, as after a client from outside. */
-  markPorts(used: boolean): void {
-    const { flow_ports } = tablesOf(this.lab.nodeA);
-    for (const port of Object.values(PORTS)) flow_ports.set(port, { to: used, from: used, spilled: false });
   }
 
   /** What it has programmed stays. */

@@ -49,11 +49,16 @@ export class Tool {
 }
 
 export async function startServer(host: Host, letter: "a" | "b"): Promise<Tool> {
-  return Tool.start(host, [await cTool(source("server.c")), letter, `${PORTS.greet}`, `${PORTS.echo}`]);
+  return Tool.start(host, [await cTool(source("server.c")), letter, ...Object.values(PORTS).map(String)]);
 }
 
 export async function startClient(host: Host): Promise<Tool> {
   return Tool.start(host, [await cTool(source("client.c"))]);
+}
+
+export function startQueue(host: Host, job: "serve" | "ask", ...numbers: number[]): Promise<Tool> {
+  const script = fileURLToPath(source("queue.js"));
+  return Tool.start(host, [process.execPath, script, job, ...[PORTS.greet, ...numbers].map(String)]);
 }
 
 export async function startFlood(host: Host, folder: string, options: readonly string[]): Promise<Tool> {

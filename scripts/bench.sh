@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: scripts/bench.sh [--only PART,...] [--sizes SERVICES,...] [--proxies NAME,...] [--rounds FACTOR]
+# Usage: scripts/bench.sh [--only PART,...] [--sizes SERVICES,...] [--proxies NAME,...] [--rounds FACTOR] [--save]
 #
 # Runs the benchmark in the lab, on what was last built and with the Node.js of the image.
 set -euo pipefail

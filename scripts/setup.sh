@@ -154,6 +154,13 @@ install_promtool() {
 }
 
 # Unpacked for the same reason.
+install_nginx() {
+  have nginx && return
+  have apt-get || fail "nginx is not on PATH. Install it."
+  apt_unpack nginx "$tools/nginx"
+}
+
+# Unpacked for the same reason.
 install_ipvsadm() {
   have ipvsadm && return
   have apt-get || fail "ipvsadm is not on PATH. Install it."
@@ -278,7 +285,7 @@ for job; do
     qemu) packages+=(qemu-system-x86:qemu-system-x86_64 busybox-static kmod:modprobe wireguard-tools:wg ipset:ipset) ;;
     kubelet) packages+=(buildah:buildah mmdebstrap:mmdebstrap debian-archive-keyring ca-certificates) ;;
     arm64) packages+=(g++-aarch64-linux-gnu qemu-user:qemu-aarch64 mmdebstrap:mmdebstrap debian-archive-keyring) ;;
-    bench) packages+=(iperf3:iperf3) ;;
+    bench) packages+=(iperf3:iperf3 wrk:wrk dnsperf:dnsperf) ;;
     *) fail "there is no job named $job. Usage: scripts/setup.sh build|package|lab|lint|cluster|qemu|kubelet|arm64|bench..." ;;
   esac
 done
@@ -306,6 +313,10 @@ if [[ " $* " == *" arm64 "* ]]; then
 fi
 if [[ " $* " == *" kubelet "* ]]; then
   install_node_programs
+  install_coredns
+fi
+if [[ " $* " == *" bench "* ]]; then
+  install_nginx
   install_coredns
 fi
 # The Node.js of the image, whatever the machine has.

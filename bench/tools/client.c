@@ -4,6 +4,8 @@
  *   connect MS   connections that are greeted and reset, for that long: prints µs for each
  *   tcp MS       round trips of 64 bytes, for that long: prints µs for each
  *   udp MS       the same
+ *   lookup MS    one UDP round trip for each new socket, as a resolver does: prints µs for each
+ *   bulk MS      one stream, for that long and until it has been read: prints Gbit/s
  *   flows COUNT  one UDP round trip from each of that many ports: prints the first port
  *   a PAUSE      dials until a server greets with "a", or "b", with at least PAUSE µs in between:
  *                prints the time
@@ -11,6 +13,7 @@
  *                longest wait in ms
  */
 #include "tool.h"
+#include <errno.h>
 #include <poll.h>
 #include <stdbool.h>
 #include <sys/socket.h>
@@ -19,7 +22,7 @@
 #define FIRST_FLOW_PORT 20000
 #define PATIENCE_MS 120000
 
-static struct sockaddr_in targets[MAX_TARGETS];
+static union endpoint targets[MAX_TARGETS];
 static int target_count;
 
 static void round_trip(int fd)
@@ -31,16 +34,27 @@ static void round_trip(int fd)
 		exit(1);
 }
 
-static double connections(int duration)
+static int connect_to(int type, long target)
+{
+	const union endpoint *to = &targets[target % target_count];
+	int fd = open_socket(to->any.sa_family, type, 2000);
+
+	must(dial(fd, to), "connect");
+	return fd;
+}
+
+static double exchanges(int type, int duration)
 {
 	double start = now_ms();
 	long count = 0;
 
 	for (char letter; now_ms() < start + duration; count++) {
-		int fd = open_socket(SOCK_STREAM, 2000);
+		int fd = connect_to(type, count);
 
-		must(dial(fd, &targets[count % target_count]), "connect");
-		must(recv(fd, &letter, 1, 0), "recv");
+		if (type == SOCK_STREAM)
+			must(recv(fd, &letter, 1, 0), "recv");
+		else
+			round_trip(fd);
 		close(fd);
 	}
 	return (now_ms() - start) * 1e3 / count;
@@ -48,10 +62,9 @@ static double connections(int duration)
 
 static double round_trips(int type, int duration)
 {
-	int fd = open_socket(type, 2000);
+	int fd = connect_to(type, random());
 	long count = 0;
 
-	must(dial(fd, &targets[random() % target_count]), "connect");
 	round_trip(fd);
 
 	double start = now_ms();
@@ -62,10 +75,27 @@ static double round_trips(int type, int duration)
 	return (now_ms() - start) * 1e3 / count;
 }
 
+static double bulk(int duration)
+{
+	static char block[BLOCK];
+	int fd = connect_to(SOCK_STREAM, random());
+	double start = now_ms(), bytes = 0;
+
+	while (now_ms() < start + duration)
+		bytes += must(send(fd, block, sizeof(block), 0), "send");
+	must(shutdown(fd, SHUT_WR), "shutdown");
+	/* The server resets the connection once it has read all. */
+	if (recv(fd, block, 1, 0) < 0 && errno != ECONNRESET)
+		must(-1, "recv");
+	close(fd);
+	return bytes * 8 / (now_ms() - start) / 1e6;
+}
+
 static double flows(int count)
 {
 	for (int i = 0; i < count; i++) {
-		int fd = bind_to(open_socket(SOCK_DGRAM, 2000), FIRST_FLOW_PORT + i);
+		int fd = bind_to(open_socket(AF_INET, SOCK_DGRAM, 2000), "0.0.0.0",
+		                 FIRST_FLOW_PORT + i);
 
 		must(dial(fd, targets), "connect");
 		round_trip(fd);
@@ -77,7 +107,8 @@ static double flows(int count)
 static double await_greeting(char wanted, int pause_us)
 {
 	for (double start = now_ms(); now_ms() < start + PATIENCE_MS;) {
-		struct pollfd greeting = {open_socket(SOCK_STREAM | SOCK_NONBLOCK, 0), POLLIN, 0};
+		struct pollfd greeting = {open_socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0),
+		                          POLLIN, 0};
 		char letter = 0;
 
 		dial(greeting.fd, targets);
@@ -103,7 +134,7 @@ static double await_health(int pause_ms)
 
 	for (double deadline = now_ms() + PATIENCE_MS; now_ms() < deadline;
 	     usleep(pause_ms * 1000)) {
-		int fd = open_socket(SOCK_STREAM, PATIENCE_MS);
+		int fd = open_socket(AF_INET, SOCK_STREAM, PATIENCE_MS);
 		double start = now_ms();
 		char answer[16] = {};
 
@@ -123,8 +154,10 @@ static double await_health(int pause_ms)
 
 static double run(const char *job, int number)
 {
-	if (!strcmp(job, "connect"))
-		return connections(number);
+	if (!strcmp(job, "connect") || !strcmp(job, "lookup"))
+		return exchanges(*job == 'c' ? SOCK_STREAM : SOCK_DGRAM, number);
+	if (!strcmp(job, "bulk"))
+		return bulk(number);
 	if (!strcmp(job, "tcp") || !strcmp(job, "udp"))
 		return round_trips(*job == 't' ? SOCK_STREAM : SOCK_DGRAM, number);
 	if (!strcmp(job, "flows"))

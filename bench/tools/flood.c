@@ -93,8 +93,8 @@ int main(int argc, char **argv)
 
 	/* Each send is cut into as many packets as a driver takes in one poll. */
 	static const char blanks[BATCH][sizeof(struct frame) - offsetof(struct frame, mark)];
-	struct sockaddr_in router = endpoint(argv[ROUTER], BLANK_PORT);
-	int fd = open_socket(SOCK_DGRAM, 2000), size = sizeof(*blanks);
+	union endpoint router = endpoint(argv[ROUTER], BLANK_PORT);
+	int fd = open_socket(AF_INET, SOCK_DGRAM, 2000), size = sizeof(*blanks);
 
 	must(setsockopt(fd, IPPROTO_UDP, UDP_SEGMENT, &size, sizeof(size)), "UDP_SEGMENT");
 	must(dial(fd, &router), "connect");
