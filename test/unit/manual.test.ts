@@ -1,0 +1,39 @@
+import { existsSync, readdirSync, readFileSync } from "node:fs";
+import { dirname, join } from "node:path";
+import { expect, it } from "vitest";
+import { inProject } from "../../bench/report.ts";
+import { ANNOTATION_NAMES } from "../../src/plan/annotations.ts";
+import { firstColumn, section } from "../lab/manual.ts";
+
+const read = (path: string) => readFileSync(inProject(path), "utf8");
+const pages = [
+  "README.md",
+  ...readdirSync(inProject("docs")).flatMap((name) => (name.endsWith(".md") ? [`docs/${name}`] : [])),
+];
+
+it("documents every drop reason, and no others", () => {
+  const reasons = [...read("bpf/lib/layout.h").matchAll(/^\tDROP_(?!NONE)(\w+)/gm)].map(([, name = ""]) =>
+    name.toLowerCase(),
+  );
+  expect(reasons).toContain("too_big");
+  expect(firstColumn(section("troubleshooting.md", "Drop reasons")).sort()).toEqual(reasons.sort());
+});
+
+it("documents every annotation, and no others", () => {
+  expect(firstColumn(section("reference.md", "Annotations")).sort()).toEqual(ANNOTATION_NAMES.toSorted());
+});
+
+it.each(pages)("has a target for each link of %s", (page) => {
+  const anchorsOf = (path: string) =>
+    [...read(path).matchAll(/^#+ (.*)/gm)].map(([, title = ""]) =>
+      title
+        .toLowerCase()
+        .replace(/[^\w -]/g, "")
+        .replaceAll(" ", "-"),
+    );
+  const broken = [...read(page).matchAll(/\]\(([^)#:]*)(?:#([^)]*))?\)/g)].filter(([, file, anchor]) => {
+    const path = file ? join(dirname(page), file) : page;
+    return !existsSync(inProject(path)) || (anchor && !anchorsOf(path).includes(anchor));
+  });
+  expect(broken.map(([link]) => link)).toEqual([]);
+});
