@@ -60,7 +60,7 @@ export function portmap({ cniConfDir }: NodeUnderCheck): Finding[] {
     .map(({ file }) =>
       warning(
         `${file} has the portmap plugin, which writes netfilter rules for the hostPorts that Fairlead serves.`,
-        "Once Fairlead runs, take portmap out of the CNI's plugin list.",
+        "Take portmap out of the CNI's plugin list once Fairlead runs and you will not go back to kube-proxy.",
       ),
     );
   return orOk(findings, "The CNI's configuration has no portmap.");
