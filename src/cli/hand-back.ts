@@ -90,6 +90,9 @@ export async function runHandBack(flags: Flags): Promise<void> {
   running = undefined;
   await removeFairlead(config.bpfRoot);
   clean = true;
-  log.info({ handBack: "clean" }, "kube-proxy serves this node, and nothing of Fairlead is left on it.");
+  log.info(
+    { handBack: "clean" },
+    "Nothing of Fairlead is left on this node, so keep kube-proxy running on it.",
+  );
   if (config.probeAddress && !signal.aborted) await once(signal, "abort");
 }

@@ -13,6 +13,7 @@ export interface ClusterFlags extends ConnectionFlags {
 
 export interface ClusterNode {
   readonly name: string;
+  readonly labels: Readonly<Record<string, string>>;
   /** Why there is no use in asking it. */
   readonly unreachable: string | undefined;
   /** The chart's pod there. */
@@ -81,7 +82,12 @@ export async function readCluster(flags: ClusterFlags): Promise<Cluster> {
   ]);
   const nodes = all.map((node): ClusterNode => {
     const name = node.metadata?.name ?? "";
-    return { name, unreachable: whyUnreachable(node), pod: pods.get(name) };
+    return {
+      name,
+      labels: node.metadata?.labels ?? {},
+      unreachable: whyUnreachable(node),
+      pod: pods.get(name),
+    };
   });
   const unknown = flags.node?.find((wanted) => !nodes.some(({ name }) => name === wanted));
   if (unknown !== undefined)

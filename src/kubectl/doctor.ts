@@ -1,10 +1,12 @@
 import { posix } from "node:path";
 import { type Cell, heading, print, table } from "../cli/output.ts";
 import { notChecked } from "../doctor/finding.ts";
+import { HAND_BACK_LABEL } from "../model/records.ts";
 import { isHandingBack } from "./agent-pod.ts";
 import { type Cluster, type ClusterNode, readCluster } from "./cluster.ts";
 import { askEach, nodeList } from "./each-node.ts";
 import { type Check, type GroupedCheck, grouped } from "./findings.ts";
+import { checkHandBackLabel } from "./hand-back-label.ts";
 import { failure, flagsFrom, parseAnswer } from "./kubectl.ts";
 import { NODE_ROOT } from "./pod-manifests.ts";
 import { type PodFlags, PrivilegedPods } from "./privileged-pods.ts";
@@ -26,7 +28,7 @@ function cleaning({ kubectl, daemonSets }: Cluster, { name, pod }: ClusterNode, 
     : "";
   // The label means nothing to a chart that is from before hand-backs, or is being uninstalled.
   if (daemonSets.some(({ spec }) => spec && isHandingBack(spec.template))) {
-    const label = ["kubectl", "label", "node", name, "fairlead/hand-back=true", ...kubectl.flags];
+    const label = ["kubectl", "label", "node", name, `${HAND_BACK_LABEL}=true`, ...kubectl.flags];
     return `${mend}To clean the node once kube-proxy serves there, run: ${commandLine(label)}`;
   }
   const same = flagsFrom({ namespace, image, "image-pull-secret": imagePullSecret });
@@ -66,7 +68,10 @@ export async function doctor(flags: DoctorFlags): Promise<void> {
   );
   const checks = grouped(
     replies.flatMap(({ node, value, error }) =>
-      (value ?? [{ check: "node", ...notChecked("No check ran.", error ?? "") }]).map((finding) => {
+      [
+        ...(value ?? [{ check: "node", ...notChecked("No check ran.", error ?? "") }]),
+        ...checkHandBackLabel(node),
+      ].map((finding) => {
         const orphaned = finding.check === "agent" && finding.detail.startsWith("The agent is not running");
         return {
           ...finding,

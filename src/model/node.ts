@@ -2,10 +2,9 @@ import * as z from "zod";
 import { canonical } from "./address.ts";
 import { distinct, metadataField, optionalAddress, requiredCidr } from "./fields.ts";
 import { check, fieldAt, type Warn } from "./problem.ts";
-import { NONE, type NodeAddressesRecord, type NodeRecord } from "./records.ts";
+import { HAND_BACK_LABEL, NONE, type NodeAddressesRecord, type NodeRecord } from "./records.ts";
 
 const ZONE_LABEL = "topology.kubernetes.io/zone";
-const HAND_BACK_LABEL = "fairlead/hand-back";
 const AUTOSCALER_TAINT = "ToBeDeletedByClusterAutoscaler";
 
 const schema = z.object({

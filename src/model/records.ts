@@ -99,6 +99,8 @@ export interface PodRecord extends ObjectRecord {
   readonly deleting: boolean;
 }
 
+export const HAND_BACK_LABEL = "fairlead/hand-back";
+
 export interface NodeRecord {
   /** Empty without a zone label. */
   readonly zone: string;

@@ -17,7 +17,7 @@ import type { KubeletNode } from "../lab/kubelet/node.ts";
 import { ask, CLIENTS, clientNamed, hostPortPod, service, WEB, workloads } from "../lab/kubelet/workloads.ts";
 import { expectDoctorBeforeInstall } from "./kubectl/before-install.ts";
 import { expectHandBackShown, expectOrphanFound } from "./kubectl/in-trouble.ts";
-import { pluginJson } from "./kubectl/plugin.ts";
+import { doctor, pluginJson } from "./kubectl/plugin.ts";
 import {
   expectEveryCheckToRun,
   expectExplain,
@@ -46,6 +46,17 @@ const label = (node: KubeletNode, change: string) =>
 const annotate = (...changes: string[]) => cluster.kubectl("annotate", "service/local", ...changes);
 const rollout = (name: string, timeout = "120s") =>
   cluster.kubectl("rollout", "status", SYSTEM, `daemonset/${name}`, `--timeout=${timeout}`);
+const waitForHandBackPod = ({ name }: KubeletNode, ...flags: string[]) =>
+  cluster.kubectl(
+    "wait",
+    "pod",
+    SYSTEM,
+    "-l",
+    "app.kubernetes.io/component=hand-back",
+    "--field-selector",
+    `spec.nodeName=${name}`,
+    ...flags,
+  );
 
 async function judgeTraffic(): Promise<void> {
   await sleep(2000);
@@ -223,9 +234,10 @@ describe("a kubeadm cluster under steady traffic", { tags: ["long"] }, () => {
 
     it("goes on serving with the hand-back label while it has no kube-proxy", async () => {
       await label(canary, "fairlead/hand-back=true");
-      const counted = "--for=jsonpath={.status.desiredNumberScheduled}=1";
-      await cluster.kubectl("wait", SYSTEM, "daemonset/fairlead-hand-back", counted);
-      await expect(rollout("fairlead-hand-back", "2s")).rejects.toThrow(/timed out/);
+      await waitForHandBackPod(canary, "--for=create");
+      await expect(waitForHandBackPod(canary, "--for=condition=Ready", "--timeout=2s")).rejects.toThrow(
+        /timed out/,
+      );
       await expectToWait(canary, /kube-proxy does not run/);
       expect(await podsOn(cluster, canary)).toMatchObject([
         { name: expect.stringMatching(/^fairlead-hand-back-/) },
@@ -236,11 +248,20 @@ describe("a kubeadm cluster under steady traffic", { tags: ["long"] }, () => {
 
     it("drains and is clean once kube-proxy serves", async () => {
       const ids = await objectsOf(canary);
-      const ended = rollout("fairlead-hand-back").then(() => objectsOf(canary));
+      const ended = waitForHandBackPod(canary, "--for=condition=Ready", "--timeout=1h").then(() =>
+        objectsOf(canary),
+      );
       await cluster.runKubeProxyOn(nodeA, canary);
       await expectHandBack(canary, ids);
       expect(await ended).toEqual({ map: [], prog: [], link: [] });
       await sleep(5000);
+    });
+
+    it("is named by doctor for its label", async () => {
+      const { checks } = await doctor(cluster);
+      expect(checks.filter(({ check }) => check === "hand-back")).toMatchObject([
+        { result: "warning", nodes: [canary.name] },
+      ]);
     });
 
     it("gets its agent back when the label is taken off", async () => {

@@ -4,6 +4,7 @@ import { describe, expect, it } from "vitest";
 import { Fault } from "../../src/fault.ts";
 import { askEach } from "../../src/kubectl/each-node.ts";
 import { grouped } from "../../src/kubectl/findings.ts";
+import { checkHandBackLabel } from "../../src/kubectl/hand-back-label.ts";
 import { UNTIL_INPUT_CLOSES } from "../../src/kubectl/relay.ts";
 import { commandLine, printable } from "../../src/kubectl/terminal.ts";
 
@@ -34,8 +35,20 @@ describe("findings on two nodes", () => {
   });
 });
 
+it.each([
+  [undefined, []],
+  ["false", []],
+  ["true", ["warning"]],
+  ["force", ["warning"]],
+  ["", ["warning"]],
+])("reads the hand-back label %j as the chart does", (value, results) => {
+  const labels: Record<string, string> = value === undefined ? {} : { "fairlead/hand-back": value };
+  const node = { name: "a", labels, unreachable: undefined, pod: undefined };
+  expect(checkHandBackLabel(node).map(({ result }) => result)).toEqual(results);
+});
+
 it("asks no more nodes at once than it may, and goes on past one that fails", async () => {
-  const nodes = [..."abcdefg"].map((name) => ({ name, unreachable: undefined, pod: undefined }));
+  const nodes = [..."abcdefg"].map((name) => ({ name, labels: {}, unreachable: undefined, pod: undefined }));
   let [now, most] = [0, 0];
   const replies = await askEach(nodes, 3, async ({ name }) => {
     most = Math.max(most, ++now);
