@@ -51,10 +51,7 @@ SUBPROG int record_flow_attempt(const struct flow *client)
 
 	if (!client)
 		return 0;
-
-	const struct tuple *to = &client->translation.to;
-
-	set_target(&backend, &to->dst, to->dport, to->protocol, client->tracking);
+	read_backend(client, &backend);
 	record_attempt(client->translation.service, &backend);
 	return 0;
 }

@@ -40,6 +40,14 @@ INLINE void set_target(struct target *target, const struct ip_addr *addr, __u16 
 	*target = (struct target){*addr, tracking & TRACK_ANY_PORT ? 0 : port, protocol, 0};
 }
 
+/* For a client's entry. */
+INLINE void read_backend(const struct flow *flow, struct target *backend)
+{
+	const struct tuple *to = &flow->translation.to;
+
+	set_target(backend, &to->dst, to->dport, to->protocol, flow->tracking);
+}
+
 /* Moves a client's entry to a state, unless another CPU has just moved it. */
 SUBPROG int move_load(struct flow *flow, enum load_state from, enum load_state to)
 {
@@ -47,10 +55,7 @@ SUBPROG int move_load(struct flow *flow, enum load_state from, enum load_state t
 
 	if (!flow)
 		return 0;
-
-	const struct tuple *tuple = &flow->translation.to;
-
-	set_target(&backend, &tuple->dst, tuple->dport, tuple->protocol, flow->tracking);
+	read_backend(flow, &backend);
 	/* The count goes up first and down last, so that it never passes below the truth. */
 	if (to == LOAD_COUNTED && !add_load(&backend))
 		return 0;
@@ -69,10 +74,7 @@ SUBPROG int end_load(struct flow *flow)
 
 	if (!flow || __sync_lock_test_and_set(&flow->load, LOAD_ENDED) != LOAD_COUNTED)
 		return 0;
-
-	const struct tuple *tuple = &flow->translation.to;
-
-	set_target(&backend, &tuple->dst, tuple->dport, tuple->protocol, flow->tracking);
+	read_backend(flow, &backend);
 	remove_load(&backend);
 	return 0;
 }
