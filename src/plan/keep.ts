@@ -1,5 +1,12 @@
 /** Which Services ask that outside clients' addresses be kept. bpf/keep/policy.h decides for each flow. */
-import type { Algorithm, ClientAddressMode, Frontend, Plan, PortPlan } from "./plan.ts";
+import {
+  type Algorithm,
+  algorithmOf,
+  type ClientAddressMode,
+  type Frontend,
+  type Plan,
+  type PortPlan,
+} from "./plan.ts";
 
 export interface KeepDefaults {
   readonly clientAddress: ClientAddressMode;
@@ -22,7 +29,7 @@ export function needsClusterKey({ ports }: Plan, defaults: KeepDefaults): boolea
 export function mayPickUp({ ports }: Plan, defaults: KeepDefaults): boolean {
   return ports.some(
     (port) =>
-      (port.settings.algorithm === "default" ? defaults.algorithm : port.settings.algorithm) === "maglev" &&
+      algorithmOf(port.settings, defaults.algorithm) === "maglev" &&
       keptFrontends(port, defaults).some(({ kind, protocol }) => kind !== "node_port" && protocol === "tcp"),
   );
 }
