@@ -15,6 +15,14 @@ export async function runInSlices<T>(steps: Iterator<void, T>): Promise<T> {
   }
 }
 
+/** Runs such a job with no pause. */
+export function finish<T>(steps: Iterator<unknown, T>): T {
+  for (;;) {
+    const step = steps.next();
+    if (step.done) return step.value;
+  }
+}
+
 /** This many visits of a list's items take about as long as one map write. */
 const VISITS_PER_STEP = 128;
 

@@ -15,11 +15,11 @@ import type { SyncEvents } from "../../src/sync/events.ts";
 import type { SyncOptions } from "../../src/sync/options.ts";
 import { affectedBy, allOwners, type OwnerId, planOwner } from "../../src/sync/planner.ts";
 import { ServiceSync } from "../../src/sync/service-sync.ts";
+import { finish } from "../../src/time-slices.ts";
 import { useLab } from "../lab/fixtures.ts";
 import { tablesOf } from "../lab/maps.ts";
 import { bulkAddress, bulkClusterIP, bulkService, largeService } from "../lab/objects/bulk.ts";
 import type { ApiObject } from "../lab/objects/store.ts";
-import { finish } from "../lab/steps.ts";
 
 const lab = useLab({ agents: false });
 const store: Store = new Store((change) => sync.mark(affectedBy(change, store) as OwnerId[]));

@@ -21,8 +21,8 @@ import { planService } from "../../src/plan/service.ts";
 import type { SyncEvents } from "../../src/sync/events.ts";
 import type { OwnerId } from "../../src/sync/planner.ts";
 import { type RoundLimits, ServiceSync } from "../../src/sync/service-sync.ts";
+import { finish } from "../../src/time-slices.ts";
 import { useLab } from "../lab/fixtures.ts";
-import { finish } from "../lab/steps.ts";
 
 const NAMES = ["a", "b", "c"];
 const RANGES = ["192.0.2.0/24", "198.51.100.0/24"];

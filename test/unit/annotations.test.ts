@@ -4,7 +4,7 @@ import type { ServiceRecord } from "../../src/model/records.ts";
 import { readPortRanges } from "../../src/plan/port-ranges.ts";
 import { blocksOf, showSpan } from "../../src/plan/port-spans.ts";
 import { readExternalRanges } from "../../src/plan/source-ranges.ts";
-import { finish } from "../lab/steps.ts";
+import { finish } from "../../src/time-slices.ts";
 
 const annotated = (name: string, value: unknown) =>
   ({ annotations: { [`fairlead/${name}`]: value } }) as ServiceRecord;

@@ -14,7 +14,7 @@ import { planHostPorts } from "../../src/plan/host-ports.ts";
 import { type NodePolicy, planNode } from "../../src/plan/node.ts";
 import { type FrontendKind, frontendId, type Owner, type Plan } from "../../src/plan/plan.ts";
 import { planService, type ServiceContext } from "../../src/plan/service.ts";
-import { finish } from "../lab/steps.ts";
+import { finish } from "../../src/time-slices.ts";
 
 const identity = { namespace: "default", name: "web", uid: "", created: 0 };
 const http = { name: "http", protocol: "TCP", port: 80, nodePort: 30080 } as const;

@@ -1,6 +1,6 @@
 import { buildMaglevTable, MAGLEV_PART, MAGLEV_PARTS, needsMaglevTable } from "../../plan/maglev.ts";
 import { type Algorithm, algorithmOf } from "../../plan/plan.ts";
-import { each } from "../../time-slices.ts";
+import { each, finish } from "../../time-slices.ts";
 import { audit } from "./audit.ts";
 import type { Layout } from "./layout.ts";
 import type { StoredPort } from "./stored-port.ts";
@@ -12,13 +12,6 @@ type Slots = readonly string[];
 function* partsOf(service: number, table: Uint16Array): Generator<Layout["maglev"]> {
   for (let part = 0; part < MAGLEV_PARTS; part++)
     yield [{ service, part }, { slots: table.subarray(part * MAGLEV_PART, (part + 1) * MAGLEV_PART) }];
-}
-
-function atOnce<T>(steps: Iterator<void, T>): T {
-  for (;;) {
-    const step = steps.next();
-    if (step.done) return step.value;
-  }
 }
 
 /**
@@ -78,6 +71,6 @@ export class MaglevTables {
   }
 
   *#entries(): Generator<Layout["maglev"]> {
-    for (const [id, slots] of this.#wanted) yield* partsOf(id, atOnce(buildMaglevTable(slots)));
+    for (const [id, slots] of this.#wanted) yield* partsOf(id, finish(buildMaglevTable(slots)));
   }
 }
