@@ -1,5 +1,6 @@
 import { readFileSync } from "node:fs";
 import type { Logger } from "pino";
+import { now, SECOND } from "../clock.ts";
 import { switchFastPath } from "../datapath/attach/fast-path.ts";
 import type { Loaded } from "../datapath/state/load.ts";
 import { codeOf, messageOf } from "../fault.ts";
@@ -7,7 +8,7 @@ import { CONNTRACK, type Sysctls } from "../host/sysctls.ts";
 
 const EVERY_MS = 1000;
 /** Shortcuts are learnt for this long after the agent last looked for other programs on the devices. */
-const LEASE_NS = 5_000_000_000n;
+const LEASE_NS = 5n * SECOND;
 
 const [LIBERAL, ...OTHER_SETTINGS] = [
   "tcp_be_liberal",
@@ -55,9 +56,7 @@ export function governFastPath({ loaded, options, checkDevices, log }: FastPathP
       checkDevices();
       const why = whyNoTcp(options.sysctls);
       // Past the table's count of writes, which should stand still on an idle node.
-      fast_path.map.update(
-        ...fast_path.encode(0, { until: process.hrtime.bigint() + LEASE_NS, udp: true, tcp: !why }),
-      );
+      fast_path.map.update(...fast_path.encode(0, { until: now() + LEASE_NS, udp: true, tcp: !why }));
       warn(why && `TCP stays off the fast path, since ${why}.`);
     } catch (error) {
       warn(`The fast path pauses: ${messageOf(error)}`);

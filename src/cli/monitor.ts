@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { dateOf } from "../clock.ts";
+import { dateOf, now } from "../clock.ts";
 import { codecFor } from "../datapath/maps/codec.ts";
 import type { Event } from "../datapath/maps/layout.ts";
 import { codeOf, Fault } from "../fault.ts";
@@ -118,13 +118,13 @@ export async function monitor(
   const signal = untilSignal();
 
   let lost = control.get(LOST) ?? 0n;
-  let renewed = process.hrtime.bigint();
+  let renewed = now();
   control.set(LEASE, renewed + LEASE_NS);
   process.stderr.write("Listening. Stop with Ctrl-C.\n");
   while (!signal.aborted && !readerHasGone()) {
     await sleep(POLL_MS);
-    const [now, lostNow] = [process.hrtime.bigint(), control.get(LOST) ?? 0n];
-    control.set(LEASE, now + LEASE_NS);
+    const [time, lostNow] = [now(), control.get(LOST) ?? 0n];
+    control.set(LEASE, time + LEASE_NS);
     const { records, missedBytes } = ring.read();
     const views = records.map((bytes) => viewOf(codec.read(bytes, 0) as Event, nameOf));
     await print(
@@ -138,10 +138,10 @@ export async function monitor(
 
     // Once the lease has run out, the programs no longer even count what is lost.
     const missed = Math.round(missedBytes / (RECORD_HEADER_BYTES + codec.size));
-    const gap = { type: "lost", count: Number(lostNow - lost) + missed, paused: now - renewed > LEASE_NS };
+    const gap = { type: "lost", count: Number(lostNow - lost) + missed, paused: time - renewed > LEASE_NS };
     const words = `Lost ${gap.count} events${gap.paused ? ", and perhaps more while this command was held up" : ""}.\n`;
     if (gap.count > 0 || gap.paused) await print(json ? `${JSON.stringify(gap)}\n` : words);
-    [lost, renewed] = [lostNow, now];
+    [lost, renewed] = [lostNow, time];
   }
   leaveRing(state, ring);
 }

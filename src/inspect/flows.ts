@@ -1,3 +1,4 @@
+import { now } from "../clock.ts";
 import type { FlowEntry, Tuple } from "../datapath/maps/layout.ts";
 import { withPort } from "../model/address.ts";
 import { askAboutFlows, type KernelFlowState } from "./ask.ts";
@@ -55,8 +56,7 @@ export function* readFlows(state: State): Generator<Flow> {
   const { tables } = state;
   const stateOf = askAboutFlows(state);
   const nameOf = ownerNames(tables);
-  const secondsSince = (time: bigint): number =>
-    Math.max(0, Math.floor(Number(process.hrtime.bigint() - time) / 1e9));
+  const secondsSince = (time: bigint): number => Math.max(0, Math.floor(Number(now() - time) / 1e9));
   for (const [key, { translation, started, seen }] of tables.flows.entries()) {
     if (translation.side !== "client") continue;
     const { to, service, origin } = translation;

@@ -1,3 +1,4 @@
+import { now } from "../clock.ts";
 import { SOCK_OPS, SOCKET_HOOKS } from "../datapath/attach/socket-hooks.ts";
 import type { XdpState } from "../datapath/maps/layout.ts";
 import { flagFor } from "../datapath/maps/sizes.ts";
@@ -83,6 +84,6 @@ export interface FastPathStatus {
 
 export function fastPathStatus({ tables }: State): FastPathStatus {
   const { udp = false, tcp = false, until = 0n } = tables.fast_path.get(0) ?? {};
-  const paused = udp && until < process.hrtime.bigint();
+  const paused = udp && until < now();
   return { udp, tcp, paused, packets: Number(tables.fast_packets.get(0) ?? 0) };
 }

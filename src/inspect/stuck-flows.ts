@@ -1,4 +1,5 @@
 /** Reads from the TCP handshakes that outside clients never finish which setting this node may need. */
+import { now, SECOND } from "../clock.ts";
 import type { FlowEntry, Tuple } from "../datapath/maps/layout.ts";
 import { withPort } from "../model/address.ts";
 import { reversed } from "./flows.ts";
@@ -11,7 +12,7 @@ export interface Hint {
 }
 
 /** By then a client has sent its SYN again. */
-const STUCK_NS = 1_000_000_000n;
+const STUCK_NS = SECOND;
 const PAST_HANDSHAKE: readonly FlowEntry["phase"][] = ["open", "finished"];
 
 function lostReplies(
@@ -54,7 +55,7 @@ function senderOf({ tables }: State, t: FlowEntry["translation"]): string {
 /** At most one hint for each Service and sender or backend, and none if some connection by that one has worked. */
 export function stuckFlows(state: State): Hint[] {
   const { flows, addresses } = state.tables;
-  const now = process.hrtime.bigint();
+  const time = now();
   const stuck = new Map<string, Map<number, () => Hint | undefined>>();
   const working = new Set<string>();
   const note = (suspect: string, service: number, hint: () => Hint | undefined): unknown =>
@@ -64,7 +65,7 @@ export function stuckFlows(state: State): Hint[] {
     if (!isOutsideClient(key, t)) continue;
     const [sender, backend] = [senderOf(state, t), withPort(t.to.dst, t.to.dport)];
     if (PAST_HANDSHAKE.includes(phase)) working.add(sender).add(backend);
-    if (phase !== "opening" || now - started < STUCK_NS) continue;
+    if (phase !== "opening" || time - started < STUCK_NS) continue;
     const answer = flows.get(reversed(t.to))?.phase;
     const seesClient = t.backendOnThisNode && !t.masquerade && !addresses.get(t.to.dst);
     if (answer === "opening" || answer === "open") note(sender, t.service, () => lostReplies(state, key, t));

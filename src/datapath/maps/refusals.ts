@@ -1,3 +1,4 @@
+import { now } from "../../clock.ts";
 import type { Tables } from "./tables.ts";
 
 /** A limit of the flow table that has kept a new flow out. */
@@ -27,5 +28,5 @@ export function lastRefusals({ flow_table, flows, settings }: Tables): Refusal[]
   ] as const;
   return limits
     .filter(({ at }) => at > 0n)
-    .map(({ at, ...limit }) => ({ ...limit, secondsAgo: Number(process.hrtime.bigint() - at) / 1e9 }));
+    .map(({ at, ...limit }) => ({ ...limit, secondsAgo: Number(now() - at) / 1e9 }));
 }

@@ -1,3 +1,4 @@
+import { now } from "../../clock.ts";
 import type { Tables } from "./tables.ts";
 
 /**
@@ -23,7 +24,7 @@ export class Version {
 
   /** The clock never repeats a number for as long as a flow can live, whoever made the map. */
   seal(): void {
-    if (!this.#sealed) this.#table.set(0, process.hrtime.bigint());
+    if (!this.#sealed) this.#table.set(0, now());
     this.#sealed = true;
   }
 }
