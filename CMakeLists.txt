@@ -36,7 +36,7 @@ set(bpf_object ${PROJECT_SOURCE_DIR}/dist/fairlead.bpf.o)
 file(GLOB_RECURSE bpf_headers CONFIGURE_DEPENDS bpf/*.h)
 add_custom_command(
   OUTPUT ${bpf_object}
-  DEPENDS bpf/compile.sh bpf/fairlead.bpf.c ${bpf_headers}
+  DEPENDS bpf/compile.sh bpf/legacy/legacy.bpf.c ${bpf_headers}
   COMMAND ${CMAKE_COMMAND} -E env CLANG=${CLANG} LLVM_STRIP=${LLVM_STRIP} bash bpf/compile.sh
   WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
   COMMENT "Building dist/fairlead.bpf.o"

@@ -6,15 +6,15 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-source=${1:-bpf/fairlead.bpf.c}
+source=${1:-bpf/legacy/legacy.bpf.c}
 object=${2:-dist/fairlead.bpf.o}
 with_dwarf=build/$(basename "$object" .o).debug.o
 
 mkdir -p build dist
 # With -target bpf, clang does not look where Debian keeps <asm/types.h>.
 "${CLANG:-clang}" -target bpf -mcpu=v3 -O2 -g -Wall -Wextra -Werror -fno-strict-aliasing \
-  -I bpf -idirafter "/usr/include/$(uname -m)-linux-gnu" \
+  -I "$(dirname "$source")" "${@:3}" -I bpf/legacy -idirafter "/usr/include/$(uname -m)-linux-gnu" \
   -fdebug-prefix-map="$PWD"=. -fdebug-compilation-dir=. \
-  "${@:3}" -c "$source" -o "$with_dwarf"
+  -c "$source" -o "$with_dwarf"
 # Drops DWARF and keeps BTF.
 "${LLVM_STRIP:-llvm-strip}" -g "$with_dwarf" -o "$object"

@@ -1,7 +1,7 @@
 import type { Hook } from "../native.ts";
 import type { DevicePlan } from "./devices.ts";
 
-/** What a shortcut may do with a device. bpf/fast/maps.h describes the fields. */
+/** What a shortcut may do with a device. bpf/legacy/fast/maps.h describes the fields. */
 export interface FastDevice {
   readonly bridge: number;
   readonly from: boolean;

@@ -1,7 +1,7 @@
-/** Which devices the detour of bpf/packet/filter.h needs, for pods whose veths have a tc filter. */
+/** Which devices the detour of bpf/legacy/packet/filter.h needs, for pods whose veths have a tc filter. */
 import type { Link } from "../native.ts";
 
-/** bpf/packet/filter.h has the same address. */
+/** bpf/legacy/packet/filter.h has the same address. */
 export const FILTER_EXIT_MAC: string = "02:fa:14:1e:ad:00";
 
 const PREFIX = "fairlead";

@@ -7,7 +7,7 @@
 import type { Rule } from "../native.ts";
 import type { Frontend, Transport } from "./plan.ts";
 
-/** bpf/packet/fib.h has the same addresses. */
+/** bpf/legacy/packet/fib.h has the same addresses. */
 export const PLACEHOLDER: Readonly<Record<"IPv4" | "IPv6", string>> = {
   IPv4: "169.254.250.161",
   IPv6: "fe80::fa14:1ead",

@@ -1,4 +1,4 @@
-/** Which Services ask that outside clients' addresses be kept. bpf/keep/policy.h decides for each flow. */
+/** Which Services ask that outside clients' addresses be kept. bpf/legacy/keep/policy.h decides for each flow. */
 import {
   type Algorithm,
   algorithmOf,

@@ -12,7 +12,7 @@ const pages = [
 ];
 
 it("documents every drop reason, and no others", () => {
-  const reasons = [...read("bpf/lib/layout.h").matchAll(/^\tDROP_(?!NONE)(\w+)/gm)].map(([, name = ""]) =>
+  const reasons = [...read("bpf/legacy/lib/layout.h").matchAll(/^\tDROP_(?!NONE)(\w+)/gm)].map(([, name = ""]) =>
     name.toLowerCase(),
   );
   expect(reasons).toContain("too_big");

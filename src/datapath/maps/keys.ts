@@ -3,7 +3,7 @@ import type { ClusterKey } from "./layout.ts";
 import { makeEqual } from "./node-maps.ts";
 import type { Tables } from "./tables.ts";
 
-/** As in bpf/lib/maps.h. */
+/** As in bpf/legacy/lib/maps.h. */
 const SIGNING_KEY = 0;
 
 /** The map holds this, and not the text. Nodes of different releases must agree, so it never changes. */

@@ -9,7 +9,7 @@ export class Version {
   readonly #table: Tables["version"];
   #sealed: boolean;
 
-  /** The tables are those that `maps_uphold` in bpf/flow/find.h reads. */
+  /** The tables are those that `maps_uphold` in bpf/legacy/flow/find.h reads. */
   constructor({ version, frontends, backends, ejected, addresses, ports, port_ranges, port_spans }: Tables) {
     this.#table = version;
     this.#sealed = Boolean(version.get(0));

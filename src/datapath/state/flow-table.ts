@@ -2,7 +2,7 @@ import type { Native } from "../../native.ts";
 import { countEntries } from "./migrate.ts";
 import type { Pins } from "./pins.ts";
 
-/** The maps of bpf/flow/maps.h. They refer to each other, so all are kept or all are replaced. */
+/** The maps of bpf/legacy/flow/maps.h. They refer to each other, so all are kept or all are replaced. */
 export const FLOW_MAPS: ReadonlySet<string> = new Set([
   "fl_flows",
   "fl_flow_ports",

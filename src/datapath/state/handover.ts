@@ -19,7 +19,7 @@ export function uint32(value: number): Buffer {
   return Buffer.from(Uint32Array.of(value).buffer);
 }
 
-/** The agent's part in bpf/flow/handover.h. All its state is in the maps, so the next agent can go on with it. */
+/** The agent's part in bpf/legacy/flow/handover.h. All its state is in the maps, so the next agent can go on with it. */
 export class Handover {
   readonly #parts: HandoverParts;
 

@@ -12,7 +12,7 @@ import type { Pins } from "./pins.ts";
 
 /** In the order of `enum hook`. */
 export const FAST_PROGRAMS: readonly string[] = ["fl_fast_ingress", "fl_fast_egress"];
-/** Without the fast path these have one entry. The first is SHORTCUTS of bpf/fast/maps.h. */
+/** Without the fast path these have one entry. The first is SHORTCUTS of bpf/legacy/fast/maps.h. */
 const FAST_MAP_SIZES: Readonly<Record<string, number>> = { fl_shortcuts: 4096, fl_shortened: 65_536 };
 
 /** What to do when the kernel refuses the BPF object. */

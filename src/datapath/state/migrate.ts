@@ -29,7 +29,7 @@ function extend(bytes: number): Convert {
 
 /**
  * Every released change to bpf/lib/layout.h raises the version, and adds a step for each map that it touches.
- * Flows change while they are copied, so bpf/flow/handover.h converts those.
+ * Flows change while they are copied, so bpf/legacy/flow/handover.h converts those.
  */
 export const HISTORY: History = {
   version: 2,

@@ -18,7 +18,7 @@ export function hostOf(addr: string): Target {
   return { addr, port: 0, protocol: "any" };
 }
 
-/** Has the programs tell which targets send packets. See bpf/failover/heard.h. */
+/** Has the programs tell which targets send packets. See bpf/legacy/failover/heard.h. */
 export class Listener {
   readonly #tables: Tables;
   /** How many checks listen for each target. */

@@ -6,7 +6,7 @@ import type { Tables } from "../../datapath/maps/tables.ts";
 import { type TrackedPorts, targetOf } from "../../datapath/maps/tracked-ports.ts";
 import { type Backend, backendId } from "../../plan/plan.ts";
 
-/** bpf/failover/attempts.h has the same number. */
+/** bpf/legacy/failover/attempts.h has the same number. */
 const SUSPECT_AFTER = 3;
 /** Until then, an attempt may simply be on its way. */
 const PATIENCE = 300n * MILLISECOND;
