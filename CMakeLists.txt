@@ -9,6 +9,7 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 find_package(Threads REQUIRED)
 find_library(LIBBPF bpf REQUIRED)
 find_library(LIBMNL mnl REQUIRED)
+find_library(LIBNFTNL nftnl REQUIRED)
 
 file(GLOB addon_sources CONFIGURE_DEPENDS native/*.cc)
 add_library(fairlead MODULE ${addon_sources})
@@ -25,20 +26,23 @@ target_include_directories(fairlead SYSTEM PRIVATE ${CMAKE_JS_INC})
 target_compile_definitions(fairlead PRIVATE
   NAPI_VERSION=8 NAPI_CPP_EXCEPTIONS NODE_API_SWALLOW_UNTHROWABLE_EXCEPTIONS)
 target_compile_options(fairlead PRIVATE -O1 -Wall -Wextra -Werror)
-target_link_libraries(fairlead PRIVATE ${LIBBPF} ${LIBMNL} Threads::Threads)
+target_link_libraries(fairlead PRIVATE ${LIBBPF} ${LIBMNL} ${LIBNFTNL} Threads::Threads)
 
-# The BPF object.
+# The BPF objects.
 
 find_program(CLANG clang REQUIRED)
 find_program(LLVM_STRIP llvm-strip REQUIRED)
 
-set(bpf_object ${PROJECT_SOURCE_DIR}/dist/fairlead.bpf.o)
 file(GLOB_RECURSE bpf_headers CONFIGURE_DEPENDS bpf/*.h)
-add_custom_command(
-  OUTPUT ${bpf_object}
-  DEPENDS bpf/compile.sh bpf/legacy/legacy.bpf.c ${bpf_headers}
-  COMMAND ${CMAKE_COMMAND} -E env CLANG=${CLANG} LLVM_STRIP=${LLVM_STRIP} bash bpf/compile.sh
-  WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
-  COMMENT "Building dist/fairlead.bpf.o"
-  VERBATIM)
-add_custom_target(bpf ALL DEPENDS ${bpf_object})
+foreach(source bpf/fairlead.bpf.c bpf/legacy/legacy.bpf.c)
+  get_filename_component(name ${source} NAME_WE)
+  add_custom_command(
+    OUTPUT ${PROJECT_SOURCE_DIR}/dist/${name}.bpf.o
+    DEPENDS bpf/compile.sh ${source} ${bpf_headers}
+    COMMAND ${CMAKE_COMMAND} -E env CLANG=${CLANG} LLVM_STRIP=${LLVM_STRIP}
+            bash bpf/compile.sh ${source} dist/${name}.bpf.o
+    WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+    COMMENT "Building dist/${name}.bpf.o"
+    VERBATIM)
+  add_custom_target(bpf-${name} ALL DEPENDS ${PROJECT_SOURCE_DIR}/dist/${name}.bpf.o)
+endforeach()

@@ -4,7 +4,7 @@ ARG RUNTIME_IMAGE=docker.io/library/node:24-bookworm-slim
 
 FROM ${BUILD_IMAGE} AS build
 RUN apt-get update -qq \
- && apt-get install -qq -y --no-install-recommends clang cmake g++ libbpf-dev libmnl-dev llvm make \
+ && apt-get install -qq -y --no-install-recommends clang cmake g++ libbpf-dev libmnl-dev libnftnl-dev llvm make \
  && rm -rf /var/lib/apt/lists/*
 WORKDIR /src
 COPY package.json package-lock.json ./
@@ -19,7 +19,7 @@ FROM ${RUNTIME_IMAGE}
 # mount is for the chart's init container, and bpftool for whoever inspects a node.
 # The second line is for doctor, take-over and hand-back, which read or remove kube-proxy's rules.
 RUN apt-get update -qq \
- && apt-get install -qq -y --no-install-recommends bpftool libbpf1 libmnl0 mount \
+ && apt-get install -qq -y --no-install-recommends bpftool libbpf1 libmnl0 libnftnl11 mount \
       iproute2 ipset iptables ipvsadm nftables \
  && rm -rf /var/lib/apt/lists/* \
  && ln -s /opt/fairlead/dist/cli/main.js /usr/local/bin/fairlead

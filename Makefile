@@ -29,7 +29,7 @@ demo: build
 
 test: build $(if $(FILTER),,lint)
 	@scripts/setup.sh lab cluster
-	@scripts/test.sh --project=unit --project=kernel --project=cluster $(or $(FILTER),--tagsFilter='!ci && !long')
+	@scripts/test.sh --project=unit --project=kernel --project=cluster --project=legacy $(or $(FILTER),--tagsFilter='!ci && !long')
 
 slow-tools:
 	@scripts/setup.sh lab cluster qemu package kubelet
@@ -42,7 +42,7 @@ long-tools:
 	@scripts/lab-images.sh kubeadm
 
 test-ci: test slow-tools
-	@scripts/test.sh --project=kernel --project=cluster --tagsFilter='ci && !long'
+	@scripts/test.sh --project=kernel --project=cluster --project=legacy --tagsFilter='ci && !long'
 	@scripts/test.sh --project=xdp --project=slow --tagsFilter='!long'
 
 # A filter gets one run over all projects, since it may match nothing in some of them.

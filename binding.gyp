@@ -11,7 +11,7 @@
       "defines": ["NAPI_VERSION=8", "NAPI_CPP_EXCEPTIONS", "NODE_API_SWALLOW_UNTHROWABLE_EXCEPTIONS"],
       "cflags_cc!": ["-fno-exceptions", "-fno-rtti"],
       "cflags_cc": ["-O1", "-fvisibility=hidden"],
-      "libraries": ["-lbpf", "-lmnl"],
+      "libraries": ["-lbpf", "-lmnl", "-lnftnl"],
     },
   ],
 }

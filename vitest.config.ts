@@ -20,6 +20,79 @@ const OUTSIDE_CLIENTS = [
   "test/kernel/semantics/{claims,port-ranges,selection,service-range,source-ranges}.test.ts",
 ];
 
+/** These run with --packet-path=legacy. All others run on the conntrack path. */
+const LEGACY = [
+  // What only the legacy path has.
+  "test/kernel/{failover,fast-path,flows,keep}/*.test.ts",
+  "test/kernel/{flow-ports,packet-bursts,packet-properties,sctp-packets,xdp}.test.ts",
+  "test/kernel/semantics/{algorithms,maglev}.test.ts",
+  "test/cluster/{failover,keep,refusals}.test.ts",
+  // What has not been moved yet.
+  "test/cluster/agent.test.ts",
+  "test/cluster/api-server.test.ts",
+  "test/cluster/changes.test.ts",
+  "test/cluster/chart.test.ts",
+  "test/cluster/differential.test.ts",
+  "test/cluster/external-addresses.test.ts",
+  "test/cluster/health.test.ts",
+  "test/cluster/metrics.test.ts",
+  "test/cluster/migration/by-hand.test.ts",
+  "test/cluster/migration/hand-back.test.ts",
+  "test/cluster/migration/take-over.test.ts",
+  "test/cluster/optional-watches.test.ts",
+  "test/cluster/sockets.test.ts",
+  "test/cluster/wiring/devices.test.ts",
+  "test/cluster/wiring/hints.test.ts",
+  "test/cluster/wiring/netfilter.test.ts",
+  "test/cluster/wiring/node-as-client.test.ts",
+  "test/cluster/wiring/pod-networks.test.ts",
+  "test/cluster/wiring/replies.test.ts",
+  "test/cluster/wiring/tc-policy.test.ts",
+  "test/kernel/config.test.ts",
+  "test/kernel/coverage.test.ts",
+  "test/kernel/device-events.test.ts",
+  "test/kernel/full-maps.test.ts",
+  "test/kernel/inspect/bpftool.test.ts",
+  "test/kernel/inspect/commands.test.ts",
+  "test/kernel/inspect/doctor.test.ts",
+  "test/kernel/inspect/explain.test.ts",
+  "test/kernel/log-output.test.ts",
+  "test/kernel/packet-errors.test.ts",
+  "test/kernel/packet-sizes.test.ts",
+  "test/kernel/restart.test.ts",
+  "test/kernel/rounds.test.ts",
+  "test/kernel/semantics/claims.test.ts",
+  "test/kernel/semantics/options.test.ts",
+  "test/kernel/semantics/port-ranges.test.ts",
+  "test/kernel/semantics/selection.test.ts",
+  "test/kernel/semantics/service-range.test.ts",
+  "test/kernel/semantics/source-ranges.test.ts",
+  "test/kernel/service-limits.test.ts",
+  "test/kernel/sharing/devices.test.ts",
+  "test/kernel/sharing/foreign-flows.test.ts",
+  "test/kernel/sharing/localhost.test.ts",
+  "test/kernel/sharing/one-port.test.ts",
+  "test/kernel/sharing/pods.test.ts",
+  "test/kernel/start-up.test.ts",
+  "test/kernel/tcp-flows.test.ts",
+  "test/kernel/udp-flows.test.ts",
+  "test/kernel/upgrade.test.ts",
+  "test/kernel/upstream/affinity-switch.test.ts",
+  "test/kernel/upstream/half-closed.test.ts",
+  "test/kernel/upstream/health-check-port.test.ts",
+  "test/kernel/upstream/node-address.test.ts",
+  "test/kernel/upstream/open-udp-flows.test.ts",
+  "test/kernel/upstream/port-changes.test.ts",
+  "test/kernel/upstream/service-fields.test.ts",
+  "test/kernel/upstream/shared-host-port.test.ts",
+  "test/kernel/upstream/without-netfilter.test.ts",
+  "test/kernel/version.test.ts",
+  "test/kernel/write-order.test.ts",
+];
+
+/** Set it to try a file of that list on the conntrack path. */
+const onConntrack = process.env.LAB_PACKET_PATH === "conntrack";
+
 export default defineConfig({
   test: {
     // Tests run as root, and a cache would leave root's files in the work tree.
@@ -28,16 +101,21 @@ export default defineConfig({
     maxWorkers: 2,
     projects: [
       project("unit", 20_000),
-      project("kernel", 60_000),
-      project("cluster", 60_000),
-      project("xdp", 60_000, { include: OUTSIDE_CLIENTS, env: { LAB_XDP: "1" } }),
+      project("kernel", 60_000, { exclude: onConntrack ? [] : LEGACY }),
+      project("cluster", 60_000, { exclude: onConntrack ? [] : LEGACY }),
+      project("legacy", 60_000, { include: LEGACY, env: { LAB_PACKET_PATH: "legacy" } }),
+      project("xdp", 60_000, { include: OUTSIDE_CLIENTS, env: { LAB_PACKET_PATH: "legacy", LAB_XDP: "1" } }),
       project("fast-path", 60_000, {
         include: ["test/{kernel,cluster}/**/*.test.ts"],
         exclude: ["**/fast-path/**"],
-        env: { LAB_FAST_PATH: "1" },
+        env: { LAB_PACKET_PATH: "legacy", LAB_FAST_PATH: "1" },
       }),
       // Each of these can fill the machine, so they run last and one at a time.
-      project("slow", 300_000, { maxWorkers: 1, sequence: { groupOrder: 1 } }),
+      project("slow", 300_000, {
+        env: { LAB_PACKET_PATH: "legacy" },
+        maxWorkers: 1,
+        sequence: { groupOrder: 1 },
+      }),
     ],
   },
 });

@@ -9,10 +9,12 @@ static Napi::Object initAddon(Napi::Env, Napi::Object exports) {
   exportLink(exports);
   exportMap(exports);
   exportNetfilter(exports);
+  exportNftables(exports);
   exportObject(exports);
   exportProgram(exports);
   exportRing(exports);
   exportRoutes(exports);
+  exportSockets(exports);
   exportSystem(exports);
   exportTc(exports);
   exportWatch(exports);

@@ -12,22 +12,6 @@ constexpr size_t kReceiveBytes = 64 * 1024;
 constexpr int kMaxDumpAttempts = 50;
 constexpr useconds_t kDumpRetryPause = 1000;
 
-// NLMSG_ERROR and NLMSG_DONE both start with an error number, which is 0 for success.
-void checkOutcome(const nlmsghdr* message, const std::string& action) {
-  if (mnl_nlmsg_get_payload_len(message) < sizeof(int))
-    return;
-  const int error = *static_cast<const int*>(mnl_nlmsg_get_payload(message));
-  if (error >= 0)
-    return;
-  Failure failure = systemFailure(-error, action);
-  if (message->nlmsg_flags & NLM_F_ACK_TLVS) {
-    const size_t header = message->nlmsg_type == NLMSG_ERROR ? sizeof(nlmsgerr) : sizeof(int);
-    if (const auto reason = Attributes(message, header).text(NLMSGERR_ATTR_MSG))
-      failure.message += " (" + *reason + ")";
-  }
-  throw failure;
-}
-
 // Nothing if a change interrupted the dump, which may then have skipped entries.
 std::optional<std::vector<Reply>> exchange(const nlmsghdr* request, const std::string& action,
                                            int bus) {
@@ -61,6 +45,22 @@ std::optional<std::vector<Reply>> exchange(const nlmsghdr* request, const std::s
 
 }  // namespace
 
+// NLMSG_ERROR and NLMSG_DONE both start with an error number, which is 0 for success.
+void checkOutcome(const nlmsghdr* message, const std::string& action) {
+  if (mnl_nlmsg_get_payload_len(message) < sizeof(int))
+    return;
+  const int error = *static_cast<const int*>(mnl_nlmsg_get_payload(message));
+  if (error >= 0)
+    return;
+  Failure failure = systemFailure(-error, action);
+  if (message->nlmsg_flags & NLM_F_ACK_TLVS) {
+    const size_t header = message->nlmsg_type == NLMSG_ERROR ? sizeof(nlmsgerr) : sizeof(int);
+    if (const auto reason = Attributes(message, header).text(NLMSGERR_ATTR_MSG))
+      failure.message += " (" + *reason + ")";
+  }
+  throw failure;
+}
+
 RouteSocket openRouteSocket(unsigned groups, int bus) {
   RouteSocket socket(mnl_socket_open2(bus, SOCK_CLOEXEC), mnl_socket_close);
   check(socket ? 0 : -1, "open a netlink socket");
@@ -82,13 +82,23 @@ const nlattr* Attributes::find(uint16_t type) const {
   return nullptr;
 }
 
+Attributes::Attributes(const nlattr* nest)
+    : begin_(static_cast<const char*>(mnl_attr_get_payload(nest))),
+      end_(begin_ + mnl_attr_get_payload_len(nest)) {}
+
 Attributes Attributes::nested(uint16_t type) const {
-  Attributes inner;
-  if (const nlattr* attribute = find(type)) {
-    inner.begin_ = static_cast<const char*>(mnl_attr_get_payload(attribute));
-    inner.end_ = inner.begin_ + mnl_attr_get_payload_len(attribute);
+  const nlattr* attribute = find(type);
+  return attribute ? Attributes(attribute) : Attributes();
+}
+
+std::vector<Attributes> Attributes::items() const {
+  std::vector<Attributes> all;
+  const auto* attribute = reinterpret_cast<const nlattr*>(begin_);
+  while (mnl_attr_ok(attribute, end_ - reinterpret_cast<const char*>(attribute))) {
+    all.push_back(Attributes(attribute));
+    attribute = mnl_attr_next(attribute);
   }
-  return inner;
+  return all;
 }
 
 std::optional<uint32_t> Attributes::number(uint16_t type) const {

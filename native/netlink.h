@@ -20,6 +20,9 @@ constexpr uint32_t kQuerySequence = 0xfa171ead;
 // `groups` is a mask of RTMGRP_*.
 RouteSocket openRouteSocket(unsigned groups, int bus = NETLINK_ROUTE);
 
+// Throws the error that NLMSG_ERROR or NLMSG_DONE reports, if any. `action` completes "cannot ...".
+void checkOutcome(const nlmsghdr* message, const std::string& action);
+
 // A run of netlink attributes. What is absent or malformed reads as nothing.
 class Attributes {
  public:
@@ -28,11 +31,15 @@ class Attributes {
 
   const nlattr* find(uint16_t type) const;
   Attributes nested(uint16_t type) const;
+  // For a list, in which every attribute is a nested one.
+  std::vector<Attributes> items() const;
   std::optional<uint32_t> number(uint16_t type) const;
   std::optional<std::string> text(uint16_t type) const;
   std::optional<std::string> address(uint16_t type, int family) const;
 
  private:
+  explicit Attributes(const nlattr* nest);
+
   const char* begin_ = nullptr;
   const char* end_ = nullptr;
 };
@@ -52,9 +59,9 @@ class Reply {
     return Attributes(message(), sizeof(Header));
   }
 
- private:
   const nlmsghdr* message() const { return reinterpret_cast<const nlmsghdr*>(bytes_.data()); }
 
+ private:
   std::vector<char> bytes_;
 };
 

@@ -49,6 +49,7 @@ install() {
   have "${npm_config_python:-${PYTHON:-python3}}" || have python || missing+=(python3)
   need_header bpf/libbpf.h libbpf-dev "${cxx[@]}"
   need_header libmnl/libmnl.h libmnl-dev "${cxx[@]}"
+  need_header libnftnl/set.h libnftnl-dev "${cxx[@]}"
   report_missing "building the addon"
 
   # node-gyp would download the headers, though most builds of Node.js come with them.

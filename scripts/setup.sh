@@ -175,7 +175,7 @@ install_arm64_root() {
   say "Unpacking Debian's arm64 libraries and Node.js into $folder"
   as_root rm -rf "$folder.part"
   as_root mmdebstrap --quiet --variant=extract --architectures=arm64 --skip=check/qemu \
-    --include=libbpf-dev,libmnl-dev,nodejs bookworm "$folder.part"
+    --include=libbpf-dev,libmnl-dev,libnftnl-dev,nodejs bookworm "$folder.part"
   mv "$folder.part" "$folder"
 }
 
@@ -276,7 +276,7 @@ for job; do
   case $job in
     build)
       packages+=(make:make g++:g++ cmake:cmake pkg-config:pkg-config clang:clang llvm:llvm-strip bpftool:bpftool)
-      packages+=(libbpf-dev libmnl-dev libelf-dev zlib1g-dev)
+      packages+=(libbpf-dev libmnl-dev libnftnl-dev libelf-dev zlib1g-dev)
       ;;
     package) packages+=(git:git python3:python3) ;;
     lab) packages+=(iproute2:ip nftables:nft iptables:iptables tcpdump:tcpdump ethtool:ethtool util-linux:setpriv mount:mount curl:curl jq:jq python3:python3) ;;

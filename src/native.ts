@@ -1,6 +1,7 @@
 import { createRequire } from "node:module";
 import { fileURLToPath } from "node:url";
 import { codeOf, Fault, messageOf } from "./fault.ts";
+import type { Nftables } from "./native-nftables.ts";
 
 /**
  * The addon's interface. Calls are synchronous, but for one. A failed system call throws an Error whose `code` is
@@ -219,17 +220,23 @@ export interface Native {
   /** What the client dialled, for each TCP connection that conntrack has translated, and that is not closed. */
   dnatConnections(): { addr: string; port: number }[];
 
+  openNftables(): Nftables;
+  /** The sockets of this network namespace that wait for clients. */
+  listeners(protocol: "tcp" | "udp"): { addr: string; port: number }[];
+
   netnsCookie(): bigint;
   /** An exclusive flock on a file or directory, until close or exit. Throws EAGAIN if it is held. */
   lock(path: string): { close(): void };
 }
 
 export const OBJECT_PATH: string = fileURLToPath(new URL("../dist/fairlead.bpf.o", import.meta.url));
+export const LEGACY_OBJECT_PATH: string = fileURLToPath(new URL("../dist/legacy.bpf.o", import.meta.url));
 
 /** The Debian package of each library that the addon needs, itself or through libbpf. */
 const PACKAGES: Readonly<Record<string, string>> = {
   "libbpf.so.1": "libbpf1",
   "libmnl.so.0": "libmnl0",
+  "libnftnl.so.11": "libnftnl11",
   "libelf.so.1": "libelf1",
   "libz.so.1": "zlib1g",
 };

@@ -3,6 +3,7 @@ import { DeviceHooks } from "../datapath/attach/device-hooks.ts";
 import { FilterExits } from "../datapath/attach/filter-exits.ts";
 import { FrontendRoutes } from "../datapath/attach/frontend-routes.ts";
 import { Links } from "../datapath/attach/links.ts";
+import { removeTable } from "../datapath/nftables/table.ts";
 import { lockState } from "../datapath/state/load.ts";
 import { Pins } from "../datapath/state/pins.ts";
 import { requirePrivileges } from "../host/capabilities.ts";
@@ -10,7 +11,7 @@ import { BPFFS, locate } from "../host/mounts.ts";
 import { releaseNat } from "../migration/nat-hold.ts";
 import { loadNative } from "../native.ts";
 
-/** Removes Fairlead's routes, hooks, maps and pins. It reads no map, so it works on state of any layout. */
+/** Removes Fairlead's routes, hooks, table, maps and pins. It reads no map, so it works on state of any layout. */
 export async function removeFairlead(bpfRoot: string | undefined): Promise<Pins> {
   requirePrivileges();
   const native = loadNative();
@@ -23,6 +24,7 @@ export async function removeFairlead(bpfRoot: string | undefined): Promise<Pins>
     const hooks = new DeviceHooks(native, pins);
     for (const { index } of native.links()) hooks.release(index);
     new FilterExits(native).remove();
+    removeTable(native, pins);
     rmSync(pins.root, { recursive: true });
   } finally {
     lock.close();

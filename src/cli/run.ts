@@ -2,12 +2,11 @@ import { EventEmitter, setMaxListeners } from "node:events";
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { Registry } from "prom-client";
 import type { Config } from "../config/config.ts";
-import { readKeyFile } from "../config/key-file.ts";
 import { Datapath } from "../datapath/datapath.ts";
 import {
-  type Loaded,
   loadDatapath,
   lockState,
+  objectPath,
   refuseNewerLayout,
   refuseOtherNamespace,
 } from "../datapath/state/load.ts";
@@ -28,22 +27,19 @@ import { addFailoverMetrics } from "../metrics/failover.ts";
 import { addKubeProxyMetrics } from "../metrics/kube-proxy.ts";
 import { addMapMetrics } from "../metrics/maps.ts";
 import { addClientMetrics, addProcessMetrics } from "../metrics/process.ts";
-import { governPickUp } from "../migration/pick-up.ts";
 import { Store } from "../model/store.ts";
-import { loadNative, type Native, OBJECT_PATH } from "../native.ts";
+import { loadNative, type Native } from "../native.ts";
 import { servesNodePorts } from "../plan/node.ts";
 import type { Notice, Subject } from "../plan/plan.ts";
 import type { ApiClient } from "../sources/api/client.ts";
 import type { Source } from "../sources/source.ts";
 import { Agent } from "../sync/agent.ts";
-import { ClusterKey } from "../sync/cluster-key.ts";
 import type { SyncEvents } from "../sync/events.ts";
 import { reportEjections } from "../sync/failover/reports.ts";
 import { Health } from "../sync/health.ts";
 import { nodeOf } from "../sync/planner.ts";
-import { watchRefusals } from "../sync/refusal-watch.ts";
 import { Reporter } from "../sync/reporter.ts";
-import { governFastPath } from "./fast-path.ts";
+import { startLegacyJobs } from "./legacy-jobs.ts";
 import { createLog } from "./log.ts";
 
 /** Each source's libraries are loaded only when it is used. */
@@ -55,8 +51,18 @@ export async function chooseSource(config: Config): Promise<{ source: Source; cl
   return { source: apiSource(client), client };
 }
 
-function stateOf(native: Native, pins: Pins, { tables, map, program }: Loaded): State {
-  return { native, pins, tables, object: native.openObject(OBJECT_PATH), openMap: map, openProgram: program };
+function stateOf(native: Native, { pins, loaded, table }: Datapath): State {
+  const { packetPath, tables, map, program } = loaded;
+  return {
+    native,
+    pins,
+    packetPath,
+    nftables: table?.nftables,
+    tables,
+    object: native.openObject(objectPath(packetPath)),
+    openMap: map,
+    openProgram: program,
+  };
 }
 
 /** What a job beside the agent gets to see. */
@@ -85,6 +91,7 @@ export async function run(
   const { log, lostLines } = createLog(config.logLevel);
   for (const warning of config.warnings) log.warn(warning);
   if (config.whyAlgorithm) log.info(config.whyAlgorithm);
+  if (config.whyPacketPath) log.warn(config.whyPacketPath);
   const { source, client } = await chooseSource(config);
   requirePrivileges();
   const cgroup = locate(CGROUP2, config.cgroupRoot);
@@ -135,7 +142,7 @@ export async function run(
   });
   if (client) client.fallbackAddresses = () => agent.apiServerFallback?.fallbackAddresses();
   addFairleadMetrics(registry, events, datapath, () => agent.pending);
-  addMapMetrics(registry, loaded, config.serviceMetrics);
+  addMapMetrics(registry, loaded, datapath.table?.nftables, config.serviceMetrics);
   addFailoverMetrics(registry, loaded.tables, agent.failover.prober);
   const eventWriter = client && new EventWriter(client, config.nodeName, log);
   const writeEvent: Running["writeEvent"] = (subject, notice) => eventWriter?.write(subject, notice);
@@ -144,18 +151,6 @@ export async function run(
   events.on("repaired", (what, count) => reporter.repaired(what, count));
   events.on("failed", (owner, error) => reporter.failed(owner, error));
   reportEjections({ store, events, log, signal, writeEvent });
-  const refusals = watchRefusals(loaded.tables, config.nodeName, (node, notice) =>
-    reporter.notice(node, notice),
-  );
-  const { clusterKeyFile } = config;
-  const clusterKey = new ClusterKey({
-    read: clusterKeyFile === undefined ? undefined : () => readKeyFile(clusterKeyFile),
-    tables: loaded.tables,
-    options: config,
-    events,
-    log,
-    tell: (subject, notice) => reporter.notice(subject, notice),
-  });
   const nodePorts = new HealthCheckNodePorts({
     store,
     nodeName: config.nodeName,
@@ -168,12 +163,10 @@ export async function run(
   // In a pod these are read-only, and the init container has set them or said why not.
   for (const problem of applySysctls(unlessChosen(config.defaultSysctls))) log.debug(problem);
   for (const warning of applySysctls(config.sysctls)) log.warn(warning);
-  const fastPath = governFastPath({
-    loaded,
-    options: config,
-    checkDevices: () => agent.checkFastDevices(),
-    log,
-  });
+  const legacy =
+    config.packetPath === "legacy"
+      ? startLegacyJobs({ native, datapath, agent, reporter, options: config, events, log })
+      : undefined;
   for (const problem of [...loaded.warnings, ...forwardingProblems(native.addresses())]) log.warn(problem);
   for (const problem of coverageProblems(cgroup)) log.warn(problem);
 
@@ -190,16 +183,13 @@ export async function run(
       store,
       health,
       writeEvent,
-      state: stateOf(native, pins, loaded),
+      state: stateOf(native, datapath),
     });
-    const pickUp = governPickUp({ native, datapath, options: config, events, log }, signal);
-    await Promise.all([agent.run(signal), feed(), pickUp, job?.then(() => ended.abort())]);
+    await Promise.all([agent.run(signal), feed(), legacy?.run(signal), job?.then(() => ended.abort())]);
     loaded.close();
   } finally {
     watch.close();
-    refusals.close();
-    fastPath.close();
-    clusterKey.close();
+    legacy?.close();
     nodePorts.close();
     lock.close();
     log.info("stopped; the kernel goes on serving");

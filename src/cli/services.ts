@@ -1,3 +1,4 @@
+import { connectionCounter } from "../datapath/counts.ts";
 import { cidrOf } from "../datapath/maps/layout.ts";
 import type { Tables } from "../datapath/maps/tables.ts";
 import { targetOf } from "../datapath/maps/tracked-ports.ts";
@@ -63,7 +64,12 @@ function setsOf(backend: Backend): string[] {
   return [...(backend.inClusterSet ? ["cluster"] : []), ...(backend.inLocalSet ? ["local"] : [])];
 }
 
-function viewOf(tables: Tables, port: Port, flows: ReadonlyMap<string, number>): PortView {
+function viewOf(
+  tables: Tables,
+  port: Port,
+  flows: ReadonlyMap<string, number>,
+  connections: number,
+): PortView {
   const { id, name } = port;
   const counts = algorithmOf(port.entry, tables.settings.get(0)?.algorithm) === "least-connections";
   return {
@@ -80,7 +86,7 @@ function viewOf(tables: Tables, port: Port, flows: ReadonlyMap<string, number>):
     failover: port.entry?.failover ?? "default",
     sourceRanges: port.ranges,
     externalSourceRanges: port.frontends.some((each) => each.hasExternalRanges) ? port.externalRanges : null,
-    connections: Number(tables.connections.get(id) ?? 0),
+    connections,
     frontends: port.frontends.map((frontend) => ({
       kind: KIND_NAMES[frontend.kind],
       address: showFrontend(frontend),
@@ -171,7 +177,8 @@ export async function services(name: string | undefined, { bpfRoot, output }: Ou
     for (const key of [`${serviceId} ${backend}`, `${serviceId} ${backend.replace(/\d+$/, "*")}`])
       flows.set(key, (flows.get(key) ?? 0) + 1);
   }
-  const views = ports.map((port) => viewOf(tables, port, flows));
+  const connectionsOf = connectionCounter(tables, pinned.nftables);
+  const views = ports.map((port) => viewOf(tables, port, flows, connectionsOf(port.id)));
   if (output === "json") return printJson(views);
   await print(name === undefined ? summary(views) + serviceRange(tables) : views.map(detail).join("\n"));
 }

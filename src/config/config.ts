@@ -1,6 +1,7 @@
 import { cpus, hostname } from "node:os";
 import type { DatapathOptions } from "../datapath/datapath.ts";
 import { DEFAULT_LIMITS, type Limits } from "../datapath/maps/sizes.ts";
+import type { PacketPath } from "../datapath/state/layouts.ts";
 import type { BindAddress } from "../health/http.ts";
 import type { Sysctls } from "../host/sysctls.ts";
 import { familyOf, isLoopback, UNSPECIFIED } from "../model/address.ts";
@@ -10,6 +11,7 @@ import { chooseAlgorithm } from "./algorithm.ts";
 import { conntrackDefaults, conntrackSysctls, flowTimeouts } from "./conntrack.ts";
 import type { Flags } from "./flags.ts";
 import { InvalidConfig } from "./invalid.ts";
+import { choosePacketPath } from "./packet-path.ts";
 import { UserInput, type Values } from "./user-input.ts";
 
 export interface Config extends SyncOptions, DatapathOptions, Limits {
@@ -34,6 +36,9 @@ export interface Config extends SyncOptions, DatapathOptions, Limits {
   readonly warnings: readonly string[];
   /** Set if an IPVS scheduler chose it. */
   readonly whyAlgorithm: string | undefined;
+  readonly packetPath: PacketPath;
+  /** Set if another option chose it. */
+  readonly whyPacketPath: string | undefined;
   /** Each of these three runs a one-off job in place of the agent. */
   readonly cleanup: boolean;
   readonly initOnly: boolean;
@@ -41,6 +46,7 @@ export interface Config extends SyncOptions, DatapathOptions, Limits {
 }
 
 const SYNC_PERIOD_MS = 30_000;
+const MASQUERADE_BIT = 14;
 const DRAIN_MS = 300_000;
 const USUAL_METRICS: BindAddress = { host: "127.0.0.1", port: 10249 };
 /** A longer delay overflows a timer, which then fires at once. */
@@ -141,6 +147,13 @@ function masqueradeAll(input: UserInput): boolean {
   return input.values[nftables ? "nftablesMasqueradeAll" : "masqueradeAll"] ?? false;
 }
 
+function masqueradeBit(input: UserInput): number {
+  const nftables = modeSection(input) === "nftables";
+  const other = nftables ? "masqueradeBit" : "nftablesMasqueradeBit";
+  if ((input.values[other] ?? MASQUERADE_BIT) !== MASQUERADE_BIT) input.ignore(other);
+  return input.values[nftables ? "nftablesMasqueradeBit" : "masqueradeBit"] ?? MASQUERADE_BIT;
+}
+
 /**
  * nftables mode serves NodePorts only on the primary address by default, and replacing it must not open
  * more. Loopback is safe to add.
@@ -189,8 +202,7 @@ function howItIsServed(
   | "clusterKeyFile"
   | "failover"
   | "replyPath"
-  | "natPorts"
-  | "spillNatPorts"
+  | "masqueradePorts"
 > {
   return {
     xdp: values.xdp ?? "off",
@@ -199,9 +211,8 @@ function howItIsServed(
     clientAddress: values.clientAddress ?? "auto",
     clusterKeyFile: values.clusterKeyFile,
     failover: values.failover ?? false,
-    replyPath: values.replyPath ?? "device",
-    natPorts: values.natPorts ?? [12000, 29999],
-    spillNatPorts: values.natPorts === undefined,
+    replyPath: values.replyPath ?? "auto",
+    masqueradePorts: values.natPorts,
   };
 }
 
@@ -224,6 +235,7 @@ function isMisspelling(warning: string): boolean {
 export function configFrom(flags: Flags): Config {
   const input = new UserInput(flags);
   const { values } = input;
+  const algorithm = chooseAlgorithm(input);
   const config: Omit<Config, "warnings"> = {
     nodeName: nodeName(input),
     ...source(input),
@@ -231,13 +243,15 @@ export function configFrom(flags: Flags): Config {
     ...limits(values),
     syncPeriodMs: syncPeriodMs(input),
     masqueradeAll: masqueradeAll(input),
+    masqueradeBit: masqueradeBit(input),
     ...whatIsServed(input),
     podDetection: podDetection(input),
     cgroupRoot: values.cgroupRoot,
     bpfRoot: values.bpfRoot,
     serviceMetrics: values.serviceMetrics ?? false,
     ...howItIsServed(values),
-    ...chooseAlgorithm(input),
+    ...algorithm,
+    ...choosePacketPath(input, algorithm.algorithm),
     timeouts: flowTimeouts(values),
     sysctls: conntrackSysctls(values, cpus().length),
     defaultSysctls: conntrackDefaults(values, cpus().length),

@@ -25,6 +25,8 @@ export type Syntax =
   | "clientAddress"
   | "algorithm"
   | "replyPath"
+  | "packetPath"
+  | "bit"
   | "xdpMode";
 
 export interface OptionSpec {
@@ -65,6 +67,8 @@ export const OPTIONS = {
   guardServiceRange: { syntax: "bool", flag: "guard-service-range", help: ["", "stop packets for the Service range that no frontend takes (default: true)"] },
   masqueradeAll: { syntax: "bool", flag: "masquerade-all", field: "iptables.masqueradeAll", help: ["", "hide the client's address on all traffic to ClusterIPs"] },
   nftablesMasqueradeAll: { syntax: "bool", field: "nftables.masqueradeAll" },
+  masqueradeBit: { syntax: "bit", flag: "iptables-masquerade-bit", field: "iptables.masqueradeBit", help: ["bit", "the bit of a packet's mark that asks for masquerade (default: 14)"] },
+  nftablesMasqueradeBit: { syntax: "bit", field: "nftables.masqueradeBit" },
   serviceMetrics: { syntax: "bool", flag: "service-metrics", help: ["", "count connections for each Service port in /metrics"] },
   xdp: { syntax: "xdpMode", flag: "xdp", help: ["mode", "forward outside traffic in the driver: off (default), auto or on"] },
   fastPath: { syntax: "bool", flag: "fast-path", help: ["", "let open flows skip the node's stack and its firewall, for a second at a time"] },
@@ -74,8 +78,9 @@ export const OPTIONS = {
   algorithm: { syntax: "algorithm", flag: "algorithm", help: ["name", "how a backend is picked: random (default), maglev, round-robin or least-connections"] },
   ipvsScheduler: { syntax: "text", flag: "ipvs-scheduler", field: "ipvs.scheduler" },
   failover: { syntax: "bool", flag: "failover", help: ["", "probe backends that stop answering, and take them out"] },
-  replyPath: { syntax: "replyPath", flag: "reply-path", help: ["way", "how replies to outside clients leave: by the arrival device (default), to the sender's MAC address, or by route"] },
-  natPorts: { syntax: "portRange", flag: "nat-port-range", help: ["first-last", "the only source ports for translated flows (default: 12000-29999, then any that is free)"] },
+  packetPath: { syntax: "packetPath", flag: "packet-path", help: ["path", "what carries packets: conntrack, or legacy for the features that only that has"] },
+  replyPath: { syntax: "replyPath", flag: "reply-path", help: ["way", "how replies to outside clients leave: auto (default), by the arrival device, to the sender's MAC address, or by route"] },
+  natPorts: { syntax: "portRange", flag: "nat-port-range", help: ["first-last", "the only source ports for masquerade (default: any that is free)"] },
 
   healthzAddress: { syntax: "address", flag: "healthz-bind-address", field: "healthzBindAddress", help: ["ip:port", "/healthz and /livez; empty is off (default: 0.0.0.0:10256)"] },
   metricsAddress: { syntax: "address", flag: "metrics-bind-address", field: "metricsBindAddress", help: ["ip:port", "/metrics and /proxyMode; empty is off (default: 127.0.0.1:10249)"] },
@@ -123,8 +128,6 @@ export const IGNORED: readonly IgnoredSpec[] = [
   { syntax: "text", flag: "boot-id-file" },
   { syntax: "text", flag: "machine-id-file" },
   { syntax: "duration", flag: "config-sync-period", field: "configSyncPeriod", usual: 900_000 },
-  { syntax: "integer", flag: "iptables-masquerade-bit", field: "iptables.masqueradeBit", usual: 14 },
-  { syntax: "integer", field: "nftables.masqueradeBit", usual: 14 },
   { syntax: "duration", flag: "iptables-min-sync-period", field: "iptables.minSyncPeriod", usual: 1000 },
   { syntax: "duration", flag: "ipvs-min-sync-period", field: "ipvs.minSyncPeriod", usual: 1000 },
   { syntax: "duration", field: "nftables.minSyncPeriod", usual: 1000 },

@@ -143,7 +143,9 @@ export const SCHEMAS = {
   scope: oneOf("all", "host"),
   clientAddress: oneOf(...CLIENT_ADDRESS_MODES),
   algorithm: oneOf(...ALGORITHMS),
-  replyPath: oneOf("device", "sender", "route"),
+  replyPath: oneOf("auto", "device", "sender", "route"),
+  packetPath: oneOf("conntrack", "legacy"),
+  bit: between(0, 31),
   xdpMode: oneOf("off", "auto", "on"),
 } satisfies Record<Syntax, z.ZodType>;
 
@@ -164,6 +166,7 @@ export function fromFlag(syntax: Syntax, flag: string): unknown {
     case "bool":
       if (/^(1|t|T|true|True|TRUE)$/.test(flag)) return true;
       return /^(0|f|F|false|False|FALSE)$/.test(flag) ? false : flag;
+    case "bit":
     case "integer":
     case "number":
     case "count":

@@ -1,5 +1,4 @@
 import { randomBytes } from "node:crypto";
-import { isDeepStrictEqual } from "node:util";
 import type { Native } from "../native.ts";
 import type { Algorithm, ClientAddressMode } from "../plan/plan.ts";
 import { DeviceHooks } from "./attach/device-hooks.ts";
@@ -8,22 +7,25 @@ import { attachSocketHooks, SOCK_OPS, SOCKET_HOOKS } from "./attach/socket-hooks
 import { XdpHooks, type XdpMode } from "./attach/xdp-hooks.ts";
 import type { ReplyPath, Settings, Timeouts } from "./maps/layout.ts";
 import { Version } from "./maps/version.ts";
+import type { RuleOptions } from "./nftables/chain.ts";
+import { ruleset } from "./nftables/ruleset.ts";
+import { NftTable } from "./nftables/table.ts";
 import type { Loaded } from "./state/load.ts";
 import type { Pins } from "./state/pins.ts";
 
-export interface DatapathOptions {
+export interface DatapathOptions extends RuleOptions {
   readonly xdp: XdpMode;
   readonly podSockets: boolean;
   readonly masqueradeAll: boolean;
   readonly clientAddress: ClientAddressMode;
-  readonly replyPath: ReplyPath;
+  readonly replyPath: ReplyPath | "auto";
   readonly algorithm: Algorithm;
   readonly failover: boolean;
-  readonly natPorts: readonly [number, number];
-  /** A range that the user set is a hard limit. */
-  readonly spillNatPorts: boolean;
   readonly timeouts: Timeouts;
 }
+
+/** The legacy path prefers these, and takes others once they are used up. */
+const LEGACY_NAT_PORTS = [12000, 29999] as const;
 
 /** The loaded programs and maps of one node, and the parts of them that depend on no Service or device. */
 export class Datapath {
@@ -32,6 +34,8 @@ export class Datapath {
   readonly xdpHooks: XdpHooks;
   readonly pins: Pins;
   readonly version: Version;
+  /** The legacy path has none. */
+  readonly table: NftTable | undefined;
   readonly #native: Native;
   readonly #cgroup: string;
   readonly #timeouts: Timeouts;
@@ -47,18 +51,23 @@ export class Datapath {
     this.#native = native;
     this.#cgroup = options.cgroup;
     this.#timeouts = options.timeouts;
-    this.#followsSockets = pins.has("links", SOCK_OPS);
+    const legacy = loaded.packetPath === "legacy";
+    this.table = legacy ? undefined : new NftTable(native, pins, ruleset(options));
+    this.#followsSockets = legacy && pins.has("links", SOCK_OPS);
+    const [firstNatPort, lastNatPort] = options.masqueradePorts ?? LEGACY_NAT_PORTS;
     this.#settings = {
       nodeNetns: native.netnsCookie(),
       natSecret: loaded.tables.settings.get(0)?.natSecret || randomBytes(8).readBigUInt64LE(),
       seconds: options.timeouts,
-      firstNatPort: options.natPorts[0],
-      lastNatPort: options.natPorts[1],
+      udpSeconds: options.timeouts.udp,
+      udpStreamSeconds: options.timeouts.udpStream,
+      firstNatPort,
+      lastNatPort,
       podSockets: options.podSockets,
       masqueradeAll: options.masqueradeAll,
-      spillNatPorts: options.spillNatPorts,
+      spillNatPorts: !options.masqueradePorts,
       clientAddress: options.clientAddress,
-      replyPath: options.replyPath,
+      replyPath: options.replyPath === "auto" ? "device" : options.replyPath,
       algorithm: options.algorithm,
       picksUp: loaded.tables.settings.get(0)?.picksUp ?? false,
       failover: options.failover,
@@ -106,6 +115,6 @@ export class Datapath {
 
   #writeSettings(): void {
     const { settings } = this.loaded.tables;
-    if (!isDeepStrictEqual(settings.get(0), this.#settings)) settings.set(0, this.#settings);
+    if (!settings.holds(0, this.#settings)) settings.set(0, this.#settings);
   }
 }

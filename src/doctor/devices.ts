@@ -3,7 +3,7 @@ import type { State } from "../inspect/state.ts";
 import { deviceStatus } from "../inspect/status.ts";
 import { firstFew } from "../model/text.ts";
 import { type Hook, loadNative, type TcFilter } from "../native.ts";
-import { programsFor, whyUnserved } from "../plan/devices.ts";
+import { legacyProgramsFor, programsFor, whyUnserved } from "../plan/devices.ts";
 import { causeAndRemedy, type Finding, fatal, ok, orOk, warning } from "./finding.ts";
 import { kernelIsAtLeast } from "./host.ts";
 import type { NodeUnderCheck } from "./node.ts";
@@ -32,13 +32,15 @@ function obstacle(name: string, index: number, hooks: readonly Hook[]): Finding 
 export function devices(node: NodeUnderCheck): Finding[] {
   const state = node.state();
   const statuses = new Map((state ? deviceStatus(state) : []).map((status) => [status.index, status]));
-  const hasTcx = kernelIsAtLeast(6, 6) || [...statuses.values()].some(({ egress }) => egress === "tcx");
+  const hasTcx = kernelIsAtLeast(6, 6) || [...statuses.values()].some(({ ingress }) => ingress === "tcx");
   const findings = node.unserved().map((link) => warning(...causeAndRemedy(whyUnserved(link))));
   const unhooked: string[] = [];
   for (const { link, entry } of node.devices().filter((device) => device.link.up)) {
     const status = statuses.get(link.index);
     // The agent knows the Node's addresses, and so knows the role better.
-    const programs = programsFor(state?.tables.devices.get(link.index) ?? entry);
+    const known = { ...entry, ...state?.tables.devices.get(link.index) };
+    const programs =
+      state?.packetPath === "legacy" ? legacyProgramsFor(known) : programsFor({ link, entry: known });
     const missing = HOOKS.filter((hook) => programs[hook] && !status?.[hook]);
     if (missing.length === 0) continue;
     const found = hasTcx ? undefined : obstacle(link.name, link.index, missing);

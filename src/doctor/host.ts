@@ -1,8 +1,8 @@
 import { statSync } from "node:fs";
 import { release } from "node:os";
-import { mapSizes } from "../datapath/maps/sizes.ts";
+import { resizeMaps } from "../datapath/maps/sizes.ts";
+import { HISTORY, LEGACY_HISTORY } from "../datapath/state/layouts.ts";
 import { loadRemedy } from "../datapath/state/load.ts";
-import { HISTORY } from "../datapath/state/migrate.ts";
 import { Pins } from "../datapath/state/pins.ts";
 import { messageOf } from "../fault.ts";
 import { missingCapabilities } from "../host/capabilities.ts";
@@ -38,8 +38,7 @@ function trialLoad(): Finding {
   const object = native.openObject(OBJECT_PATH);
   const small = { maxFrontends: 64, maxBackends: 64, maxFlows: 64, maxAffinities: 64, maxMaglevTables: 10 };
   try {
-    for (const [name, size] of Object.entries(mapSizes(small, native.possibleCpus())))
-      object.resize(name, size);
+    resizeMaps(object, small, native.possibleCpus());
     object.load();
     return ok(`Linux ${release()} loads the programs.`);
   } catch (error) {
@@ -83,7 +82,10 @@ export function agent(node: NodeUnderCheck): Finding[] {
         "Start it, or remove its state with `fairlead cleanup`.",
       ),
     );
-  const state = pins.version() === HISTORY.version ? node.state() : undefined;
+  const state =
+    (pins.version() ?? 0) >= LEGACY_HISTORY.version && (pins.version() ?? 0) <= HISTORY.version
+      ? node.state()
+      : undefined;
   if (state && isHandingOver(state))
     findings.push(
       warning(

@@ -48,7 +48,12 @@ function asker<Asked, Query>(state: State, programName: string, struct: string):
 
 export function askAboutConnections(state: State): (question: Question) => Answer {
   const ask = asker<Question, { answer: Answer }>(state, "fl_explain", "connection_query");
-  return (question) => ask(question).answer;
+  if (state.packetPath === "legacy") return (question) => ask(question).answer;
+  return (question) => {
+    const { answer } = ask(question);
+    const unreachable = answer.eligible && !state.native.findRoute(question.backend.addr);
+    return { ...answer, exitReason: unreachable ? "no_route" : "none", byNote: false };
+  };
 }
 
 export function askAboutFlows(state: State): (key: Tuple) => KernelFlowState {

@@ -54,6 +54,7 @@ function endsOf(
 /** Each flow once, a batch of the map at a time. */
 export function* readFlows(state: State): Generator<Flow> {
   const { tables } = state;
+  if (state.packetPath !== "legacy") return;
   const stateOf = askAboutFlows(state);
   const nameOf = ownerNames(tables);
   const secondsSince = (time: bigint): number => Math.max(0, Math.floor(Number(now() - time) / 1e9));

@@ -1,5 +1,6 @@
 import { now } from "../clock.ts";
 import { SOCK_OPS, SOCKET_HOOKS } from "../datapath/attach/socket-hooks.ts";
+import { dropCounter } from "../datapath/counts.ts";
 import type { XdpState } from "../datapath/maps/layout.ts";
 import { flagFor } from "../datapath/maps/sizes.ts";
 import { boundedTables, dropReasonsOf } from "../datapath/maps/tables.ts";
@@ -37,9 +38,9 @@ export function mapUse({ tables }: Pick<State, "tables">): MapUse[] {
 }
 
 /** Every reason, also those that have not occurred. */
-export function dropCounts({ tables, object }: Pick<State, "tables" | "object">): Record<string, number> {
-  const reasons = dropReasonsOf(object);
-  return Object.fromEntries(reasons.map((reason) => [reason, Number(tables.drops.get(reason) ?? 0)]));
+export function dropCounts({ tables, object, nftables }: State): Record<string, number> {
+  const dropsOf = dropCounter(tables, nftables);
+  return Object.fromEntries(dropReasonsOf(object).map((reason) => [reason, dropsOf(reason)]));
 }
 
 /** The cgroup's id or the device's index that a pinned link is attached to, or 0. */

@@ -46,11 +46,11 @@ export function addFairleadMetrics(
   );
   const repairs = new Counter({
     name: "fairlead_repairs_total",
-    help: "Map entries, hooks, pins and routes that something else had changed, and that were put right",
+    help: "Map entries, hooks, pins, routes and parts of the nftables table that something else had changed, and that were put right",
     labelNames: ["what"],
     registers: [registry],
   });
-  for (const what of ["entry", "hook", "pin", "route"]) repairs.inc({ what }, 0);
+  for (const what of ["entry", "hook", "pin", "route", "table"]) repairs.inc({ what }, 0);
   events.on("repaired", (what, count) => repairs.inc({ what }, count));
   mapFull(registry, events);
 }

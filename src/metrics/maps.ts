@@ -1,8 +1,10 @@
 import type { Registry } from "prom-client";
+import { connectionCounter, dropCounter } from "../datapath/counts.ts";
 import { batches } from "../datapath/maps/table.ts";
 import { boundedTables, type Tables } from "../datapath/maps/tables.ts";
 import type { Loaded } from "../datapath/state/load.ts";
 import type { BpfMap } from "../native.ts";
+import type { Nftables } from "../native-nftables.ts";
 import { runInSlices } from "../time-slices.ts";
 import { collectedIn, type Sample } from "./collected.ts";
 
@@ -31,11 +33,12 @@ function sharedCounts(): (map: BpfMap) => Promise<number> {
   };
 }
 
-function* connectionCounts(tables: Tables): Generator<void, Sample[]> {
+function* connectionCounts(tables: Tables, nftables: Nftables | undefined): Generator<void, Sample[]> {
+  const connectionsOf = connectionCounter(tables, nftables);
   const samples: Sample[] = [];
   for (const [id, { owner, namespace, name, port, protocol, ipVersion }] of tables.names.entries()) {
     const labels = { namespace, service: name, port, protocol, ip_family: `IPv${ipVersion}` };
-    if (owner === "service") samples.push([labels, Number(tables.connections.get(id) ?? 0)]);
+    if (owner === "service") samples.push([labels, connectionsOf(id)]);
     yield;
   }
   return samples;
@@ -44,6 +47,7 @@ function* connectionCounts(tables: Tables): Generator<void, Sample[]> {
 export function addMapMetrics(
   registry: Registry,
   { tables, dropReasons }: Loaded,
+  nftables: Nftables | undefined,
   perService: boolean,
 ): void {
   const entriesOf = sharedCounts();
@@ -63,7 +67,10 @@ export function addMapMetrics(
     "fairlead_drops_total",
     "Packets and connections that were dropped or refused, by reason",
     ["reason"],
-    () => dropReasons.map((reason) => [{ reason }, Number(tables.drops.get(reason) ?? 0)]),
+    () => {
+      const dropsOf = dropCounter(tables, nftables);
+      return dropReasons.map((reason) => [{ reason }, dropsOf(reason)]);
+    },
   );
   add("fairlead_xdp_packets_total", "Packets that were forwarded in the driver", [], () =>
     Number(tables.xdp_packets.get(0) ?? 0),
@@ -74,6 +81,6 @@ export function addMapMetrics(
   if (!perService) return;
   const labels = ["namespace", "service", "port", "protocol", "ip_family"];
   add("fairlead_service_connections_total", "Clients that this node gave a backend", labels, () =>
-    runInSlices(connectionCounts(tables)),
+    runInSlices(connectionCounts(tables, nftables)),
   );
 }

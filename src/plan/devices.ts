@@ -47,10 +47,18 @@ const GLOBAL_SCOPE = 0;
 const SECONDARY_OR_DEPRECATED = 0x01 | 0x20;
 
 /**
+ * One hook, at ingress. A bridge's ports have it and not the bridge, since br_netfilter runs prerouting between the two.
+ * What lo receives has been through OUTPUT.
+ */
+export function programsFor({ link, entry: { role } }: DevicePlan): Partial<Record<Hook, string>> {
+  return link.kind === "bridge" || role === "loopback" ? {} : { ingress: "fl_ingress" };
+}
+
+/**
  * A packet that lo receives was served at lo's egress, and one that a pod bridge receives, at the pod's port.
  * An uplink's port sees a packet before the bridge shows it to netfilter, and the bridge sees the replies.
  */
-export function programsFor({
+export function legacyProgramsFor({
   role,
   headerless,
   filtered,

@@ -1,4 +1,4 @@
-import { canonicalCidr, contains, familyOf, isLoopback } from "../model/address.ts";
+import { canonicalCidr, contains, familyOf, inFamily, isLoopback } from "../model/address.ts";
 import type { NodeRecord } from "../model/records.ts";
 import type { Link } from "../native.ts";
 import { type DevicePlan, hasKnownFraming, type Network, type PodDetection, planDevices } from "./devices.ts";
@@ -21,6 +21,7 @@ export interface NodePlan {
   readonly addresses: ReadonlyMap<string, NodeAddress>;
   /** The networks that the node is on. A single address, such as NodeLocal DNSCache adds, is none. */
   readonly subnets: readonly string[];
+  readonly bridgeSubnets: readonly string[];
   readonly podCidrs: readonly string[];
   readonly macs: readonly string[];
   readonly wiring: Wiring;
@@ -57,6 +58,20 @@ export function servesNodePorts(
   return applying.length === 0 || applying.some(admits);
 }
 
+/** The same as CIDRs. The primary addresses must be among `serving`, which may have others that serve NodePorts. */
+export function nodePortCidrs(limits: readonly string[], serving: readonly string[]): string[] {
+  const cidrs = limits.flatMap((limit) => KEYWORD_CIDRS.get(limit) ?? limit);
+  if (cidrs.includes("primary"))
+    return [
+      ...cidrs.filter((cidr) => cidr !== "primary"),
+      ...serving.map((address) => `${address}/${familyOf(address) === "IPv4" ? 32 : 128}`),
+    ];
+  const unlimited = (KEYWORD_CIDRS.get("all") ?? []).filter(
+    (all) => inFamily(cidrs, familyOf(all)).length === 0,
+  );
+  return [...cidrs, ...unlimited];
+}
+
 function planAddresses(
   network: Network,
   node: NodeRecord | undefined,
@@ -75,7 +90,7 @@ function planAddresses(
   return addresses;
 }
 
-function subnetsOf({ addresses }: Network): string[] {
+function subnetsOf(addresses: Network["addresses"]): string[] {
   const wide = addresses.filter(
     ({ address, prefixLength }) =>
       prefixLength < (familyOf(address) === "IPv4" ? 32 : 128) && !IPV6_LINK_LOCAL.test(address),
@@ -112,12 +127,14 @@ export function planNode(seen: Network, node: NodeRecord | undefined, policy: No
     .sort((a, b) => a.index - b.index);
   const network = { ...seen, addresses };
   const { devices, filters } = planDevices(network, node, policy.podDetection);
+  const bridges = new Set(seen.links.filter(({ kind }) => kind === "bridge").map(({ index }) => index));
   return {
     devices,
     filters,
     unserved: seen.links.filter((link) => link.up && link.master === 0 && !hasKnownFraming(link)),
     addresses: planAddresses(network, node, policy),
-    subnets: subnetsOf(network),
+    subnets: subnetsOf(addresses),
+    bridgeSubnets: subnetsOf(addresses.filter(({ index }) => bridges.has(index))),
     podCidrs: podCidrs(node, policy.podDetection),
     macs: localMacs(devices),
     wiring: planWiring(devices, filters),

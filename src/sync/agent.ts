@@ -2,7 +2,7 @@ import type { Logger } from "pino";
 import { FrontendRoutes } from "../datapath/attach/frontend-routes.ts";
 import type { Datapath } from "../datapath/datapath.ts";
 import { MaglevTables } from "../datapath/maps/maglev-tables.ts";
-import { ServiceMaps } from "../datapath/maps/service-maps.ts";
+import { type Followers, ServiceMaps } from "../datapath/maps/service-maps.ts";
 import { ServiceRangeMaps } from "../datapath/maps/service-range.ts";
 import type { StoredPort } from "../datapath/maps/stored-port.ts";
 import { TrackedPorts } from "../datapath/maps/tracked-ports.ts";
@@ -12,6 +12,7 @@ import type { Family, Kind } from "../model/records.ts";
 import type { Change, Store } from "../model/store.ts";
 import type { Native } from "../native.ts";
 import { tableOf } from "../plan/frontend-routes.ts";
+import { legacyFeatureNotices } from "../plan/legacy-features.ts";
 import type { Owner, Plan } from "../plan/plan.ts";
 import { runInSlices } from "../time-slices.ts";
 import { ApiServerFallback } from "./api-server-fallback.ts";
@@ -35,6 +36,7 @@ import { RetryPacer } from "./retry-pacer.ts";
 import { RouteSync } from "./route-sync.ts";
 import { ServiceRangeSync } from "./service-range-sync.ts";
 import { ServiceSync } from "./service-sync.ts";
+import { TableSync } from "./table-sync.ts";
 import { Wakeup } from "./wakeup.ts";
 
 export interface AgentParts {
@@ -60,6 +62,8 @@ export class Agent {
   readonly apiServerFallback: ApiServerFallback | undefined;
   readonly failover: Failover;
   readonly #parts: AgentParts;
+  /** The legacy path has no table, and only that has routes, Maglev tables and failover. */
+  readonly #table: TableSync | undefined;
   readonly #maps: ServiceMaps;
   readonly #services: ServiceSync;
   readonly #rangeMaps: ServiceRangeMaps;
@@ -75,6 +79,7 @@ export class Agent {
     routes: new Wakeup(),
     maglev: new Wakeup(),
     failover: new Wakeup(),
+    table: new Wakeup(),
     audit: new Wakeup(),
   };
   readonly #kernel: KernelView = {
@@ -112,18 +117,15 @@ export class Agent {
       nodeName: parts.options.nodeName,
       wake: () => this.#wakeups.failover.notify(),
     });
+    this.#table = parts.datapath.table && new TableSync(parts.datapath.table, tables, parts);
     this.#maps = new ServiceMaps(
       tables,
-      (frontend, change) => {
-        const table = parts.options.frontendRoutes ? tableOf(frontend) : undefined;
-        if (table !== undefined) this.#routes[familyOf(frontend.addr)].count(table, frontend.addr, change);
-      },
-      (port) => this.#follow(port),
+      this.#table ? { mirror: this.#table.services } : this.#legacyFollowers(),
     );
     this.#services = new ServiceSync(this.#maps, (owner) => this.#plan(owner), parts.events);
-    this.#rangeMaps = new ServiceRangeMaps(tables);
+    this.#rangeMaps = new ServiceRangeMaps(tables, this.#table?.range);
     this.#range = new ServiceRangeSync(this.#rangeMaps, parts);
-    this.#node = new NodeSync(parts.native, parts.datapath, parts.options, parts.log);
+    this.#node = new NodeSync(parts.native, parts.datapath, parts.options, parts.log, this.#table);
     this.apiServerFallback = parts.apiServer && new ApiServerFallback(parts.apiServer, this.#maps);
     parts.events.on("change", (change) => this.#onChange(change));
     parts.store.onListed((kind) => this.#onListed(kind));
@@ -132,7 +134,8 @@ export class Agent {
   /** How many updates have been seen and are not in the kernel yet. */
   get pending(): number {
     const node = this.#nodeDirty || this.#nodeBusy || this.#node.failed || !this.#nodeSyncedWithView;
-    const others = [...Object.values(this.#routes), this.#range, this.#maglev].some(({ pending }) => pending);
+    const legacy = this.#table ? [] : [...Object.values(this.#routes), this.#maglev];
+    const others = this.#table?.failed || [this.#range, ...legacy].some(({ pending }) => pending);
     return this.#services.queued + this.#services.failures + Number(node || others);
   }
 
@@ -180,20 +183,38 @@ export class Agent {
         datapath.version.seal();
       }
     };
-    await this.#syncNode();
+    // The table must name every backend in the maps before a hook can.
     await runInSlices(this.#services.adopt());
     await runInSlices(this.#range.adopt());
-    await runInSlices(this.#maglevTables.adopt());
-    await runInSlices(this.failover.adopt());
+    await this.#syncNode();
+    const table = this.#table;
+    if (!table) {
+      await runInSlices(this.#maglevTables.adopt());
+      await runInSlices(this.failover.adopt());
+    }
     await Promise.all([
       repeat(this.#wakeups.node, 0, () => this.#syncNode()),
       repeat(this.#wakeups.services, 0, () => this.#syncServices()),
-      repeat(this.#wakeups.routes, 0, () => this.#syncRoutes()),
-      repeat(this.#wakeups.maglev, Infinity, () => runInSlices(this.#maglev.sync())),
-      repeat(this.#wakeups.failover, 0, () => runInSlices(this.failover.step())),
       repeat(this.#wakeups.audit, Infinity, () => this.#audit()),
+      ...(table
+        ? [repeat(this.#wakeups.table, 0, async () => table.check())]
+        : [
+            repeat(this.#wakeups.routes, 0, () => this.#syncRoutes()),
+            repeat(this.#wakeups.maglev, Infinity, () => runInSlices(this.#maglev.sync())),
+            repeat(this.#wakeups.failover, 0, () => runInSlices(this.failover.step())),
+          ]),
     ]);
     await this.failover.stop();
+  }
+
+  #legacyFollowers(): Followers {
+    return {
+      count: (frontend, change) => {
+        const table = this.#parts.options.frontendRoutes ? tableOf(frontend) : undefined;
+        if (table !== undefined) this.#routes[familyOf(frontend.addr)].count(table, frontend.addr, change);
+      },
+      follow: (port) => this.#follow(port),
+    };
   }
 
   #follow(port: StoredPort): void {
@@ -209,6 +230,8 @@ export class Agent {
   *#plan(owner: OwnerId): Generator<void, Plan | undefined> {
     if (!this.#takesConnections) return undefined;
     const plan = yield* planOwner(owner, this.#parts.store, this.#parts.options, this.#kernel);
+    if (plan && this.#table)
+      for (const notice of legacyFeatureNotices(plan)) this.#parts.events.emit("notice", plan.owner, notice);
     return plan && (this.apiServerFallback?.keep(plan) ?? plan);
   }
 
@@ -334,10 +357,11 @@ export class Agent {
       events.emit("repaired", "hook", node.hooks + datapath.install());
       events.emit("repaired", "entry", node.entries + datapath.writes - writes);
     });
-    for (const maps of [this.#maps, this.#rangeMaps, this.#maglevTables])
+    const table = this.#table;
+    for (const maps of [this.#maps, this.#rangeMaps, ...(table ? [] : [this.#maglevTables])])
       await attempt(async () => void events.emit("repaired", "entry", await runInSlices(maps.audit())));
-    await attempt(() => runInSlices(this.#tracked.prune()));
-    this.failover.rewrite();
+    await attempt(() => runInSlices(table ? table.audit() : this.#tracked.prune()));
+    if (!table) this.failover.rewrite();
     this.#range.recheck();
     this.#wakeups.services.notify();
     this.#forRoutes((routes) => routes.requestAudit());

@@ -3,7 +3,7 @@ import { HOOKS } from "../datapath/attach/device-hooks.ts";
 import type { Datapath } from "../datapath/datapath.ts";
 import { sameFields } from "../datapath/maps/stored-port.ts";
 import { codeOf, messageOf } from "../fault.ts";
-import { type DevicePlan, programsFor } from "../plan/devices.ts";
+import { type DevicePlan, legacyProgramsFor, programsFor } from "../plan/devices.ts";
 
 /** Keeps each device's entry in fl_devices, and the programs on its hooks. */
 export class DeviceSync {
@@ -99,9 +99,9 @@ export class DeviceSync {
   #writeEntry({ link, entry }: DevicePlan, keepEntries: boolean): boolean {
     const table = this.#datapath.loaded.tables.devices;
     const stored = table.get(link.index);
-    const { role, sourceIpv4, sourceIpv6, clientsArePods } = keepEntries && stored ? stored : entry;
+    const { role, sourceIpv4, sourceIpv6, clientsArePods } = { ...entry, ...(keepEntries && stored) };
     const wanted = { ...entry, role, sourceIpv4, sourceIpv6, clientsArePods };
-    if (sameFields(stored, wanted)) return false;
+    if (table.holds(link.index, wanted)) return false;
     table.set(link.index, wanted);
     return true;
   }
@@ -110,14 +110,14 @@ export class DeviceSync {
   #attach(device: DevicePlan): number | undefined {
     const { loaded, deviceHooks } = this.#datapath;
     const { index, name } = device.link;
+    const overtake = loaded.packetPath === "legacy" && device.entry.filtered;
     let attached = 0;
     try {
-      const programs = programsFor(device.entry);
+      const programs = loaded.packetPath === "legacy" ? legacyProgramsFor(device.entry) : programsFor(device);
       for (const hook of HOOKS) {
         const program = programs[hook];
         if (program === undefined) deviceHooks.detach(index, hook);
-        else if (deviceHooks.attach(index, hook, loaded.program(program), device.entry.filtered) !== "kept")
-          attached++;
+        else if (deviceHooks.attach(index, hook, loaded.program(program), overtake) !== "kept") attached++;
       }
     } catch (error) {
       this.#failed(device.link, error);

@@ -3,7 +3,8 @@ import { FilterExits } from "../datapath/attach/filter-exits.ts";
 import { XDP_REASONS } from "../datapath/attach/xdp-hooks.ts";
 import type { Datapath } from "../datapath/datapath.ts";
 import { writeNode } from "../datapath/maps/node-maps.ts";
-import { messageOf } from "../fault.ts";
+import { removeTable } from "../datapath/nftables/table.ts";
+import { Fault, messageOf } from "../fault.ts";
 import type { NodeRecord } from "../model/records.ts";
 import type { Native } from "../native.ts";
 import { type DevicePlan, whyUnserved } from "../plan/devices.ts";
@@ -12,11 +13,15 @@ import { DeviceSync } from "./device-sync.ts";
 import { FastDevices } from "./fast-devices.ts";
 import { NetworkCache } from "./network-cache.ts";
 import type { SyncOptions } from "./options.ts";
+import type { TableSync } from "./table-sync.ts";
 
 /** Keeps the node's addresses and devices in the maps, and the programs on the devices. */
 export class NodeSync {
   /** Whether the last `sync` ended early. */
   failed: boolean = false;
+  readonly #native: Native;
+  /** The legacy path has none. */
+  readonly #table: TableSync | undefined;
   readonly #datapath: Datapath;
   readonly #options: SyncOptions;
   readonly #log: Logger;
@@ -33,7 +38,9 @@ export class NodeSync {
   /** Until the Node is known, an earlier run's entries are better informed than a plan made without it. */
   #keepEntries = true;
 
-  constructor(native: Native, datapath: Datapath, options: SyncOptions, log: Logger) {
+  constructor(native: Native, datapath: Datapath, options: SyncOptions, log: Logger, table?: TableSync) {
+    this.#table = table;
+    this.#native = native;
     this.#datapath = datapath;
     this.#options = options;
     this.#log = log;
@@ -81,10 +88,10 @@ export class NodeSync {
       yield* this.#apply(node, nodeKnown);
       const imported = yield* this.#datapath.loaded.handover.finish();
       if (imported > 0) this.#log.info({ flows: imported }, "Moved the flows into the new table.");
-      // Only now is no old program left that uses them.
-      if (!this.#devices.failing) this.#datapath.pins.dropRetired();
+      if (!this.#devices.failing) this.#dropEarlierRun();
       this.failed = false;
     } catch (error) {
+      if (error instanceof Fault) throw error;
       this.failed = this.#mustReadAll = true;
       this.#log.error(
         `The node's devices and addresses were not updated: ${messageOf(error)}. It will be tried again.`,
@@ -98,6 +105,15 @@ export class NodeSync {
     const { entries, hooks } = yield* this.#devices.audit(this.#keepEntries);
     this.#mustReadAll = true;
     return { entries: entries + addresses, hooks };
+  }
+
+  /** Only once every hook is in place is no old program left that needs any of this. */
+  #dropEarlierRun(): void {
+    const { pins } = this.#datapath;
+    if (pins.retired().length === 0) return;
+    if (!this.#table && pins.retired().some((folder) => pins.has(folder, "fl_zones")))
+      removeTable(this.#native, pins);
+    pins.dropRetired();
   }
 
   *#apply(node: NodeRecord | undefined, nodeKnown: boolean): Generator<void> {
@@ -115,8 +131,11 @@ export class NodeSync {
     this.#plan = plan;
     writeNode(this.#datapath.loaded.tables, plan, this.#keepEntries);
     this.#warnOfUnserved(plan, before);
-    yield* this.#devices.releaseAllBut(plan.devices);
-    yield* this.#devices.apply(plan.devices, this.#keepEntries);
+    if (this.#table) yield* this.#table.followNode(plan, this.#keepEntries);
+    const devices = plan.devices.filter(({ entry }) => !this.#table || entry.role !== "filter_exit");
+    yield* this.#devices.releaseAllBut(devices);
+    yield* this.#devices.apply(devices, this.#keepEntries);
+    if (this.#table) return;
     yield* this.#syncFilterExits(plan.filters);
     yield* this.fastDevices.sync(
       this.#options.fastPath ? plan.devices : [],

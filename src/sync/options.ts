@@ -1,6 +1,7 @@
 import type { XdpMode } from "../datapath/attach/xdp-hooks.ts";
+import type { Timeouts } from "../datapath/maps/layout.ts";
 import type { NodePolicy } from "../plan/node.ts";
-import type { Algorithm } from "../plan/plan.ts";
+import type { Algorithm, ClientAddressMode } from "../plan/plan.ts";
 
 export interface SyncOptions extends NodePolicy {
   readonly nodeName: string;
@@ -14,6 +15,9 @@ export interface SyncOptions extends NodePolicy {
   /** Undefined when the objects come from an API server. */
   readonly manifests: string | undefined;
   readonly syncPeriodMs: number;
+  readonly masqueradeAll: boolean;
+  readonly clientAddress: ClientAddressMode;
+  readonly timeouts: Timeouts;
   readonly xdp: XdpMode;
   readonly algorithm: Algorithm;
   readonly failover: boolean;

@@ -42,7 +42,7 @@ describe.each(families)("$name", (family) => {
     const web = await serviceOn(8103);
     await lab.agent(lab.nodeA).stop();
     pins().remove("maps", "fl_flow_ports");
-    await loadDatapath(loadNative(), pins(), DEFAULT_LIMITS);
+    await loadDatapath(loadNative(), pins(), { ...DEFAULT_LIMITS, packetPath: "legacy" });
     const socket = await lab.outside.open(lab.nodeA.address(family), web.nodePort);
     await lab.startAgent(lab.nodeA);
     expect([web.nodePort, 8103].map(noted)).toEqual(["to", "from"]);

@@ -68,7 +68,11 @@ describe("a running node", () => {
     const web = await lab.service({ type: "NodePort", backends: [lab.podOnB] });
     await lab.agent(lab.nodeA).stop();
     // This is as far as an agent gets that is killed before it swaps the programs.
-    await loadDatapath(loadNative(), new Pins(lab.nodeA.bpffs), { ...DEFAULT_LIMITS, maxFlows: 5000 });
+    await loadDatapath(loadNative(), new Pins(lab.nodeA.bpffs), {
+      ...DEFAULT_LIMITS,
+      packetPath: "legacy",
+      maxFlows: 5000,
+    });
     const socket = await lab.outside.open(lab.nodeA.address(ipv4), web.nodePort);
     await lab.startAgent(lab.nodeA, { flags: ["--max-flows=5000"] });
     expect(await socket.ask()).toMatchObject({ backend: "pod-b" });
@@ -78,7 +82,11 @@ describe("a running node", () => {
     const web = await lab.service({ type: "NodePort", backends: [lab.podOnB] });
     const socket = await lab.outside.open(lab.nodeA.address(ipv4), web.nodePort);
     await lab.agent(lab.nodeA).stop();
-    await loadDatapath(loadNative(), new Pins(lab.nodeA.bpffs), { ...DEFAULT_LIMITS, maxFlows: 6000 });
+    await loadDatapath(loadNative(), new Pins(lab.nodeA.bpffs), {
+      ...DEFAULT_LIMITS,
+      packetPath: "legacy",
+      maxFlows: 6000,
+    });
     const agent = await lab.startAgent(lab.nodeA);
     expect(agent.complaints[0]?.msg).toMatch(/fl_flows keeps its size of 12000.*Restart the agent once more/);
     await restart();

@@ -2,7 +2,7 @@ import { readFileSync } from "node:fs";
 import { fileURLToPath } from "node:url";
 import { podRange } from "./addresses.ts";
 import { bareEnv } from "./host.ts";
-import { FAST_PATH, withFastPath, withXdp } from "./network/network.ts";
+import { FAST_PATH, onLegacyPath, withFastPath, withXdp } from "./network/network.ts";
 import type { Node } from "./network/node.ts";
 import type { HttpResponse } from "./probe/types.ts";
 import type { Outcome, Process } from "./process.ts";
@@ -55,6 +55,7 @@ export class Agent {
       "--bpf-root": node.bpffs,
       // The size belongs to the whole machine.
       "--conntrack-max-per-core": "0",
+      ...(build === fairlead ? { "--packet-path": onLegacyPath ? "legacy" : "conntrack" } : {}),
       ...(withXdp ? { "--xdp": "auto" } : {}),
     };
     const fast = withFastPath && build === fairlead ? FAST_PATH : [];

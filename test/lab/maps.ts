@@ -1,15 +1,21 @@
 /** A node's pinned maps, read and written as the agent does. */
 import type { Settings, Timeouts } from "../../src/datapath/maps/layout.ts";
 import { openTables, type Tables } from "../../src/datapath/maps/tables.ts";
+import { HISTORY } from "../../src/datapath/state/layouts.ts";
+import { objectPath } from "../../src/datapath/state/load.ts";
 import { Pins } from "../../src/datapath/state/pins.ts";
-import { loadNative, OBJECT_PATH } from "../../src/native.ts";
+import { loadNative } from "../../src/native.ts";
 import type { Node } from "./network/node.ts";
 
 export function tablesOf(node: Node): Tables {
   const native = loadNative();
   const pins = new Pins(node.bpffs);
   const open = (name: string) => native.openMap(pins.path("maps", name));
-  return openTables(native.openObject(OBJECT_PATH), native.possibleCpus(), open);
+  return openTables(
+    native.openObject(objectPath(pins.version() === HISTORY.version ? "conntrack" : "legacy")),
+    native.possibleCpus(),
+    open,
+  );
 }
 
 /** Gives a function that tells how many drops of each reason there have been since this call. */

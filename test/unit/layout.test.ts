@@ -3,12 +3,14 @@ import { describe, expect, it } from "vitest";
 import { codecFor } from "../../src/datapath/maps/codec.ts";
 import type { Layout } from "../../src/datapath/maps/layout.ts";
 import { canonical } from "../../src/model/address.ts";
-import { type CType, loadNative, OBJECT_PATH } from "../../src/native.ts";
+import { type CType, LEGACY_OBJECT_PATH, loadNative, OBJECT_PATH } from "../../src/native.ts";
 import { MAGLEV_PART } from "../../src/plan/maglev.ts";
 
-const shapes = loadNative().openObject(OBJECT_PATH).maps();
-const typesOf = (name: string) => {
-  const shape = shapes.find((each) => each.name === `fl_${name}`);
+const [shapes = [], legacyShapes = []] = [OBJECT_PATH, LEGACY_OBJECT_PATH].map((path) =>
+  loadNative().openObject(path).maps(),
+);
+const typesOf = (name: string, among = shapes) => {
+  const shape = among.find((each) => each.name === `fl_${name}`);
   return [shape?.key, shape?.value] as [CType, CType];
 };
 
@@ -28,7 +30,24 @@ const tuple = {
 } as const;
 
 // The compiler holds these against the TypeScript types, and the test holds them against the C ones.
+const udpFlow: Layout["udp_flows"] = [
+  { src: "10.0.0.1", dst: "10.96.0.1", sport: 1, dport: 53, protocol: "udp" },
+  {
+    backend: { service: 7, endpoint: { addr: "::2", port: 53 } },
+    tag: 9,
+    started: 1n,
+    seen: 2n,
+    checked: 3n,
+  },
+];
 const samples: Layout = {
+  zones: [65535, 7],
+  affinity: [
+    { service: 7, client: "::" },
+    { endpoint: { addr: "10.0.0.2", port: 80 }, used: 5n },
+  ],
+  udp_flows: udpFlow,
+  udp_streams: udpFlow,
   frontends: [
     { addr: "0.0.0.0", port: 30080, protocol: "tcp", match: "node_port" },
     {
@@ -234,9 +253,33 @@ const samples: Layout = {
   drops: ["no_local_backend", 3n],
 };
 
+/** The maps whose entries differ from those of the legacy path. */
+const conntrackSamples: Record<string, unknown[]> = {
+  backends: [samples.backends[0], { ...samples.backends[1], id: 2_097_151, zone: 65535 }],
+  devices: [2, { role: "uplink_port", bridgePort: true, clientsArePods: false }],
+  wiring: [0, { hasFilteredPods: true }],
+  settings: [
+    0,
+    {
+      nodeNetns: 2n ** 63n,
+      udpSeconds: 1,
+      udpStreamSeconds: 2,
+      podSockets: true,
+      masqueradeAll: false,
+      clientAddress: "hide",
+    },
+  ],
+};
+
 describe("the map layouts", () => {
   it.each(Object.entries(samples))("%s has the same fields in C and TypeScript", (name, entry) => {
-    expect(typesOf(name).map((type, i) => roundTrip(type, entry[i]))).toEqual(entry);
+    const cases = [
+      { types: typesOf(name), sample: conntrackSamples[name] ?? entry },
+      { types: typesOf(name, legacyShapes), sample: entry },
+    ].filter(({ types }) => types[0]);
+    expect(cases).not.toEqual([]);
+    for (const { types, sample } of cases)
+      expect(types.map((type, i) => roundTrip(type, sample[i]))).toEqual(sample);
   });
 
   it("have no hidden padding in a key", () => {
@@ -244,7 +287,9 @@ describe("the map layouts", () => {
       type?.kind === "struct"
         ? type.fields.reduce((left, f) => left - f.type.size + holes(f.type), type.size)
         : 0;
-    expect(shapes.filter((shape) => holes(shape.key) > 0).map((shape) => shape.name)).toEqual([]);
+    expect(
+      [...shapes, ...legacyShapes].filter((shape) => holes(shape.key) > 0).map((shape) => shape.name),
+    ).toEqual([]);
   });
 
   it("give every address back as the model spells it", () => {

@@ -12,8 +12,8 @@ const pages = [
 ];
 
 it("documents every drop reason, and no others", () => {
-  const reasons = [...read("bpf/legacy/lib/layout.h").matchAll(/^\tDROP_(?!NONE)(\w+)/gm)].map(([, name = ""]) =>
-    name.toLowerCase(),
+  const reasons = [...read("bpf/legacy/lib/layout.h").matchAll(/^\tDROP_(?!NONE)(\w+)/gm)].map(
+    ([, name = ""]) => name.toLowerCase(),
   );
   expect(reasons).toContain("too_big");
   expect(firstColumn(section("troubleshooting.md", "Drop reasons")).sort()).toEqual(reasons.sort());

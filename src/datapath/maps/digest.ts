@@ -20,6 +20,14 @@ function hash(bytes: DataView, start: number, length: number, seed: number): num
   return mix(sum, 0);
 }
 
+/** A summary of `count` packed records that does not depend on their order. */
+export function sumOfHashes(records: Buffer, count: number, size: number): number {
+  const view = viewOf(records);
+  let sum = 0;
+  for (let i = 0; i < count; i++) sum = (sum + hash(view, i * size, size, SEED)) | 0;
+  return sum;
+}
+
 export function bucketOf(key: Buffer): number {
   return hash(viewOf(key), 0, key.length, SEED) & (BUCKETS - 1);
 }

@@ -56,6 +56,9 @@ export interface BackendEntry {
   onThisNode: boolean;
   inClusterSet: boolean;
   inLocalSet: boolean;
+  /** The legacy path has neither. */
+  id?: number;
+  zone?: number;
 }
 
 export interface BackendKey {
@@ -117,16 +120,19 @@ export interface Timeouts {
 
 export type ReplyPath = "device" | "sender" | "route";
 
+/** The first two fields are those of the conntrack path alone, and those after `clientAddress` of the legacy one. */
 export interface Settings {
+  udpSeconds?: number;
+  udpStreamSeconds?: number;
   nodeNetns: bigint;
+  podSockets: boolean;
+  masqueradeAll: boolean;
+  clientAddress: ClientAddressMode;
   natSecret: bigint;
   seconds: Timeouts;
   firstNatPort: number;
   lastNatPort: number;
-  podSockets: boolean;
-  masqueradeAll: boolean;
   spillNatPorts: boolean;
-  clientAddress: ClientAddressMode;
   replyPath: ReplyPath;
   algorithm: Algorithm;
   picksUp: boolean;
@@ -146,6 +152,14 @@ export interface Tuple {
   dport: number;
   protocol: Transport;
   hook: "ingress" | "egress";
+}
+
+export interface UdpFlow {
+  backend: BackendKey;
+  tag: number;
+  started: bigint;
+  seen: bigint;
+  checked: bigint;
 }
 
 export interface FlowEntry {
@@ -229,6 +243,10 @@ export interface Layout {
   cluster_ips: [string, ClusterIpUse];
   svc_cidrs: [CidrKey, boolean];
   svc_bounds: [number, { ipv4: AddressBounds; ipv6: AddressBounds }];
+  zones: [number, number];
+  affinity: [{ service: number; client: string }, { endpoint: Endpoint; used: bigint }];
+  udp_flows: [Omit<Tuple, "hook">, UdpFlow];
+  udp_streams: [Omit<Tuple, "hook">, UdpFlow];
   version: [number, bigint];
   settings: [number, Settings];
   keys: [number, ClusterKey];

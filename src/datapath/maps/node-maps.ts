@@ -1,16 +1,13 @@
-import { isDeepStrictEqual } from "node:util";
 import type { NodePlan } from "../../plan/node.ts";
 import { cidrKey } from "./layout.ts";
 import type { Table } from "./table.ts";
-import type { Tables } from "./tables.ts";
+import { exists, type Tables } from "./tables.ts";
 
 /** These maps are small, so they are compared with the kernel's own copy each time. */
 export function makeEqual<K, V>(table: Table<K, V>, wanted: Iterable<readonly [K, V]>): void {
   const surplus = new Map(Array.from(table.entries(), (entry) => [JSON.stringify(entry[0]), entry]));
   for (const [key, value] of wanted) {
-    const id = JSON.stringify(key);
-    if (!isDeepStrictEqual(surplus.get(id)?.[1], value)) table.set(key, value);
-    surplus.delete(id);
+    if (!surplus.delete(JSON.stringify(key)) || !table.holds(key, value)) table.set(key, value);
   }
   for (const [key] of surplus.values()) table.delete(key);
 }
@@ -35,10 +32,11 @@ export function writeNode(
       [...new Set(plan.podCidrs)].map((cidr) => [cidrKey(cidr), true] as const),
     );
   }
-  makeEqual(
-    macs,
-    plan.macs.map((mac) => [mac, true] as const),
-  );
+  if (exists(macs))
+    makeEqual(
+      macs,
+      plan.macs.map((mac) => [mac, true] as const),
+    );
   makeEqual(wiring, [[0, plan.wiring]]);
   return writes() - before;
 }

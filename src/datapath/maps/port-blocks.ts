@@ -82,6 +82,10 @@ export class PortBlocks {
     return (yield* audit(port_spans, this.#spanEntries())) + (yield* audit(port_ranges, this.#entries()));
   }
 
+  get ids(): Iterable<string> {
+    return this.#stored.keys();
+  }
+
   has(id: string): boolean {
     return this.#stored.has(id);
   }

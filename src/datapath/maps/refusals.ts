@@ -1,5 +1,5 @@
 import { now } from "../../clock.ts";
-import type { Tables } from "./tables.ts";
+import { exists, type Tables } from "./tables.ts";
 
 /** A limit of the flow table that has kept a new flow out. */
 export interface Refusal {
@@ -10,6 +10,7 @@ export interface Refusal {
 }
 
 export function lastRefusals({ flow_table, flows, settings }: Tables): Refusal[] {
+  if (!exists(flows)) return [];
   const { fullAt = 0n, noNatPortAt = 0n } = flow_table.get(0) ?? {};
   const { spillNatPorts, firstNatPort, lastNatPort } = settings.get(0) ?? {};
   const limits = [

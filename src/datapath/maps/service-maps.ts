@@ -14,6 +14,7 @@ import {
 import { each } from "../../time-slices.ts";
 import { audit } from "./audit.ts";
 import { cidrOfRange, type FrontendEntry } from "./layout.ts";
+import type { ServiceMirror } from "./mirror.ts";
 import { PortBlocks } from "./port-blocks.ts";
 import { PortUses, type Use } from "./port-uses.ts";
 import { type Maps, StoredPort, sameFields } from "./stored-port.ts";
@@ -49,6 +50,15 @@ export type FrontendCounter = (frontend: FrontendKey & FrontendEntry, change: 1 
 /** Hears of each port that is found in the maps, or whose entry, slots or backends may have changed. */
 export type PortFollower = (port: StoredPort) => void;
 
+export interface Followers {
+  readonly mirror?: ServiceMirror;
+  readonly count?: FrontendCounter;
+  readonly follow?: PortFollower;
+}
+
+/** The nftables table has 22 bits for a service id. */
+const MAX_ID = 2 ** 22 - 1;
+
 /** The maps that describe Services and hostPorts, with a copy of what they hold to compare plans against. */
 export class ServiceMaps {
   readonly #maps: Maps;
@@ -57,18 +67,23 @@ export class ServiceMaps {
   readonly #blocks: PortBlocks;
   readonly #count: FrontendCounter;
   readonly #follow: PortFollower;
-  #nextId = 1;
+  readonly #ids = new Set<number>();
+  #lastId = 0;
 
-  constructor(tables: Tables, count: FrontendCounter = () => {}, follow: PortFollower = () => {}) {
+  constructor(tables: Tables, { mirror, count = () => {}, follow = () => {} }: Followers = {}) {
     this.#count = count;
-    this.#follow = follow;
+    this.#follow = (port) => {
+      port.mirror?.follow();
+      follow(port);
+    };
     this.#blocks = new PortBlocks(tables, count);
-    this.#maps = { tables, uses: new PortUses(tables.ports) };
+    this.#maps = { tables, uses: new PortUses(tables.ports), mirror };
+    mirror?.mirror(() => this.#frontends.values());
   }
 
   /** Reads back what the maps hold, ids included. It yields often, so that its caller can pause. */
   *adopt(onPort: (port: AdoptedPort) => void): Generator<void> {
-    const { tables, uses } = this.#maps;
+    const { tables, uses, mirror } = this.#maps;
     const byId = new Map<number, StoredPort>();
     const frontendsById = new Map<number, string[]>();
     const port = (id: number): StoredPort => {
@@ -86,9 +101,12 @@ export class ServiceMaps {
     yield* each(tables.services.track(), ([id, entry]) => {
       port(id).entry = entry;
     });
-    yield* each(tables.backends.track(), ([key, entry]) =>
-      port(key.service).adoptBackend(key.endpoint, entry),
-    );
+    const withoutId: (() => void)[] = [];
+    yield* each(tables.backends.track(), ([key, entry]) => {
+      const write = port(key.service).adoptBackend(key.endpoint, entry);
+      if (write) withoutId.push(write);
+    });
+    for (const write of withoutId) yield write();
     yield* each(tables.slots.track(), ([key, endpoint]) => {
       port(key.service).slots[key.set][key.slot] = backendId(endpoint);
     });
@@ -100,17 +118,20 @@ export class ServiceMaps {
       const frontend = frontendId(key);
       const stored = storedFrontend(key, entry, entry.service);
       this.#frontends.set(frontend, stored);
+      mirror?.replaceFrontend(undefined, stored);
       this.#count(stored, 1);
       leadsTo(frontend, entry.service);
       uses.count(key.port, useOf(key), 1);
     });
     yield* each(yield* this.#blocks.adopt(), (ranges) => leadsTo(frontendId(ranges), ranges.service));
+    yield* each(this.#blocks.ids, (id) => this.#mirrorRanges(id));
     yield* each(byId, ([id, stored]) => {
       // One with no name, or a second of the same name, matches no plan and so gets pruned.
       const name = stored.name && !this.#ports.has(portId(stored.name)) ? stored.name : undefined;
       const key = name ? portId(name) : `unnamed ${id}`;
       this.#ports.set(key, stored);
-      this.#nextId = Math.max(this.#nextId, id + 1);
+      this.#ids.add(id);
+      this.#lastId = Math.max(this.#lastId, id);
       this.#follow(stored);
       onPort({ port: key, name, frontends: frontendsById.get(id) ?? [] });
     });
@@ -201,12 +222,13 @@ export class ServiceMaps {
   }
 
   *prepare(port: string, plan: PortPlan): Generator<void, WriteError | undefined> {
-    const stored = this.#ports.get(port) ?? new StoredPort(this.#nextId++, this.#maps);
+    const stored = this.#ports.get(port) ?? new StoredPort(this.#takeId(), this.#maps);
     this.#ports.set(port, stored);
     try {
       return yield* stored.prepare(plan);
     } finally {
       this.#follow(stored);
+      this.#maps.mirror?.portPrepared();
     }
   }
 
@@ -217,20 +239,28 @@ export class ServiceMaps {
   *retire(port: string, plan: PortPlan | undefined): Generator<void> {
     const stored = this.#ports.get(port);
     if (!stored) return;
-    yield* stored.retire(plan);
-    if (!plan) this.#ports.delete(port);
-    this.#follow(stored);
+    try {
+      yield* stored.retire(plan);
+    } finally {
+      this.#follow(stored);
+    }
+    if (plan) return;
+    this.#ports.delete(port);
+    this.#ids.delete(stored.id);
+    this.#maps.mirror?.closePort(stored);
   }
 
   /** The port must have been prepared. */
   setFrontend(id: string, frontend: Frontend, port: string): void {
-    const { tables, uses } = this.#maps;
+    const { tables, uses, mirror } = this.#maps;
     const wanted = storedFrontend(frontend, frontend, this.#preparedId(port));
     const before = this.#frontends.get(id);
     if (sameFields(before, wanted)) return;
+    mirror?.publishPorts();
     uses.raise(frontend.port, useOf(frontend));
     tables.frontends[before ? "set" : "add"](wanted, wanted);
     this.#frontends.set(id, wanted);
+    mirror?.replaceFrontend(before, wanted);
     this.#count(wanted, 1);
     if (before) this.#count(before, -1);
     else uses.count(frontend.port, useOf(frontend), 1);
@@ -241,24 +271,43 @@ export class ServiceMaps {
     if (!stored) return;
     this.#maps.tables.frontends.delete(stored);
     this.#frontends.delete(id);
+    this.#maps.mirror?.replaceFrontend(stored, undefined);
     this.#count(stored, -1);
     this.#maps.uses.count(stored.port, useOf(stored), -1);
   }
 
   /** The ports of the shares must have been prepared. Whatever serves the `kept` ports now stays. */
-  setPortRanges(id: string, shares: readonly Share[], kept: readonly PortSpan[]): Generator<void> {
+  *setPortRanges(id: string, shares: readonly Share[], kept: readonly PortSpan[]): Generator<void> {
     const wanted = shares.map(({ claim, spans }) => ({
       ...claim.frontend,
       spans,
       service: this.#preparedId(claim.port),
     }));
-    return this.#blocks.set(id, wanted, kept);
+    this.#maps.mirror?.publishPorts();
+    try {
+      yield* this.#blocks.set(id, wanted, kept);
+    } finally {
+      this.#mirrorRanges(id);
+    }
   }
 
   /** Ends a round of changes. */
   *settle(): Generator<void> {
+    this.#maps.mirror?.settle();
     yield* this.#maps.uses.settle();
     this.#blocks.settle();
+  }
+
+  /** In a circle, so that an id rests before another port gets it. */
+  #takeId(): number {
+    do this.#lastId = this.#lastId < MAX_ID ? this.#lastId + 1 : 1;
+    while (this.#ids.has(this.#lastId));
+    this.#ids.add(this.#lastId);
+    return this.#lastId;
+  }
+
+  #mirrorRanges(id: string): void {
+    this.#maps.mirror?.setRanges(id, this.#blocks.under(id));
   }
 
   #under(id: string): readonly (Frontend & FrontendEntry)[] {

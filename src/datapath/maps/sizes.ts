@@ -1,3 +1,4 @@
+import type { BpfObject } from "../../native.ts";
 import { MAGLEV_PARTS } from "../../plan/maglev.ts";
 
 export interface Limits {
@@ -51,7 +52,7 @@ const DATAGRAMS = 8192;
 const NOTED_BACKENDS = 8192;
 const TURNS = 8192;
 
-export function mapSizes(limits: Limits, cpus: number): Record<string, number> {
+function mapSizes(limits: Limits, cpus: number): Record<string, number> {
   const sized = Object.entries(SIZES).map(([map, [limit, factor]]) => [
     map,
     Math.ceil(limits[limit] * factor),
@@ -62,8 +63,16 @@ export function mapSizes(limits: Limits, cpus: number): Record<string, number> {
     fl_datagrams: Math.max(DATAGRAMS, LRU_ENTRIES_PER_CPU * cpus),
     fl_noted: Math.max(NOTED_BACKENDS, LRU_ENTRIES_PER_CPU * cpus),
     fl_turns: Math.max(TURNS, LRU_ENTRIES_PER_CPU * cpus),
+    fl_udp_flows: Math.max(Math.ceil(limits.maxFlows / 16), LRU_ENTRIES_PER_CPU * cpus),
+    fl_udp_streams: Math.max(Math.ceil(limits.maxFlows / 4), LRU_ENTRIES_PER_CPU * cpus),
     fl_scratch: cpus,
   };
+}
+
+/** For an object that is not loaded yet. */
+export function resizeMaps(object: BpfObject, limits: Limits, cpus: number): void {
+  const sizes = mapSizes(limits, cpus);
+  for (const { name } of object.maps()) if (sizes[name]) object.resize(name, sizes[name]);
 }
 
 export function flagFor(map: string): string | undefined {

@@ -2,6 +2,7 @@ import { splitHostPort } from "../../model/address.ts";
 import { type Backend, type BackendSet, backendId, type PortName, type PortPlan } from "../../plan/plan.ts";
 import { each, filter } from "../../time-slices.ts";
 import type { BackendEntry, Endpoint, Layout, ServiceEntry } from "./layout.ts";
+import type { PortMirror, ServiceMirror } from "./mirror.ts";
 import type { PortUses } from "./port-uses.ts";
 import { RANGE_MAPS, type RangeMap, StoredRanges } from "./stored-ranges.ts";
 import { WriteError } from "./table.ts";
@@ -10,6 +11,8 @@ import type { Tables } from "./tables.ts";
 export interface Maps {
   readonly tables: Tables;
   readonly uses: PortUses;
+  /** The legacy path has none. */
+  readonly mirror: ServiceMirror | undefined;
 }
 
 const SETS: readonly BackendSet[] = ["cluster", "local"];
@@ -39,11 +42,13 @@ export class StoredPort {
   readonly backends = new Map<string, Backend>();
   /** Most ports have none. */
   ranges: Partial<Record<RangeMap, StoredRanges>> | undefined;
+  readonly mirror: PortMirror | undefined;
   readonly #maps: Maps;
 
   constructor(id: number, maps: Maps) {
     this.id = id;
     this.#maps = maps;
+    this.mirror = maps.mirror?.openPort(this);
   }
 
   /** When a map is full, what fits is put to use and the error is returned, not thrown. */
@@ -101,7 +106,7 @@ export class StoredPort {
   }
 
   *backendEntries(): Generator<Layout["backends"]> {
-    for (const backend of this.backends.values()) yield [{ service: this.id, endpoint: backend }, backend];
+    for (const [id, backend] of this.backends) yield this.#entryOf(id, backend);
   }
 
   *slotEntries(): Generator<Layout["slots"]> {
@@ -123,13 +128,28 @@ export class StoredPort {
     return this.ranges[map];
   }
 
+  /** Returns a write that must follow once all backends are adopted, if this one has no id of its own yet. */
   adoptBackend(
     { addr, port }: Endpoint,
-    { state, node, onThisNode, inClusterSet, inLocalSet }: BackendEntry,
-  ): void {
+    { state, node, onThisNode, inClusterSet, inLocalSet, id = 0, zone = 0 }: BackendEntry,
+  ): (() => void) | undefined {
     const backend: Backend = { state, node, addr, port, onThisNode, inClusterSet, inLocalSet };
-    this.backends.set(backendId(backend), backend);
+    const key = backendId(backend);
+    this.backends.set(key, backend);
     if (this.#marksBackendPorts) this.#maps.uses.count(backend.port, "udpOrSctpBackend", 1);
+    return this.mirror?.adopt(key, backend, { id, zone }) === false
+      ? () => this.#setBackend(key, backend)
+      : undefined;
+  }
+
+  /** No spread, which is slow. */
+  #entryOf(key: string, backend: Backend): Layout["backends"] {
+    const { state, node, onThisNode, inClusterSet, inLocalSet } = backend;
+    const { id = 0, zone = 0 } = this.mirror?.name(key, backend) ?? {};
+    return [
+      { service: this.id, endpoint: backend },
+      { state, node, onThisNode, inClusterSet, inLocalSet, id, zone },
+    ];
   }
 
   get #marksBackendPorts(): boolean {
@@ -142,6 +162,7 @@ export class StoredPort {
     if (stored === backend) return true;
     if (!sameFields(stored, backend)) return false;
     this.backends.set(id, backend);
+    this.mirror?.changed(id, backend);
     return true;
   }
 
@@ -151,7 +172,12 @@ export class StoredPort {
 
   *#setBackends(plan: PortPlan, fullMaps: WriteError[]): Generator<void> {
     let leaving: [string, Backend][] | undefined;
-    for (const [id, backend] of yield* filter(plan.backends, (entry) => !this.#holds(...entry))) {
+    const changed = yield* filter(plan.backends, (entry) => !this.#holds(...entry));
+    const added = this.mirror ? yield* filter(changed, ([id]) => !this.backends.has(id)) : [];
+    yield* each(added, (entry) => this.mirror?.name(...entry));
+    // No frontend leads to a port that has no entry yet, so its backends may reach the table later, with others.
+    if (this.entry && added.length > 0) this.mirror?.publish();
+    for (const [id, backend] of changed) {
       const set = (): boolean => fits(() => this.#setBackend(id, backend), fullMaps);
       if (!set()) {
         // In a full map, a backend that is leaving makes room for a new one. Its slot still leads to it.
@@ -169,12 +195,14 @@ export class StoredPort {
     const isNew = !this.backends.has(id);
     const counts = isNew && this.#marksBackendPorts;
     if (counts) uses.raise(backend.port, "udpOrSctpBackend");
-    tables.backends[isNew ? "add" : "set"]({ service: this.id, endpoint: backend }, backend);
+    tables.backends[isNew ? "add" : "set"](...this.#entryOf(id, backend));
     this.backends.set(id, backend);
+    this.mirror?.changed(id, backend);
     if (counts) uses.count(backend.port, "udpOrSctpBackend", 1);
   }
 
   #deleteBackend(id: string, backend: Backend): void {
+    this.mirror?.leaving(id);
     this.#maps.tables.backends.delete({ service: this.id, endpoint: backend });
     this.backends.delete(id);
     if (this.#marksBackendPorts) this.#maps.uses.count(backend.port, "udpOrSctpBackend", -1);

@@ -13,6 +13,8 @@ export type RangeMap = (typeof RANGE_MAPS)[number][0];
 /** The CIDRs that one of those maps holds under one service id. */
 export class StoredRanges {
   readonly cidrs = new Set<string>();
+  /** Changes with `cidrs`. */
+  revision: number = 0;
   readonly #table: Tables[RangeMap];
   readonly #service: number;
 
@@ -29,6 +31,7 @@ export class StoredRanges {
   *add(wanted: readonly string[], fits: (write: () => void) => boolean): Generator<void> {
     for (const cidr of yield* filter(wanted, (each) => !this.cidrs.has(each))) {
       if (!fits(() => this.#table.add(rangeKey(this.#service, cidr), true))) return;
+      this.revision++;
       yield void this.cidrs.add(cidr);
     }
   }
@@ -37,6 +40,7 @@ export class StoredRanges {
     const kept = new Set(wanted);
     for (const cidr of yield* filter(this.cidrs, (each) => !kept.has(each))) {
       this.#table.delete(rangeKey(this.#service, cidr));
+      this.revision++;
       yield void this.cidrs.delete(cidr);
     }
   }

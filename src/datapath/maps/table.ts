@@ -65,6 +65,11 @@ export class Table<K, V> {
     this.#write(key, undefined);
   }
 
+  /** Whether the entry is there, with the same value in each field that the map has. */
+  holds(key: K, value: V): boolean {
+    return this.map.lookup(this.#encodeKey(key))?.equals(this.#encodeValue(value)) ?? false;
+  }
+
   /** The buffers are valid until the table is next used. */
   encode(key: K, value: V): [key: Buffer, value: Buffer] {
     return [this.#encodeKey(key), this.#encodeValue(value)];

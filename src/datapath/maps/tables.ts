@@ -20,6 +20,10 @@ const NAMES: readonly (keyof Layout)[] = [
   "cluster_ips",
   "svc_cidrs",
   "svc_bounds",
+  "zones",
+  "affinity",
+  "udp_flows",
+  "udp_streams",
   "version",
   "settings",
   "keys",
@@ -60,13 +64,26 @@ function sumOverCpus(cpus: number): Codec<bigint> {
   };
 }
 
+const NO_BYTES: Codec<unknown> = { size: 0, read: () => undefined, write: () => {} };
+
+/** Stands for a map that only the other packet path has. It reads as empty, and cannot be written. */
+const ABSENT = {
+  lookup: () => undefined,
+  read: () => ({ count: 0, keys: Buffer.alloc(0), values: Buffer.alloc(0) }),
+} as unknown as BpfMap;
+
+export function exists({ map }: Pick<Table<unknown, unknown>, "map">): boolean {
+  return map !== ABSENT;
+}
+
 /** The object gives the layouts, and need not be loaded. */
 export function openTables(object: BpfObject, cpus: number, open: (name: string) => BpfMap): Tables {
   const shapes = new Map(object.maps().map((shape) => [shape.name, shape]));
   const tables = NAMES.map((short): [string, Table<unknown, unknown>] => {
     const name = `fl_${short}`;
     const shape = shapes.get(name);
-    if (!shape?.key || !shape.value) throw new Error(`the BPF object has no BTF for ${name}`);
+    if (!shape) return [short, new Table(name, ABSENT, NO_BYTES, NO_BYTES)];
+    if (!shape.key || !shape.value) throw new Error(`the BPF object has no BTF for ${name}`);
     const value = shape.type.startsWith("percpu_") ? sumOverCpus(cpus) : codecFor(shape.value);
     return [short, new Table<unknown, unknown>(name, open(name), codecFor(shape.key), value)];
   });
@@ -98,5 +115,5 @@ const BOUNDED: readonly (keyof Layout)[] = [
 ];
 
 export function boundedTables(tables: Tables): Pick<Table<unknown, unknown>, "name" | "map">[] {
-  return BOUNDED.map((name) => tables[name]);
+  return BOUNDED.map((name) => tables[name]).filter(exists);
 }

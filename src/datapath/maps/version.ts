@@ -1,6 +1,19 @@
 import { now } from "../../clock.ts";
 import type { Tables } from "./tables.ts";
 
+/** The maps that decide whether a UDP flow may keep its backend. */
+const CHECKED_BY_FLOWS = [
+  "frontends",
+  "backends",
+  "ejected",
+  "addresses",
+  "ports",
+  "port_ranges",
+  "port_spans",
+  "ranges",
+  "ext_ranges",
+] as const;
+
 /**
  * Keeps fl_version, by which a UDP flow knows that it need not look its backend up again. It is 0 from
  * before the first write until `seal`, so an agent that dies in between leaves every flow checking.
@@ -9,12 +22,11 @@ export class Version {
   readonly #table: Tables["version"];
   #sealed: boolean;
 
-  /** The tables are those that `maps_uphold` in bpf/legacy/flow/find.h reads. */
-  constructor({ version, frontends, backends, ejected, addresses, ports, port_ranges, port_spans }: Tables) {
+  constructor(tables: Tables) {
+    const { version } = tables;
     this.#table = version;
     this.#sealed = Boolean(version.get(0));
-    for (const table of [frontends, backends, ejected, addresses, ports, port_ranges, port_spans])
-      table.beforeWrite = () => this.unseal();
+    for (const name of CHECKED_BY_FLOWS) tables[name].beforeWrite = () => this.unseal();
   }
 
   unseal(): void {

@@ -1,14 +1,23 @@
 import { mkdirSync } from "node:fs";
 import { getSystemErrorName } from "node:util";
 import { codeOf, Fault, messageOf } from "../../fault.ts";
-import { type BpfMap, type BpfObject, type BpfProgram, type Native, OBJECT_PATH } from "../../native.ts";
+import {
+  type BpfMap,
+  type BpfObject,
+  type BpfProgram,
+  LEGACY_OBJECT_PATH,
+  type Native,
+  OBJECT_PATH,
+} from "../../native.ts";
 import { runProgram } from "../maps/query.ts";
-import { flagFor, type Limits, mapSizes } from "../maps/sizes.ts";
+import { flagFor, type Limits, resizeMaps } from "../maps/sizes.ts";
 import { dropReasonsOf, openTables, type Tables } from "../maps/tables.ts";
-import { FLOW_MAPS, planFlowTable } from "./flow-table.ts";
-import { Handover } from "./handover.ts";
-import { conversionsFor, copyEntries, HISTORY, type History, needsCopy, sizeFor } from "./migrate.ts";
+import { FLOW_MAPS, type FlowTablePlan, planFlowTable } from "./flow-table.ts";
+import { Handover, type HandoverParts } from "./handover.ts";
+import { HISTORY, LEGACY_HISTORY, type PacketPath } from "./layouts.ts";
+import { conversionsFor, copyEntries, type History, needsCopy, sizeFor } from "./migrate.ts";
 import type { Pins } from "./pins.ts";
+import { Upgrade } from "./upgrade.ts";
 
 /** In the order of `enum hook`. */
 export const FAST_PROGRAMS: readonly string[] = ["fl_fast_ingress", "fl_fast_egress"];
@@ -24,12 +33,14 @@ export function loadRemedy(error: unknown): string {
 }
 
 export interface Loaded {
+  readonly packetPath: PacketPath;
   readonly tables: Tables;
   readonly dropReasons: readonly string[];
   /** How many entries were copied from each of an earlier run's maps that could not be reused. */
   readonly copied: Readonly<Record<string, number>>;
   readonly warnings: readonly string[];
-  readonly handover: Handover;
+  /** Moves the flows of an earlier run's table. */
+  readonly handover: Handover | Upgrade;
   map(name: string): BpfMap;
   program(name: string): BpfProgram;
   /** Pins again whatever has lost its pin, and returns how many that was. */
@@ -144,24 +155,50 @@ function startSweep(program: BpfProgram): void {
   );
 }
 
+function startFlowTable(parts: HandoverParts, keepsFlows: boolean, layout: number): Handover {
+  const handover = new Handover(parts);
+  if (!keepsFlows && parts.pins.has("maps", "fl_flows")) handover.begin(layout);
+  startSweep(parts.program("fl_start_sweep"));
+  return handover;
+}
+
+const NO_FLOW_TABLE: ReturnType<typeof shapeLegacyObject> = {
+  flowTable: { maxFlows: 0, keep: false, warnings: [] },
+  skipped: [],
+};
+
+function shapeLegacyObject(
+  native: Native,
+  object: BpfObject,
+  pins: Pins,
+  { maxFlows, fastPath }: { readonly maxFlows: number; readonly fastPath?: boolean },
+): { flowTable: FlowTablePlan; skipped: readonly string[] } {
+  if (fastPath) for (const [name, size] of Object.entries(FAST_MAP_SIZES)) object.resize(name, size);
+  const skipped = fastPath ? [] : FAST_PROGRAMS;
+  for (const name of skipped) object.skip(name);
+  return { flowTable: planFlowTable(native, pins, maxFlows), skipped };
+}
+
+export function objectPath(packetPath: PacketPath): string {
+  return packetPath === "legacy" ? LEGACY_OBJECT_PATH : OBJECT_PATH;
+}
+
 /** Loads the programs on top of an earlier run's maps, and pins what is new. Attaches nothing. */
 export async function loadDatapath(
   native: Native,
   pins: Pins,
-  limits: Limits & { readonly fastPath?: boolean },
-  history: History = HISTORY,
+  limits: Limits & { readonly fastPath?: boolean; readonly packetPath?: PacketPath },
+  history: History = limits.packetPath === "legacy" ? LEGACY_HISTORY : HISTORY,
 ): Promise<Loaded> {
-  refuseNewerLayout(pins, history.version);
+  const { packetPath = "conntrack" } = limits;
+  const legacy = packetPath === "legacy";
+  refuseNewerLayout(pins, history.version + Number(legacy));
   pins.recover();
   const stored = pins.version() ?? history.version;
-  const object = native.openObject(OBJECT_PATH);
+  const object = native.openObject(objectPath(packetPath));
   const cpus = native.possibleCpus();
-  const flowTable = planFlowTable(native, pins, limits.maxFlows);
-  const sizes = mapSizes({ ...limits, maxFlows: flowTable.maxFlows }, cpus);
-  for (const [name, entries] of Object.entries(sizes)) object.resize(name, entries);
-  if (limits.fastPath) for (const [name, size] of Object.entries(FAST_MAP_SIZES)) object.resize(name, size);
-  const skipped = limits.fastPath ? [] : FAST_PROGRAMS;
-  for (const name of skipped) object.skip(name);
+  const { flowTable, skipped } = legacy ? shapeLegacyObject(native, object, pins, limits) : NO_FLOW_TABLE;
+  resizeMaps(object, { ...limits, maxFlows: flowTable.maxFlows || limits.maxFlows }, cpus);
   const converts = (map: string): boolean => conversionsFor(map, stored, history).length > 0;
   const { toCopy, warnings, fresh } = inherit(native, object, pins, converts, flowTable.keep);
   await loadIntoKernel(object);
@@ -180,14 +217,15 @@ export async function loadDatapath(
     copied[name] = copyEntries(old, map(name), conversionsFor(name, stored, history));
     old.close();
   }
-  const handover = new Handover({ native, pins, phase: tables.handover, map, program });
-  if (!flowTable.keep && pins.has("maps", "fl_flows")) handover.begin(stored);
-  startSweep(program("fl_start_sweep"));
+  const handover = legacy
+    ? startFlowTable({ native, pins, phase: tables.handover, map, program }, flowTable.keep, stored)
+    : new Upgrade(native, pins);
   if (fresh.size > 0 || pins.version() !== history.version) pins.replaceMaps(maps, history.version);
   for (const [name, handle] of programs) pins.put("programs", name, handle);
-  for (const name of skipped) pins.remove("programs", name);
+  for (const name of pins.list("programs")) if (!programs.has(name)) pins.remove("programs", name);
 
   return {
+    packetPath,
     tables,
     dropReasons,
     copied,

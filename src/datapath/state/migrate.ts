@@ -9,39 +9,9 @@ export type Convert = (key: Buffer, value: Buffer) => [key: Buffer, value: Buffe
 export interface History {
   readonly version: number;
   readonly steps: Readonly<Record<number, Readonly<Record<string, Convert>>>>;
+  /** For an agent that also opens the next layout: how that becomes its own. */
+  readonly back?: Readonly<Record<string, Convert>>;
 }
-
-/**
- * Layout 2 has three more timeouts after the six that end at this byte, and more settings at the end. The agent writes
- * them before it attaches.
- */
-const END_OF_TIMEOUTS_1 = 40;
-
-const widenSettings: Convert = (key, value) => {
-  const [start, end] = [value.subarray(0, END_OF_TIMEOUTS_1), value.subarray(END_OF_TIMEOUTS_1)];
-  return [key, Buffer.concat([start, Buffer.alloc(12), end, Buffer.alloc(4)])];
-};
-
-/** For a value that has new fields at its end, in which zero means what the earlier layout did. */
-function extend(bytes: number): Convert {
-  return (key, value) => [key, Buffer.concat([value, Buffer.alloc(bytes)])];
-}
-
-/**
- * Every released change to bpf/lib/layout.h raises the version, and adds a step for each map that it touches.
- * Flows change while they are copied, so bpf/legacy/flow/handover.h converts those.
- */
-export const HISTORY: History = {
-  version: 2,
-  steps: {
-    2: {
-      fl_settings: widenSettings,
-      fl_devices: extend(12),
-      fl_services: extend(4),
-      fl_frontends: extend(4),
-    },
-  },
-};
 
 /** The content of these maps need not survive a restart. */
 const TRANSIENT: ReadonlySet<string> = new Set([
@@ -55,6 +25,7 @@ const TRANSIENT: ReadonlySet<string> = new Set([
 ]);
 
 export function conversionsFor(map: string, from: number, history: History): Convert[] {
+  if (from > history.version) return [history.back?.[map] ?? []].flat();
   const versions = Array.from({ length: history.version - from }, (_, i) => from + 1 + i);
   return versions.flatMap((version) => history.steps[version]?.[map] ?? []);
 }

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { beforeAll, describe, expect, it } from "vitest";
 import { Pins } from "../../../src/datapath/state/pins.ts";
-import { type CType, loadNative, OBJECT_PATH } from "../../../src/native.ts";
+import { type CType, LEGACY_OBJECT_PATH, loadNative } from "../../../src/native.ts";
 import { cliJson } from "../../lab/cli.ts";
 import { type Family, families, ipv4, type Protocol } from "../../lab/family.ts";
 import { useLab } from "../../lab/fixtures.ts";
@@ -28,7 +28,7 @@ it("has a timer in no map but an array, whose entries are never deleted", () => 
   // The kernel keeps a timer's bytes to itself, and the addon shows such a field as opaque.
   const hasTimer = (type?: CType): boolean =>
     type?.kind === "opaque" || (type?.kind === "struct" && type.fields.some((field) => hasTimer(field.type)));
-  const maps = loadNative().openObject(OBJECT_PATH).maps();
+  const maps = loadNative().openObject(LEGACY_OBJECT_PATH).maps();
   expect(maps.filter(({ value }) => hasTimer(value)).map(({ name, type }) => [name, type])).toEqual([
     ["fl_sweeper", "array"],
   ]);

@@ -1,4 +1,4 @@
-/** Pods on a bridge, and masquerade, as flannel sets them up. */
+/** Pods on a bridge in hairpin mode, and masquerade, as flannel sets them up. */
 import { inPodRange, podRangeOf } from "../addresses.ts";
 import { firewall, type PodWiring } from "./cni.ts";
 import { addAddresses, addDefaultRoutes, addLinkLocal, settle } from "./links.ts";
@@ -30,6 +30,7 @@ export const bridge: PodWiring = {
     await node.ip(
       `link add ${veth} mtu ${mtu} type veth peer name eth0 address ${pod.mac} mtu ${mtu} netns ${pod.namespace}`,
       `link set ${veth} master cni0 up`,
+      `link set ${veth} type bridge_slave hairpin on`,
     );
     await pod.ip(
       "link set eth0 up",

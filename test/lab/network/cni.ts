@@ -31,6 +31,7 @@ export function firewall(masquerade: (ip: string, pods: string, family: "IPv4" |
       chain forward {
         type filter hook forward priority filter; policy drop;
         ct state invalid counter drop
+        ct status dnat accept
         ip saddr ${podRange.IPv4} accept
         ip daddr ${podRange.IPv4} accept
         ip6 saddr ${podRange.IPv6} accept

@@ -14,5 +14,11 @@ export const probePath = (bytes: number) => inProject(`build/stack-${bytes}.bpf.
 export async function buildStackProbes(): Promise<void> {
   const source = fileURLToPath(new URL("stack.bpf.c", import.meta.url));
   for (const bytes of [SPARE_BYTES, TOO_MANY_BYTES])
-    await run("bash", [inProject("bpf/compile.sh"), source, probePath(bytes), `-DTAKEN=${bytes}`]);
+    await run("bash", [
+      inProject("bpf/compile.sh"),
+      source,
+      probePath(bytes),
+      `-DTAKEN=${bytes}`,
+      "-Ibpf/legacy",
+    ]);
 }

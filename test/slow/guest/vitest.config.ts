@@ -9,6 +9,7 @@ export default defineConfig({
       { name: "ipvs", description: "Takes so long that it has a boot of its own." },
       { name: "keep", description: "Has a boot of its own too." },
     ],
+    env: { LAB_PACKET_PATH: "legacy" },
     maxWorkers: 1,
     reporters: ["verbose"],
     cache: false,

@@ -1,0 +1,44 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* The programs. docs/architecture.md shows how the two paths fit together. */
+#include "explain.h"
+#include "socket.h"
+#include "tc.h"
+
+char LICENSE[] SEC("license") = "Dual BSD/GPL";
+
+SEC("cgroup/connect4")
+int fl_connect4(struct bpf_sock_addr *ctx)
+{
+	return resolve_connect(ctx, false);
+}
+
+SEC("cgroup/connect6")
+int fl_connect6(struct bpf_sock_addr *ctx)
+{
+	return resolve_connect(ctx, true);
+}
+
+SEC("cgroup/getpeername4")
+int fl_getpeername4(struct bpf_sock_addr *ctx)
+{
+	return show_dialled(ctx, false);
+}
+
+SEC("cgroup/getpeername6")
+int fl_getpeername6(struct bpf_sock_addr *ctx)
+{
+	return show_dialled(ctx, true);
+}
+
+SEC("tc")
+int fl_ingress(struct __sk_buff *skb)
+{
+	return serve_ingress(skb);
+}
+
+/* Attached nowhere. `fairlead explain` runs it by BPF_PROG_TEST_RUN. */
+SEC("tc")
+int fl_explain(struct __sk_buff *skb)
+{
+	return explain_connection(skb);
+}

@@ -1,0 +1,28 @@
+import type { PacketPath } from "../datapath/state/layouts.ts";
+import type { Algorithm } from "../plan/plan.ts";
+import type { UserInput } from "./user-input.ts";
+
+const DEFAULT: PacketPath = "legacy";
+
+/** An option that only the legacy path has selects that path. `why` is for the log. */
+export function choosePacketPath(
+  input: UserInput,
+  algorithm: Algorithm,
+): { packetPath: PacketPath; whyPacketPath: string | undefined } {
+  const { packetPath, fastPath, xdp = "off", failover, clientAddress, replyPath } = input.values;
+  const needs = [
+    fastPath && "--fast-path",
+    xdp !== "off" && "--xdp",
+    failover && "--failover",
+    clientAddress === "keep" && "--client-address=keep",
+    replyPath === "sender" && "--reply-path=sender",
+    algorithm !== "random" && `the algorithm ${algorithm}`,
+  ].find(Boolean);
+  if (needs && packetPath === "conntrack")
+    input.refuse("packetPath", `${needs} works only on the legacy path. Leave one of the two out.`);
+  if (packetPath || !needs) return { packetPath: packetPath ?? DEFAULT, whyPacketPath: undefined };
+  return {
+    packetPath: "legacy",
+    whyPacketPath: `The packet path is the legacy one, since only that has ${needs}. Its packets may skip the node's firewall and IPsec policy.`,
+  };
+}

@@ -1,0 +1,62 @@
+/** What the files of rules share. */
+import { FAMILIES } from "../../model/address.ts";
+import type { Family } from "../../model/records.ts";
+import type { NftBase } from "../../native-nftables.ts";
+import type { PodDetection } from "../../plan/devices.ts";
+import type { Transport } from "../../plan/plan.ts";
+import {
+  assign,
+  type Clause,
+  constant,
+  inFamily,
+  is,
+  isNot,
+  masked,
+  meta,
+  type Selector,
+} from "./expressions.ts";
+import { PRIORITY, PROTOCOL_NUMBERS } from "./fields.ts";
+import { bits, DROP_REASONS, type DropReason, TAG } from "./tag.ts";
+
+export type Rule = readonly Clause[];
+
+export interface Chain {
+  readonly name: string;
+  readonly base?: NftBase;
+  readonly rules: readonly Rule[];
+}
+
+/** The flags that the rules depend on. */
+export interface RuleOptions {
+  readonly podDetection: PodDetection;
+  readonly localhostNodePorts: boolean;
+  readonly localhostHostPorts: boolean;
+  readonly masqueradeBit: number;
+  /** Undefined leaves the choice of ports to the kernel. */
+  readonly masqueradePorts: readonly [number, number] | undefined;
+  readonly timeouts: { readonly udp: number; readonly udpStream: number };
+}
+
+/** The rules once for each family. */
+export function inEachFamily(rules: (family: Family) => readonly Rule[]): Rule[] {
+  return FAMILIES.flatMap((family) => rules(family).map((rule) => [inFamily(family), ...rule]));
+}
+
+export const isProtocol = (protocol: Transport): Clause => is(meta.l4proto, PROTOCOL_NUMBERS[protocol]);
+export const IS_NOT_UDP: Clause = isNot(meta.l4proto, PROTOCOL_NUMBERS.udp);
+/** In the output hook a packet has no input device. */
+export const FROM_NODE: Clause = is(meta.iif, 0);
+
+export const HAS_TAG: Clause = is(masked(meta.priority, TAG.prefixMask), TAG.prefix);
+export const HAS_NO_TAG: Clause = isNot(masked(meta.priority, TAG.prefixMask), TAG.prefix);
+export const CLEAR_PRIORITY: Clause = assign(meta.priority, constant(PRIORITY, 0));
+export const tagId: Selector = masked(meta.priority, TAG.id);
+
+export function tagDrop(reason: DropReason): Clause {
+  return assign(meta.priority, constant(PRIORITY, bits(TAG.prefix, TAG.fromSlots, DROP_REASONS[reason])));
+}
+
+export const setPriorityBit = (bit: number): Clause =>
+  assign(meta.priority, masked(meta.priority, bits(~bit), bit));
+export const clearPriorityBit = (bit: number): Clause =>
+  assign(meta.priority, masked(meta.priority, bits(~bit)));

@@ -1,0 +1,121 @@
+import { familyOf, isLoopback, UNSPECIFIED } from "../../model/address.ts";
+import type { PortSpan } from "../../plan/plan.ts";
+import type { FrontendEntry } from "../maps/layout.ts";
+import type { StoredFrontend } from "../maps/mirror.ts";
+import type { RangeFrontend } from "../maps/port-blocks.ts";
+import { PROTOCOL_NUMBERS } from "./fields.ts";
+import type { Element } from "./set.ts";
+import { PORT_BLOCK, SETS } from "./sets.ts";
+import type { NftTable } from "./table.ts";
+import { bits, FRONTEND } from "./tag.ts";
+
+interface Range {
+  readonly frontend: RangeFrontend;
+  readonly span: PortSpan;
+}
+
+/** After a crash or a failed write, the maps may hold old and new ranges that overlap. Either will do for a port. */
+function withoutOverlaps(ranges: readonly RangeFrontend[]): Range[] {
+  const all = ranges.flatMap((frontend) => frontend.spans.map((span) => ({ frontend, span })));
+  let taken = -1;
+  return all
+    .sort((a, b) => a.span.first - b.span.first)
+    .flatMap(({ frontend, span }) => {
+      const rest = { first: Math.max(span.first, taken + 1), last: span.last };
+      taken = Math.max(taken, span.last);
+      return rest.first <= rest.last ? { frontend, span: rest } : [];
+    });
+}
+
+/** The table's elements for frontends. */
+export class FrontendSets {
+  /** Whether a frontend has come since this was last cleared. */
+  added: boolean = false;
+  readonly #table: NftTable;
+  readonly #masqueradeAll: boolean;
+  /** The port ranges of each address and protocol. */
+  readonly #ranges = new Map<string, readonly Range[]>();
+  /** How many frontends each element of the set `ports` has, by its protocol and block. */
+  readonly #portUsers = new Map<number, number>();
+
+  constructor(table: NftTable, masqueradeAll: boolean, frontends: () => Iterable<StoredFrontend>) {
+    this.#table = table;
+    this.#masqueradeAll = masqueradeAll;
+    table.include(() => this.#elements(frontends()));
+  }
+
+  replace(before: StoredFrontend | undefined, after: StoredFrontend | undefined): void {
+    this.added ||= after !== undefined;
+    this.#table.replace(this.#elementsOf(before), this.#elementsOf(after));
+    const frontend = before ?? after;
+    if (frontend && !(before && after))
+      this.#countPorts(
+        PROTOCOL_NUMBERS[frontend.protocol],
+        { first: frontend.port, last: frontend.port },
+        after ? 1 : -1,
+      );
+  }
+
+  /** Takes all that the maps hold for one address and protocol. */
+  setRanges(id: string, ranges: readonly RangeFrontend[]): void {
+    const before = this.#ranges.get(id) ?? [];
+    const after = withoutOverlaps(ranges.filter(({ addr }) => !isLoopback(addr)));
+    this.#table.replace(this.#rangeElements(before), this.#rangeElements(after));
+    for (const { frontend, span } of after) this.#countPorts(PROTOCOL_NUMBERS[frontend.protocol], span, 1);
+    for (const { frontend, span } of before) this.#countPorts(PROTOCOL_NUMBERS[frontend.protocol], span, -1);
+    if (after.length > 0) this.#ranges.set(id, after);
+    else this.#ranges.delete(id);
+  }
+
+  *#elements(frontends: Iterable<StoredFrontend>): Generator<Element> {
+    for (const frontend of frontends) yield* this.#elementsOf(frontend);
+    for (const ranges of this.#ranges.values()) yield* this.#rangeElements(ranges);
+    for (const key of this.#portUsers.keys()) yield [SETS.ports, key >> 16, key & 0xffff];
+  }
+
+  #rangeElements(ranges: readonly Range[]): Element[] {
+    return ranges.map(({ frontend, span }) => [
+      SETS[`${frontend.protocol}PortRanges`][familyOf(frontend.addr)],
+      frontend.addr,
+      span,
+      this.#valueOf(frontend),
+    ]);
+  }
+
+  #countPorts(protocol: number, { first, last }: PortSpan, change: 1 | -1): void {
+    for (let block = first - (first % PORT_BLOCK); block <= last; block += PORT_BLOCK) {
+      const key = (protocol << 16) | block;
+      const users = (this.#portUsers.get(key) ?? 0) + change;
+      if (users === 0) this.#table.delete([SETS.ports, protocol, block]);
+      else if (!this.#portUsers.has(key)) this.#table.add([SETS.ports, protocol, block]);
+      if (users === 0) this.#portUsers.delete(key);
+      else this.#portUsers.set(key, users);
+    }
+  }
+
+  #valueOf({ service, kind, inside, outside, hasSourceRanges, hasExternalRanges }: FrontendEntry): number {
+    return bits(
+      FRONTEND.prefix,
+      service & FRONTEND.service,
+      inside === "local" && FRONTEND.local,
+      outside === "local" && FRONTEND.outsideLocal,
+      hasSourceRanges && FRONTEND.hasSourceRanges,
+      hasExternalRanges && FRONTEND.hasExternalRanges,
+      this.#masqueradeAll && kind === "cluster_ip" && FRONTEND.masqueradesAll,
+    );
+  }
+
+  #elementsOf(frontend: StoredFrontend | undefined): Element[] {
+    if (!frontend) return [];
+    const { addr, port, match } = frontend;
+    const [family, protocol, value] = [
+      familyOf(addr),
+      PROTOCOL_NUMBERS[frontend.protocol],
+      this.#valueOf(frontend),
+    ];
+    if (match === "address")
+      return isLoopback(addr) ? [] : [[SETS.frontends[family], addr, protocol, port, value]];
+    if (addr !== UNSPECIFIED[family]) return [[SETS.hostIps[family], addr, protocol, port, value]];
+    return [[(match === "node_port" ? SETS.nodePorts : SETS.hostPorts)[family], protocol, port, value]];
+  }
+}

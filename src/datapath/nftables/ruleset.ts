@@ -1,0 +1,37 @@
+import type { NftCommand } from "../../native-nftables.ts";
+import { TRANSPORTS } from "../../plan/plan.ts";
+import type { RuleOptions } from "./chain.ts";
+import type { NftSet } from "./set.ts";
+import { ALL_SETS, SETS } from "./sets.ts";
+import { slotChains } from "./slot-rules.ts";
+import { tagChains } from "./tag-rules.ts";
+
+/** How long an element stays in each set that packets or commands fill. */
+function timeouts({ timeouts }: RuleOptions): ReadonlyMap<NftSet, number> {
+  const both = (sets: Record<string, NftSet>, milliseconds: number): [NftSet, number][] =>
+    Object.values(sets).map((set) => [set, milliseconds]);
+  return new Map([
+    ...both(SETS.udpFlows, 1000 * timeouts.udp),
+    // An open flow follows its frontend to another Service after at most this long.
+    ...both(SETS.udpFrontends, 200),
+    ...TRANSPORTS.flatMap((protocol) => both(SETS[`${protocol}Events`], 1000)),
+    [SETS.monitors, 3000],
+    [SETS.unzoned, 3_600_000],
+  ]);
+}
+
+/** Makes the table anew, with its rules and empty sets. Services change only the sets' elements. */
+export function ruleset(options: RuleOptions): NftCommand[] {
+  const [chains, timeoutOf] = [[...tagChains(options), ...slotChains(options)], timeouts(options)];
+  return [
+    // To delete a table that is not there would fail.
+    { op: "add table" },
+    { op: "delete table" },
+    { op: "add table" },
+    ...ALL_SETS.map((set) => set.create(timeoutOf.get(set))),
+    ...chains.map(({ name, base }): NftCommand => ({ op: "add chain", chain: name, ...(base && { base }) })),
+    ...chains.flatMap(({ name, rules }) =>
+      rules.map((rule): NftCommand => ({ op: "add rule", chain: name, expressions: rule.flat() })),
+    ),
+  ];
+}

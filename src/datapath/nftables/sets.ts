@@ -1,0 +1,166 @@
+/** Every set and map of the table. An "id" is a backend's, as in a tag, and a "service" is a key of fl_services. */
+import type { Family } from "../../model/records.ts";
+import type { NftTableName } from "../../native-nftables.ts";
+import {
+  ADDRESS,
+  ADDRESS_END,
+  DEVICE_NAME,
+  FAMILY,
+  type Field,
+  PORT,
+  PRIORITY,
+  PRIORITY_IN_INTERVAL,
+  PROTOCOL,
+  SLOT,
+  ZONE,
+} from "./fields.ts";
+import { type Declaration, NftSet, type SetOptions } from "./set.ts";
+
+export const TABLE: NftTableName = { family: "inet", name: "fairlead" };
+
+export type FamilySets = Readonly<Record<Family, NftSet>>;
+
+function inEachFamily(name: string, options: (address: Field) => SetOptions): FamilySets {
+  return {
+    IPv4: new NftSet(`${name}4`, options(ADDRESS.IPv4)),
+    IPv6: new NftSet(`${name}6`, options(ADDRESS.IPv6)),
+  };
+}
+
+const TYPEOF = {
+  "meta priority": [9, 2],
+  "ct zone": [12, 17, -1],
+  "numgen inc mod 64": [23, 0, 64, 0],
+  "th sport": [7, 11, 1],
+  "th dport": [7, 11, 2],
+  "@nh,288,32": [7, 0, 0, 2, 288, 32],
+  "ip6 saddr": [7, 13, 8],
+} as const satisfies Record<string, Declaration>;
+
+type Expression = keyof typeof TYPEOF;
+
+function declared(key: readonly Expression[], data: Expression): Pick<SetOptions, "typeof"> {
+  return { typeof: { key: key.map((name) => TYPEOF[name]), data: TYPEOF[data] } };
+}
+
+const slots: SetOptions = {
+  key: [PRIORITY, SLOT],
+  data: [PRIORITY],
+  ...declared(["meta priority", "numgen inc mod 64"], "meta priority"),
+};
+/** One for each protocol, since nft 1.0.6 cannot load a rule that looks for a protocol in an interval. */
+const portRanges = (protocol: string): FamilySets =>
+  inEachFamily(`${protocol}_port_ranges`, (address) => ({
+    key: [address, PORT],
+    data: [PRIORITY],
+    intervals: true,
+  }));
+const byAddress = (address: Field): SetOptions => ({ key: [address, PROTOCOL, PORT], data: [PRIORITY] });
+const byPort = (): SetOptions => ({ key: [PROTOCOL, PORT], data: [PRIORITY] });
+const sourceRanges = (address: Field): SetOptions => ({
+  key: [PRIORITY_IN_INTERVAL, address],
+  intervals: true,
+});
+/** From a source CIDR to a destination CIDR. */
+const paths = (address: Field): SetOptions => ({ key: [address, address], intervals: true });
+const remembered = { dynamic: true, expires: true } as const;
+/** One for each protocol, since `nft` can list at most five fields. */
+const events = (protocol: string): FamilySets =>
+  inEachFamily(`${protocol}_events`, (address) => ({
+    key: [address, PORT, address, PORT, PRIORITY],
+    ...remembered,
+  }));
+
+export const SETS = {
+  // What acts on a tag.
+
+  /** From an id to the backend. One of port ranges has no port. */
+  backends: inEachFamily("backends", (address) => ({ key: [PRIORITY], data: [address, PORT] })),
+  rangeBackends: inEachFamily("range_backends", (address) => ({ key: [PRIORITY], data: [address] })),
+  /** From the id of a UDP backend, or a drop reason, to its conntrack zone. */
+  zones: new NftSet("zones", { key: [PRIORITY], data: [ZONE], ...declared(["meta priority"], "ct zone") }),
+  /** The subnets of the node's bridges, each from itself to itself. */
+  bridgeSubnets: inEachFamily("bridge_subnets", paths),
+
+  // What finds a frontend for a packet with no tag. The data is a FRONTEND of tag.ts.
+
+  /** The protocol and the PORT_BLOCK of every frontend. Other traffic costs only this one lookup. */
+  ports: new NftSet("ports", { key: [PROTOCOL, PORT] }),
+  frontends: inEachFamily("frontends", byAddress),
+  hostIps: inEachFamily("host_ips", byAddress),
+  nodePorts: inEachFamily("node_ports", byPort),
+  hostPorts: inEachFamily("host_ports", byPort),
+  tcpPortRanges: portRanges("tcp"),
+  udpPortRanges: portRanges("udp"),
+  sctpPortRanges: portRanges("sctp"),
+  nodePortAddresses: inEachFamily("node_port_addresses", paths),
+  /** The host processes that keep their address from a frontend. */
+  listeners: inEachFamily("listeners", (address) => ({ key: [address, PROTOCOL, PORT] })),
+
+  // What picks a backend for such a packet.
+
+  sourceRanges: inEachFamily("source_ranges", sourceRanges),
+  externalRanges: inEachFamily("external_ranges", sourceRanges),
+  podCidrs: inEachFamily("pod_cidrs", paths),
+  /** By name: a saved ruleset with the index of a device that is missing would not load. */
+  uplinks: new NftSet("uplinks", { key: [DEVICE_NAME] }),
+  /** From a service and its set to a tag. Every set that has a backend is here. */
+  slots1: new NftSet("slots1", { key: [PRIORITY], data: [PRIORITY] }),
+  /** The same with a slot's number, for a set of up to 8 backends or of more. */
+  slots8: new NftSet("slots8", slots),
+  slots64: new NftSet("slots64", slots),
+  /** The id and address of each backend on this node. */
+  localBackends: inEachFamily("local_backends", (address) => ({ key: [PRIORITY, address] })),
+  /** From the id of each UDP backend that is serving to its service. */
+  udpBackends: new NftSet("udp_backends", { key: [PRIORITY], data: [PRIORITY] }),
+
+  // The Service range.
+
+  /** The families in which it is guarded now. */
+  guarded: new NftSet("guarded", { key: [FAMILY] }),
+  clusterIps: inEachFamily("cluster_ips", (address) => ({ key: [address] })),
+  otherClusterIps: inEachFamily("other_cluster_ips", (address) => ({ key: [address] })),
+  serviceCidrs: inEachFamily("service_cidrs", paths),
+
+  // What packets write.
+
+  /**
+   * The tag of each UDP flow that got it from the slots, by source port, port, frontend and client. nft 1.0.6 crashes on
+   * a rule that writes a map with two IPv6 addresses in its key. Two frontends that end alike only evict each other.
+   */
+  udpFlows: {
+    IPv4: new NftSet("udp_flows4", {
+      key: [PORT, PORT, ADDRESS.IPv4, ADDRESS.IPv4],
+      data: [PRIORITY],
+      ...remembered,
+    }),
+    IPv6: new NftSet("udp_flows6", {
+      key: [PORT, PORT, ADDRESS_END, ADDRESS.IPv6],
+      data: [PRIORITY],
+      ...declared(["th sport", "th dport", "@nh,288,32", "ip6 saddr"], "meta priority"),
+      ...remembered,
+    }),
+  },
+  /** The service to which a UDP frontend has just led a datagram. */
+  udpFrontends: inEachFamily("udp_frontends", (address) => ({
+    key: [PRIORITY, address, PORT],
+    ...remembered,
+  })),
+  /** The ids of the backends that have a UDP flow outside their zone. */
+  unzoned: new NftSet("unzoned", { key: [PRIORITY], ...remembered }),
+  /** What was decided here and not in BPF, counted by service and by drop reason. */
+  connections: new NftSet("connections", { key: [PRIORITY], dynamic: true, counts: true }),
+  drops: new NftSet("drops", { key: [PRIORITY], dynamic: true, counts: true }),
+  /** The same one by one, each with its tag. They are kept while `fairlead monitor` renews its lease in `monitors`. */
+  tcpEvents: events("tcp"),
+  udpEvents: events("udp"),
+  sctpEvents: events("sctp"),
+  monitors: new NftSet("monitors", { key: [FAMILY], ...remembered }),
+} as const;
+
+export const ALL_SETS: readonly NftSet[] = Object.values(SETS).flatMap((each) =>
+  each instanceof NftSet ? [each] : Object.values(each),
+);
+
+/** Ports are in the set `ports` in aligned blocks of this many, so that a range takes few elements. */
+export const PORT_BLOCK: number = 64;

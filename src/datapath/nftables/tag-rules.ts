@@ -1,0 +1,341 @@
+/**
+ * The rules that act on a tag: a conntrack zone, then DNAT and masquerade, or a refusal or a drop. The NAT chains see
+ * only a flow's first packet, so refusals and drops spare replies and open connections.
+ */
+import { TRANSPORTS } from "../../plan/plan.ts";
+import {
+  type Chain,
+  CLEAR_PRIORITY,
+  FROM_NODE,
+  HAS_NO_TAG,
+  HAS_TAG,
+  IS_NOT_UDP,
+  inEachFamily,
+  isProtocol,
+  type RuleOptions,
+  tagDrop,
+  tagId,
+} from "./chain.ts";
+import {
+  assign,
+  type Clause,
+  CT_DIRECTION,
+  CT_STATE,
+  CT_STATUS,
+  constant,
+  ct,
+  DROP,
+  daddr,
+  daddrType,
+  dnat,
+  dport,
+  goto,
+  hasAny,
+  inFamily,
+  is,
+  isIn,
+  isLoopback,
+  isNot,
+  isNotIn,
+  jump,
+  LOCAL,
+  mapped,
+  masked,
+  masquerade,
+  meta,
+  PORT_UNREACHABLE,
+  RESET,
+  RETURN,
+  redirect,
+  saddr,
+  sport,
+  update,
+} from "./expressions.ts";
+import { ADDRESS } from "./fields.ts";
+import { PORT_BLOCK, SETS } from "./sets.ts";
+import { bits, DROP_REASONS, FIRST_BACKEND_ID, TAG } from "./tag.ts";
+
+const [RAW, DSTNAT, SRCNAT] = [-300, -100, 100];
+const LOOPBACK_INDEX = 1;
+const TFTP_PORT = 69;
+/** RFC 7600 sets this address aside for a sender that has none. It never reaches the wire. */
+const DUMMY_ADDRESS = "192.0.0.8";
+
+const MAY_BE_FRONTEND: Clause = isIn(SETS.ports, meta.l4proto, masked(dport, 0x10000 - PORT_BLOCK));
+const NAMES_NO_BACKEND: Clause = is(masked(meta.priority, TAG.id & -FIRST_BACKEND_ID), 0);
+
+const ARRIVALS: readonly Chain[] = [
+  {
+    // After raw, because the first rule to give a packet a zone or a helper wins.
+    name: "arriving",
+    base: { type: "filter", hook: "prerouting", priority: RAW + 10 },
+    rules: [
+      [
+        is(masked(meta.priority, bits(TAG.prefixMask, TAG.zone)), bits(TAG.prefix, TAG.zone)),
+        goto("set_zone"),
+      ],
+      [isProtocol("udp"), MAY_BE_FRONTEND, isNot(meta.iif, LOOPBACK_INDEX), goto("tag_datagram")],
+    ],
+  },
+  {
+    // Ahead of kube-proxy and portmap. At their priority, the table that was loaded last would win.
+    name: "arriving_nat",
+    base: { type: "nat", hook: "prerouting", priority: DSTNAT - 10 },
+    rules: [
+      [IS_NOT_UDP, MAY_BE_FRONTEND, HAS_NO_TAG, jump("tag_from_slots")],
+      [HAS_TAG, goto("translate")],
+    ],
+  },
+  {
+    // A qdisc would read a tag as a class.
+    name: "arrived",
+    base: { type: "filter", hook: "prerouting", priority: DSTNAT + 1 },
+    rules: [
+      [HAS_TAG, CLEAR_PRIORITY],
+      [hasAny(ct.status, CT_STATUS.snat), goto("route_localhost_reply")],
+    ],
+  },
+];
+
+const OWN_PACKETS: readonly Chain[] = [
+  {
+    // A socket can choose its own priority, and a tunnel's outer packet inherits one, so no tag is trusted here.
+    name: "sending",
+    base: { type: "filter", hook: "output", priority: RAW + 10 },
+    rules: [
+      [HAS_TAG, CLEAR_PRIORITY],
+      [isProtocol("udp"), MAY_BE_FRONTEND, goto("tag_datagram")],
+    ],
+  },
+  {
+    // Between conntrack and NAT. A flow's first packet still needs its tag.
+    name: "sending_tracked",
+    base: { type: "filter", hook: "output", priority: DSTNAT - 10 },
+    rules: [
+      [HAS_TAG, hasAny(ct.status, CT_STATUS.confirmed), CLEAR_PRIORITY],
+      [inFamily("IPv4"), isLoopback(saddr("IPv4")), goto("route_localhost_request")],
+    ],
+  },
+  {
+    name: "sending_nat",
+    base: { type: "nat", hook: "output", priority: DSTNAT - 10 },
+    rules: [
+      [IS_NOT_UDP, MAY_BE_FRONTEND, jump("tag_from_slots")],
+      [HAS_TAG, goto("translate")],
+    ],
+  },
+];
+
+const ZONES: readonly Chain[] = [
+  {
+    name: "tag_datagram",
+    rules: [
+      [isNot(ct.state, CT_STATE.untracked), jump("tag_from_slots")],
+      [HAS_TAG, goto("set_zone")],
+    ],
+  },
+  {
+    // Replies carry no tag, so a zone is for the original direction alone. Before conntrack, the state is "invalid"
+    // unless a NOTRACK or CT rule has claimed the packet. TFTP's helper would not find related flows across zones.
+    name: "set_zone",
+    rules: [
+      ...[isNot(dport, TFTP_PORT), IS_NOT_UDP].map((mayHaveZone) => [
+        is(ct.state, CT_STATE.invalid),
+        mayHaveZone,
+        assign(ct.originalZone, mapped(SETS.zones, tagId)),
+        RETURN,
+      ]),
+      [isProtocol("udp"), isNot(ct.state, CT_STATE.untracked), update(SETS.unzoned, { key: [tagId] })],
+    ],
+  },
+];
+
+function translation({ masqueradeBit, masqueradePorts }: RuleOptions): Chain[] {
+  const mark = bits(1 << masqueradeBit);
+  const setMark = assign(meta.mark, masked(meta.mark, bits(~mark), mark));
+  const onOneBridge = [
+    hasAny(ct.status, CT_STATUS.dnat),
+    is(meta.iifkind, "bridge"),
+    is(meta.oifkind, "bridge"),
+  ];
+  const withPorts = TRANSPORTS.map((protocol) => [isProtocol(protocol), masquerade(masqueradePorts)]);
+  return [
+    {
+      name: "translate",
+      rules: [
+        [hasAny(meta.priority, TAG.fromSlots), jump("report")],
+        [NAMES_NO_BACKEND, goto("stop")],
+        [hasAny(meta.priority, TAG.masquerade), setMark],
+        // See LOCALHOST.
+        [
+          FROM_NODE,
+          inFamily("IPv4"),
+          isLoopback(saddr("IPv4")),
+          assign(saddr("IPv4"), constant(ADDRESS.IPv4, DUMMY_ADDRESS)),
+        ],
+        ...inEachFamily((family) => [
+          ...TRANSPORTS.map((protocol) => [isProtocol(protocol), dnat(family, SETS.backends[family], tagId)]),
+          [dnat(family, SETS.rangeBackends[family], tagId)],
+        ]),
+        // The backend has gone since the tag was written.
+        [DROP],
+      ],
+    },
+    {
+      name: "leaving_nat",
+      base: { type: "nat", hook: "postrouting", priority: SRCNAT - 10 },
+      rules: [
+        [HAS_TAG, CLEAR_PRIORITY],
+        // A backend on the client's own bridge would answer it directly. With br_netfilter that does no harm, and such
+        // a packet comes here with no input device.
+        ...inEachFamily((family) => [
+          [...onOneBridge, isIn(SETS.bridgeSubnets[family], saddr(family), daddr(family)), setMark],
+        ]),
+        [hasAny(meta.mark, mark), goto("hide_client")],
+      ],
+    },
+    {
+      // The mark is cleared, or a tunnel's outer packet would be masqueraded too.
+      name: "hide_client",
+      rules: [
+        [assign(meta.mark, masked(meta.mark, bits(~mark)))],
+        ...(masqueradePorts ? withPorts : []),
+        [masquerade()],
+      ],
+    },
+  ];
+}
+
+const STOPS: readonly Chain[] = [
+  {
+    name: "stop",
+    rules: [
+      // `reject` would fail the node's send() with EPERM. Nobody can listen on port 0, so this is a plain refusal. It
+      // leaves a conntrack entry, which must not be the one that the flow has once it is served.
+      [
+        FROM_NODE,
+        isProtocol("udp"),
+        is(tagId, DROP_REASONS.no_backend),
+        isNot(ct.originalZone, 0),
+        redirect(0),
+      ],
+      [
+        FROM_NODE,
+        isProtocol("udp"),
+        is(tagId, DROP_REASONS.undeclared_port),
+        isNot(dport, TFTP_PORT),
+        redirect(0),
+      ],
+      [is(tagId, DROP_REASONS.no_backend), goto("refuse")],
+      [is(tagId, DROP_REASONS.undeclared_port), goto("refuse")],
+      [DROP],
+    ],
+  },
+  {
+    name: "refuse",
+    rules: [
+      [isProtocol("tcp"), RESET],
+      [isProtocol("udp"), PORT_UNREACHABLE],
+      [isProtocol("sctp"), PORT_UNREACHABLE],
+      [DROP],
+    ],
+  },
+  {
+    name: "report",
+    rules: [
+      [NAMES_NO_BACKEND, update(SETS.drops, { key: [tagId] })],
+      [isNotIn(SETS.monitors, meta.nfproto), RETURN],
+      ...inEachFamily((family) =>
+        TRANSPORTS.map((protocol) => [
+          isProtocol(protocol),
+          update(SETS[`${protocol}Events`][family], {
+            key: [saddr(family), sport, daddr(family), dport, meta.priority],
+          }),
+        ]),
+      ),
+    ],
+  },
+];
+
+/**
+ * The kernel routes no loopback address off the node, unless route_localnet opens localhost to the LAN. So for as long
+ * as a packet is being routed, it shows the address that it is masqueraded to. Conntrack sees only the real one.
+ */
+const LOCALHOST: readonly Chain[] = [
+  {
+    name: "route_localhost_request",
+    rules: [
+      [
+        inFamily("IPv4"),
+        hasAny(ct.status, CT_STATUS.snat),
+        is(ct.direction, CT_DIRECTION.original),
+        assign(saddr("IPv4"), ct.replyDaddr("IPv4")),
+      ],
+    ],
+  },
+  {
+    name: "route_localhost_reply",
+    rules: inEachFamily((family) => [
+      [
+        isLoopback(daddr(family)),
+        is(ct.direction, CT_DIRECTION.reply),
+        assign(daddr(family), ct.replyDaddr(family)),
+      ],
+    ]),
+  },
+  {
+    // After NAT has restored the reply's source. Routing is over, so no check for martians follows.
+    name: "received",
+    base: { type: "filter", hook: "input", priority: SRCNAT + 1 },
+    rules: [[hasAny(ct.status, CT_STATUS.snat), goto("deliver_localhost_reply")]],
+  },
+  {
+    name: "deliver_localhost_reply",
+    rules: inEachFamily((family) => [
+      [
+        isLoopback(ct.originalSaddr(family)),
+        is(ct.direction, CT_DIRECTION.reply),
+        assign(daddr(family), ct.originalSaddr(family)),
+      ],
+    ]),
+  },
+];
+
+/**
+ * Stops new flows to the Service range that nobody has translated. Sent on, they would circle between the node and a
+ * router that has a route for the range. These chains come after those of kube-proxy, portmap and meshes.
+ */
+const SERVICE_RANGE: readonly Chain[] = (["prerouting", "output"] as const).map((hook) => {
+  const leavesNode = [isIn(SETS.guarded, meta.nfproto), isNot(daddrType, LOCAL)];
+  return {
+    name: hook === "output" ? "sending_unclaimed" : "arriving_unclaimed",
+    base: { type: "nat", hook, priority: DSTNAT + 10 },
+    rules: inEachFamily((family) => [
+      [
+        isIn(SETS.clusterIps[family], daddr(family)),
+        ...leavesNode,
+        tagDrop("undeclared_port"),
+        goto("translate"),
+      ],
+      [
+        isIn(SETS.serviceCidrs[family], saddr(family), daddr(family)),
+        isNotIn(SETS.otherClusterIps[family], daddr(family)),
+        ...leavesNode,
+        tagDrop("unallocated_address"),
+        goto("translate"),
+      ],
+    ]),
+  };
+});
+
+export function tagChains(options: RuleOptions): Chain[] {
+  return [
+    ...ARRIVALS,
+    ...OWN_PACKETS,
+    ...ZONES,
+    ...translation(options),
+    ...STOPS,
+    ...LOCALHOST,
+    ...SERVICE_RANGE,
+  ];
+}
