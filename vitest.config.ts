@@ -16,7 +16,7 @@ const OUTSIDE_CLIENTS = [
   "test/kernel/{packet-errors,packet-sizes,restart,tcp-flows,udp-flows,upgrade}.test.ts",
   "test/kernel/flows/{expiry,eviction,nat-ports}.test.ts",
   "test/kernel/keep/{paths,packets,moves}.test.ts",
-  "test/kernel/sharing/{devices,foreign-flows,one-port}.test.ts",
+  "test/kernel/sharing/{devices,foreign-flows,one-port,uplinks}.test.ts",
   "test/kernel/semantics/{claims,port-ranges,selection,service-range,source-ranges}.test.ts",
 ];
 
@@ -73,6 +73,7 @@ const LEGACY = [
   "test/kernel/sharing/localhost.test.ts",
   "test/kernel/sharing/one-port.test.ts",
   "test/kernel/sharing/pods.test.ts",
+  "test/kernel/sharing/uplinks.test.ts",
   "test/kernel/start-up.test.ts",
   "test/kernel/tcp-flows.test.ts",
   "test/kernel/udp-flows.test.ts",

@@ -1,4 +1,4 @@
-/** Second uplinks, tunnels, VMs, and devices that come and go. */
+/** Tunnels, VMs, and devices that come and go. */
 import { beforeAll, describe, expect, it, onTestFinished } from "vitest";
 import { onLan } from "../../lab/addresses.ts";
 import { families, type Pair } from "../../lab/family.ts";
@@ -8,7 +8,7 @@ import { addAddresses, addDefaultRoutes, forwardingSettings, settle } from "../.
 import { cnis } from "../../lab/network/network.ts";
 import type { Service } from "../../lab/objects/service.ts";
 import { places } from "../../lab/table.ts";
-import { addRules, cable, followed, ip, onLink, raise, transports } from "./support.ts";
+import { cable, followed, onLink, raise, transports } from "./support.ts";
 
 describe.each(cnis)("%s", (cni) => {
   const lab = useLab({ cni });
@@ -40,46 +40,6 @@ describe.each(cnis)("%s", (cni) => {
     await raise(lab.nodeA, `eth${link}`, link, 11);
     await lab.router.ip(...settle(`lan${link}`));
   }
-
-  describe("two uplinks", () => {
-    beforeAll(async () => {
-      await addUplink(1);
-      await lab.nodeA.sysctl({ "ipv4/conf/eth0/rp_filter": 2, "ipv4/conf/eth1/rp_filter": 2 });
-      await followed(lab, onLink(1, 11));
-    });
-
-    /** As a cloud does, the router takes each of the node's addresses only from its own link. */
-    const checkSources = () =>
-      addRules(
-        lab.router,
-        "inet sources",
-        `chain in { type filter hook forward priority 0; ${families
-          .map(
-            (f) => `iifname lan ${ip(f)} saddr ${onLink(1, 11)[f.name]} drop;
-                    iifname lan1 ${ip(f)} saddr != ${onLink(1, 11)[f.name]} drop;`,
-          )
-          .join(" ")} }`,
-      );
-
-    it("replies by the uplink that the request came in by, which has no route back", async () => {
-      await checkSources();
-      await expectServed(lab.outside, onLink(1, 11));
-      await expectServed(lab.outside, lab.nodeA.addresses);
-    });
-
-    it("does so where a rule sends the pod's traffic out of the other", async () => {
-      await checkSources();
-      for (const family of families) {
-        const flag = `-${family.name.at(-1)}`;
-        const rule = `from ${lab.podOnA.address(family)} to ${lab.outside.address(family)} lookup 2`;
-        await lab.nodeA.sh(`ip ${flag} route add default via ${onLink(1, 1)[family.name]} table 2
-                            ip ${flag} rule add ${rule}`);
-        onTestFinished(async () => void (await lab.nodeA.sh(`ip ${flag} rule delete ${rule}`)));
-      }
-      await expectServed(lab.outside, lab.nodeA.addresses, [lab.podOnA]);
-      await expectServed(lab.outside, onLink(1, 11), [lab.podOnA]);
-    });
-  });
 
   it("follows an address that comes and goes, with an open UDP flow too", async () => {
     const extra = onLan(50);
