@@ -16,7 +16,7 @@ const OUTSIDE_CLIENTS = [
   "test/kernel/{packet-errors,packet-sizes,restart,tcp-flows,udp-flows,upgrade}.test.ts",
   "test/kernel/flows/{expiry,eviction,nat-ports}.test.ts",
   "test/kernel/keep/{paths,packets,moves}.test.ts",
-  "test/kernel/sharing/{devices,foreign-flows,one-port,uplinks}.test.ts",
+  "test/kernel/sharing/{devices,foreign-flows,one-port}.test.ts",
   "test/kernel/semantics/{claims,port-ranges,selection,service-range,source-ranges}.test.ts",
 ];
 
@@ -46,7 +46,6 @@ const LEGACY = [
   "test/cluster/wiring/netfilter.test.ts",
   "test/cluster/wiring/node-as-client.test.ts",
   "test/cluster/wiring/pod-networks.test.ts",
-  "test/cluster/wiring/replies.test.ts",
   "test/cluster/wiring/tc-policy.test.ts",
   "test/kernel/config.test.ts",
   "test/kernel/coverage.test.ts",
@@ -73,7 +72,6 @@ const LEGACY = [
   "test/kernel/sharing/localhost.test.ts",
   "test/kernel/sharing/one-port.test.ts",
   "test/kernel/sharing/pods.test.ts",
-  "test/kernel/sharing/uplinks.test.ts",
   "test/kernel/start-up.test.ts",
   "test/kernel/tcp-flows.test.ts",
   "test/kernel/udp-flows.test.ts",
@@ -108,7 +106,7 @@ export default defineConfig({
       project("xdp", 60_000, { include: OUTSIDE_CLIENTS, env: { LAB_PACKET_PATH: "legacy", LAB_XDP: "1" } }),
       project("fast-path", 60_000, {
         include: ["test/{kernel,cluster}/**/*.test.ts"],
-        exclude: ["**/fast-path/**"],
+        exclude: ["**/fast-path/**", "**/uplinks.test.ts"],
         env: { LAB_PACKET_PATH: "legacy", LAB_FAST_PATH: "1" },
       }),
       // Each of these can fill the machine, so they run last and one at a time.

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* The programs. docs/architecture.md shows how the two paths fit together. */
 #include "explain.h"
+#include "features/reply-path/reply.h"
+#include "features/reply-path/request.h"
 #include "socket.h"
 #include "tc.h"
 
@@ -34,6 +36,20 @@ SEC("tc")
 int fl_ingress(struct __sk_buff *skb)
 {
 	return serve_ingress(skb);
+}
+
+/* For --reply-path, a NIC gets these two in place of fl_ingress. */
+SEC("tc")
+int fl_ingress_nic(struct __sk_buff *skb)
+{
+	note_request(skb);
+	return serve_ingress(skb);
+}
+
+SEC("tc")
+int fl_egress_nic(struct __sk_buff *skb)
+{
+	return steer_reply(skb);
 }
 
 /* Attached nowhere. `fairlead explain` runs it by BPF_PROG_TEST_RUN. */

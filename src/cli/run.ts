@@ -11,6 +11,7 @@ import {
   refuseOtherNamespace,
 } from "../datapath/state/load.ts";
 import { Pins } from "../datapath/state/pins.ts";
+import { replyPath } from "../features/reply-path/reply-path.ts";
 import { EventWriter } from "../health/kube-events.ts";
 import { keepListening } from "../health/listen.ts";
 import { HealthCheckNodePorts } from "../health/node-ports.ts";
@@ -136,6 +137,7 @@ export async function run(
     native,
     datapath,
     apiServer: client?.address,
+    deviceFeature: datapath.table && replyPath(config.replyPath, loaded, log),
     events,
     health,
     log,

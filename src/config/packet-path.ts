@@ -9,13 +9,12 @@ export function choosePacketPath(
   input: UserInput,
   algorithm: Algorithm,
 ): { packetPath: PacketPath; whyPacketPath: string | undefined } {
-  const { packetPath, fastPath, xdp = "off", failover, clientAddress, replyPath } = input.values;
+  const { packetPath, fastPath, xdp = "off", failover, clientAddress } = input.values;
   const needs = [
     fastPath && "--fast-path",
     xdp !== "off" && "--xdp",
     failover && "--failover",
     clientAddress === "keep" && "--client-address=keep",
-    replyPath === "sender" && "--reply-path=sender",
     algorithm !== "random" && `the algorithm ${algorithm}`,
   ].find(Boolean);
   if (needs && packetPath === "conntrack")

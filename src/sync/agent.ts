@@ -16,6 +16,7 @@ import { legacyFeatureNotices } from "../plan/legacy-features.ts";
 import type { Owner, Plan } from "../plan/plan.ts";
 import { runInSlices } from "../time-slices.ts";
 import { ApiServerFallback } from "./api-server-fallback.ts";
+import type { DeviceFeature } from "./device-sync.ts";
 import type { SyncEvents } from "./events.ts";
 import { Failover } from "./failover/failover.ts";
 import type { Health } from "./health.ts";
@@ -46,6 +47,7 @@ export interface AgentParts {
   readonly datapath: Datapath;
   /** Where the agent dials the API server, if that is an IP address. */
   readonly apiServer: { addr: string; port: number } | undefined;
+  readonly deviceFeature?: DeviceFeature | undefined;
   readonly events: SyncEvents;
   readonly health: Health;
   readonly log: Logger;
@@ -125,7 +127,14 @@ export class Agent {
     this.#services = new ServiceSync(this.#maps, (owner) => this.#plan(owner), parts.events);
     this.#rangeMaps = new ServiceRangeMaps(tables, this.#table?.range);
     this.#range = new ServiceRangeSync(this.#rangeMaps, parts);
-    this.#node = new NodeSync(parts.native, parts.datapath, parts.options, parts.log, this.#table);
+    this.#node = new NodeSync(
+      parts.native,
+      parts.datapath,
+      parts.options,
+      parts.log,
+      this.#table,
+      parts.deviceFeature,
+    );
     this.apiServerFallback = parts.apiServer && new ApiServerFallback(parts.apiServer, this.#maps);
     parts.events.on("change", (change) => this.#onChange(change));
     parts.store.onListed((kind) => this.#onListed(kind));

@@ -1,9 +1,19 @@
+import { isDeepStrictEqual } from "node:util";
 import type { Logger } from "pino";
 import { HOOKS } from "../datapath/attach/device-hooks.ts";
 import type { Datapath } from "../datapath/datapath.ts";
 import { sameFields } from "../datapath/maps/stored-port.ts";
 import { codeOf, messageOf } from "../fault.ts";
-import { type DevicePlan, legacyProgramsFor, programsFor } from "../plan/devices.ts";
+import type { Hook } from "../native.ts";
+import { type DevicePlan, legacyProgramsFor, type Network, programsFor } from "../plan/devices.ts";
+
+export type Programs = Partial<Record<Hook, string>>;
+
+/** Where a feature joins. It sees each plan before any hook changes, and names the devices that get its programs. */
+export type DeviceFeature = (
+  devices: readonly DevicePlan[],
+  network: Network,
+) => ReadonlyMap<number, Programs>;
 
 /** Keeps each device's entry in fl_devices, and the programs on its hooks. */
 export class DeviceSync {
@@ -14,6 +24,7 @@ export class DeviceSync {
   /** The plan of each device whose entry and hooks are in place. */
   readonly #applied = new Map<number, DevicePlan>();
   readonly #failures = new Map<number, string>();
+  #featurePrograms: ReadonlyMap<number, Programs> = new Map();
 
   constructor(datapath: Datapath, log: Logger) {
     this.#datapath = datapath;
@@ -38,6 +49,13 @@ export class DeviceSync {
   /** Whether the device is served as a pod's. */
   leadsToPod(index: number): boolean {
     return this.#applied.get(index)?.entry.role === "pod";
+  }
+
+  /** From the next `apply` on, these devices have a feature's programs in place of the core's. */
+  usePrograms(programs: ReadonlyMap<number, Programs>): void {
+    for (const index of [...programs.keys(), ...this.#featurePrograms.keys()])
+      if (!isDeepStrictEqual(programs.get(index), this.#featurePrograms.get(index))) this.forget(index);
+    this.#featurePrograms = programs;
   }
 
   /** Takes the hooks, and then the entry, from every device but these. */
@@ -113,7 +131,8 @@ export class DeviceSync {
     const overtake = loaded.packetPath === "legacy" && device.entry.filtered;
     let attached = 0;
     try {
-      const programs = loaded.packetPath === "legacy" ? legacyProgramsFor(device.entry) : programsFor(device);
+      const core = loaded.packetPath === "legacy" ? legacyProgramsFor(device.entry) : programsFor(device);
+      const programs = this.#featurePrograms.get(index) ?? core;
       for (const hook of HOOKS) {
         const program = programs[hook];
         if (program === undefined) deviceHooks.detach(index, hook);

@@ -9,7 +9,7 @@ import type { NodeRecord } from "../model/records.ts";
 import type { Native } from "../native.ts";
 import { type DevicePlan, whyUnserved } from "../plan/devices.ts";
 import { type NodePlan, planNode } from "../plan/node.ts";
-import { DeviceSync } from "./device-sync.ts";
+import { type DeviceFeature, DeviceSync } from "./device-sync.ts";
 import { FastDevices } from "./fast-devices.ts";
 import { NetworkCache } from "./network-cache.ts";
 import type { SyncOptions } from "./options.ts";
@@ -22,6 +22,7 @@ export class NodeSync {
   readonly #native: Native;
   /** The legacy path has none. */
   readonly #table: TableSync | undefined;
+  readonly #feature: DeviceFeature | undefined;
   readonly #datapath: Datapath;
   readonly #options: SyncOptions;
   readonly #log: Logger;
@@ -38,7 +39,15 @@ export class NodeSync {
   /** Until the Node is known, an earlier run's entries are better informed than a plan made without it. */
   #keepEntries = true;
 
-  constructor(native: Native, datapath: Datapath, options: SyncOptions, log: Logger, table?: TableSync) {
+  constructor(
+    native: Native,
+    datapath: Datapath,
+    options: SyncOptions,
+    log: Logger,
+    table?: TableSync,
+    feature?: DeviceFeature,
+  ) {
+    this.#feature = feature;
     this.#table = table;
     this.#native = native;
     this.#datapath = datapath;
@@ -127,12 +136,14 @@ export class NodeSync {
     if (nodeKnown && this.#keepEntries) this.#forgetDevices();
     this.#keepEntries = !nodeKnown;
     if (!readAll) yield* this.#hookPods(named, node);
-    const plan = planNode(this.#cache.network, node, this.#options);
+    const { network } = this.#cache;
+    const plan = planNode(network, node, this.#options);
     this.#plan = plan;
     writeNode(this.#datapath.loaded.tables, plan, this.#keepEntries);
     this.#warnOfUnserved(plan, before);
     if (this.#table) yield* this.#table.followNode(plan, this.#keepEntries);
     const devices = plan.devices.filter(({ entry }) => !this.#table || entry.role !== "filter_exit");
+    if (this.#feature) this.#devices.usePrograms(this.#feature(devices, network));
     yield* this.#devices.releaseAllBut(devices);
     yield* this.#devices.apply(devices, this.#keepEntries);
     if (this.#table) return;

@@ -100,5 +100,11 @@ onBoth(
       await router.ip(`link set eth0 address 02:00:00:03:0${family.bits % 9}:0${protocol === "TCP" ? 1 : 2}`);
       expect(await socket.ask()).toMatchObject({ backend: "pod-b" });
     });
+
+    it("needs no mark for that", async () => {
+      await cluster.lab.nodeA.nft("delete table inet routers");
+      const paths = toBalancer.map((path) => ({ ...path, from: secondRouterOf }));
+      expect(await cluster.faultsTo(undefined, paths, { size: 5000 })).toEqual([]);
+    });
   },
 );
