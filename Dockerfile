@@ -17,12 +17,14 @@ RUN scripts/build.sh \
 
 FROM ${RUNTIME_IMAGE}
 # mount is for the chart's init container, and bpftool for whoever inspects a node.
-# The second line is for doctor, take-over and hand-back, which read or remove kube-proxy's rules.
+# The second line is for doctor, take-over and hand-back, which read or remove kube-proxy's rules,
+# and for the ACCEPT rules in legacy iptables.
 RUN apt-get update -qq \
  && apt-get install -qq -y --no-install-recommends bpftool libbpf1 libmnl0 libnftnl11 mount \
       iproute2 ipset iptables ipvsadm nftables \
  && rm -rf /var/lib/apt/lists/* \
- && ln -s /opt/fairlead/dist/cli/main.js /usr/local/bin/fairlead
+ && ln -s /opt/fairlead/dist/cli/main.js /usr/local/bin/fairlead \
+ && ln -s /opt/fairlead/dist/iptables-legacy.sh /usr/local/bin/fairlead-iptables-legacy
 COPY --from=build /out /opt/fairlead
 LABEL org.opencontainers.image.title="Fairlead" \
       org.opencontainers.image.description="An eBPF service load balancer for Kubernetes" \

@@ -1,11 +1,12 @@
 #include "nft_expression.h"
 
+#include <cstdlib>
 #include <cstring>
 
 namespace fairlead {
 namespace {
 
-enum class Form { Byte, Word, Long, Bytes, Text };
+enum class Form { Byte, Word, Long, Bytes, Text, Struct };
 
 // A property of an expression in JavaScript, and the attribute of libnftnl that it sets.
 struct Property {
@@ -57,6 +58,9 @@ constexpr Property kProperties[] = {
     {"masq", "flags", NFTNL_EXPR_MASQ_FLAGS},
     {"masq", "firstPortFrom", NFTNL_EXPR_MASQ_REG_PROTO_MIN},
     {"masq", "lastPortFrom", NFTNL_EXPR_MASQ_REG_PROTO_MAX},
+    {"match", "name", NFTNL_EXPR_MT_NAME, Form::Text},
+    {"match", "revision", NFTNL_EXPR_MT_REV},
+    {"match", "info", NFTNL_EXPR_MT_INFO, Form::Struct},
     {"meta", "from", NFTNL_EXPR_META_SREG},
     {"meta", "to", NFTNL_EXPR_META_DREG},
     {"meta", "key", NFTNL_EXPR_META_KEY},
@@ -80,6 +84,17 @@ constexpr Property kProperties[] = {
 
 // libnftnl copies a value into a register without checking its size.
 constexpr size_t kRegisterBytes = 64;
+constexpr size_t kStructBytes = 256;
+
+// The expression frees the struct of an iptables match, so it gets a copy.
+void setStruct(nftnl_expr* expression, const Property& property, const Bytes& bytes) {
+  if (bytes.size == 0 || bytes.size > kStructBytes)
+    throw outOfRange(property.name, "from 1 to 256 bytes");
+  void* copy = malloc(bytes.size);
+  if (!copy)
+    throw std::bad_alloc();
+  nftnl_expr_set(expression, property.attribute, memcpy(copy, bytes.data, bytes.size), bytes.size);
+}
 
 void setProperty(nftnl_expr* expression, const Property& property, Napi::Value value) {
   const char* name = property.name;
@@ -95,6 +110,8 @@ void setProperty(nftnl_expr* expression, const Property& property, Napi::Value v
     case Form::Text:
       nftnl_expr_set_str(expression, property.attribute, toNftName(value, name).c_str());
       return;
+    case Form::Struct:
+      return setStruct(expression, property, toBytes(value, name));
     case Form::Bytes:
       const Bytes bytes = toBytes(value, name);
       if (bytes.size == 0 || bytes.size > kRegisterBytes)

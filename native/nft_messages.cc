@@ -1,10 +1,12 @@
 #include "nft_messages.h"
 
+#include <arpa/inet.h>
 #include <libnftnl/chain.h>
 #include <libnftnl/rule.h>
 #include <libnftnl/set.h>
 #include <linux/netfilter.h>
 #include <linux/netfilter/nf_tables.h>
+#include <linux/netfilter/nfnetlink.h>
 
 #include "nft_expression.h"
 
@@ -19,8 +21,11 @@ constexpr uint32_t kMaxKeyBytes = 64;
 
 class Batch {
  public:
-  explicit Batch(const NftTableName& name) : table(name) {
-    add(nftnl_batch_begin(scratch_.data(), 0));
+  Batch(const NftTableName& name, uint32_t generation) : table(name) {
+    nlmsghdr* message = nftnl_batch_begin(scratch_.data(), 0);
+    if (generation)
+      mnl_attr_put_u32(message, NFNL_BATCH_GENID, htonl(generation));
+    add(message);
   }
 
   // Valid until `add`.
@@ -33,8 +38,10 @@ class Batch {
     memset(scratch_.data(), 0, message->nlmsg_len);
   }
 
-  std::vector<char> finish() {
-    add(nftnl_batch_end(scratch_.data(), 0));
+  // The kernel checks a batch that has no end, and then undoes it.
+  std::vector<char> finish(bool dryRun) {
+    if (!dryRun)
+      add(nftnl_batch_end(scratch_.data(), 0));
     return std::move(bytes_);
   }
 
@@ -89,16 +96,42 @@ void putChain(Batch& batch, const Fields& command, uint16_t type, uint16_t flags
   batch.add(message);
 }
 
-void putRule(Batch& batch, const Fields& command) {
-  const auto rule = ownNft(nftnl_rule_alloc(), nftnl_rule_free);
+NftObject<nftnl_rule> ruleInChain(const Batch& batch, const Fields& command) {
+  auto rule = ownNft(nftnl_rule_alloc(), nftnl_rule_free);
   nftnl_rule_set_str(rule.get(), NFTNL_RULE_TABLE, batch.table.name.c_str());
   nftnl_rule_set_str(rule.get(), NFTNL_RULE_CHAIN, toNftName(command["chain"], "chain").c_str());
+  return rule;
+}
+
+uint64_t toRuleHandle(Napi::Value value, const char* name) {
+  return toInteger(value, name, 1, UINT32_MAX);
+}
+
+// With no handle, a deletion empties the chain.
+void putRuleDeletion(Batch& batch, const Fields& command, bool all) {
+  const auto rule = ruleInChain(batch, command);
+  if (!all)
+    nftnl_rule_set_u64(rule.get(), NFTNL_RULE_HANDLE, toRuleHandle(command["handle"], "handle"));
+  nlmsghdr* message = batch.begin(NFT_MSG_DELRULE);
+  nftnl_rule_nlmsg_build_payload(message, rule.get());
+  batch.add(message);
+}
+
+void putRule(Batch& batch, const Fields& command) {
+  const auto rule = ruleInChain(batch, command);
+  const bool last = command["before"].IsUndefined();
+  if (!last)
+    nftnl_rule_set_u64(rule.get(), NFTNL_RULE_POSITION, toRuleHandle(command["before"], "before"));
+  if (!command["matchProtocol"].IsUndefined()) {
+    nftnl_rule_set_u32(rule.get(), NFTNL_RULE_COMPAT_PROTO, command.integer("matchProtocol", 255));
+    nftnl_rule_set_u32(rule.get(), NFTNL_RULE_COMPAT_FLAGS, 0);
+  }
   const Napi::Array expressions = toArray(command["expressions"], "expressions");
   if (expressions.Length() > kMaxExpressions)
     throw outOfRange("expressions", "at most 128");
   for (uint32_t i = 0; i < expressions.Length() && i < kMaxExpressions; i++)
     nftnl_rule_add_expr(rule.get(), toNftExpression(expressions[i]).release());
-  nlmsghdr* message = batch.begin(NFT_MSG_NEWRULE, NLM_F_CREATE | NLM_F_APPEND);
+  nlmsghdr* message = batch.begin(NFT_MSG_NEWRULE, NLM_F_CREATE | (last ? NLM_F_APPEND : 0));
   nftnl_rule_nlmsg_build_payload(message, rule.get());
   batch.add(message);
 }
@@ -188,6 +221,10 @@ void putCommand(Batch& batch, const Fields& command) {
     putSet(batch, command);
   else if (op == "add rule")
     putRule(batch, command);
+  else if (op == "delete rule" || op == "flush chain")
+    putRuleDeletion(batch, command, op == "flush chain");
+  else if (op == "delete chain")
+    putChain(batch, command, NFT_MSG_DELCHAIN, 0);
   else if (op == "add chain")
     putChain(batch, command, NFT_MSG_NEWCHAIN, NLM_F_CREATE);
   else if (op == "add table")
@@ -214,14 +251,17 @@ NftTableName::NftTableName(Napi::Value value) {
   name = toNftName(table["name"], "name");
 }
 
-std::vector<char> buildNftBatch(const NftTableName& table, Napi::Value commands) {
-  Batch batch(table);
+std::vector<char> buildNftBatch(const NftTableName& table, Napi::Value commands,
+                                Napi::Value options) {
+  const Fields given(options.IsUndefined() ? Napi::Object::New(options.Env()) : options, "options");
+  const bool anyGeneration = given["generation"].IsUndefined();
+  Batch batch(table, anyGeneration ? 0 : given.integer("generation", UINT32_MAX));
   const Napi::Array list = toArray(commands, "commands");
   for (uint32_t i = 0; i < list.Length(); i++) {
     batch.sequence = i + 1;
     putCommand(batch, Fields(list[i], "command"));
   }
-  return batch.finish();
+  return batch.finish(given["dryRun"].ToBoolean());
 }
 
 }  // namespace fairlead

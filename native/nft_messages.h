@@ -31,6 +31,7 @@ struct NftTableName {
 std::string toNftName(Napi::Value value, const char* name);
 
 // The messages of one transaction. Those of the nth command have the sequence number n + 1.
-std::vector<char> buildNftBatch(const NftTableName& table, Napi::Value commands);
+std::vector<char> buildNftBatch(const NftTableName& table, Napi::Value commands,
+                                Napi::Value options);
 
 }  // namespace fairlead

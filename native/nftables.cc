@@ -1,7 +1,9 @@
 #include <arpa/inet.h>
 #include <endian.h>
 #include <libnftnl/common.h>
+#include <linux/netfilter.h>
 #include <linux/netfilter/nf_tables.h>
+#include <linux/netfilter/nf_tables_compat.h>
 #include <linux/netfilter/nfnetlink.h>
 #include <sys/socket.h>
 
@@ -38,14 +40,17 @@ struct Nftables : Resource {
     check(mnl_socket_sendto(socket.get(), bytes, size), action.c_str());
   }
 
-  // Asks for what is in one table, or with no table for the ruleset's generation.
-  void ask(uint16_t type, uint16_t flags, const NftTableName* table, const std::string& set = {}) {
+  // Asks for what is in one table, or with no table for the ruleset's generation. `part` is a set
+  // or a chain.
+  void ask(uint16_t type, uint16_t flags, const NftTableName* table, const std::string& part = {}) {
     alignas(nlmsghdr) char bytes[512] = {};
     nlmsghdr* message = nftnl_nlmsg_build_hdr(bytes, type, table ? table->family : 0, flags, 0);
     if (table)
       mnl_attr_put_strz(message, NFTA_TABLE_NAME, table->name.c_str());
-    if (!set.empty())
-      mnl_attr_put_strz(message, NFTA_SET_ELEM_LIST_SET, set.c_str());
+    // A rule's chain and an element's set have the same number.
+    if (!part.empty())
+      mnl_attr_put_strz(message, type == NFT_MSG_GETCHAIN ? +NFTA_CHAIN_NAME : +NFTA_RULE_CHAIN,
+                        part.c_str());
     send(message, message->nlmsg_len, "read nftables");
     listing = true;
   }
@@ -85,7 +90,7 @@ Napi::Value openNftables(const Call& call) {
 // The kernel has run the transaction when the write returns, and answers only what failed.
 Napi::Value commitNftables(const Call& call) {
   const NftTableName table(call[0]);
-  const std::vector<char> batch = buildNftBatch(table, call[1]);
+  const std::vector<char> batch = buildNftBatch(table, call[1], call[2]);
   const std::string action = "write the nftables table " + table.name;
   Nftables& nftables = self<Nftables>(call);
   nftables.send(batch.data(), batch.size(), action);
@@ -151,6 +156,73 @@ Napi::Value describeTable(const Call& call) {
       .value();
 }
 
+// The verdict of an immediate expression, as `nft` writes it.
+std::string verdictOf(const Attributes& immediate) {
+  const Attributes verdict = immediate.nested(NFTA_IMMEDIATE_DATA).nested(NFTA_DATA_VERDICT);
+  const std::string chain = verdict.text(NFTA_VERDICT_CHAIN).value_or("");
+  switch (static_cast<int32_t>(ntohl(verdict.number(NFTA_VERDICT_CODE).value_or(UINT32_MAX)))) {
+    case NF_ACCEPT:
+      return "accept";
+    case NF_DROP:
+      return "drop";
+    case NFT_RETURN:
+      return "return";
+    case NFT_JUMP:
+      return "jump " + chain;
+    case NFT_GOTO:
+      return "goto " + chain;
+    default:
+      return "immediate";
+  }
+}
+
+Napi::Value describeRule(Napi::Env env, const Attributes& rule) {
+  const Napi::Array words = Napi::Array::New(env);
+  for (const Attributes& expression : rule.nested(NFTA_RULE_EXPRESSIONS).items()) {
+    const Attributes data = expression.nested(NFTA_EXPR_DATA);
+    std::string word = expression.text(NFTA_EXPR_NAME).value_or("");
+    if (word == "immediate")
+      word = verdictOf(data);
+    else if (word == "match")
+      word += " " + data.text(NFTA_MATCH_NAME).value_or("");
+    else if (word == "target")
+      word += " " + data.text(NFTA_TARGET_NAME).value_or("");
+    append(words, Napi::String::New(env, word));
+  }
+  return Record(env)
+      .set("handle", bigEndian64(rule, NFTA_RULE_HANDLE))
+      .set("expressions", words)
+      .value();
+}
+
+Napi::Value describeChain(const Call& call) {
+  const NftTableName table(call[0]);
+  const std::string name = toNftName(call[1], "chain");
+  Nftables& nftables = self<Nftables>(call);
+  std::vector<Reply> found;
+  try {
+    nftables.ask(NFT_MSG_GETTABLE, 0, &table);
+    found.push_back(nftables.read().at(0));
+    nftables.ask(NFT_MSG_GETCHAIN, 0, &table, name);
+    found.push_back(nftables.read().at(0));
+  } catch (const Failure& failure) {
+    if (failure.code != "ENOENT")
+      throw;
+    return {};
+  }
+  const Napi::Array rules = Napi::Array::New(call.Env());
+  for (nftables.ask(NFT_MSG_GETRULE, NLM_F_DUMP, &table, name); nftables.listing;) {
+    for (const Reply& reply : nftables.read())
+      append(rules, describeRule(call.Env(), reply.attributes<nfgenmsg>()));
+  }
+  const auto policy = found[1].attributes<nfgenmsg>().number(NFTA_CHAIN_POLICY);
+  return Record(call.Env())
+      .set("tableHandle", bigEndian64(found[0].attributes<nfgenmsg>(), NFTA_TABLE_HANDLE))
+      .set("dropPolicy", policy && ntohl(*policy) == NF_DROP)
+      .set("rules", rules)
+      .value();
+}
+
 Napi::Value listElements(const Call& call) {
   const NftTableName table(call[0]);
   const std::string set = toNftName(call[1], "set");
@@ -198,6 +270,7 @@ void exportNftables(Napi::Object exports) {
               {{"commit", commitNftables},
                {"generation", readGeneration},
                {"table", describeTable},
+               {"chain", describeChain},
                {"listElements", listElements},
                {"nextElements", nextElements}});
   defineMethods(exports, {{"openNftables", openNftables}});

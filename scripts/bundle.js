@@ -46,6 +46,7 @@ for (const file of readdirSync("dist", { recursive: true })) {
   if (file.endsWith(".js") && !outputs[`dist/${file}`]) rmSync(`dist/${file}`);
 }
 for (const program of ["dist/cli/main.js", "dist/kubectl/main.js"]) chmodSync(program, 0o755);
+cpSync("src/datapath/iptables/legacy.sh", "dist/iptables-legacy.sh");
 
 /** The licences of the libraries in these bundles. */
 function notices(bundles) {

@@ -18,6 +18,6 @@ status=0
 biome check --error-on-warnings || status=1
 tsc --noEmit --project test || status=1
 clang-format --dry-run -Werror "${c_files[@]}" || status=1
-shellcheck scripts/*.sh bpf/compile.sh .ci/run test/lab/kubelet/boot.sh test/slow/guest/{init,kubelet-node.sh} || status=1
+shellcheck scripts/*.sh bpf/compile.sh src/datapath/iptables/legacy.sh .ci/run test/lab/kubelet/boot.sh test/slow/guest/{init,kubelet-node.sh} || status=1
 actionlint .github/workflows/*.yaml || status=1
 exit "$status"

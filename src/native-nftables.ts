@@ -41,21 +41,53 @@ export interface NftRecords {
   readonly records: Buffer;
 }
 
+export interface NftRule {
+  readonly expressions: readonly NftExpression[];
+  /** The handle of the rule that is to follow it. With none, it goes last. */
+  readonly before?: number | undefined;
+  /** The transport protocol, for an iptables match that belongs to one. */
+  readonly matchProtocol?: number;
+}
+
+export interface ListedRule {
+  readonly handle: number;
+  /** Each one's kind, or for some a few words: "accept", "drop", "jump CHAIN", "match tcp", "target REJECT". */
+  readonly expressions: readonly string[];
+}
+
+export interface ListedChain {
+  /** The handles of rules begin anew with each table. */
+  readonly tableHandle: number;
+  readonly dropPolicy: boolean;
+  readonly rules: readonly ListedRule[];
+}
+
+export interface CommitOptions {
+  /** Fails with ERESTART unless the ruleset is still of this generation. */
+  readonly generation?: number;
+  /** Has the kernel check the commands, and change nothing. */
+  readonly dryRun?: boolean;
+}
+
 export type NftCommand =
   | { readonly op: "add table" | "delete table" }
   | { readonly op: "add chain"; readonly chain: string; readonly base?: NftBase }
-  | { readonly op: "add rule"; readonly chain: string; readonly expressions: readonly NftExpression[] }
+  | { readonly op: "flush chain" | "delete chain"; readonly chain: string }
+  | ({ readonly op: "add rule"; readonly chain: string } & NftRule)
+  | { readonly op: "delete rule"; readonly chain: string; readonly handle: number }
   | ({ readonly op: "add set"; readonly set: string } & NftSetShape)
   | { readonly op: "flush set"; readonly set: string }
   | ({ readonly op: "add elements" | "delete elements"; readonly set: string } & NftRecords);
 
 export interface Nftables {
   /** All or nothing. An error's `command` is the index of the first one that failed. */
-  commit(table: NftTableName, commands: readonly NftCommand[]): void;
+  commit(table: NftTableName, commands: readonly NftCommand[], options?: CommitOptions): void;
   /** Counts the transactions of all programs in this network namespace. */
   generation(): number;
   /** Undefined if there is no such table. One that is made anew gets another handle. */
   table(table: NftTableName): { handle: number; dormant: boolean; rules: number } | undefined;
+  /** Undefined if there is no such chain. */
+  chain(table: NftTableName, chain: string): ListedChain | undefined;
   /** Until `nextElements` has given undefined or thrown, all else throws EBUSY. */
   listElements(table: NftTableName, set: string): void;
   /** `packets` has each element's counter, if the set has those. */

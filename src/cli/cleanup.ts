@@ -10,6 +10,7 @@ import { requirePrivileges } from "../host/capabilities.ts";
 import { BPFFS, locate } from "../host/mounts.ts";
 import { releaseNat } from "../migration/nat-hold.ts";
 import { loadNative } from "../native.ts";
+import { removeLegacyAcceptRules } from "./legacy-iptables.ts";
 
 /** Removes Fairlead's routes, hooks, table, maps and pins. It reads no map, so it works on state of any layout. */
 export async function removeFairlead(bpfRoot: string | undefined): Promise<Pins> {
@@ -29,6 +30,7 @@ export async function removeFairlead(bpfRoot: string | undefined): Promise<Pins>
   } finally {
     lock.close();
   }
+  await removeLegacyAcceptRules(pins);
   // A node with no nft, or no nftables, has had no take-over.
   await releaseNat().catch(() => {});
   return pins;

@@ -34,6 +34,7 @@ import { servesNodePorts } from "../plan/node.ts";
 import type { Notice, Subject } from "../plan/plan.ts";
 import type { ApiClient } from "../sources/api/client.ts";
 import type { Source } from "../sources/source.ts";
+import { keepAcceptRules } from "../sync/accept-sync.ts";
 import { Agent } from "../sync/agent.ts";
 import type { SyncEvents } from "../sync/events.ts";
 import { reportEjections } from "../sync/failover/reports.ts";
@@ -160,6 +161,9 @@ export async function run(
     events,
     serves: (address) => servesNodePorts(address, nodeOf(store, config), config.nodePortAddresses),
   });
+  const acceptRules =
+    datapath.table &&
+    keepAcceptRules({ ...config, native, pins, log, healthCheckPorts: () => nodePorts.ports });
   const watch = native.watchLinks((overrun, indexes) => agent.devicesChanged(overrun, indexes));
   log.info({ node: config.nodeName, cgroup, pins: pins.root, copied: loaded.copied }, "started");
   // In a pod these are read-only, and the init container has set them or said why not.
@@ -192,6 +196,7 @@ export async function run(
   } finally {
     watch.close();
     legacy?.close();
+    acceptRules?.close();
     nodePorts.close();
     lock.close();
     log.info("stopped; the kernel goes on serving");

@@ -27,6 +27,7 @@ export class HealthCheckNodePorts {
   readonly #servers = new Map<number, Server | undefined>();
   #byPort = new Map<number, ServiceRecord>();
   #stale = true;
+  #known = false;
   #retry: NodeJS.Timeout | undefined;
 
   constructor(parts: NodePortParts) {
@@ -34,6 +35,11 @@ export class HealthCheckNodePorts {
     for (const [key, service] of parts.store.all("Service")) this.#note(key, service);
     parts.events.on("change", (change) => change.kind === "Service" && this.#note(change.key, change.after));
     parts.events.on("idle", () => this.#stale && this.#reconcile());
+  }
+
+  /** Undefined until the Services are known. */
+  get ports(): number[] | undefined {
+    return this.#known ? [...this.#byPort.keys()] : undefined;
   }
 
   close(): void {
@@ -51,6 +57,7 @@ export class HealthCheckNodePorts {
 
   #reconcile(): void {
     this.#stale = false;
+    this.#known = true;
     this.#byPort = new Map(
       Array.from(this.#services.values(), (service) => [service.healthCheckNodePort, service]),
     );

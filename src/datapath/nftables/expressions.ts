@@ -69,6 +69,7 @@ export const ct = {
   state: keyed("ct", 0, NUMBER),
   direction: keyed("ct", 1, FAMILY),
   status: keyed("ct", 2, NUMBER),
+  mark: keyed("ct", 3, NUMBER),
   originalZone: keyed("ct", 17, ZONE, ORIGINAL),
   originalSaddr: (family: Family): Selector =>
     keyed("ct", family === "IPv4" ? 19 : 21, ADDRESS[family], ORIGINAL),
@@ -207,6 +208,7 @@ function verdict(code: number, chain?: string): Clause {
 }
 
 export const DROP: Clause = verdict(0);
+export const ACCEPT: Clause = verdict(1);
 export const RETURN: Clause = verdict(-5);
 export const jump = (chain: string): Clause => verdict(-3, chain);
 export const goto = (chain: string): Clause => verdict(-4, chain);

@@ -2,6 +2,8 @@ import { createHash } from "node:crypto";
 import { messageOf } from "../../fault.ts";
 import type { Native } from "../../native.ts";
 import type { Nftables, NftCommand } from "../../native-nftables.ts";
+import { removeAcceptChains } from "../iptables/accept-chains.ts";
+import { noteOpenings } from "../iptables/openings.ts";
 import { sumOfHashes } from "../maps/digest.ts";
 import { WriteError } from "../maps/table.ts";
 import type { Pins } from "../state/pins.ts";
@@ -22,14 +24,16 @@ function idOf([set, ...values]: Element): string {
   return set.name + JSON.stringify(values);
 }
 
-/** Deletes the table, if there is one. */
+/** Deletes the table, if there is one, and the ACCEPT rules that go with it. */
 export function removeTable(native: Native, pins: Pins): void {
   const nftables = native.openNftables();
   try {
     if (nftables.table(TABLE)) nftables.commit(TABLE, [{ op: "delete table" }]);
+    removeAcceptChains(nftables);
   } finally {
     nftables.close();
   }
+  noteOpenings(pins, undefined);
   for (const name of pins.list("")) if (name.startsWith(PIN_PREFIX)) pins.remove("", name);
 }
 

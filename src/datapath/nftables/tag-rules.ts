@@ -52,6 +52,7 @@ import {
   update,
 } from "./expressions.ts";
 import { ADDRESS } from "./fields.ts";
+import { ADMIT_OUTSIDE_CLIENT, forwardChains } from "./forward-rules.ts";
 import { PORT_BLOCK, SETS } from "./sets.ts";
 import { bits, DROP_REASONS, FIRST_BACKEND_ID, TAG } from "./tag.ts";
 
@@ -166,6 +167,7 @@ function translation({ masqueradeBit, masqueradePorts }: RuleOptions): Chain[] {
         [hasAny(meta.priority, TAG.fromSlots), jump("report")],
         [NAMES_NO_BACKEND, goto("stop")],
         [hasAny(meta.priority, TAG.masquerade), setMark],
+        ADMIT_OUTSIDE_CLIENT,
         // See LOCALHOST.
         [
           FROM_NODE,
@@ -334,6 +336,7 @@ export function tagChains(options: RuleOptions): Chain[] {
     ...OWN_PACKETS,
     ...ZONES,
     ...translation(options),
+    ...forwardChains(options),
     ...STOPS,
     ...LOCALHOST,
     ...SERVICE_RANGE,

@@ -1,0 +1,57 @@
+/**
+ * kube-proxy masquerades an outside client of a local backend, and a DROP policy in iptables accepts it by that mark.
+ * We leave the client's address, so such a flow's first packet has the same bit in its connection mark instead.
+ */
+import { type Chain, inEachFamily, type Rule, type RuleOptions } from "./chain.ts";
+import {
+  assign,
+  CT_STATUS,
+  ct,
+  daddr,
+  daddrType,
+  dport,
+  hasAny,
+  is,
+  isIn,
+  jump,
+  LOCAL,
+  masked,
+  meta,
+  RETURN,
+} from "./expressions.ts";
+import { SETS } from "./sets.ts";
+import { bits, TAG } from "./tag.ts";
+
+const SRCNAT = 100;
+
+/** For a packet that is about to be translated. */
+export const ADMIT_OUTSIDE_CLIENT: Rule = [
+  is(masked(meta.priority, TAG.masquerade), 0),
+  isIn(SETS.uplinks, meta.iifname),
+  jump("admit"),
+];
+
+export function forwardChains({ masqueradeBit }: RuleOptions): Chain[] {
+  const mark = bits(1 << masqueradeBit);
+  return [
+    {
+      name: "admit",
+      rules: [
+        // portmap opens no firewall for a hostPort.
+        ...inEachFamily((family) => [
+          [isIn(SETS.hostIps[family], daddr(family), meta.l4proto, dport), RETURN],
+          [isIn(SETS.hostPorts[family], meta.l4proto, dport), is(daddrType, LOCAL), RETURN],
+        ]),
+        [assign(ct.mark, masked(ct.mark, bits(~mark), mark))],
+      ],
+    },
+    // The bit must not last, or a rule that restores the connection mark would give it to later packets.
+    ...(["input", "postrouting"] as const).map(
+      (hook): Chain => ({
+        name: hook === "input" ? "received_admitted" : "leaving_admitted",
+        base: { type: "nat", hook, priority: SRCNAT - 11 },
+        rules: [[hasAny(ct.status, CT_STATUS.dnat), assign(ct.mark, masked(ct.mark, bits(~mark)))]],
+      }),
+    ),
+  ];
+}
