@@ -31,7 +31,6 @@ const LEGACY = [
   "test/cluster/agent.test.ts",
   "test/cluster/api-server.test.ts",
   "test/cluster/changes.test.ts",
-  "test/cluster/chart.test.ts",
   "test/cluster/differential.test.ts",
   "test/cluster/external-addresses.test.ts",
   "test/cluster/health.test.ts",

@@ -43,7 +43,14 @@ failover: false
 # This also sets nf_conntrack_tcp_be_liberal, tcp_ignore_invalid_rst and tcp_timeout_unacknowledged.
 fastPath: false
 
-# How a reply to an outside client leaves: by the arrival "device" (the default), to the "sender"'s MAC address, or by "route".
+# "conntrack", or "legacy" for the path that does its own NAT and goes round the node's firewall. Empty: the agent chooses.
+packetPath: ""
+
+# A small container that opens a DROP policy in legacy iptables for Services. Nodes with only iptables-nft need none.
+iptablesLegacy: true
+
+# How a reply to an outside client leaves: by the arrival "device", to the "sender"'s MAC address, or by "route".
+# "auto" (the default) is "device" on a node with several NICs that face clients, and otherwise "route".
 replyPath: ""
 
 # "host" leaves pods' TCP to the packet path, for meshes and pods with a network of their own.

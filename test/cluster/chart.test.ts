@@ -2,6 +2,7 @@
 /** Real Helm against the real API server. With no kubelet here, a few mounts and setpriv stand for the pod. */
 import { mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { fileURLToPath } from "node:url";
 import type { V1Container, V1Pod, V1Probe, V1Service } from "@kubernetes/client-node";
 import { afterEach, beforeAll, describe, expect, it, onTestFinished } from "vitest";
 import { apiServerAddress, inServiceRange } from "../lab/addresses.ts";
@@ -32,8 +33,9 @@ function helm(args: string[], input?: string): Promise<string> {
 }
 
 async function install(values: object = {}): Promise<Rendered> {
+  const input = JSON.stringify({ packetPath: "conntrack", ...values });
   const args = ["upgrade", "--install", "--reset-values", "fairlead", chart, "-f", "-", "-o", "json"];
-  return new Rendered(JSON.parse(await helm(args, JSON.stringify(values))).manifest);
+  return new Rendered(JSON.parse(await helm(args, input)).manifest);
 }
 
 describe("the API server's address", () => {
@@ -209,6 +211,23 @@ describe("the chart's pod", () => {
       ];
       expect(answers).toMatchObject([{ backend: "pod-b" }, { backend: "pod-b" }]);
     }
+  });
+
+  it("opens a DROP policy in both kinds of iptables, with only its containers' capabilities", async () => {
+    const { agent, pod } = await install();
+    const { command, securityContext } = pod.containers[1] as V1Container;
+    const capabilities = securityContext?.capabilities?.add?.map((name) => `+${name.toLowerCase()}`);
+    const setPolicy = (policy: string) =>
+      lab.nodeA.sh(`iptables-nft -P FORWARD ${policy}; iptables-legacy -P FORWARD ${policy}`);
+    await setPolicy("DROP");
+    start(agent);
+    const script = fileURLToPath(new URL("../../dist/iptables-legacy.sh", import.meta.url));
+    const confined = ["setpriv", "--no-new-privs", `--bounding-set=-all,${capabilities}`];
+    const legacy = lab.nodeA.spawn([...confined, script, ...onNode(command).slice(1)]);
+    onTestFinished(async () => void (await Promise.all([legacy.stop(), setPolicy("ACCEPT")])));
+    for (const save of ["iptables-nft-save", "iptables-legacy-save"])
+      await until(save, async () => (await lab.nodeA.run(save)).includes("-j FAIRLEAD-FORWARD"), 30_000);
+    expect(await legacy.stop()).toMatchObject({ code: 0, stderr: "" });
   });
 
   it("is alive, but not ready, while the API server is away", async () => {

@@ -67,7 +67,7 @@ it.each([
       input_series: [{ series, values: `${before}x4 ${await sample()}x15` }],
       promql_expr_test: [alertsAt(4, 0), alertsAt(7, 1), alertsAt(15, 0)],
     };
-    const rules = fileURLToPath(new URL("../../charts/fairlead/files/alerts.yaml", import.meta.url));
+    const rules = fileURLToPath(new URL("../../charts/fairlead/files/legacy-alerts.yaml", import.meta.url));
     const file = join(lab.folder, "alerts.json");
     writeFileSync(file, JSON.stringify({ rule_files: [rules], tests: [{ interval: "1m", ...test }] }));
     expect(await run("promtool", ["test", "rules", file])).toContain("SUCCESS");

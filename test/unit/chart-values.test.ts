@@ -86,19 +86,51 @@ it("passes the pod's own values to both DaemonSets, and keeps their selectors", 
     const image = `localhost/fairlead@${digest}`;
     expect(spec?.template).toMatchObject({
       metadata: { annotations: { "a/b": "c: d" }, labels: { team: "net", ...spec?.selector.matchLabels } },
-      spec: { tolerations, priorityClassName: "mine", containers: [{ image }], initContainers: [{ image }] },
+      spec: {
+        tolerations,
+        priorityClassName: "mine",
+        containers: [{ image }, { image }],
+        initContainers: [{ image }],
+      },
     });
   }
 });
 
 it("gives the values that the release lacks their defaults, as --reuse-values needs", async () => {
   const added =
-    "probePort tolerations priorityClassName affinity podLabels podAnnotations nodePortAddresses maxFlows logLevel socketLB clientAddress clusterKey algorithm failover fastPath replyPath takeOver handBack forceHandBack drainSeconds kubeProxyMetricsAddress";
+    "probePort tolerations priorityClassName affinity podLabels podAnnotations nodePortAddresses maxFlows logLevel socketLB clientAddress clusterKey algorithm failover fastPath packetPath iptablesLegacy replyPath takeOver handBack forceHandBack drainSeconds kubeProxyMetricsAddress";
   const without = await render(Object.fromEntries(added.split(" ").map((name) => [name, null])));
   // Each rendering has a key of its own.
   const keyless = ({ objects }: Rendered) =>
     objects.map((object) => (object.kind === "Secret" ? object.metadata : object));
   expect(keyless(without)).toEqual(keyless(await render()));
+});
+
+it("passes the packet path and the reply path on", async () => {
+  const values = { packetPath: "conntrack", replyPath: "auto" };
+  expect(await agentConfig(values)).toMatchObject(values);
+  expect(await agentConfig({ packetPath: "legacy" })).toMatchObject({ packetPath: "legacy" });
+  expect((await render()).agent.args?.join()).not.toContain("--packet-path");
+});
+
+it("has the legacy path's alerts only for that path", async () => {
+  const alerts = async (packetPath: string) =>
+    JSON.stringify((await render({ packetPath, alerts: { enabled: true } })).find("PrometheusRule"));
+  expect(await alerts("")).not.toContain("flow_table_full");
+  expect(await alerts("legacy")).toMatch(/FairleadMapFull.*flow_table_full/);
+});
+
+it.each<[object, string[]]>([
+  [{}, ["iptables-legacy"]],
+  [{ iptablesLegacy: false }, []],
+  [{ iptablesLegacy: false, handBack: true }, ["hand-back"]],
+  [{ uninstall: true }, ["prepare"]],
+])("gives the lock of legacy iptables to those that write to it, with %j", async (values, names) => {
+  const { pod, init } = await render(values);
+  const isLock = ({ name }: { name: string }) => name === "xtables-lock";
+  const holders = [init, ...pod.containers].filter(({ volumeMounts }) => volumeMounts?.some(isLock));
+  expect(holders.map(({ name }) => name)).toEqual(names);
+  expect(pod.volumes?.some(isLock)).toBe(names.length > 0);
 });
 
 it("turns failover on, and takes every algorithm", async () => {
@@ -147,7 +179,7 @@ it("takes an affinity whose parts are empty", async () => {
 
 it("leaves the agent's container as it is under takeOver", async () => {
   const [plain, taking] = [await render(), await render({ takeOver: true })];
-  expect(taking.pod.containers.map(({ name }) => name)).toEqual(["fairlead", "take-over"]);
+  expect(taking.pod.containers.map(({ name }) => name)).toEqual(["fairlead", "take-over", "iptables-legacy"]);
   expect(taking.agent).toEqual(plain.agent);
   expect({ ...taking.pod, containers: [], volumes: [] }).toEqual({
     ...plain.pod,

@@ -25,16 +25,8 @@ groups:
         annotations:
           summary: "{{ $labels.map }} on {{ $labels.node }} is {{ $value | humanizePercentage }} full."
           description: "`fairlead status` names the flag that sizes it."
-      - alert: FairleadRefusesFlows
-        expr: increase(fairlead_drops_total{reason=~"flow_table_full|no_nat_port"}[5m]) > 0
-        for: 1m
-        labels:
-          severity: critical
-        annotations:
-          summary: "{{ $labels.node }} refuses new connections: {{ $labels.reason }}."
-          description: "`fairlead doctor` names the limit and the remedy."
       - alert: FairleadDropsTraffic
-        expr: rate(fairlead_drops_total{reason=~"no_nat_address|no_route|forwarding_off|rewrite_failed|unhooked_device"}[5m]) > 0.1
+        expr: rate(fairlead_drops_total{reason=~"backends_changing"}[5m]) > 0.1
         for: 10m
         labels:
           severity: warning
@@ -47,4 +39,4 @@ groups:
           severity: warning
         annotations:
           summary: "Something on {{ $labels.node }} keeps changing Fairlead's state ({{ $labels.what }})."
-          description: Look for another program that manages tc hooks or bpffs.
+          description: Look for another program that manages nftables, tc hooks or bpffs.

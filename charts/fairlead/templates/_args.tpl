@@ -43,6 +43,7 @@ so each of those has its default here too.
   "failover" (.Values.failover | empty | ternary "" "true")
   "max-flows" (.Values.maxFlows | empty | ternary "" (.Values.maxFlows | int | toString))
   "nodeport-addresses" (join "," .Values.nodePortAddresses)
+  "packet-path" .Values.packetPath
   "reply-path" .Values.replyPath
   "socket-lb" .Values.socketLB
   "v" (get (dict "info" "0" "debug" "4") (.Values.logLevel | default ""))

@@ -36,6 +36,9 @@ env:
   terminationMessagePolicy: FallbackToLogsOnError
   volumeMounts:
     - { name: bpf, mountPath: /host/bpf, mountPropagation: Bidirectional }
+    {{- if .Values.uninstall }}
+    - { name: xtables-lock, mountPath: /run/xtables.lock }
+    {{- end }}
     {{- if .Values.config }}
     - { name: config, mountPath: /etc/fairlead, readOnly: true }
     {{- end }}
@@ -80,10 +83,10 @@ env:
       drop: [ALL]
       add:
         - BPF # Make maps and load programs.
-        - NET_ADMIN # Load network programs, and attach them to devices and the cgroup.
+        - NET_ADMIN # Load network programs, and attach them to devices and the cgroup, and write nftables.
         - PERFMON # Without it the verifier applies its stricter rules for untrusted programs.
         {{- if $handBack }}
-        - NET_RAW # Read kube-proxy's rules in legacy iptables.
+        - NET_RAW # Read kube-proxy's rules in legacy iptables, and remove ours.
         {{- end }}
     # Some runtimes' default profile allows bpf() only with SYS_ADMIN.
     seccompProfile: { type: Unconfined }
@@ -115,10 +118,39 @@ env:
     # On a hybrid node, cgroup2 comes along as a mount below it.
     - { name: cgroup, mountPath: /sys/fs/cgroup, readOnly: true }
     - { name: cluster-key, mountPath: /etc/fairlead-key, readOnly: true }
+    {{- if $handBack }}
+    - { name: xtables-lock, mountPath: /run/xtables.lock }
+    {{- end }}
     {{- if .Values.config }}
     - { name: config, mountPath: /etc/fairlead, readOnly: true }
     {{- end }}
 {{- end }}
+{{- end }}
+
+{{/* Only a program can write to legacy iptables, and the agent starts none. */}}
+{{- define "fairlead.iptablesLegacy" -}}
+- name: iptables-legacy
+  {{- include "fairlead.image" . | nindent 2 }}
+  command: [fairlead-iptables-legacy, /host/bpf]
+  securityContext:
+    runAsUser: 0
+    allowPrivilegeEscalation: false
+    readOnlyRootFilesystem: true
+    capabilities:
+      drop: [ALL]
+      add:
+        - NET_ADMIN # Read and write the filter table.
+        - NET_RAW # Legacy iptables does so through a raw socket.
+    # SELinux's container_t may not read the node's bpffs.
+    seLinuxOptions: { type: spc_t }
+  resources:
+    {{- $requests := dict "requests" (dict "cpu" "5m" "memory" "8Mi") }}
+    {{- (.Values.resources).limits | empty | ternary $requests .Values.resources | toYaml | nindent 4 }}
+  terminationMessagePolicy: FallbackToLogsOnError
+  volumeMounts:
+    # The agent notes there what is to be accepted.
+    - { name: bpf, mountPath: /host/bpf, readOnly: true }
+    - { name: xtables-lock, mountPath: /run/xtables.lock }
 {{- end }}
 
 {{/* It has no probe: the pod has to be ready while kube-proxy still runs. */}}
@@ -151,6 +183,5 @@ env:
     - { name: proc, mountPath: /host/proc, readOnly: true }
     # To see whether portmap depends on a chain of kube-proxy's.
     - { name: cni, mountPath: /host/cni, readOnly: true }
-    # Legacy iptables rewrites a whole table, and would undo what the CNI writes meanwhile.
     - { name: xtables-lock, mountPath: /run/xtables.lock }
 {{- end }}

@@ -2,6 +2,7 @@
 {{- define "fairlead.daemonSet" -}}
 {{- $values := .root.Values }}
 {{- $takeOver := and $values.takeOver (not .handBack) (not $values.uninstall) }}
+{{- $iptablesLegacy := and (ne (toString $values.iptablesLegacy) "false") (not $values.uninstall) }}
 {{- $selector := dict "app.kubernetes.io/name" "fairlead" "app.kubernetes.io/component" .component }}
 {{- $labels := mergeOverwrite (deepCopy ($values.podLabels | default dict)) $selector }}
 {{- if .handBack }}{{ $_ := set $labels "fairlead/handing-back" "true" }}{{ end }}
@@ -55,6 +56,9 @@ spec:
         {{- if $takeOver }}
         {{- include "fairlead.takeOver" .root | nindent 8 }}
         {{- end }}
+        {{- if $iptablesLegacy }}
+        {{- include "fairlead.iptablesLegacy" .root | nindent 8 }}
+        {{- end }}
       volumes:
         - name: bpf
           hostPath: { path: /sys/fs/bpf, type: Directory }
@@ -75,6 +79,9 @@ spec:
           hostPath: { path: /proc, type: Directory }
         - name: cni
           hostPath: { path: /etc/cni, type: DirectoryOrCreate }
+        {{- end }}
+        {{- if or $iptablesLegacy $takeOver .handBack $values.uninstall }}
+        # Legacy iptables rewrites a whole table, and without the lock would undo what the CNI writes meanwhile.
         - name: xtables-lock
           hostPath: { path: /run/xtables.lock, type: FileOrCreate }
         {{- end }}
