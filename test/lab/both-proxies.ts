@@ -30,6 +30,8 @@ export async function suitKubeProxy(lab: Lab, { cni = cnis[0], rules }: LabOptio
 
 /** A lab with one of the two proxies on its nodes. */
 export class Cluster {
+  #lastSync: Promise<unknown> = Promise.resolve();
+
   private constructor(
     readonly lab: Lab,
     private readonly kubeProxies: readonly KubeProxy[],
@@ -55,7 +57,9 @@ export class Cluster {
   /** A LoadBalancer with externalIPs, once the proxies serve it. */
   async service(options: ServiceOptions): Promise<Service> {
     const service = await this.lab.service({ type: "LoadBalancer", externalIPs: true, ...options });
-    await Promise.all(this.kubeProxies.map((proxy) => proxy.sync()));
+    // Each kube-proxy has one marker, so callers take turns.
+    this.#lastSync = this.#lastSync.then(() => Promise.all(this.kubeProxies.map((proxy) => proxy.sync())));
+    await this.#lastSync;
     return service;
   }
 

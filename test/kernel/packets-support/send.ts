@@ -12,7 +12,7 @@ export const withoutDF = "0:10:0";
 /** UDP_SEGMENT. */
 export const segmentsOf = (size: number) => `17:103:${size}`;
 
-export function useSender(lab: Lab) {
+export function useSender(lab: Pick<Lab, "folder">) {
   const program = () => join(lab.folder, "send");
   const source = fileURLToPath(new URL("send.c", import.meta.url));
   beforeAll(async () => {

@@ -23,8 +23,11 @@ export class Node extends Host {
     return this.name;
   }
 
-  /** Makes a pod's namespace and veth. It does not wait for an agent to hook that veth. */
-  async addPod(name?: string): Promise<Pod> {
+  /**
+   * Makes a pod's namespace and veth. It does not wait for an agent to hook that veth.
+   * `beforeAttach` runs while the pod has only its loopback device.
+   */
+  async addPod(name?: string, beforeAttach?: (pod: Pod) => Promise<unknown>): Promise<Pod> {
     const slot = this.#freeSlot();
     const unique = `pod-${this.index}-${slot}`;
     const spec = {
@@ -38,6 +41,7 @@ export class Node extends Host {
     const pod = new Pod(spec, this, slot);
     this.pods.add(pod);
     await Promise.all([pod.sysctl(baseSettings(pod)), pod.ip("link set lo up")]);
+    await beforeAttach?.(pod);
     await this.cni.attach(pod);
     return pod;
   }
