@@ -18,7 +18,7 @@ interface Outcome {
   readonly client: string | undefined;
 }
 
-function parse(text: string): Outcome {
+export function parse(text: string): Outcome {
   const [, backend, host, client] = /^((.+):\d+) sees (.+)$/.exec(text) ?? [];
   return { text, backend, host: host as BackendName | undefined, client };
 }

@@ -56,13 +56,19 @@ function report({ dial, kind, state }: Path, seen: Seen | undefined): string {
   ].join("\n");
 }
 
-export async function probeRound(twins: Twins, paths: readonly Path[], tally: Tally): Promise<void> {
+/** Gives what was seen on each path. */
+export async function probeRound(
+  twins: Twins,
+  paths: readonly Path[],
+  tally: Tally,
+  method: "probe" | "probeBound" = "probe",
+): Promise<Map<Path, Seen>> {
   const seen = new Map<Path, Seen>();
   const probe = async (some: readonly Path[], probes: number, timeout: number) => {
     const dials = some.map(({ dial }) => dial);
     const [ours, theirs] = await Promise.all([
-      twins.fairlead.probe(dials, probes, timeout),
-      twins.kubeProxy.probe([...dials, ...some.map(({ reference }) => reference)], probes, timeout),
+      twins.fairlead[method](dials, probes, timeout),
+      twins.kubeProxy[method]([...dials, ...some.map(({ reference }) => reference)], probes, timeout),
     ]);
     for (const path of some) {
       const old = seen.get(path);
@@ -95,4 +101,5 @@ export async function probeRound(twins: Twins, paths: readonly Path[], tally: Ta
     open = open.filter((path) => !settle(path));
   }
   tally.mismatches.push(...open.map((path) => report(path, seen.get(path))));
+  return seen;
 }

@@ -3,10 +3,11 @@
  *
  *   sweep serve NAME ADDRESS PORT [ADDRESS PORT]...
  *       Answers each connection, and each question of one byte, with "NAME:PORT CLIENT".
- *   sweep dial PROBES REPEATS TIMEOUT_MS
+ *   sweep dial|dial-bound PROBES REPEATS TIMEOUT_MS
  *       Reads lines of "TCP|UDP ADDRESS PORT" and probes each from new sockets, until one fails.
  *       A line's first socket asks REPEATS more times, and must get the same answer.
  *       Prints "LINE ANSWER", "LINE ERRNO_NAME" or "LINE changed" when a line has a new outcome.
+ *       With dial-bound each socket first binds a port, so that it is not resolved in connect().
  */
 #define _GNU_SOURCE
 #include <err.h>
@@ -36,6 +37,7 @@ struct target {
 
 static struct target targets[MOST_TARGETS];
 static int poller, probes, repeats, timeout, under_way;
+static bool binds_port;
 
 static long now(void)
 {
@@ -174,6 +176,7 @@ static void finish(struct target *target, const char *outcome)
 static void probe(struct target *target)
 {
 	const struct addrinfo *to = target->address;
+	struct sockaddr_storage any = {.ss_family = to->ai_family};
 
 	open_socket(target);
 	/* Otherwise some ICMP errors wake nobody. */
@@ -181,6 +184,8 @@ static void probe(struct target *target)
 		set(target->fd, IPPROTO_IP, IP_RECVERR, 1);
 	else
 		set(target->fd, IPPROTO_IPV6, IPV6_RECVERR, 1);
+	if (binds_port && bind(target->fd, (struct sockaddr *)&any, to->ai_addrlen))
+		err(1, "bind");
 	target->probes++;
 	target->deadline = now() + timeout;
 	under_way++;
@@ -261,8 +266,9 @@ int main(int argc, char **argv)
 	poller = epoll_create1(0);
 	if (argc > 4 && !strcmp(argv[1], "serve"))
 		serve(argv[2], argv + 3);
-	if (argc != 5 || strcmp(argv[1], "dial"))
-		errx(2, "usage: sweep serve NAME ADDRESS PORT... | sweep dial PROBES REPEATS MS");
+	binds_port = argc == 5 && !strcmp(argv[1], "dial-bound");
+	if (argc != 5 || (!binds_port && strcmp(argv[1], "dial")))
+		errx(2, "usage: sweep serve NAME ADDRESS PORT... | dial[-bound] PROBES REPEATS MS");
 	probes = atoi(argv[2]);
 	repeats = atoi(argv[3]);
 	timeout = atoi(argv[4]);

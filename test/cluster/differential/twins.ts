@@ -1,5 +1,7 @@
 /** Two labs with the same addresses and one API server: kube-proxy runs one, and Fairlead the other. */
+
 import { batches } from "../../../src/datapath/maps/table.ts";
+import { exists } from "../../../src/datapath/maps/tables.ts";
 import {
   externalRange,
   inPodRange,
@@ -17,7 +19,8 @@ import { KubeProxy } from "../../lab/kube-proxy.ts";
 import { Lab } from "../../lab/lab.ts";
 import { tablesOf } from "../../lab/maps.ts";
 import { forwardingSettings } from "../../lab/network/links.ts";
-import { REPEATS, type Wiring } from "../../lab/network/network.ts";
+import { onLegacyPath, REPEATS, type Wiring } from "../../lab/network/network.ts";
+import type { Node } from "../../lab/network/node.ts";
 import { nodeObject } from "../../lab/objects/build.ts";
 import { slowdown, until } from "../../lab/wait.ts";
 import { type Dial, origins } from "./paths.ts";
@@ -95,20 +98,39 @@ export class Twin {
     return new Twin(lab, [...backends, lab.outside], sweep);
   }
 
-  /** Dials each as many as `probes` times, all origins at once. */
-  async probe(dials: readonly Dial[], probes: number, timeout: number): Promise<Map<Dial, Outcomes>> {
+  /** Dials each as many as `probes` times, until one probe fails. */
+  probe(dials: readonly Dial[], probes: number, timeout: number): Promise<Map<Dial, Outcomes>> {
+    return this.#run("dial", [...new Set(dials)], probes, timeout);
+  }
+
+  /**
+   * Dials each exactly `probes` times, since a node's rule may block only some backends. The sockets are bound,
+   * so that the node's rules see TCP with the frontend's address.
+   */
+  probeBound(dials: readonly Dial[], probes: number, timeout: number): Promise<Map<Dial, Outcomes>> {
+    const lines = [...new Set(dials)].flatMap((dial) => Array<Dial>(probes).fill(dial));
+    return this.#run("dial-bound", lines, 1, timeout);
+  }
+
+  /** All origins at once. */
+  async #run(
+    mode: string,
+    dials: readonly Dial[],
+    probes: number,
+    timeout: number,
+  ): Promise<Map<Dial, Outcomes>> {
     const seen = new Map(dials.map((dial) => [dial, new Set<string>()]));
     const from = async (host: Host) => {
-      const own = [...seen].filter(([dial]) => dial.origin === host.name);
+      const own = dials.filter((dial) => dial.origin === host.name);
       if (own.length === 0) return;
-      const input = own.map(([{ protocol, address, port }]) => `${protocol} ${address} ${port}\n`).join("");
+      const input = own.map(({ protocol, address, port }) => `${protocol} ${address} ${port}\n`).join("");
       const output = await host
-        .spawn([this.sweep, "dial", `${probes}`, `${REPEATS}`, `${timeout * slowdown}`])
+        .spawn([this.sweep, mode, `${probes}`, `${REPEATS}`, `${timeout * slowdown}`])
         .output(input);
       for (const line of output.trim().split("\n")) {
         const [index, word = "", client] = line.split(" ");
         const outcome = client ? `${word} sees ${owners.get(client) ?? client}` : (FAILURES[word] ?? word);
-        own[Number(index)]?.[1].add(outcome);
+        seen.get(own[Number(index)] as Dial)?.add(outcome);
       }
     };
     await Promise.all(this.hosts.filter(({ name }) => origins.some((o) => o === name)).map(from));
@@ -127,10 +149,23 @@ async function serve(host: Host, sweep: string): Promise<void> {
   });
 }
 
-/** Under br_netfilter, kube-proxy cannot send a packet back out of the bridge's port that it came in by. */
+/** Under br_netfilter, the kernel's DNAT cannot send a packet back out of the bridge's port that it came in by. */
 async function filterOnlyPodBridge(node: Host, { cni }: Wiring): Promise<void> {
   await node.sysctl(forwardingSettings({ filterBridges: false }));
   if (cni === "bridge") await node.ip("link set cni0 type bridge nf_call_iptables 1 nf_call_ip6tables 1");
+}
+
+/** Empties what Fairlead remembers of flows, besides conntrack. */
+async function forgetFlows(node: Node): Promise<void> {
+  const { flows, udp_flows, udp_streams } = tablesOf(node);
+  for (const { map } of [flows, udp_flows, udp_streams].filter(exists)) {
+    const size = map.info().keySize;
+    for (const { count, keys } of batches(map)) {
+      for (let i = 0; i < count; i++) map.delete(keys.subarray(i * size, (i + 1) * size));
+    }
+  }
+  if (onLegacyPath) return;
+  await node.nft("flush map inet fairlead udp_flows4; flush map inet fairlead udp_flows6");
 }
 
 export class Twins {
@@ -143,8 +178,10 @@ export class Twins {
   static async start(api: ApiServer, wiring: Wiring): Promise<Twins> {
     const twin = async () => Twin.prepare(await Lab.start({ ...wiring, store: api, agents: false }), wiring);
     const [theirs, ours] = await Promise.all([twin(), twin()]);
+    // The legacy path redirects packets past the bridge.
+    const translatingNodes = [...theirs.lab.nodes, ...(onLegacyPath ? [] : ours.lab.nodes)];
     if (wiring.uplink === "bridged")
-      await Promise.all(theirs.lab.nodes.map((node) => filterOnlyPodBridge(node, wiring)));
+      await Promise.all(translatingNodes.map((node) => filterOnlyPodBridge(node, wiring)));
     const [proxies] = await Promise.all([
       Promise.all(theirs.lab.nodes.map((node) => KubeProxy.start(node, api))),
       ...ours.lab.nodes.map((node) => ours.lab.startAgent(node)),
@@ -163,13 +200,7 @@ export class Twins {
   async sync(): Promise<void> {
     await Promise.all(this.proxies.map(({ node }) => node.run("conntrack", "--flush")));
     await Promise.all(this.fairlead.lab.nodes.map((node) => node.run("conntrack", "--flush")));
-    for (const node of this.fairlead.lab.nodes) {
-      const { map } = tablesOf(node).flows;
-      const size = map.info().keySize;
-      for (const { count, keys } of batches(map)) {
-        for (let i = 0; i < count; i++) map.delete(keys.subarray(i * size, (i + 1) * size));
-      }
-    }
+    await Promise.all(this.fairlead.lab.nodes.map(forgetFlows));
     await Promise.all([this.fairlead.lab.sync(), ...this.proxies.map((proxy) => proxy.sync())]);
   }
 
