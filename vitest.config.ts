@@ -103,7 +103,7 @@ export default defineConfig({
       project("xdp", 60_000, { include: OUTSIDE_CLIENTS, env: { LAB_PACKET_PATH: "legacy", LAB_XDP: "1" } }),
       project("fast-path", 60_000, {
         include: ["test/{kernel,cluster}/**/*.test.ts"],
-        exclude: ["**/fast-path/**", "**/uplinks.test.ts"],
+        exclude: ["**/fast-path/**", "**/node-rules/**", "**/uplinks.test.ts"],
         env: { LAB_PACKET_PATH: "legacy", LAB_FAST_PATH: "1" },
       }),
       // Each of these can fill the machine, so they run last and one at a time.
