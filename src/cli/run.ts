@@ -3,6 +3,8 @@ import { setImmediate as nextTurn } from "node:timers/promises";
 import { Registry } from "prom-client";
 import type { Config } from "../config/config.ts";
 import { Datapath } from "../datapath/datapath.ts";
+import { whyUnsupported } from "../datapath/kernel-support.ts";
+import { ruleset } from "../datapath/nftables/ruleset.ts";
 import {
   loadDatapath,
   lockState,
@@ -11,6 +13,7 @@ import {
   refuseOtherNamespace,
 } from "../datapath/state/load.ts";
 import { Pins } from "../datapath/state/pins.ts";
+import { Fault } from "../fault.ts";
 import { replyPath } from "../features/reply-path/reply-path.ts";
 import { EventWriter } from "../health/kube-events.ts";
 import { keepListening } from "../health/listen.ts";
@@ -67,6 +70,11 @@ function stateOf(native: Native, { pins, loaded, table }: Datapath): State {
   };
 }
 
+function refuseUnsupportedKernel(native: Native, config: Config): void {
+  const cause = config.packetPath === "conntrack" && whyUnsupported(native, ruleset(config));
+  if (cause) throw new Fault(cause);
+}
+
 /** What a job beside the agent gets to see. */
 export interface Running {
   readonly agent: Agent;
@@ -102,6 +110,7 @@ export async function run(
   const lock = lockState(native, pins);
   refuseNewerLayout(pins);
   refuseOtherNamespace(native, pins);
+  refuseUnsupportedKernel(native, config);
 
   const health = new Health(2 * config.syncPeriodMs);
   const events: SyncEvents = new EventEmitter();
