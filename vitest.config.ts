@@ -50,7 +50,6 @@ const LEGACY = [
   "test/kernel/full-maps.test.ts",
   "test/kernel/inspect/bpftool.test.ts",
   "test/kernel/inspect/commands.test.ts",
-  "test/kernel/inspect/doctor.test.ts",
   "test/kernel/inspect/explain.test.ts",
   "test/kernel/log-output.test.ts",
   "test/kernel/packet-errors.test.ts",

@@ -85,6 +85,19 @@ Napi::Value listLinks(const Call& call) {
   return list;
 }
 
+Napi::Value hasHairpin(const Call& call) {
+  Request request(RTM_GETLINK, 0);
+  request.putHeader<ifinfomsg>().ifi_index = toDeviceIndex(call[0]);
+  const std::vector<Reply> replies = sendUnlessGone(request, "read a network device");
+  if (replies.empty())
+    return {};
+  const Attributes info = replies[0].attributes<ifinfomsg>().nested(IFLA_LINKINFO);
+  const nlattr* mode = info.nested(IFLA_INFO_SLAVE_DATA).find(IFLA_BRPORT_MODE);
+  if (info.text(IFLA_INFO_SLAVE_KIND) != "bridge" || !mode)
+    return {};
+  return Napi::Boolean::New(call.Env(), mnl_attr_get_u8(mode));
+}
+
 Napi::Value listAddresses(const Call& call) {
   Request request(RTM_GETADDR, NLM_F_DUMP);
   request.putHeader<ifaddrmsg>().ifa_index = optionalIndex(call[0]);
@@ -152,6 +165,7 @@ Napi::Value deleteLink(const Call& call) {
 
 void exportDevices(Napi::Object exports) {
   defineMethods(exports, {{"links", listLinks},
+                          {"hasHairpin", hasHairpin},
                           {"addresses", listAddresses},
                           {"hasOffloads", hasOffloads},
                           {"addMacvlan", addMacvlan},

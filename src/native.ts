@@ -191,6 +191,8 @@ export interface Native {
 
   /** With an index, only that device's: none if it is gone. */
   links(index?: number): Link[];
+  /** Undefined unless the device is a port of a bridge. */
+  hasHairpin(index: number): boolean | undefined;
   addresses(index?: number): LinkAddress[];
   /** Whether a device transmits with checksum and TCP segmentation offload. False if it is gone. */
   hasOffloads(name: string): boolean;

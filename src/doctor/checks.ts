@@ -1,6 +1,6 @@
 import { codeOf, Fault, messageOf } from "../fault.ts";
 import { conntrack, maps, nodePorts } from "./capacity.ts";
-import { bandwidth, crio, mesh, podNetworks, portmap } from "./cni.ts";
+import { bandwidth, crio, podNetworks, portmap } from "./cni.ts";
 import { devices, programOrder } from "./devices.ts";
 import { causeAndRemedy, type Finding, notChecked } from "./finding.ts";
 import { firewall } from "./firewall.ts";
@@ -9,14 +9,14 @@ import { agent, cgroup, forwarding, kernel, privileges } from "./host.ts";
 import { kernelMounts } from "./kernel-mounts.ts";
 import { kubeProxy, kubeProxyRules } from "./kube-proxy.ts";
 import { type DoctorOptions, type NodeUnderCheck, nodeUnderCheck } from "./node.ts";
-import { prerouting } from "./prerouting.ts";
-import { replies } from "./replies.ts";
+import { acceptRules, hairpin, packetPath } from "./packet-path.ts";
 
 const CHECKS: Readonly<Record<string, (node: NodeUnderCheck) => Finding[] | Promise<Finding[]>>> = {
   privileges,
   kernel,
   "kernel-mounts": kernelMounts,
   agent,
+  "packet-path": packetPath,
   flags,
   cgroup,
   forwarding,
@@ -26,11 +26,10 @@ const CHECKS: Readonly<Record<string, (node: NodeUnderCheck) => Finding[] | Prom
   "cri-o": crio,
   bandwidth,
   firewall,
-  prerouting,
-  replies,
+  "accept-rules": acceptRules,
+  hairpin,
   devices,
   "program-order": programOrder,
-  mesh,
   "pod-networks": podNetworks,
   "node-ports": nodePorts,
   maps,

@@ -1,38 +1,38 @@
 import { HOOKS } from "../datapath/attach/device-hooks.ts";
+import { hasTcx } from "../datapath/kernel-support.ts";
 import type { State } from "../inspect/state.ts";
 import { deviceStatus } from "../inspect/status.ts";
 import { firstFew } from "../model/text.ts";
 import { type Hook, loadNative, type TcFilter } from "../native.ts";
 import { legacyProgramsFor, programsFor, whyUnserved } from "../plan/devices.ts";
 import { causeAndRemedy, type Finding, fatal, ok, orOk, warning } from "./finding.ts";
-import { kernelIsAtLeast } from "./host.ts";
 import type { NodeUnderCheck } from "./node.ts";
 
 /** Finds a qdisc or filter that keeps our clsact filter off a device. Neither is in the way of a TCX link. */
-function obstacle(name: string, index: number, hooks: readonly Hook[]): Finding | undefined {
+function obstacle(name: string, index: number, hooks: readonly Hook[]): [string, string] | undefined {
   const native = loadNative();
   if (native.ingressQdisc(index) === "ingress") {
-    return fatal(
-      `${name} has an ingress qdisc, which keeps Fairlead off it before Linux 6.6.`,
-      `Upgrade to 6.6, or turn off what adds it, such as the CNI's bandwidth plugin, and run: tc qdisc del dev ${name} ingress`,
-    );
+    return [
+      `${name} has an ingress qdisc, which keeps Fairlead off it on a kernel with no TCX.`,
+      `Upgrade to Linux 6.6, or turn off what adds it, such as the CNI's bandwidth plugin, and run: tc qdisc del dev ${name} ingress`,
+    ];
   }
   const hook = hooks.find((one) =>
     native.filters(index, one).some(({ priority, kind }) => priority === 1 && kind !== "bpf"),
   );
   return (
-    hook &&
-    fatal(
-      `${name} has another kind of ${hook} filter at priority 1, which Fairlead needs before Linux 6.6.`,
-      "Upgrade to 6.6, or move that filter to priority 2 or later.",
-    )
+    hook && [
+      `${name} has another kind of ${hook} filter at priority 1, which Fairlead needs on a kernel with no TCX.`,
+      "Upgrade to Linux 6.6, or move that filter to priority 2 or later.",
+    ]
   );
 }
 
 export function devices(node: NodeUnderCheck): Finding[] {
   const state = node.state();
   const statuses = new Map((state ? deviceStatus(state) : []).map((status) => [status.index, status]));
-  const hasTcx = kernelIsAtLeast(6, 6) || [...statuses.values()].some(({ ingress }) => ingress === "tcx");
+  // The nftables table serves a device that has no hook, only with a rougher choice of backend.
+  const report = state?.packetPath === "legacy" ? fatal : warning;
   const findings = node.unserved().map((link) => warning(...causeAndRemedy(whyUnserved(link))));
   const unhooked: string[] = [];
   for (const { link, entry } of node.devices().filter((device) => device.link.up)) {
@@ -43,13 +43,13 @@ export function devices(node: NodeUnderCheck): Finding[] {
       state?.packetPath === "legacy" ? legacyProgramsFor(known) : programsFor({ link, entry: known });
     const missing = HOOKS.filter((hook) => programs[hook] && !status?.[hook]);
     if (missing.length === 0) continue;
-    const found = hasTcx ? undefined : obstacle(link.name, link.index, missing);
-    if (found) findings.push(found);
+    const found = obstacle(link.name, link.index, missing);
+    if (found && !hasTcx(loadNative())) findings.push(report(...found));
     else if (status) unhooked.push(`${link.name} (${missing.join(" and ")})`);
   }
   if (unhooked.length > 0)
     findings.push(
-      fatal(
+      report(
         `Fairlead is not attached to ${firstFew(unhooked)}.`,
         "Start the agent. If it runs, its log says why it cannot attach.",
       ),

@@ -5,15 +5,12 @@ import { FAMILIES, familyOf } from "../model/address.ts";
 import type { Family } from "../model/records.ts";
 import { firstFew } from "../model/text.ts";
 import { type Finding, fatal, notChecked, orOk, warning } from "./finding.ts";
-import { firewalldRemedy } from "./firewalld.ts";
-import type { NodeUnderCheck } from "./node.ts";
+import { NOT_FOR_PODS, type NodeUnderCheck } from "./node.ts";
 import { type Packet, type RuleTable, verdicts } from "./rules.ts";
 
 /** Linux's VXLAN port, IANA's VXLAN port, and Geneve's. */
 const OVERLAY_PORTS: readonly number[] = [8472, 4789, 6081];
 const OUTSIDE = { IPv4: "203.0.113.1", IPv6: "2001:db8:ffff::1" } as const;
-/** The bridges of Docker, Podman, LXC and libvirt look like a CNI's. */
-const NOT_FOR_PODS = /^(docker|br-|podman|lx[cd]br|virbr)/;
 
 interface Route {
   readonly device: string;
@@ -80,8 +77,9 @@ function podSamples(node: NodeUnderCheck, family: Family): Sample[] {
   const pod = addressOn(route).toString();
   const toPod = { hook: "forward", family, protocol: "tcp", dst: pod, oif: route.device } as const;
   const uplink = defaultDevice(family);
-  const remedy =
-    "Accept forwarded traffic from and to the pods' CIDR there. A rule for DNAT connections does not match Fairlead's.";
+  const remedy = "Accept forwarded traffic from and to the pods' CIDR there.";
+  // The legacy path translates ahead of conntrack, which then sees no NAT.
+  const translated = node.state()?.packetPath !== "legacy";
   return [
     {
       what: `${family} traffic between pods`,
@@ -91,10 +89,12 @@ function podSamples(node: NodeUnderCheck, family: Family): Sample[] {
     },
     // A cluster may have no outside clients.
     {
-      what: `${family} traffic from outside to the pod ${pod}`,
-      packet: { ...toPod, src: OUTSIDE[family], iif: uplink },
+      what: `${family} Service traffic from outside to the pod ${pod}`,
+      packet: { ...toPod, src: OUTSIDE[family], iif: uplink, translated },
       report: warning,
-      remedy,
+      remedy: translated
+        ? "Add this rule there, since no other table can open it: ct status dnat accept"
+        : remedy,
     },
   ];
 }
@@ -118,6 +118,8 @@ function judge(table: RuleTable, chain: string, samples: readonly Sample[]): Fin
   const hook = table.chains.get(chain)?.hook;
   const risks = samples
     .filter(({ packet }) => packet.hook === hook && table.families.includes(packet.family))
+    // Fairlead opens iptables itself, which the check accept-rules sees to.
+    .filter(({ packet }) => !packet.translated || table.program === "nft")
     .map((sample) => ({ ...sample, ends: verdicts(table, chain, sample.packet) }))
     .filter(({ ends }) => ends.has("drop"));
   const sure = risks.filter(({ ends }) => !ends.has("accept"));
@@ -137,12 +139,8 @@ export async function firewall(node: NodeUnderCheck): Promise<Finding[]> {
   const { tables, unread } = await node.ruleset();
   const pods = FAMILIES.flatMap((family) => podSamples(node, family));
   const samples = [...pods, ...overlaySamples(node)];
-  const underFirewalld = (sample: Sample): Sample =>
-    sample.packet.hook === "forward" ? { ...sample, remedy: firewalldRemedy(node) } : sample;
   const findings = tables.flatMap((table) =>
-    [...table.chains.keys()].flatMap((chain) =>
-      judge(table, chain, table.name === "firewalld" ? samples.map(underFirewalld) : samples),
-    ),
+    [...table.chains.keys()].flatMap((chain) => judge(table, chain, samples)),
   );
   if (pods.length === 0)
     findings.push(notChecked("No route leads to a pod yet.", "Run doctor again once this node has a pod."));

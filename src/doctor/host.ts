@@ -1,6 +1,9 @@
 import { statSync } from "node:fs";
 import { release } from "node:os";
+import { whyUnsupported } from "../datapath/kernel-support.ts";
 import { resizeMaps } from "../datapath/maps/sizes.ts";
+import type { RuleOptions } from "../datapath/nftables/chain.ts";
+import { ruleset } from "../datapath/nftables/ruleset.ts";
 import { HISTORY, LEGACY_HISTORY } from "../datapath/state/layouts.ts";
 import { loadRemedy } from "../datapath/state/load.ts";
 import { Pins } from "../datapath/state/pins.ts";
@@ -17,12 +20,15 @@ import { loadNative, OBJECT_PATH } from "../native.ts";
 import { causeAndRemedy, type Finding, fatal, notChecked, ok, orOk, warning } from "./finding.ts";
 import type { NodeUnderCheck } from "./node.ts";
 
-export function kernelIsAtLeast(major: number, minor: number): boolean {
-  const [first = 0, second = 0] = release()
-    .split(".")
-    .map((part) => Number.parseInt(part, 10));
-  return first > major || (first === major && second >= minor);
-}
+/** With these the table has every kind of rule. */
+const TRIAL_OPTIONS: RuleOptions = {
+  podDetection: { by: "device" },
+  localhostNodePorts: true,
+  localhostHostPorts: true,
+  masqueradeBit: 14,
+  masqueradePorts: undefined,
+  timeouts: { udp: 30, udpStream: 120 },
+};
 
 export function privileges(): Finding[] {
   const missing = missingCapabilities().join(", ");
@@ -32,15 +38,17 @@ export function privileges(): Finding[] {
   ];
 }
 
-/** The verifier is the one full test of a kernel's features. Nothing is pinned or attached. */
+/** A kernel's number says little, since distributions backport features. Nothing is pinned or attached. */
 function trialLoad(): Finding {
   const native = loadNative();
+  const unsupported = whyUnsupported(native, ruleset(TRIAL_OPTIONS));
+  if (unsupported) return fatal(...causeAndRemedy(unsupported));
   const object = native.openObject(OBJECT_PATH);
   const small = { maxFrontends: 64, maxBackends: 64, maxFlows: 64, maxAffinities: 64, maxMaglevTables: 10 };
   try {
     resizeMaps(object, small, native.possibleCpus());
     object.load();
-    return ok(`Linux ${release()} loads the programs.`);
+    return ok(`Linux ${release()} loads the programs and the nftables table.`);
   } catch (error) {
     return fatal(`Linux ${release()} refuses the programs: ${messageOf(error)}.`, loadRemedy(error));
   } finally {
@@ -49,15 +57,10 @@ function trialLoad(): Finding {
 }
 
 export function kernel(node: NodeUnderCheck): Finding[] {
-  // Only a warning, since distributions backport features.
-  const age = kernelIsAtLeast(6, 1)
-    ? []
-    : [warning(`Linux ${release()} is older than 6.1.`, "Upgrade the kernel.")];
   if (missingCapabilities().length > 0)
-    return [...age, notChecked("Loading the programs takes privileges.", "Run doctor as root.")];
+    return [notChecked("Loading the programs takes privileges.", "Run doctor as root.")];
   const running = node.state()?.pins.list("programs").length;
-  const loads = running ? ok(`Linux ${release()} has loaded the programs.`) : trialLoad();
-  return age.length > 0 && loads.result === "ok" ? age : [...age, loads];
+  return [running ? ok(`Linux ${release()} has loaded the programs.`) : trialLoad()];
 }
 
 export function agent(node: NodeUnderCheck): Finding[] {

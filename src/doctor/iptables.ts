@@ -18,8 +18,6 @@ const ACTIONS: ReadonlyMap<string, Action> = new Map([
   ["REJECT", "drop"],
   ["RETURN", "return"],
   ["NFQUEUE", "unknown"],
-  ["MARK", "mark"],
-  ["CONNMARK", "mark"],
 ]);
 
 function matchOf(option: string, value: string): Match {
@@ -57,7 +55,6 @@ function ruleOf(words: readonly string[]): Rule[] {
   const matches: Match[] = [];
   for (const [i, word] of words.entries()) {
     const value = words[i + 1] ?? "";
-    if (word === "-j" && value === "CT" && words.includes("--helper")) return [{ matches, action: "helper" }];
     // A target that is no chain, such as LOG, is an empty chain here.
     if (word === "-j" || word === "-g")
       return [{ matches, action: ACTIONS.get(value) ?? { chain: value, returns: word === "-j" } }];
@@ -75,14 +72,21 @@ export function parseIptables(text: string, program: string, family: Family): Ru
     const name = first.slice(1);
     const chains = tables.at(-1)?.chains;
     if (first.startsWith("*"))
-      tables.push({ label: `${program} table ${name}`, name, families: [family], chains: new Map() });
+      tables.push({
+        label: `${program} table ${name}`,
+        program,
+        name,
+        families: [family],
+        chains: new Map(),
+      });
     if (first.startsWith(":"))
       chains?.set(name, {
         hook: second === "-" ? undefined : name.toLowerCase(),
         policy: second === "DROP" ? "drop" : "accept",
         rules: [],
       });
-    if (first === "-A") chains?.get(second)?.rules.push(...ruleOf(rest));
+    // Our own rules accept no new flow but a translated one.
+    if (first === "-A" && second !== "FAIRLEAD-FORWARD") chains?.get(second)?.rules.push(...ruleOf(rest));
   }
   return tables;
 }

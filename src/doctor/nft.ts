@@ -27,14 +27,12 @@ interface Statement {
   vmap?: { key: Key; data: string | { set: [Value, Statement][] } };
   jump?: { target: string };
   goto?: { target: string };
-  mangle?: { key: Key };
-  "ct helper"?: unknown;
   xt?: { type?: string; name?: string } | null;
 }
 
 interface Item {
   chain?: { family: string; table: string; name: string; hook?: string; policy?: "accept" | "drop" };
-  rule?: { family: string; table: string; chain: string; expr: Statement[] };
+  rule?: { family: string; table: string; chain: string; expr: (Statement | string)[] };
 }
 
 const FAMILIES: Readonly<Record<string, Family[]>> = { ip: ["IPv4"], ip6: ["IPv6"], inet: ["IPv4", "IPv6"] };
@@ -87,8 +85,7 @@ function fieldIs(field: string | undefined, text: string, packet: Packet): boole
     case "ct state":
       return text === "new";
     case "ct status":
-      // Fairlead translates before conntrack, so conntrack sees no NAT.
-      return text === "dnat" ? false : undefined;
+      return text === "dnat" ? packet.translated === true : undefined;
     default:
       return undefined;
   }
@@ -115,16 +112,8 @@ function actionOf(statement: Statement): Action | undefined {
   return "queue" in statement || "vmap" in statement ? "unknown" : undefined;
 }
 
-/** What a statement does to the packet, where the rule then goes on. */
-function effectOf(statement: Statement): Action[] {
-  const key = statement.mangle?.key;
-  if ((key?.ct ?? key?.meta)?.key === "mark") return ["mark"];
-  return "ct helper" in statement ? ["helper"] : [];
-}
-
 function rulesOf(statements: readonly Statement[]): Rule[] {
   const matches: Match[] = [];
-  const rules: Rule[] = [];
   for (const statement of statements) {
     const { match, vmap } = statement;
     if (vmap && typeof vmap.data === "object") {
@@ -134,12 +123,11 @@ function rulesOf(statements: readonly Statement[]): Rule[] {
       });
     }
     const action = actionOf(statement);
-    if (action) return [...rules, { matches, action }];
-    rules.push(...effectOf(statement).map((effect) => ({ matches: [...matches], action: effect })));
+    if (action) return [{ matches, action }];
     if (match) matches.push(...matchesOf(match.left, match.op, match.right));
     else if (!HARMLESS.some((name) => name in statement)) matches.push(() => undefined);
   }
-  return rules;
+  return [];
 }
 
 export function parseNft(text: string): RuleTable[] {
@@ -149,11 +137,19 @@ export function parseNft(text: string): RuleTable[] {
     const families = owner && FAMILIES[owner.family];
     if (!owner || !families) continue;
     const label = `nftables table ${owner.family} ${owner.table}`;
-    const table: RuleTable = tables.get(label) ?? { label, name: owner.table, families, chains: new Map() };
+    const table: RuleTable = tables.get(label) ?? {
+      label,
+      program: "nft",
+      name: owner.table,
+      families,
+      chains: new Map(),
+    };
     tables.set(label, table);
     if (chain)
       table.chains.set(chain.name, { hook: chain.hook, policy: chain.policy ?? "accept", rules: [] });
-    if (rule) table.chains.get(rule.chain)?.rules.push(...rulesOf(rule.expr));
+    // nft 1.0.6 has no JSON for the update of a map, and prints that as text.
+    const statements = rule?.expr.filter((statement) => typeof statement !== "string") ?? [];
+    if (rule) table.chains.get(rule.chain)?.rules.push(...rulesOf(statements));
   }
   return [...tables.values()];
 }

@@ -10,6 +10,9 @@ import type { DevicePlan } from "../plan/devices.ts";
 import { type NodePlan, planNode } from "../plan/node.ts";
 import { type Ruleset, readRuleset } from "./ruleset.ts";
 
+/** The bridges of Docker, Podman, LXC and libvirt look like a CNI's. */
+export const NOT_FOR_PODS: RegExp = /^(docker|br-|podman|lx[cd]br|virbr)/;
+
 export interface DoctorOptions {
   readonly bpfRoot: string | undefined;
   readonly cgroupRoot: string | undefined;

@@ -5,7 +5,7 @@ import type { Transport } from "../plan/plan.ts";
 /** A model of netfilter that follows a connection's first packet. A match that it cannot evaluate may go either way. */
 
 export interface Packet {
-  readonly hook: "prerouting" | "forward" | "input";
+  readonly hook: "forward" | "input";
   readonly family: Family;
   readonly protocol: Transport;
   readonly src?: string;
@@ -13,19 +13,14 @@ export interface Packet {
   readonly dport?: number;
   readonly iif?: string | undefined;
   readonly oif?: string;
+  /** Whether conntrack has changed its destination. */
+  readonly translated?: boolean;
 }
 
 /** Undefined where the packet may match or not. */
 export type Match = (packet: Packet) => boolean | undefined;
-/** "mark" sets the packet's or connection's mark, and "helper" a conntrack helper. The next rule follows both. */
 export type Action =
-  | "accept"
-  | "drop"
-  | "return"
-  | "unknown"
-  | "mark"
-  | "helper"
-  | { readonly chain: string; readonly returns: boolean };
+  "accept" | "drop" | "return" | "unknown" | { readonly chain: string; readonly returns: boolean };
 
 export interface Rule {
   readonly matches: readonly Match[];
@@ -40,6 +35,8 @@ export interface Chain {
 
 export interface RuleTable {
   readonly label: string;
+  /** What writes it: nft, or one such as ip6tables-legacy. */
+  readonly program: string;
   readonly name: string;
   readonly families: readonly Family[];
   readonly chains: Map<string, Chain>;
@@ -82,7 +79,6 @@ export function verdicts(table: RuleTable, base: string, packet: Packet): Set<En
   const known = new Map<string, Set<End>>();
   const endsOf = (action: Action): (End | "next")[] => {
     if (action === "unknown") return ["accept", "drop"];
-    if (action === "mark" || action === "helper") return ["next"];
     if (typeof action === "string") return [action];
     return [...walk(action.chain)].map((end) => (end === "return" && action.returns ? "next" : end));
   };

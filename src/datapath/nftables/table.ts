@@ -24,6 +24,13 @@ function idOf([set, ...values]: Element): string {
   return set.name + JSON.stringify(values);
 }
 
+/** Whether the kernel's table is one that an agent wrote for these maps, with all its rules. */
+export function isAgentsTable(nftables: Nftables, pins: Pins): boolean {
+  const table = nftables.table(TABLE);
+  const prefix = `${PIN_PREFIX}${table?.handle}-${table?.rules}-`;
+  return table?.dormant === false && pins.list("").some((name) => name.startsWith(prefix));
+}
+
 /** Deletes the table, if there is one, and the ACCEPT rules that go with it. */
 export function removeTable(native: Native, pins: Pins): void {
   const nftables = native.openNftables();

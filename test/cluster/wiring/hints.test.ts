@@ -1,7 +1,6 @@
-/** With the defaults, each of these set-ups fails, and doctor and explain name the setting that mends it. */
+/** With the defaults, each of these set-ups fails, and explain names the setting that mends it. */
 import { describe, expect, it } from "vitest";
 import { cliJson } from "../../lab/cli.ts";
-import { findingsOf } from "../../lab/doctor.ts";
 import { ipv4 } from "../../lab/family.ts";
 import { useLab } from "../../lab/fixtures.ts";
 import type { Lab } from "../../lab/lab.ts";
@@ -20,16 +19,10 @@ describe.each([
     await prepare(lab);
     const web = await lab.service({ type: "LoadBalancer", backends: [lab.podOnA] });
     const address = web.loadBalancerIP(ipv4);
-    expect(await findingsOf(lab.nodeA, "replies")).toEqual([]);
     expect(await client(lab).dial(address, web.port, { timeout: 1100 })).toEqual({ error: "timeout" });
 
-    const remedy = expect.stringContaining(setting);
-    expect(await findingsOf(lab.nodeA, "replies")).toMatchObject([{ result: "warning", remedy }]);
     expect(
       JSON.stringify(await cliJson(lab.nodeA, "explain", `${address}:${web.port}`, "--from", "outside")),
     ).toContain(setting);
-    expect(await findingsOf(lab.nodeA, "prerouting")).toMatchObject(
-      prepare === addSecondRouter ? [{ remedy }] : [],
-    );
   });
 });

@@ -1,5 +1,6 @@
 import { copyFileSync, mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { fileURLToPath } from "node:url";
 import { beforeAll, describe, expect, it, onTestFinished } from "vitest";
 import { Pins } from "../../../src/datapath/state/pins.ts";
 import type { Finding } from "../../../src/doctor/finding.ts";
@@ -10,6 +11,7 @@ import { useApiServer, useLab } from "../../lab/fixtures.ts";
 import { KubeProxy } from "../../lab/kube-proxy.ts";
 import { Lab } from "../../lab/lab.ts";
 import type { Node } from "../../lab/network/node.ts";
+import { onOldKernel } from "../../lab/old-kernel.ts";
 import { until } from "../../lab/wait.ts";
 import { addRules, tcObject } from "../sharing/support.ts";
 
@@ -18,7 +20,6 @@ const IN_POD = [
   ..."unshare --mount --pid --fork --mount-proc".split(" "),
   ..."setpriv --bounding-set=-all,+bpf,+net_admin,+perfmon env PATH=/nowhere".split(" "),
 ];
-const OLD_KERNEL = ["setarch", "--uname-2.6"];
 const after = (script: string) => ["unshare", "--mount", "sh", "-ec", `${script}; exec "$@"`, "-"];
 
 function cniFolder(lab: Lab, ...types: string[]): string {
@@ -74,7 +75,7 @@ describe("before an install", () => {
     expect(await examine()).toEqual({
       code: 0,
       findings: [],
-      notChecked: ["prerouting", "replies", "node-ports", "maps"],
+      notChecked: ["node-ports", "maps"],
     });
     expect(await lab.nodeA.run("find", lab.nodeA.bpffs, "-name", "f*", "-mindepth", "1")).toBe("");
   });
@@ -92,31 +93,34 @@ describe("before an install", () => {
       "kube-proxy-rules",
       "cri-o",
       "firewall",
-      "prerouting",
-      "replies",
       "node-ports",
       "maps",
     ]);
   });
 
-  it("finds a kernel that refuses the programs, and an old one with a qdisc or filter in the way", async () => {
+  it("finds a kernel that refuses the programs, and one whose mounts forget the Service", async () => {
+    expect(await examine("setarch --uname-2.6 unshare --user --map-root-user".split(" "))).toMatchObject(
+      found(2, /^fatal kernel: .*refuses.*user namespace/, /^warning kernel-mounts: .*NFS/),
+    );
+  });
+
+  it("finds a qdisc, a filter or the bandwidth plugin in the way, only on a kernel with no TCX", async () => {
     const [one, other] = [lab.podOnA.veth, lab.client.veth];
     await change(
       lab.nodeA,
-      `tc qdisc add dev ${one} ingress; tc qdisc add dev ${other} clsact; tc filter add dev ${other} egress prio 1 u32 match u32 0 0`,
+      `tc qdisc add dev ${one} ingress; tc qdisc add dev ${other} clsact; tc filter add dev ${other} ingress prio 1 u32 match u32 0 0`,
       `tc qdisc del dev ${one} ingress; tc qdisc del dev ${other} clsact`,
     );
-    const { findings } = await examine([...OLD_KERNEL, "unshare", "--user", "--map-root-user"]);
-    expect(findings.sort()).toEqual(
+    const flags = ["--bpf-root", lab.nodeA.bpffs, "--cni-conf-dir", cniFolder(lab, "ptp", "bandwidth")];
+    expect((await examine(await onOldKernel("NO_TCX=1"), flags)).findings.sort()).toEqual(
       found(
-        2,
-        /^fatal devices: veth2 has an ingress qdisc/,
-        /^fatal devices: veth3 has another kind of egress filter/,
-        /^fatal kernel: .*refuses.*user namespace/,
-        /^warning kernel-mounts: .*NFS/,
-        /^warning kernel: .*older than 6.1/,
+        0,
+        /^warning bandwidth: .*egress limit/,
+        /^warning devices: veth2 has an ingress qdisc/,
+        /^warning devices: veth3 has another kind of ingress filter/,
       ).findings,
     );
+    expect(await examine([], flags)).toMatchObject(found(0));
   });
 
   it.each(["nftables", "iptables"] as const)(
@@ -153,8 +157,7 @@ describe("after an install", () => {
       "kube-proxy-rules",
       "cri-o",
       "firewall",
-      "prerouting",
-      "mesh",
+      "accept-rules",
     ]);
     expect(pod).toMatchObject(found(0));
   });
@@ -175,7 +178,7 @@ describe("after an install", () => {
     expect(await closed.ended).toMatchObject({ code: 2, stderr: "" });
   });
 
-  it("finds portmap, a mesh, a listener on a NodePort and a conntrack that is nearly full", async () => {
+  it("finds portmap, a listener on a NodePort and a conntrack that is nearly full, and minds no mesh", async () => {
     const web = await lab.service({ name: "istiod", type: "NodePort", backends: [lab.podOnA] });
     await lab.client.dial(web.clusterIP(ipv4), web.port);
     const server = await lab.nodeA.serve(web.nodePort, { protocol: "TCP" });
@@ -199,47 +202,54 @@ describe("after an install", () => {
       found(
         0,
         /^warning portmap: .*10-lab.conflist/,
-        /^warning mesh: .*linkerd2-proxy.*istio-cni.*default\/istiod.*--socket-lb=host/,
         new RegExp(`^warning node-ports: .*:${web.nodePort}/tcp, a NodePort of default/istiod`),
         /^warning conntrack: .*95 of 100/,
       ),
     );
   });
 
-  it("finds CRI-O's rules, ztunnel, pods with networks of their own, and the bandwidth plugin on an old kernel", async () => {
-    const inPod = async (name: string) => {
-      copyFileSync("/bin/sh", join(lab.folder, name));
-      const process = lab.podOnA.spawn([join(lab.folder, name), "-c", "echo up; read _"]);
-      onTestFinished(async () => void (await process.stop()));
-      await until(name, () => process.stdout);
-    };
-    await Promise.all([
-      inPod("ztunnel"),
-      inPod("dockerd"),
-      addRules(lab.nodeA, "ip crio-hostports", "chain hostports {}"),
-    ]);
-    const flags = [
-      "--bpf-root",
-      lab.nodeA.bpffs,
-      "--cni-conf-dir",
-      cniFolder(lab, "multus-shim", "bandwidth"),
-    ];
-    const ours = async () =>
-      (await examine(OLD_KERNEL, flags)).findings.filter(
-        (finding) => !/^warning (kernel|portmap)/.test(finding),
-      );
-    const always = [
-      /^warning cri-o: .*disable_hostport_mapping/,
-      /^warning bandwidth: .*egress limit/,
-      /^warning mesh: .*ztunnel.*waypoints/,
-    ];
-    expect(await ours()).toEqual(
-      found(0, ...always, /^warning pod-networks: .*multus-shim.*dockerd.*fairlead\/socket-lb=host/).findings,
+  it("finds CRI-O's rules, and pods with second networks", async () => {
+    await addRules(lab.nodeA, "ip crio-hostports", "chain hostports {}");
+    const flags = ["--bpf-root", lab.nodeA.bpffs, "--cni-conf-dir", cniFolder(lab, "multus-shim")];
+    const always = [/^warning portmap: .*99-old/, /^warning cri-o: .*disable_hostport_mapping/];
+    expect(await examine([], flags)).toMatchObject(
+      found(0, ...always, /^warning pod-networks: .*multus-shim.*fairlead\/socket-lb=host/),
     );
 
     const web = await lab.service({ annotations: { "fairlead/socket-lb": "host" } });
     onTestFinished(() => web.delete());
-    expect(await ours()).toEqual(found(0, ...always).findings);
+    expect(await examine([], flags)).toMatchObject(found(0, ...always));
+  });
+
+  it("finds a bridge on which a pod's UDP to itself is lost", { tags: ["ci"] }, async () => {
+    const web = await lab.service({ backends: [lab.podOnA] });
+    const toItself = async () =>
+      (await lab.podOnA.dial(web.clusterIP(ipv4), web.port, { protocol: "UDP", timeout: 300 })).error;
+    const set = (filter: number, hairpin: string) =>
+      `sysctl net.bridge.bridge-nf-call-iptables=${filter} net.bridge.bridge-nf-call-ip6tables=${filter}
+      ip link set ${lab.podOnA.veth} type bridge_slave hairpin ${hairpin}`;
+    await change(lab.nodeA, set(1, "off"), set(1, "on"));
+    expect(await toItself()).toBe("timeout");
+    expect(await examine()).toMatchObject(found(0, /^warning hairpin: .*cni0.*veth2\..*hairpinMode/));
+    for (const remedy of [set(1, "on"), set(0, "off")]) {
+      await lab.nodeA.sh(remedy);
+      expect(await toItself()).toBeUndefined();
+      expect(await examine()).toMatchObject(found(0));
+    }
+  });
+
+  it("finds a DROP policy in legacy iptables until it has our rules", { tags: ["ci"] }, async () => {
+    const script = `${fileURLToPath(new URL("../../../dist/iptables-legacy.sh", import.meta.url))} --once`;
+    await change(
+      lab.nodeA,
+      "iptables-legacy -P FORWARD DROP; iptables-legacy -A FORWARD -i cni0 -j ACCEPT",
+      "iptables-legacy -P FORWARD ACCEPT; iptables-legacy -F",
+    );
+    expect(await examine()).toMatchObject(
+      found(0, /^warning accept-rules: Chain FORWARD of iptables-legacy .*fairlead-iptables-legacy$/),
+    );
+    await lab.nodeA.sh(`${script} ${lab.nodeA.bpffs}`);
+    expect(await examine()).toEqual({ code: 0, findings: [], notChecked: [] });
   });
 
   it("finds each chain that drops pod traffic, and no other", async () => {
@@ -254,6 +264,8 @@ describe("after an install", () => {
         chain("open", "forward", 'policy drop; oifname vmap { "cni0" : accept }'),
         chain("closed", "forward", "ct state established,related accept; ct status dnat accept; reject"),
         chain("inner", "forward", "policy drop; meta nfproto ipv6 accept; jump pods"),
+        chain("services", "forward", "policy drop; iifname cni0 accept; ct status dnat accept"),
+        chain("early", "prerouting", `tcp dport ${web.port} drop`),
         chain("marked", "forward", "meta mark 7 drop"),
         chain("overlay", "input", "udp dport { 53, 8472 } drop"),
       ].join("\n"),
@@ -263,12 +275,13 @@ describe("after an install", () => {
       "iptables -P FORWARD DROP; iptables -A FORWARD -i docker0 ! -o docker0 -j ACCEPT; ip6tables -P FORWARD DROP; ip6tables -A FORWARD -o cni+ -m comment --comment 'a -j DROP' -j ACCEPT",
       "nft delete table ip filter; nft delete table ip6 filter",
     );
+    await until("our rules", async () => (await lab.nodeA.run("ip6tables-save")).includes("FAIRLEAD"));
     expect((await lab.client.dial(web.clusterIP(ipv4), web.port, { timeout: 100 })).error).toBeDefined();
     expect(await examine()).toEqual({
       ...found(
         2,
         /^fatal firewall: Chain closed of nftables table inet wall drops IPv4 traffic between pods.*IPv6/,
-        /^warning firewall: Chain inner .* drops IPv4 traffic from outside/,
+        /^warning firewall: Chain inner .* drops IPv4 Service traffic from outside.*ct status dnat accept$/,
         /^fatal firewall: Chain overlay .*UDP port 8472/,
         /^fatal firewall: Chain FORWARD of iptables table filter drops IPv4/,
       ),
@@ -276,14 +289,29 @@ describe("after an install", () => {
     });
   });
 
-  it("finds a full map, a narrow cgroup, a stopped agent, a bare device and a filter ahead of ours", async () => {
+  it("finds a table that is missing, or is not the agent's", { tags: ["ci"] }, async () => {
+    const node = lab.nodeB;
+    await lab.agent(node).stop();
+    const stopped = /^warning agent: .*not running/;
+    const saved = await node.run("nft", "list", "table", "inet", "fairlead");
+    await node.nft("delete table inet fairlead");
+    expect(await doctor(lab, node)).toMatchObject(found(2, stopped, /^fatal packet-path: .*is missing/));
+    await node.nft(saved);
+    expect(await doctor(lab, node)).toMatchObject(found(2, stopped, /^fatal packet-path: .*restored/));
+    await lab.startAgent(node);
+    expect(await doctor(lab, node)).toMatchObject(found(0));
+  });
+
+  it("finds the legacy path, its full flow table, a narrow cgroup, a stopped agent, a bare device and a filter ahead of ours", async () => {
     const node = lab.nodeB;
     const pins = new Pins(node.bpffs);
     await lab.agent(node).stop();
     await cli(node, "cleanup").output();
     const narrow = join(node.cgroup, "kubepods");
     mkdirSync(narrow);
-    await lab.startAgent(node, { flags: ["--cgroup-root", narrow, "--max-flows=64", "--socket-lb=host"] });
+    await lab.startAgent(node, {
+      flags: ["--cgroup-root", narrow, "--max-flows=64", "--socket-lb=host", "--packet-path=legacy"],
+    });
     const web = await lab.service({ backends: [lab.podOnB] });
     for (let i = 0; i < 70; i++)
       await lab.podOnB.open(web.clusterIP(ipv4), web.port, { timeout: 50 }).catch(() => {});
@@ -304,6 +332,7 @@ describe("after an install", () => {
       found(
         2,
         /^warning agent: .*not running/,
+        /^warning packet-path: .*legacy.*--packet-path=conntrack/,
         /^warning cgroup: .*kubepods does not cover this node.*--cgroup-root/,
         /^fatal devices: .*not attached to veth\d+ \(egress\)/,
         /^warning program-order: .*ingress of veth\d+.*after drop.transport/,
@@ -318,7 +347,7 @@ it("finds a TCX program that was attached ahead of ours", async () => {
   const { nodeA } = other;
   const attach = `
     const native = (await import("node:module")).createRequire(${JSON.stringify(import.meta.url)})("../../../build/Release/fairlead.node");
-    const program = native.openProgram("${nodeA.bpffs}/fairlead/programs/fl_ingress_l3");
+    const program = native.openProgram("${other.nodeB.bpffs}/fairlead/programs/fl_ingress");
     native.linkTcx(program, native.links().find(({ name }) => name === "eth0").index, "ingress").pin("${nodeA.bpffs}/theirs");`;
   await nodeA.run(process.execPath, "--input-type=module", "-e", attach);
   const { stdout } = await cli(nodeA, "doctor", "--cgroup-root", nodeA.cgroup).ended;

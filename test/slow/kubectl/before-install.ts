@@ -17,7 +17,7 @@ export async function expectDoctorBeforeInstall(cluster: AnyCluster, ...flags: s
   expect(checks.filter(({ check }) => check === "kernel")).toMatchObject([
     { result: "ok", detail: expect.stringContaining("loads the programs"), nodes: all },
   ]);
-  for (const name of ["kube-proxy", "kube-proxy-rules", "portmap", "cri-o", "cgroup", "mesh"]) {
+  for (const name of ["kube-proxy", "kube-proxy-rules", "portmap", "cri-o", "cgroup", "pod-networks"]) {
     const ran = checks.filter(({ check, result }) => check === name && result !== "not checked");
     expect(ran.flatMap(({ nodes }) => nodes).sort(), name).toEqual(all);
   }

@@ -1,0 +1,96 @@
+/** Checks of what the packet path needs from netfilter. */
+import { readFileSync } from "node:fs";
+import { notedPorts } from "../datapath/iptables/openings.ts";
+import { TABLE } from "../datapath/nftables/sets.ts";
+import { isAgentsTable } from "../datapath/nftables/table.ts";
+import { ifReadable } from "../host/processes.ts";
+import { firstFew } from "../model/text.ts";
+import { loadNative } from "../native.ts";
+import { type Finding, fatal, ok, orOk, warning } from "./finding.ts";
+import { NOT_FOR_PODS, type NodeUnderCheck } from "./node.ts";
+import type { Chain, Packet } from "./rules.ts";
+
+export function packetPath(node: NodeUnderCheck): Finding[] {
+  const state = node.state();
+  if (!state) return [ok("The agent will write its nftables table.")];
+  if (!state.nftables)
+    return [
+      warning(
+        "This node is on the legacy packet path. Service traffic goes round prerouting rules, conntrack's NAT and helpers, and may miss forward rules, IPsec policies, routing by mark and a mesh's sidecars.",
+        "Run the agent with --packet-path=conntrack, unless it needs an option that only the legacy path has.",
+      ),
+    ];
+  const name = `The nftables table ${TABLE.family} ${TABLE.name}`;
+  if (isAgentsTable(state.nftables, state.pins)) return [ok(`${name} is the one that the agent wrote.`)];
+  const fault = state.nftables.table(TABLE)
+    ? "was changed or restored by another program, so packets may go to the wrong backends"
+    : "is missing, so only TCP that is resolved in connect() is served";
+  return [
+    fatal(
+      `${name} ${fault}.`,
+      "Start the agent, which writes it anew. If it runs, its log says why it cannot.",
+    ),
+  ];
+}
+
+/** A packet that only a rule for every packet is sure to match. */
+const ANY: Packet = { hook: "forward", family: "IPv4", protocol: "sctp" };
+
+function isClosed({ policy, rules }: Chain, ourChain: string): boolean {
+  const last = rules.at(-1);
+  const dropsTheRest = last?.action === "drop" && last.matches.every((match) => match(ANY));
+  const opened = rules.some(({ action }) => typeof action === "object" && action.chain === ourChain);
+  return (policy === "drop" || dropsTheRest) && !opened;
+}
+
+export async function acceptRules(node: NodeUnderCheck): Promise<Finding[]> {
+  const state = node.state();
+  if (state?.packetPath !== "conntrack") return [ok("No ACCEPT rules are due in iptables.")];
+  const needed = notedPorts(state.pins).length > 0 ? ["FORWARD", "INPUT"] : ["FORWARD"];
+  const { tables, unread } = await node.ruleset();
+  const findings = tables
+    .filter(({ name, program }) => name === "filter" && program !== "nft")
+    .flatMap(({ label, chains, program }) =>
+      [...chains]
+        .filter(([name, chain]) => needed.includes(name) && isClosed(chain, `FAIRLEAD-${name}`))
+        .map(([name]) =>
+          warning(
+            `Chain ${name} of ${label} drops by default, and lacks Fairlead's ACCEPT rules for ${name === "INPUT" ? "healthCheckNodePorts" : "Service traffic"}.`,
+            program.endsWith("-legacy")
+              ? "Set the chart's value iptablesLegacy. Without the chart, keep this running: fairlead-iptables-legacy"
+              : "Start the agent. If it runs, its log says why it cannot add them.",
+          ),
+        ),
+    );
+  return orOk(
+    [...findings, ...unread],
+    "Each iptables chain that drops by default has Fairlead's ACCEPT rules.",
+  );
+}
+
+function filtersBridges(): boolean {
+  return ["iptables", "ip6tables"].some(
+    (name) => ifReadable(() => readFileSync(`/proc/sys/net/bridge/bridge-nf-call-${name}`, "utf8")) === "1\n",
+  );
+}
+
+/**
+ * With br_netfilter, a packet whose backend is its sender stays on the bridge, which sends none back out of its port.
+ * A promiscuous bridge used to pass a copy up the stack, but today's kernels strip that copy of its NAT.
+ */
+export function hairpin(node: NodeUnderCheck): Finding[] {
+  const native = loadNative();
+  const links = filtersBridges() ? node.devices().filter(({ entry }) => entry.role.startsWith("pod")) : [];
+  const findings = links.flatMap(({ link: bridge }) => {
+    if (bridge.kind !== "bridge" || NOT_FOR_PODS.test(bridge.name)) return [];
+    const ports = links
+      .filter(({ link }) => link.master === bridge.index && native.hasHairpin(link.index) === false)
+      .map(({ link }) => link.name);
+    if (ports.length === 0) return [];
+    return warning(
+      `The bridge ${bridge.name} has no hairpin mode on ${firstFew(ports)}. A pod's UDP to itself through a Service is lost, as under kube-proxy.`,
+      "Set hairpinMode in the CNI's bridge plugin. Its promiscMode does the same only on older kernels.",
+    );
+  });
+  return orOk(findings, "No bridge keeps a pod from reaching itself through a Service.");
+}
