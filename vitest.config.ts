@@ -27,6 +27,7 @@ const LEGACY = [
   "test/kernel/{flow-ports,packet-bursts,packet-properties,sctp-packets,xdp}.test.ts",
   "test/kernel/semantics/{algorithms,maglev}.test.ts",
   "test/cluster/{failover,keep,refusals}.test.ts",
+  "test/cluster/migration/legacy-drain.test.ts",
   // What has not been moved yet.
   "test/cluster/agent.test.ts",
   "test/cluster/api-server.test.ts",
@@ -34,9 +35,6 @@ const LEGACY = [
   "test/cluster/external-addresses.test.ts",
   "test/cluster/health.test.ts",
   "test/cluster/metrics.test.ts",
-  "test/cluster/migration/by-hand.test.ts",
-  "test/cluster/migration/hand-back.test.ts",
-  "test/cluster/migration/take-over.test.ts",
   "test/cluster/optional-watches.test.ts",
   "test/cluster/sockets.test.ts",
   "test/cluster/wiring/devices.test.ts",
@@ -102,7 +100,12 @@ export default defineConfig({
       project("xdp", 60_000, { include: OUTSIDE_CLIENTS, env: { LAB_PACKET_PATH: "legacy", LAB_XDP: "1" } }),
       project("fast-path", 60_000, {
         include: ["test/{kernel,cluster}/**/*.test.ts"],
-        exclude: ["**/fast-path/**", "**/node-rules/**", "**/uplinks.test.ts"],
+        exclude: [
+          "**/fast-path/**",
+          "**/node-rules/**",
+          "**/uplinks.test.ts",
+          "**/migration/{by-hand,hand-back,take-over}.test.ts",
+        ],
         env: { LAB_PACKET_PATH: "legacy", LAB_FAST_PATH: "1" },
       }),
       // Each of these can fill the machine, so they run last and one at a time.

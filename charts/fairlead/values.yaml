@@ -130,7 +130,7 @@ handBack: false
 # Hands back also what kube-proxy would not serve or guard. For one node, give that label the value "force".
 forceHandBack: false
 
-# How long a take-over or hand-back carries open connections, at most.
+# How long a take-over from IPVS mode waits for open connections. On the legacy packet path, so does a hand-back.
 drainSeconds: 300
 
 # kube-proxy's metricsBindAddress. A hand-back asks there whether kube-proxy runs.

@@ -8,7 +8,7 @@ import { lockState } from "../datapath/state/load.ts";
 import { Pins } from "../datapath/state/pins.ts";
 import { requirePrivileges } from "../host/capabilities.ts";
 import { BPFFS, locate } from "../host/mounts.ts";
-import { releaseNat } from "../migration/nat-hold.ts";
+import { releaseNat } from "../migration/legacy-nat-hold.ts";
 import { loadNative } from "../native.ts";
 import { removeLegacyAcceptRules } from "./legacy-iptables.ts";
 

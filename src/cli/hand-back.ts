@@ -8,9 +8,10 @@ import { Pins } from "../datapath/state/pins.ts";
 import { keepListening } from "../health/listen.ts";
 import { probeRoutes } from "../health/probes.ts";
 import { BPFFS, locate } from "../host/mounts.ts";
-import { type Flow, readFlows } from "../inspect/flows.ts";
+import { readFlows } from "../inspect/flows.ts";
 import { handBack } from "../migration/hand-back.ts";
 import { KubeProxyCheck } from "../migration/kube-proxy-check.ts";
+import { drainLegacyFlows } from "../migration/legacy-drain.ts";
 import { Store } from "../model/store.ts";
 import { nodeSubject } from "../plan/plan.ts";
 import { removeFairlead } from "./cleanup.ts";
@@ -35,19 +36,24 @@ async function needsNothing(config: Config, log: Logger, signal: AbortSignal): P
   return (await new KubeProxyCheck(store, config).obstacle()) === undefined;
 }
 
-async function drain(running: Running, config: Config, log: Logger, signal: AbortSignal): Promise<void> {
+async function untilKubeProxyServes(
+  running: Running,
+  config: Config,
+  log: Logger,
+  signal: AbortSignal,
+): Promise<void> {
   const { agent, datapath, store, health, state, writeEvent } = running;
   while (!health.programmed) await sleep(100, undefined, { signal });
   const check = new KubeProxyCheck(store, config);
-  const parts = {
-    check,
-    agent,
-    datapath,
-    drainMs: config.drainMs,
-    flows: (): Iterable<Flow> => readFlows(state),
-  };
+  const progress =
+    config.packetPath === "legacy"
+      ? drainLegacyFlows(
+          { check, agent, datapath, drainMs: config.drainMs, flows: () => readFlows(state) },
+          signal,
+        )
+      : handBack(check, signal);
   let [last, polls] = ["", 0];
-  for await (const { state: phase, message } of handBack(parts, signal)) {
+  for await (const { state: phase, message } of progress) {
     polls = message === last ? polls + 1 : 1;
     last = message;
     if (polls === 1) log.info({ handBack: phase }, message);
@@ -79,7 +85,7 @@ export async function runHandBack(flags: Flags): Promise<void> {
     if (!(await scoped(signal, (inner) => needsNothing(config, log, inner)))) {
       await run({ ...config, metricsAddress, probeAddress: undefined }, signal, (parts) => {
         running = parts;
-        return drain(parts, config, log, signal);
+        return untilKubeProxyServes(parts, config, log, signal);
       });
     }
     signal.throwIfAborted();

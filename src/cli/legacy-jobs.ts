@@ -1,6 +1,6 @@
 import type { Config } from "../config/config.ts";
 import { readKeyFile } from "../config/key-file.ts";
-import { governPickUp, type PickUpParts } from "../migration/pick-up.ts";
+import { governPickUp, type PickUpParts } from "../migration/legacy-pick-up.ts";
 import type { Notice, Subject } from "../plan/plan.ts";
 import type { Agent } from "../sync/agent.ts";
 import { ClusterKey } from "../sync/cluster-key.ts";

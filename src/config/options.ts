@@ -111,7 +111,7 @@ export const OPTIONS = {
   cgroupRoot: { syntax: "text", flag: "cgroup-root", help: ["dir", "the cgroup2 folder above every process of the node (default: found)"] },
   bpfRoot: { syntax: "text", flag: "bpf-root", help: ["dir", "a mounted bpffs (default: found)"] },
 
-  drainTime: { syntax: "duration", flag: "drain-time", help: ["time", "for take-over and hand-back: how long open connections are carried (default: 5m)"] },
+  drainTime: { syntax: "duration", flag: "drain-time", help: ["time", "how long a take-over from IPVS mode, or either move on the legacy packet path, waits for open connections (default: 5m)"] },
   forceHandBack: { syntax: "bool", flag: "force-hand-back", help: ["", "hand back also what kube-proxy would not serve or guard"] },
   kubeProxyMetrics: { syntax: "address", flag: "kube-proxy-metrics-address", help: ["ip:port", "where hand-back asks kube-proxy (default: 127.0.0.1:10249)"] },
 

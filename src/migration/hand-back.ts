@@ -1,16 +1,6 @@
 /** Gives a node that Fairlead serves back to kube-proxy. */
 import { setTimeout as sleep } from "node:timers/promises";
-import type { Flow } from "../inspect/flows.ts";
-import { runInSlices } from "../time-slices.ts";
-import type { KubeProxyCheck } from "./kube-proxy-check.ts";
-
-export interface HandBackParts {
-  readonly check: KubeProxyCheck;
-  readonly agent: { readonly pending: number; takeConnections(on: boolean): void };
-  readonly datapath: { limitLinger(seconds: number): void };
-  readonly drainMs: number;
-  flows(): Iterable<Flow>;
-}
+import type { KubeProxyCheck, Obstacle } from "./kube-proxy-check.ts";
 
 export interface HandBackProgress {
   readonly state: "waiting" | "draining" | "clean";
@@ -18,53 +8,40 @@ export interface HandBackProgress {
 }
 
 const POLL_MS = 1000;
-/** For how many polls kube-proxy may lag or be slow before the drain is given up. */
-const PATIENCE_POLLS = 10;
-/**
- * How long a UDP or closed TCP flow stays during the drain. An answer may be on its way for that long. But while a flow
- * stays, a connection of kube-proxy's that draws its tuple gets another port from us, and would break if we left.
- */
-const LINGER_SECONDS = 5;
 
-function needsFairlead({ serviceId, client, source, via, protocol, state, idleSeconds }: Flow): boolean {
-  const translates = serviceId !== 0 || source !== client || via !== null;
-  return translates && (idleSeconds <= LINGER_SECONDS || (protocol !== "udp" && state !== "closed"));
-}
-
-function* hasOpenFlow(flows: Iterable<Flow>): Generator<void, boolean> {
-  for (const flow of flows) {
-    if (needsFairlead(flow)) return true;
-    yield;
-  }
-  return false;
-}
-
-/** Ends when nothing depends on Fairlead any more, or the time is up. Throws an AbortError if the signal comes first. */
-export async function* handBack(parts: HandBackParts, signal: AbortSignal): AsyncGenerator<HandBackProgress> {
-  const { check, agent, datapath, drainMs } = parts;
-  let deadline: number | undefined;
-  let troubledPolls = 0;
+/** Checks kube-proxy again and again. Throws an AbortError on the signal. */
+export async function* poll(
+  check: KubeProxyCheck,
+  signal: AbortSignal,
+): AsyncGenerator<Obstacle | undefined> {
   for (let pause = POLL_MS; ; await sleep(pause, undefined, { signal })) {
     const started = performance.now();
     const obstacle = await check.obstacle();
     // To list a large cluster's rules takes seconds of CPU time.
     pause = Math.max(POLL_MS, 3 * (performance.now() - started));
-    troubledPolls = obstacle ? troubledPolls + 1 : 0;
-    if (deadline !== undefined && obstacle?.mayPass && troubledPolls <= PATIENCE_POLLS) continue;
-    // If kube-proxy fails during the drain, the node takes the new connections again.
-    agent.takeConnections(obstacle !== undefined);
-    datapath.limitLinger(obstacle ? Infinity : LINGER_SECONDS);
-    if (obstacle) {
-      deadline = undefined;
-      yield { state: "waiting", message: `Fairlead goes on serving. ${obstacle.reason}` };
-      continue;
-    }
-    if (agent.pending > 0) continue;
-    deadline ??= performance.now() + drainMs;
-    yield {
-      state: "draining",
-      message: `kube-proxy gets the new connections. Open ones are carried for up to ${drainMs / 1000} s.`,
-    };
-    if (performance.now() >= deadline || !(await runInSlices(hasOpenFlow(parts.flows())))) return;
+    yield obstacle;
   }
+}
+
+export function waitingFor({ reason }: Obstacle): HandBackProgress {
+  return { state: "waiting", message: `Fairlead goes on serving. ${reason}` };
+}
+
+/**
+ * Ends once kube-proxy can have the node. No flow needs Fairlead to stay: conntrack holds the translation of open TCP
+ * and SCTP, and applies it for as long as anyone has a NAT chain. A UDP flow's next datagram gets no zone of ours, and
+ * so is a new flow to kube-proxy, while replies that are on their way still find the old entry.
+ */
+export async function* handBack(
+  check: KubeProxyCheck,
+  signal: AbortSignal,
+): AsyncGenerator<HandBackProgress> {
+  for await (const obstacle of poll(check, signal)) {
+    if (!obstacle) break;
+    yield waitingFor(obstacle);
+  }
+  yield {
+    state: "draining",
+    message: "kube-proxy gets the new connections. Conntrack goes on carrying open ones.",
+  };
 }

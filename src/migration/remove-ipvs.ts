@@ -68,7 +68,7 @@ export class IpvsLeftovers {
     return commands.length / 2;
   }
 
-  /** The node's own packets meet a virtual service before they meet Fairlead. Returns the open connections that are left. */
+  /** IPVS itself carries a virtual service's connections, which end with it. Returns the open connections that are left. */
   async removeServices(which: "idle" | "all"): Promise<number> {
     const ports = await nodePorts();
     const services = (await virtualServices()).filter(

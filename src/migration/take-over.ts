@@ -11,7 +11,7 @@ import type { Native } from "../native.ts";
 import { readTextFile } from "../text-file.ts";
 import { savedTables } from "./iptables.ts";
 import { isRunning } from "./kube-proxy.ts";
-import { holdNat, isNatHeld, releaseNat, wouldLoseNat } from "./nat-hold.ts";
+import { holdNatIfNeeded, isNatHeld, releaseNat } from "./legacy-nat-hold.ts";
 import { deleteTable, KUBE_PROXY_TABLE, nftTables } from "./nftables.ts";
 import { MARK_CHAIN, planRemoval, removeChains } from "./remove-chains.ts";
 import { IpvsLeftovers } from "./remove-ipvs.ts";
@@ -57,7 +57,7 @@ async function removeRules(cniConfDir: string): Promise<string[]> {
   const removals = saved.map((table) => planRemoval(table, cniUsesMark));
   const due = removals.filter(({ commands }) => commands.length > 0);
   const doomed = tables.filter(({ name }) => name === KUBE_PROXY_TABLE);
-  if (due.length + doomed.length > 0 && (await wouldLoseNat(saved, tables))) await holdNat();
+  if (due.length + doomed.length > 0) await holdNatIfNeeded(saved, tables);
   for (const removal of due) await removeChains(removal);
   for (const table of doomed) await deleteTable(table);
   return [...new Set(removals.flatMap(({ kept }) => kept))];

@@ -35,9 +35,7 @@ let cluster: KubeadmCluster;
 let traffic: Traffic;
 let nodeA: KubeletNode;
 let canary: KubeletNode;
-/** When the first drain of the current test ran out. No open connection may fail before. */
-let drainEnd: number;
-const totals = { connections: 0, lookups: 0, heldAnswers: 0, failed: 0, cutByDrain: 0 };
+const totals = { connections: 0, lookups: 0, heldAnswers: 0, failed: 0, broken: 0 };
 
 const sum = (numbers: number[]) => numbers.reduce((a, b) => a + b, 0);
 const upgrade = (...args: string[]) => cluster.helm("upgrade", "fairlead", chart, "--reuse-values", ...args);
@@ -67,14 +65,9 @@ async function judgeTraffic(): Promise<void> {
   totals.lookups += sum(reports.map(({ lookups }) => lookups));
   totals.heldAnswers += sum(reports.map(({ heldAnswers }) => heldAnswers));
   totals.failed += failures.length;
-  totals.cutByDrain += broken.length;
+  totals.broken += broken.length;
   expect.soft(failures, "new connections and lookups that failed").toEqual([]);
-  expect
-    .soft(
-      broken.filter(({ askedAt }) => askedAt < drainEnd),
-      "open connections that failed early",
-    )
-    .toEqual([]);
+  expect.soft(broken, "open connections that failed").toEqual([]);
   for (const { client, answers, lookups, heldAnswers } of reports) {
     expect(answers, client).not.toEqual({});
     expect(heldAnswers, client).toBeGreaterThan(0);
@@ -106,16 +99,12 @@ async function expectToWait(node: KubeletNode, reason: RegExp): Promise<void> {
   expect((await objectsOf(node)).link).not.toEqual([]);
 }
 
-/** Connections are open throughout, so the drain has to last its whole time. */
+/** Connections are open throughout, and the hand-back need not wait for them. */
 async function expectHandBack(node: KubeletNode, ids: Ids): Promise<void> {
   const lines = await reaches(node, "hand-back", "clean");
   const [draining, clean] = lines.slice(-2);
   expect(draining?.state).toBe("draining");
-  // The line is logged just after the clock has started.
-  const end = Number(draining?.at) + DRAIN_SECONDS * 1000 - 250;
-  drainEnd = Math.min(drainEnd, end);
-  expect(clean?.at).toBeGreaterThan(end);
-  expect(clean?.at).toBeLessThan(end + 15_000);
+  expect(clean?.at).toBeLessThan(Number(draining?.at) + DRAIN_SECONDS * 1000);
 
   for (const port of [10256, HEALTH_CHECK_PORT]) {
     const listener = () => node.run("ss", "--listening", "--tcp", "--processes", `sport = :${port}`);
@@ -181,7 +170,6 @@ describe("a kubeadm cluster under steady traffic", { tags: ["long"] }, () => {
     await cluster?.close();
   });
   beforeEach(({ onTestFailed }) => {
-    drainEnd = Number.POSITIVE_INFINITY;
     onTestFailed(async () => console.error(await cluster.describe()));
   });
   afterEach(judgeTraffic);
@@ -246,7 +234,7 @@ describe("a kubeadm cluster under steady traffic", { tags: ["long"] }, () => {
       await expect(rollout("fairlead-hand-back", "2s")).rejects.toThrow(/timed out/);
     });
 
-    it("drains and is clean once kube-proxy serves", async () => {
+    it("is clean once kube-proxy serves", async () => {
       const ids = await objectsOf(canary);
       const ended = waitForHandBackPod(canary, "--for=condition=Ready", "--timeout=1h").then(() =>
         objectsOf(canary),

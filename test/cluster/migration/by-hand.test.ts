@@ -1,12 +1,9 @@
-import { mkdirSync } from "node:fs";
-import { join } from "node:path";
 import { describe, expect, it } from "vitest";
 import { fairlead } from "../../lab/agent.ts";
 import { protocols } from "../../lab/family.ts";
 import { useApiServer, useLab } from "../../lab/fixtures.ts";
 import { KubeProxy } from "../../lab/kube-proxy.ts";
 import type { Service } from "../../lab/objects/service.ts";
-import { until } from "../../lab/wait.ts";
 
 const store = useApiServer();
 
@@ -69,35 +66,14 @@ describe.each(["nftables", "iptables"] as const)(
       const underFairlead = await openAll(services);
 
       const back = await KubeProxy.start(nodeA, store, { mode });
-      // kube-proxy clears the conntrack entries of the node's UDP sockets just after it has written its rules.
-      // A reply that is on its way then would make an entry the other way round, which it never clears.
-      await until("kube-proxy to clear conntrack", async () => {
-        const metrics = await back.metrics();
-        const name = "kubeproxy_conntrack_reconciler_deleted_entries_total";
-        return lab.families.every((family) => metrics.get(`${name}{ip_family="${family.name}"}`));
-      });
+      await back.sync();
       expect.soft(await underFairlead(), "while both run again").toEqual([]);
 
       await agent.stop();
-      const empty = join(lab.folder, "empty");
-      mkdirSync(empty);
-      const draining = lab.spawnAgent(nodeA, { flags: OTHER_PORTS, source: ["--manifests", empty] });
-      await draining.logged(/"programmed"/);
-      await draining.stop();
-      expect.soft(await underFairlead(), "while Fairlead drains").toEqual([]);
-      const whileDraining = await openAll(services);
-
       await nodeA.run(...fairlead, "cleanup", "--bpf-root", nodeA.bpffs);
-      expect.soft(await whileDraining(), "those made during the drain").toEqual([]);
+      expect.soft(await underFairlead(), "those that Fairlead opened").toEqual([]);
       expect.soft(await underKubeProxy(), "the very first").toEqual([]);
-      // Only Fairlead's flow table knew how these were translated.
-      expect
-        .soft(await underFairlead(), "those that did not drain")
-        .toEqual(
-          ["local", "remote"].flatMap((backend) =>
-            lab.families.map(({ name }) => `TCP from outside to a ${backend} backend, ${name}`),
-          ),
-        );
+      await openAll(services);
     }, 120_000);
   },
 );

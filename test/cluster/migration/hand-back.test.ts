@@ -1,6 +1,6 @@
 import { existsSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
-import { afterEach, beforeAll, describe, expect, it, onTestFinished } from "vitest";
+import { afterEach, beforeAll, describe, expect, it } from "vitest";
 import { agentRole, roleBinding } from "../../lab/api/credentials.ts";
 import { ipv4 } from "../../lab/family.ts";
 import { useApiServer, useLab } from "../../lab/fixtures.ts";
@@ -8,7 +8,15 @@ import { KubeProxy, type KubeProxyOptions } from "../../lab/kube-proxy.ts";
 import { nodeObject } from "../../lab/objects/build.ts";
 import type { ServiceOptions } from "../../lab/objects/service.ts";
 import { runPortmap } from "./portmap.ts";
-import { holdConnections, isReady, says, startHandBack } from "./support.ts";
+import {
+  addNodePort,
+  holdConnections,
+  isReady,
+  rulesOf,
+  says,
+  spawnKubeProxy,
+  startHandBack,
+} from "./support.ts";
 
 const store = useApiServer();
 
@@ -35,23 +43,9 @@ for (const mode of ["nftables", "iptables"] as const) {
     const hasState = () => existsSync(`${lab.nodeA.bpffs}/fairlead`);
     afterEach(async () => void (await lab.agent(lab.nodeA).stop()));
 
-    async function service(options: ServiceOptions = {}) {
-      const web = await lab.service({ type: "NodePort", backends: [lab.podOnB], ...options });
-      // The lab waits for no agent that has stopped.
-      onTestFinished(() =>
-        lab
-          .agent(lab.nodeA)
-          .stop()
-          .then(() => web.delete()),
-      );
-      return web;
-    }
-
-    async function kubeProxy(options: KubeProxyOptions = {}) {
-      const proxy = new KubeProxy(lab.nodeA, store, { mode, ...options });
-      onTestFinished(async () => void (await proxy.stop("SIGKILL")));
-      return proxy;
-    }
+    const service = (options?: ServiceOptions) => addNodePort(lab, options);
+    const kubeProxy = async (options: KubeProxyOptions = {}) =>
+      spawnKubeProxy(lab, store, { mode, ...options });
 
     it("is not misled by old rules, an open port or a kube-proxy that is not syncing", async () => {
       const web = await service();
@@ -87,23 +81,18 @@ for (const mode of ["nftables", "iptables"] as const) {
         .toMatch(/HandBackWaiting.*not current/);
     }, 90_000);
 
-    it("serves again if kube-proxy stops during the drain, and ends open connections at the set time", async () => {
+    it("leaves open connections to conntrack with no time limit, and UDP flows to kube-proxy", async () => {
       const web = await service();
-      const handBack = startHandBack(lab, "--drain-time=6s").process;
+      const handBack = startHandBack(lab, "--drain-time=1s").process;
       await says(handBack, /"waiting"/);
       const held = await holdConnections(lab, web);
+      const streams = await holdConnections(lab, web, "UDP");
+      expect(await streams.backends()).toEqual(["pod-b"]);
       const proxy = await kubeProxy();
-      await says(handBack, /"draining"/);
-      await proxy.stop();
-      await says(handBack, /"waiting"/);
-      await KubeProxy.cleanup(lab.nodeA);
-      expect(await lab.client.dial(web.clusterIP(ipv4), web.port)).toMatchObject({ backend: "pod-b" });
-
-      await kubeProxy();
-      await says(handBack, /"draining"/);
-      expect(await held.broken()).toEqual([]);
       await says(handBack, /"clean"/);
-      expect(await held.broken()).toEqual([`outside to ${lab.nodeA.address(ipv4)}`]);
+      expect(handBack.stdout).toContain('"draining"');
+      expect(await rulesOf(lab)).not.toMatch(/fairlead/i);
+      expect(await streams.backends()).toEqual(["pod-b"]);
 
       // A pod that restarts on a clean node does not put the programs back.
       await lab.agent(lab.nodeA).stop();
@@ -111,34 +100,13 @@ for (const mode of ["nftables", "iptables"] as const) {
       await says(again, /"clean"/);
       expect(again.stdout).not.toContain("started");
       expect(hasState()).toBe(false);
-    }, 90_000);
+      await lab.agent(lab.nodeA).stop();
 
-    it("drains on through a slow answer, and serves again when kube-proxy's rules vanish", async () => {
-      const shared = { externalIPs: ["203.0.113.200"] };
-      const web = await service(shared);
-      await service({ ...shared, backends: [lab.podOnA] });
-      const handBack = startHandBack(lab).process;
-      await says(handBack, /"waiting"/);
-      const held = await holdConnections(lab, web);
-      const proxy = await kubeProxy();
-      await says(handBack, /"draining"/);
-
-      const said = handBack.stdout;
-      proxy.process.child.kill("SIGSTOP");
-      await sleep(6000);
-      expect(handBack.stdout.slice(said.length)).not.toContain("waiting");
-      proxy.process.child.kill("SIGCONT");
-
-      await lab.nodeA.sh(
-        mode === "nftables"
-          ? "nft flush map ip kube-proxy service-ips; nft flush map ip kube-proxy service-nodeports"
-          : "iptables -t nat -F",
-      );
-      await says(handBack, /"waiting".*not current/);
-      await expect
-        .poll(() => lab.client.dial(web.clusterIP(ipv4), web.port), { timeout: 5000 })
-        .toMatchObject({ backend: "pod-b" });
-      await held.close();
+      await web.setBackends([lab.podOnA]);
+      await proxy.sync();
+      await expect.poll(() => streams.backends(), { timeout: 10_000 }).toEqual(["pod-a"]);
+      await sleep(1000);
+      expect(await held.backends()).toEqual(["pod-b"]);
     }, 90_000);
 
     it("waits while kube-proxy would open NodePorts on more addresses", async () => {

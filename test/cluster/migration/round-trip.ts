@@ -1,13 +1,10 @@
 import { mkdirSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { expect } from "vitest";
-import type { Flow } from "../../../src/inspect/flows.ts";
 import type { ApiServer } from "../../lab/api/server.ts";
-import { cli, cliJson } from "../../lab/cli.ts";
 import { hooksOf } from "../../lab/hooks.ts";
 import { KubeProxy, type KubeProxyOptions } from "../../lab/kube-proxy.ts";
 import type { Lab } from "../../lab/lab.ts";
-import type { Service } from "../../lab/objects/service.ts";
 import { run } from "../../lab/process.ts";
 import { startTraffic } from "../../lab/traffic.ts";
 import { slowdown, until } from "../../lab/wait.ts";
@@ -20,6 +17,9 @@ const PAUSE_MS = slowdown > 1 ? 25 * slowdown : 2;
 /** Below the ephemeral ports, for some of which conntrack still has kube-proxy's translation. */
 const UNUSED_PORT = 5300;
 
+/** The legacy path would cut the open connections, and legacy-drain.test.ts is about that. */
+const CONNTRACK = "--packet-path=conntrack";
+
 /** Makes kube-proxy find the legacy iptables first. */
 export async function withLegacyIptables(lab: Lab): Promise<string[]> {
   const folder = join(lab.folder, "legacy");
@@ -28,27 +28,6 @@ export async function withLegacyIptables(lab: Lab): Promise<string[]> {
   for (const name of ["iptables", "ip6tables"])
     for (const suffix of ["", "-save", "-restore"]) symlinkSync(multi, join(folder, name + suffix));
   return ["env", `PATH=${folder}:${process.env.PATH}`];
-}
-
-/** kube-proxy adds a virtual service before its servers, and IPVS refuses the node's own UDP before we see it. */
-function isIpvsStartUp(fault: string, started: string, synced: string): boolean {
-  const time = /^ClusterIP from the node, \w+ UDP: .* EPERM at (.*)/.exec(fault)?.[1];
-  return time !== undefined && time > started && time < synced;
-}
-
-/**
- * Opens connections that kube-proxy alone carries. Its masquerade may draw the port of a flow that lingers. Fairlead then
- * gives the connection another port, and rightly stays until it ends.
- */
-async function holdWithoutFairlead(lab: Lab, web: Service) {
-  for (let attempt = 0; attempt < 5; attempt++) {
-    const held = await holdConnections(lab, web);
-    const flows: Flow[] = await cliJson(lab.nodeA, "flows");
-    const moved = flows.filter(({ serviceId, client, source }) => serviceId === 0 && source !== client);
-    if (!moved.some(({ protocol, state }) => protocol === "tcp" && state === "established")) return held;
-    await held.close();
-  }
-  throw new Error("Fairlead keeps changing the ports of kube-proxy's connections.");
 }
 
 /** From kube-proxy to Fairlead and back on node-a, under new TCP and UDP connections and with open ones. */
@@ -66,7 +45,7 @@ export async function expectRoundTrip(
   const stopTraffic = await startTraffic(lab, web, { lasting: false, localhost: false, pauseMs: PAUSE_MS });
   const underKubeProxy = await holdConnections(lab, web);
 
-  const agent = lab.spawnAgent(nodeA, { flags: [PROBES] });
+  const agent = lab.spawnAgent(nodeA, { flags: [PROBES, CONNTRACK] });
   const takeOver = startTakeOver(lab, "--drain-time=1h");
   await until("the agent", () => agent.running && isReady(lab), 30_000);
   await says(takeOver, /Waiting for kube-proxy to stop/);
@@ -81,7 +60,7 @@ export async function expectRoundTrip(
   await says(takeOver, /"done"/);
   const left = new Set((await rulesOf(lab)).match(/KUBE-[\w-]+|kube-[\w-]+|fairlead[\w-]*/g));
   const ofKubelet = before.includes("KUBE-FIREWALL") ? ["KUBE-FIREWALL"] : [];
-  expect([...left].sort()).toEqual([...ofKubelet, ...FOREIGN_CHAINS]);
+  expect([...left].sort()).toEqual([...ofKubelet, ...FOREIGN_CHAINS, "fairlead"]);
   expect(await nodeA.run("nft", "list", "table", "inet", "cni")).toContain("masquerade");
   await afterTakeOver();
 
@@ -94,32 +73,23 @@ export async function expectRoundTrip(
     ).toMatchObject({ backend: "pod-a" });
   await web.setBackends([lab.podOnB]);
   const underFairlead = await holdConnections(lab, web);
+  const streams = await holdConnections(lab, web, "UDP");
+  expect(await streams.broken()).toEqual([]);
 
   await Promise.all([agent.stop(), takeOver.stop()]);
-  const handBack = startHandBack(lab, "--drain-time=1h");
+  const handBack = startHandBack(lab, CONNTRACK);
   await says(handBack.process, /"waiting".*kube-proxy does not run on this node/);
   expect(await isReady(lab)).toBe(false);
-  const started = new Date().toISOString();
   const back = new KubeProxy(nodeA, api, options);
-  await says(handBack.process, /"draining"/);
-  const synced = new Date().toISOString();
-  const whileDraining = await holdWithoutFairlead(lab, web);
-  expect(await underFairlead.broken()).toEqual([]);
-  expect(await isReady(lab)).toBe(false);
-  await underFairlead.close();
-  await says(handBack.process, /"clean"/).catch(async (error) => {
-    const flows = await cli(nodeA, "flows").output().catch(String);
-    throw new Error(`${error.message}\nThe flows that are left:\n${flows}`);
-  });
+  await says(handBack.process, /"clean"/);
   expect(await isReady(lab)).toBe(true);
   expect(await hooksOf(nodeA)).toEqual([]);
-  expect(await whileDraining.broken()).toEqual([]);
+  expect(await underFairlead.broken()).toEqual([]);
+  expect(await streams.broken()).toEqual([]);
   await until("kube-proxy to have its health port", async () => (await back.health()).status === 200);
 
   const { requests, faults } = await stopTraffic();
-  expect(
-    faults.filter((fault) => !(options.mode === "ipvs" && isIpvsStartUp(fault, started, synced))),
-  ).toEqual([]);
+  expect(faults).toEqual([]);
   expect(requests).toBeGreaterThan(200);
   await back.stop();
 }

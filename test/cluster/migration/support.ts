@@ -1,8 +1,11 @@
 import { onTestFinished } from "vitest";
 import { type Agent, fairlead } from "../../lab/agent.ts";
+import type { ApiServer } from "../../lab/api/server.ts";
+import type { Protocol } from "../../lab/family.ts";
 import { bareEnv } from "../../lab/host.ts";
+import { KubeProxy, type KubeProxyOptions } from "../../lab/kube-proxy.ts";
 import type { Lab } from "../../lab/lab.ts";
-import type { Service } from "../../lab/objects/service.ts";
+import type { Service, ServiceOptions } from "../../lab/objects/service.ts";
 import type { Process } from "../../lab/process.ts";
 import { until } from "../../lab/wait.ts";
 
@@ -24,6 +27,23 @@ export function startHandBack(lab: Lab, ...flags: string[]): Agent {
   return agent;
 }
 
+/** Adds a Service until the test ends. */
+export async function addNodePort(lab: Lab, options: ServiceOptions = {}): Promise<Service> {
+  const web = await lab.service({ type: "NodePort", backends: [lab.podOnB], ...options });
+  onTestFinished(async () => {
+    // The lab waits for no agent that has stopped.
+    await lab.agent(lab.nodeA).stop();
+    await web.delete();
+  });
+  return web;
+}
+
+export function spawnKubeProxy(lab: Lab, api: ApiServer, options: KubeProxyOptions): KubeProxy {
+  const proxy = new KubeProxy(lab.nodeA, api, options);
+  onTestFinished(async () => void (await proxy.stop("SIGKILL")));
+  return proxy;
+}
+
 /** Waits until the last line about a take-over or hand-back matches. */
 export async function says(running: Process, pattern: RegExp): Promise<void> {
   const last = () => running.stdout.match(/"(takeOver|handBack)".*/g)?.at(-1) ?? "";
@@ -34,20 +54,27 @@ export async function says(running: Process, pattern: RegExp): Promise<void> {
   );
 }
 
-/** Opens TCP connections from a pod, the node and outside. `broken` asks each again, and names those with no answer. */
-export async function holdConnections(lab: Lab, web: Service) {
+/** Opens connections from a pod, the node and outside. `broken` asks each again, and names those with no answer. */
+export async function holdConnections(lab: Lab, web: Service, protocol: Protocol = "TCP") {
   const paths = lab.families.flatMap((family) => [
     { host: lab.client, address: web.clusterIP(family), port: web.port },
     { host: lab.nodeA, address: web.clusterIP(family), port: web.port },
     { host: lab.outside, address: lab.nodeA.address(family), port: web.nodePort },
   ]);
-  const sockets = await Promise.all(paths.map(({ host, address, port }) => host.open(address, port)));
+  const sockets = await Promise.all(
+    paths.map(({ host, address, port }) => host.open(address, port, { protocol })),
+  );
   return {
     async broken(): Promise<string[]> {
       const answers = await Promise.all(sockets.map((socket) => socket.ask()));
       return paths
         .filter((_, i) => answers[i]?.error)
         .map(({ host, address }) => `${host.name} to ${address}`);
+    },
+    /** Asks each again, and gives the backends that answered and the errors, each once. */
+    async backends(): Promise<string[]> {
+      const answers = await Promise.all(sockets.map((socket) => socket.ask()));
+      return [...new Set(answers.map((answer) => answer.error ?? answer.backend))];
     },
     close: () => Promise.all(sockets.map((socket) => socket.close())),
   };

@@ -82,7 +82,7 @@ for (const mode of ["nftables", "iptables"] as const) {
   describe(`a node whose only NAT rules are of kube-proxy's ${mode} mode`, ci, () => {
     const lab = useLab({ store, agents: false });
 
-    it("keeps its open connections for the set time, and then has no rule of ours", async () => {
+    it("keeps its open connections, with no drain", async () => {
       await lab.nodeA.nft("delete table inet cni");
       const web = await lab.service({ type: "NodePort", backends: [lab.podOnB] });
       const proxy = await KubeProxy.start(lab.nodeA, store, { mode });
@@ -90,12 +90,9 @@ for (const mode of ["nftables", "iptables"] as const) {
       const held = await holdConnections(lab, web);
       await proxy.stop();
       await lab.startAgent(lab.nodeA, { flags: [PROBES] });
-      const takeOver = startTakeOver(lab, "--drain-time=5s");
-      await says(takeOver, /"draining"|"done"/);
-      expect(await rulesOf(lab)).not.toMatch(/kube-proxy|KUBE-SVC/);
+      await says(startTakeOver(lab), /"done"/);
+      expect(await rulesOf(lab)).not.toMatch(/kube-proxy|KUBE-SVC|fairlead-take-over/);
       expect(await held.broken()).toEqual([]);
-      await says(takeOver, /"done"/);
-      expect(await rulesOf(lab)).not.toContain("fairlead");
     });
   });
 }

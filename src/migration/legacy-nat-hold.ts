@@ -1,7 +1,8 @@
 /**
- * The kernel stops translating open connections when a family's last NAT rule goes. Where that is kube-proxy's, a
- * rule that no packet reaches stands in for it for a while.
+ * The kernel stops translating open connections when a family's last NAT rule goes. Fairlead's table has such rules,
+ * but the legacy packet path has no table. There, a rule that no packet reaches stands in for kube-proxy's for a while.
  */
+import { TABLE } from "../datapath/nftables/sets.ts";
 import { output } from "../host/programs.ts";
 import { isKubeProxyChain, type SavedTable } from "./iptables.ts";
 import { deleteTable, KUBE_PROXY_TABLE, listTable, type NftTable, nftTables } from "./nftables.ts";
@@ -44,16 +45,17 @@ async function usesInNftables(table: NftTable): Promise<NatUse[]> {
 }
 
 /** Whether some family has NAT rules of kube-proxy, and of no one else. */
-export async function wouldLoseNat(
-  saved: readonly SavedTable[],
-  tables: readonly NftTable[],
-): Promise<boolean> {
+async function wouldLoseNat(saved: readonly SavedTable[], tables: readonly NftTable[]): Promise<boolean> {
   const uses = [...saved.flatMap(usesInIptables), ...(await Promise.all(tables.map(usesInNftables))).flat()];
   const covered = new Set(uses.filter(({ byKubeProxy }) => !byKubeProxy).map(({ family }) => family));
   return uses.some(({ family }) => !covered.has(family));
 }
 
-export async function holdNat(): Promise<void> {
+export async function holdNatIfNeeded(
+  saved: readonly SavedTable[],
+  tables: readonly NftTable[],
+): Promise<void> {
+  if (tables.some(({ name }) => name === TABLE.name) || !(await wouldLoseNat(saved, tables))) return;
   const chain = "chain hold { type nat hook postrouting priority srcnat; return; masquerade; }";
   await output(["nft", `table ${HOLD.family} ${HOLD.name} { ${chain}; }`]);
 }
