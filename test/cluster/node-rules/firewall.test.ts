@@ -5,6 +5,7 @@ import { type Cluster, type SetUp, useBothProxies } from "../../lab/both-proxies
 import { type Family, families } from "../../lab/family.ts";
 import type { Host } from "../../lab/host.ts";
 import { addRealRules } from "../../lab/network/real-rules.ts";
+import { slowdown } from "../../lab/wait.ts";
 import {
   addIptablesRules,
   answered,
@@ -105,7 +106,7 @@ function addPreDnatPolicy({ lab }: Cluster, allowed: readonly Dial[]): Promise<v
 
 const SET_UPS: Readonly<Record<string, SetUp>> = {
   "pods on a bridge, and VXLAN": { cni: "bridge" },
-  "routed pods, and flannel's iptables rules": { cni: "routed", rules: "flannel" },
+  "routed pods, and Calico's rules": { cni: "routed", rules: "calico" },
 };
 
 for (const [name, setUp] of Object.entries(SET_UPS)) {
@@ -140,7 +141,8 @@ for (const [name, setUp] of Object.entries(SET_UPS)) {
     if (!rules || !isFairlead) return;
     it("loses no open connection to iptables -F", ci, async () => {
       const { nodes } = cluster.lab;
-      const open = await connect(dialsOf(cluster, published, throughNodeA("outside", "pod", "node")));
+      const dials = dialsOf(cluster, published, throughNodeA("outside", "pod", "node"));
+      const open = await connect(dials);
       const flush = (policy: string) => `for program in iptables ip6tables; do
           $program -P FORWARD ${policy}
           for table in raw mangle nat filter; do $program -t $table -F; done
@@ -148,9 +150,10 @@ for (const [name, setUp] of Object.entries(SET_UPS)) {
       await Promise.all(nodes.map((node) => node.sh(flush("ACCEPT"))));
       expect(await unserved(open)).toEqual([]);
 
-      // Under the policy DROP no pod is reached until the network plugin has put its rules back.
+      // Under the policy DROP nothing is forwarded until the network plugin and the agent have put their rules back.
       await Promise.all(nodes.map((node) => node.sh(flush("DROP"))));
       await Promise.all(nodes.map((node) => addRealRules(node, rules)));
+      await expect.poll(() => unserved(dials), { timeout: 5000 * slowdown }).toEqual([]);
       expect(await unserved(open)).toEqual([]);
     });
   });
