@@ -5,6 +5,7 @@
 static Napi::Object initAddon(Napi::Env, Napi::Object exports) {
   using namespace fairlead;
   LibbpfLog::install();
+  exportConntrack(exports);
   exportDevices(exports);
   exportLink(exports);
   exportMap(exports);

@@ -7,6 +7,7 @@
 // Each adds its part of the interface in src/native.ts.
 namespace fairlead {
 
+void exportConntrack(Napi::Object exports);
 void exportDevices(Napi::Object exports);
 void exportLink(Napi::Object exports);
 void exportMap(Napi::Object exports);
