@@ -71,11 +71,13 @@ bpf_attach_type toTcxHook(Napi::Value hook) {
 Napi::Value linkTcx(const Call& call) {
   const Program& program = unwrap<Program>(call[0], "program");
   const int index = toDeviceIndex(call[1]);
+  const bool last = call[3].ToBoolean();
   const bpf_attach_type hook = toTcxHook(call[2]);
 
   bpf_link_create_opts options;
   initOptions(options);
-  options.flags = kAttachBefore;  // With no program named to go before, that means first.
+  // With no program named to go before, that means first.
+  options.flags = last ? 0 : kAttachBefore;
   const std::string device = std::to_string(index);
   Fd link(
       check(bpf_link_create(program.fd.get(), index, hook, &options), "attach to device", device));

@@ -1,6 +1,7 @@
 import { createRequire } from "node:module";
 import { fileURLToPath } from "node:url";
 import { codeOf, Fault, messageOf } from "./fault.ts";
+import type { Conntrack } from "./native-conntrack.ts";
 import type { Nftables } from "./native-nftables.ts";
 
 /**
@@ -165,8 +166,8 @@ export interface Native {
   hasHungUp(descriptor: number): boolean;
 
   linkCgroup(program: BpfProgram, cgroupPath: string, hook: CgroupHook): BpfLink;
-  /** Goes before every program that is there. Throws EINVAL on a kernel without TCX. */
-  linkTcx(program: BpfProgram, index: number, hook: Hook): BpfLink;
+  /** Goes before every program that is there, or with `last` after. Throws EINVAL on a kernel without TCX. */
+  linkTcx(program: BpfProgram, index: number, hook: Hook, last?: boolean): BpfLink;
 
   /** The programs' ids, in the order in which they run. */
   tcxPrograms(index: number, hook: Hook): number[];
@@ -222,6 +223,7 @@ export interface Native {
   /** What the client dialled, for each TCP connection that conntrack has translated, and that is not closed. */
   dnatConnections(): { addr: string; port: number }[];
 
+  openConntrack(): Conntrack;
   openNftables(): Nftables;
   /** The sockets of this network namespace that wait for clients. */
   listeners(protocol: "tcp" | "udp"): { addr: string; port: number }[];

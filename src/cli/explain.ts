@@ -34,7 +34,7 @@ function nodeAddress(tables: Tables, like: string): string {
     .filter(([, { role }]) => role === "uplink")
     .sort(([a], [b]) => a - b);
   const candidates = [
-    ...uplinks.flatMap(([, d]) => [d.sourceIpv4, d.sourceIpv6]),
+    ...uplinks.flatMap(([, d]) => [d.sourceIpv4 ?? [], d.sourceIpv6 ?? []].flat()),
     ...[...tables.addresses.entries()].map(([addr]) => addr),
   ];
   return (

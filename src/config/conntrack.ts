@@ -1,10 +1,12 @@
 import type { Timeouts } from "../datapath/maps/layout.ts";
+import { DEFAULT_LIMITS } from "../datapath/maps/sizes.ts";
 import { CONNTRACK, HASH_SIZE, type Sysctls } from "../host/sysctls.ts";
 import type { Values } from "./user-input.ts";
 
 const KUBE_PROXY = {
   perCore: 32768,
   min: 131072,
+  mostByCores: 1_048_576,
   establishedSeconds: 86400,
   closeWaitSeconds: 3600,
 } as const;
@@ -30,15 +32,19 @@ export function flowTimeouts(values: Values): Timeouts {
   };
 }
 
-function tableSize({ conntrackPerCore, conntrackMin }: Values, cpus: number): Record<string, number> {
+function tableSize(
+  { conntrackPerCore, conntrackMin, maxFlows }: Values,
+  cpus: number,
+): Record<string, number> {
   if (conntrackPerCore === 0) return {};
-  const wanted = Math.max((conntrackPerCore ?? KUBE_PROXY.perCore) * cpus, conntrackMin ?? KUBE_PROXY.min);
+  const byCores = Math.min((conntrackPerCore ?? KUBE_PROXY.perCore) * cpus, KUBE_PROXY.mostByCores);
+  const wanted = Math.max(byCores, conntrackMin ?? KUBE_PROXY.min, maxFlows ?? DEFAULT_LIMITS.maxFlows);
   const size = Math.min(wanted, 2 ** 31 - 1);
   return { [`${CONNTRACK}max`]: size, [HASH_SIZE]: Math.floor(size / 4) };
 }
 
-function setsSize({ conntrackPerCore, conntrackMin }: Values): boolean {
-  return conntrackPerCore !== undefined || Boolean(conntrackMin);
+function setsSize({ conntrackPerCore, conntrackMin, maxFlows }: Values): boolean {
+  return conntrackPerCore !== undefined || Boolean(conntrackMin || maxFlows);
 }
 
 function withoutZeros(wanted: Record<string, number | undefined>): Sysctls {
@@ -54,7 +60,7 @@ function forFastPath(values: Values): Record<string, number> {
   };
 }
 
-/** What the operator set. The kernel's conntrack still serves the CNI. */
+/** What the operator set. */
 export function conntrackSysctls(values: Values, cpus: number): Sysctls {
   return withoutZeros({
     ...(setsSize(values) ? tableSize(values, cpus) : {}),

@@ -3,10 +3,11 @@ import { type Backend, backendId, TRANSPORTS, type Transport } from "../plan/pla
 import { notOurs, type Outcome, outcomeOf, whyNoFrontend, whyNotEligible, whyUnreachable } from "./advice.ts";
 import { type Answer, askAboutConnections, type Question } from "./ask.ts";
 import { describeEjection, type EjectionView, ejectionOf } from "./ejections.ts";
+import type { Hint } from "./hint.ts";
 import { KIND_NAMES, ownerNames, type Port, readPorts, type StoredFrontend, showFrontend } from "./ports.ts";
 import { sourceAddressFor } from "./source-address.ts";
 import type { State } from "./state.ts";
-import { type Hint, stuckFlows } from "./stuck-flows.ts";
+import { stuckFlows } from "./stuck-flows.ts";
 
 export interface Dialled {
   readonly addr: string;

@@ -1,9 +1,11 @@
 import { now } from "../clock.ts";
+import { reversed } from "../datapath/conntrack/entries.ts";
 import type { FlowEntry, Tuple } from "../datapath/maps/layout.ts";
 import { withPort } from "../model/address.ts";
 import { askAboutFlows, type KernelFlowState } from "./ask.ts";
 import { ownerNames } from "./ports.ts";
 import type { State } from "./state.ts";
+import { readTrackedFlows } from "./tracked-flows.ts";
 
 export type FlowState = "opening" | "answered" | "established" | "half-closed" | "closed";
 
@@ -14,12 +16,13 @@ export interface Flow {
   readonly origin: string;
   readonly client: string;
   readonly frontend: string;
-  /** The client as the backend sees it, unless a masquerade follows. */
+  /** The client as the backend sees it. On the legacy path a masquerade may follow. */
   readonly source: string;
   readonly backend: string;
   /** For a client whose address is kept, the entry node's address and port. They are the same on both nodes. */
   readonly via: string | null;
   readonly state: FlowState;
+  /** Conntrack knows this only with nf_conntrack_timestamp. Otherwise it is the idle time, the least that it can be. */
   readonly ageSeconds: number;
   readonly idleSeconds: number;
 }
@@ -34,10 +37,6 @@ const STATES: Readonly<Record<KernelFlowState, FlowState>> = {
   gone: "closed",
 };
 
-export function reversed(tuple: Tuple): Tuple {
-  return { ...tuple, src: tuple.dst, dst: tuple.src, sport: tuple.dport, dport: tuple.sport };
-}
-
 function endsOf(
   key: Tuple,
   t: FlowEntry["translation"],
@@ -51,10 +50,13 @@ function endsOf(
   return { client: before, frontend: withPort(key.dst, key.dport), source, via };
 }
 
-/** Each flow once, a batch of the map at a time. */
-export function* readFlows(state: State): Generator<Flow> {
+/** Each flow once, a batch at a time. */
+export function readFlows(state: State): Generator<Flow> {
+  return state.packetPath === "legacy" ? readLegacyFlows(state) : readTrackedFlows(state);
+}
+
+function* readLegacyFlows(state: State): Generator<Flow> {
   const { tables } = state;
-  if (state.packetPath !== "legacy") return;
   const stateOf = askAboutFlows(state);
   const nameOf = ownerNames(tables);
   const secondsSince = (time: bigint): number => Math.max(0, Math.floor(Number(now() - time) / 1e9));

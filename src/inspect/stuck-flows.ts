@@ -1,77 +1,58 @@
 /** Reads from the TCP handshakes that outside clients never finish which setting this node may need. */
-import { now, SECOND } from "../clock.ts";
-import type { FlowEntry, Tuple } from "../datapath/maps/layout.ts";
+import { isOnNode, servingBackend } from "../datapath/conntrack/owners.ts";
 import { withPort } from "../model/address.ts";
-import { reversed } from "./flows.ts";
+import { type Conntrack, type CtEntry, TCP_STATES } from "../native-conntrack.ts";
+import { type Hint, silentBackend } from "./hint.ts";
+import { legacyStuckFlows } from "./legacy-stuck-flows.ts";
 import type { State } from "./state.ts";
-
-export interface Hint {
-  readonly service: number;
-  readonly cause: string;
-  readonly remedy: string;
-}
+import { serviceEntries } from "./tracked-flows.ts";
 
 /** By then a client has sent its SYN again. */
-const STUCK_NS = SECOND;
-const PAST_HANDSHAKE: readonly FlowEntry["phase"][] = ["open", "finished"];
+const STUCK_MS = 1000;
 
-function lostReplies(
-  { native, tables }: State,
-  key: Tuple,
-  { service, ifindex }: FlowEntry["translation"],
-): Hint | undefined {
-  const elsewhere = native.findRoute(key.src)?.index !== ifindex;
-  const way = elsewhere ? "route" : "sender";
-  if (tables.settings.get(0)?.replyPath === way) return undefined;
-  const device = native.links(ifindex)[0]?.name ?? `device ${ifindex}`;
+/** Conntrack does not know by which device or router the client came. */
+function lostReplies(service: number, client: string): Hint {
   return {
     service,
-    cause: `Backends answer ${key.src}, which came in by ${device}, but it never finishes a handshake.`,
-    remedy: elsewhere
-      ? `If ${device} works only one way, run the agent with --reply-path=route.`
-      : `If another router than the route's sent it, run the agent with --reply-path=sender.`,
-  };
-}
-
-function silentBackend(key: Tuple, { service, to }: FlowEntry["translation"]): Hint {
-  return {
-    service,
-    cause: `The pod at ${withPort(to.dst, to.dport)} has answered no outside client, such as ${key.src}.`,
+    cause: `Backends answer ${client}, but it never finishes a handshake.`,
     remedy:
-      "If its default route is a second network, annotate the Service with fairlead/client-address=hide, or run the agent with --client-address=hide. Otherwise check firewalls and NetworkPolicy.",
+      "If it came in by a device that works only one way, run the agent with --reply-path=route. If it came by another device than the route's, use --reply-path=device, and if from another router, --reply-path=sender.",
   };
 }
 
-function isOutsideClient(key: Tuple, { side, kind, origin }: FlowEntry["translation"]): boolean {
-  return key.protocol === "tcp" && side === "client" && kind === "service" && origin === "outside";
+function seesClient({ tables }: State, service: number, { original, reply }: CtEntry): boolean {
+  const backend = servingBackend(tables, [service], { addr: reply.src, port: reply.sport });
+  return backend?.entry.onThisNode === true && reply.dst === original.src && !isOnNode(tables, reply.src);
 }
 
-/** An entry that has remembered its next hop has lost its sender, but the other entry has not. */
-function senderOf({ tables }: State, t: FlowEntry["translation"]): string {
-  const { replyMacs } = (t.nextHopFits > 0 && tables.flows.get(reversed(t.to))?.translation) || t;
-  return `${t.ifindex} ${replyMacs.slice(0, 6)}`;
-}
-
-/** At most one hint for each Service and sender or backend, and none if some connection by that one has worked. */
-export function stuckFlows(state: State): Hint[] {
-  const { flows, addresses } = state.tables;
-  const time = now();
-  const stuck = new Map<string, Map<number, () => Hint | undefined>>();
+/** One unfinished handshake for each Service or backend with which no outside client has finished one. */
+function suspects(state: State, conntrack: Conntrack): { entry: CtEntry; hint: Hint }[] {
+  const unfinished = new Map<string, { entry: CtEntry; hint: Hint }>();
   const working = new Set<string>();
-  const note = (suspect: string, service: number, hint: () => Hint | undefined): unknown =>
-    stuck.set(suspect, (stuck.get(suspect) ?? new Map()).set(service, hint));
-
-  for (const [key, { translation: t, phase, started }] of flows.entries()) {
-    if (!isOutsideClient(key, t)) continue;
-    const [sender, backend] = [senderOf(state, t), withPort(t.to.dst, t.to.dport)];
-    if (PAST_HANDSHAKE.includes(phase)) working.add(sender).add(backend);
-    if (phase !== "opening" || time - started < STUCK_NS) continue;
-    const answer = flows.get(reversed(t.to))?.phase;
-    const seesClient = t.backendOnThisNode && !t.masquerade && !addresses.get(t.to.dst);
-    if (answer === "opening" || answer === "open") note(sender, t.service, () => lostReplies(state, key, t));
-    else if (answer === "silent" && seesClient) note(backend, t.service, () => silentBackend(key, t));
+  for (const { service, origin, entry } of serviceEntries(state, conntrack, { protocol: "tcp" })) {
+    const [client, backend] = [entry.original.src, withPort(entry.reply.src, entry.reply.sport)];
+    if (origin !== "outside") continue;
+    const phase = TCP_STATES[entry.state];
+    if (phase === "syn_recv") unfinished.set(`${service}`, { entry, hint: lostReplies(service, client) });
+    else if (phase === "syn_sent" && seesClient(state, service, entry))
+      unfinished.set(`${service} ${backend}`, { entry, hint: silentBackend(service, backend, client) });
+    else if (phase !== "syn_sent" && phase !== "close")
+      working.add(`${service}`).add(`${service} ${backend}`);
   }
-  return [...stuck]
-    .filter(([suspect]) => !working.has(suspect))
-    .flatMap(([, hints]) => [...hints.values()].flatMap((hint) => hint() ?? []));
+  return [...unfinished].flatMap(([suspect, handshake]) => (working.has(suspect) ? [] : handshake));
+}
+
+/** Conntrack need not know an entry's age, so this takes a second if any handshake is under way. */
+export function stuckFlows(state: State): Hint[] {
+  if (state.packetPath === "legacy") return legacyStuckFlows(state);
+  const conntrack = state.native.openConntrack();
+  try {
+    const handshakes = suspects(state, conntrack);
+    if (handshakes.length > 0) Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, STUCK_MS);
+    return handshakes
+      .filter(({ entry }) => conntrack.find(entry.original)?.state === entry.state)
+      .map(({ hint }) => hint);
+  } finally {
+    conntrack.close();
+  }
 }

@@ -1,3 +1,4 @@
+import { readFileSync } from "node:fs";
 import type { Registry } from "prom-client";
 import { connectionCounter, dropCounter } from "../datapath/counts.ts";
 import { batches } from "../datapath/maps/table.ts";
@@ -33,6 +34,11 @@ function sharedCounts(): (map: BpfMap) => Promise<number> {
   };
 }
 
+/** All that share conntrack's room. To count only the flows of Services would walk the whole table in each scrape. */
+function trackedFlows(): number {
+  return Number(readFileSync("/proc/sys/net/netfilter/nf_conntrack_count", "utf8"));
+}
+
 function* connectionCounts(tables: Tables, nftables: Nftables | undefined): Generator<void, Sample[]> {
   const connectionsOf = connectionCounter(tables, nftables);
   const samples: Sample[] = [];
@@ -46,7 +52,7 @@ function* connectionCounts(tables: Tables, nftables: Nftables | undefined): Gene
 
 export function addMapMetrics(
   registry: Registry,
-  { tables, dropReasons }: Loaded,
+  { tables, dropReasons, packetPath }: Loaded,
   nftables: Nftables | undefined,
   perService: boolean,
 ): void {
@@ -60,8 +66,8 @@ export function addMapMetrics(
     for (const { name, map } of boundedTables(tables)) samples.push([{ map: name }, await entriesOf(map)]);
     return samples;
   });
-  add("fairlead_flows", "Flows in the flow table", [], async () =>
-    Math.ceil((await entriesOf(tables.flows.map)) / 2),
+  add("fairlead_flows", "Flows that the node tracks", [], async () =>
+    packetPath === "legacy" ? Math.ceil((await entriesOf(tables.flows.map)) / 2) : trackedFlows(),
   );
   add(
     "fairlead_drops_total",

@@ -291,7 +291,11 @@ describe("the size of the kernel's conntrack table", () => {
   it.each([
     [{}, undefined],
     [{ conntrackPerCore: 100_000 }, "800000"],
-    [{ conntrackPerCore: 10 }, "131072"],
+    [{ conntrackPerCore: 10 }, "262144"],
+    [{ conntrackPerCore: 10, maxFlows: 10 }, "131072"],
+    [{ conntrackPerCore: 200_000 }, "1048576"],
+    [{ maxFlows: 2_000_000 }, "2000000"],
+    [{ conntrackPerCore: 0, maxFlows: 2_000_000 }, undefined],
     [{ conntrackMin: 1_000_000 }, "1000000"],
     [{ conntrackMin: 10 }, "262144"],
   ])("%j on 8 CPUs", (values, max) => {

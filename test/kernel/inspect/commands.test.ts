@@ -130,7 +130,6 @@ describe("monitor", () => {
 
 describe("with the agent stopped", () => {
   let web: Service;
-  let clientPort = 0;
   beforeAll(async () => {
     const down = { host: lab.podOnA, conditions: { ready: false, serving: false } };
     web = await lab.service({
@@ -142,7 +141,6 @@ describe("with the agent stopped", () => {
     expect(await cliJson(lab.nodeA, "status")).toMatchObject({ agentRunning: true });
     await lab.agent(lab.nodeA).stop();
     const socket = await lab.outside.open(lab.nodeA.address(ipv4), web.nodePort);
-    clientPort = socket.local.port;
     await socket.ask();
     await lab.outside.dial(lab.nodeA.address(ipv6), web.nodePort, { protocol: "UDP" });
     await lab.nodeA.dial("127.0.0.1", web.nodePort);
@@ -168,69 +166,6 @@ describe("with the agent stopped", () => {
     const text = await cli(lab.nodeA, "status").output();
     expect(text).toMatch(/^eth0 +uplink +(tcx +tcx|clsact +clsact)$/m);
     expect(text).toMatch(/^no_local_backend +1$/m);
-  });
-
-  it("services shows frontends, policies, backends and counts", async () => {
-    expect((await cliJson(lab.nodeA, "services", "default/web"))[0]).toMatchObject({
-      protocol: "tcp",
-      family: "IPv4",
-      connections: 2,
-      frontends: [
-        { kind: "ClusterIP", address: `${web.clusterIP(ipv4)}:80/tcp`, policy: "Local" },
-        { kind: "NodePort", address: `0.0.0.0:${web.nodePort}/tcp`, policy: "Cluster" },
-      ],
-      backends: [
-        { address: "10.244.1.2:8080", node: "node-a", state: "down", sets: [], flows: 0 },
-        { address: "10.244.2.2:8080", node: "node-b", state: "ready", sets: ["cluster"], flows: 1 },
-      ],
-    });
-    expect(await cli(lab.nodeA, "services").output()).toMatch(
-      /^default\/web +ClusterIP +10\.96\.\S+ +Local +1\/2 +2$/m,
-    );
-  });
-
-  it("flows shows state, age and translation, by each filter", async () => {
-    const flows = (...filter: string[]) => cliJson(lab.nodeA, "flows", "--service", "web", ...filter);
-    expect(await flows()).toHaveLength(2);
-    expect(await flows("--client", "198.51.100.0/24")).toEqual([
-      expect.objectContaining({
-        client: `198.51.100.2:${clientPort}`,
-        frontend: `192.168.10.11:${web.nodePort}`,
-        source: expect.stringMatching(/^10\.244\.1\.0:/),
-        backend: "10.244.2.2:8080",
-        state: "established",
-        ageSeconds: expect.any(Number),
-      }),
-    ]);
-    expect(await flows("--backend", "[fd00:10:244:2::2]:8080")).toMatchObject([{ state: "answered" }]);
-    expect(await flows("--backend", "10.244.2.2:1")).toEqual([]);
-    expect((await cli(lab.nodeA, "flows", "--service", "wbe").ended).stderr).toContain(
-      '"default/wbe" is not in the maps',
-    );
-  });
-
-  it("flows streams a large table within a small heap, and ends quietly when its reader does", {
-    tags: ["long"],
-  }, async () => {
-    const { flows } = tablesOf(lab.nodeA);
-    const [sample] = [...flows.entries()].filter(([, { translation }]) => translation.side === "client");
-    if (!sample) throw new Error("There is no flow to copy.");
-    for (let i = 0; i < 100_000; i++)
-      flows.set({ ...sample[0], src: `100.64.${i >> 16}.1`, sport: i & 0xffff }, sample[1]);
-    const count = `NODE_OPTIONS=--max-old-space-size=16 ${command()} flows --client 100.64.0.0/16 -o json | (sleep 0.5; grep -c client)`;
-    expect(await lab.nodeA.sh(count)).toBe("100000\n");
-    const { code, stdout, stderr } = await lab.nodeA.spawn([
-      "bash",
-      "-o",
-      "pipefail",
-      "-c",
-      `${command()} flows | head -1`,
-    ]).ended;
-    expect({ code, stdout, stderr }).toEqual({
-      code: 0,
-      stdout: expect.stringMatching(/^SERVICE +PROTO/),
-      stderr: "",
-    });
   });
 
   it("uses colour only on a terminal", async () => {

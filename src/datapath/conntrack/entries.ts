@@ -1,0 +1,27 @@
+import { FAMILIES } from "../../model/address.ts";
+import {
+  type Conntrack,
+  CT_FLAGS,
+  type CtEntry,
+  type CtFilter,
+  type CtTuple,
+} from "../../native-conntrack.ts";
+
+export function reversed<T extends CtTuple>(tuple: T): T {
+  return { ...tuple, src: tuple.dst, dst: tuple.src, sport: tuple.dport, dport: tuple.sport };
+}
+
+export function sameEnds(a: CtTuple, b: CtTuple): boolean {
+  return a.sport === b.sport && a.dport === b.dport && a.src === b.src && a.dst === b.dst;
+}
+
+/** The entries whose destination was translated, by us or by another program. They are read a batch at a time. */
+export function* dnatEntries(
+  conntrack: Conntrack,
+  filter: Partial<Omit<CtFilter, "status">> = {},
+): Generator<CtEntry> {
+  for (const family of filter.family ? [filter.family] : FAMILIES) {
+    conntrack.list({ ...filter, family, status: CT_FLAGS.dnat });
+    for (let batch = conntrack.nextEntries(); batch; batch = conntrack.nextEntries()) yield* batch;
+  }
+}
