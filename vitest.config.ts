@@ -13,8 +13,8 @@ const project = (name: string, testTimeout: number, options = {}) => ({
 const OUTSIDE_CLIENTS = [
   "test/cluster/{external-addresses,reachability,sockets}.test.ts",
   "test/cluster/wiring/replies.test.ts",
-  "test/kernel/{packet-errors,packet-sizes,restart,tcp-flows,udp-flows,upgrade}.test.ts",
-  "test/kernel/flows/{expiry,eviction,nat-ports}.test.ts",
+  "test/kernel/{packet-errors,packet-sizes,restart,tcp-flows,udp-flows}.test.ts",
+  "test/kernel/flows/{expiry,eviction,nat-ports,resize}.test.ts",
   "test/kernel/keep/{paths,packets,moves}.test.ts",
   "test/kernel/sharing/{devices,foreign-flows,one-port}.test.ts",
   "test/kernel/semantics/{claims,port-ranges,selection,service-range,source-ranges}.test.ts",
@@ -69,7 +69,6 @@ const LEGACY = [
   "test/kernel/start-up.test.ts",
   "test/kernel/tcp-flows.test.ts",
   "test/kernel/udp-flows.test.ts",
-  "test/kernel/upgrade.test.ts",
   "test/kernel/upstream/affinity-switch.test.ts",
   "test/kernel/upstream/half-closed.test.ts",
   "test/kernel/upstream/health-check-port.test.ts",

@@ -1,5 +1,5 @@
 /** A copy of the lab whose two nodes both run one candidate, and have served every kind of traffic. */
-import { type AgentOptions, commandOf, RELEASE } from "../test/lab/agent.ts";
+import { type AgentOptions, commandOf, releaseOf } from "../test/lab/agent.ts";
 import type { ApiServer } from "../test/lab/api/server.ts";
 import { KubeProxy } from "../test/lab/kube-proxy.ts";
 import { Lab } from "../test/lab/lab.ts";
@@ -27,7 +27,9 @@ const FLAGS: Partial<Record<Candidate, readonly string[]>> = {
 };
 
 export function agentOptions(candidate: Candidate): AgentOptions {
-  return candidate === CANDIDATES.release ? { build: commandOf(RELEASE) } : { flags: FLAGS[candidate] ?? [] };
+  return candidate === CANDIDATES.release
+    ? { build: commandOf(releaseOf("0.1.0")) }
+    : { flags: FLAGS[candidate] ?? [] };
 }
 
 async function startProxy(candidate: Candidate, lab: Lab, node: Node, api: ApiServer): Promise<void> {

@@ -38,6 +38,13 @@ int fl_ingress(struct __sk_buff *skb)
 	return serve_ingress(skb);
 }
 
+/* The same, behind an old release's program during an upgrade. No hook takes one program twice. */
+SEC("tc")
+int fl_second(struct __sk_buff *skb)
+{
+	return serve_ingress(skb);
+}
+
 /* For --reply-path, a NIC gets these two in place of fl_ingress. */
 SEC("tc")
 int fl_ingress_nic(struct __sk_buff *skb)

@@ -1,6 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import type { Logger } from "pino";
 import { HOOKS } from "../datapath/attach/device-hooks.ts";
+import type { UdpPicks } from "../datapath/conntrack/udp-picks.ts";
 import type { Datapath } from "../datapath/datapath.ts";
 import { sameFields } from "../datapath/maps/stored-port.ts";
 import { codeOf, messageOf } from "../fault.ts";
@@ -19,6 +20,8 @@ export type DeviceFeature = (
 export class DeviceSync {
   readonly #datapath: Datapath;
   readonly #log: Logger;
+  /** The legacy path has none. */
+  readonly #picks: UdpPicks | undefined;
   /** Each device that may have an entry or our programs. */
   readonly #known: Set<number>;
   /** The plan of each device whose entry and hooks are in place. */
@@ -26,7 +29,8 @@ export class DeviceSync {
   readonly #failures = new Map<number, string>();
   #featurePrograms: ReadonlyMap<number, Programs> = new Map();
 
-  constructor(datapath: Datapath, log: Logger) {
+  constructor(datapath: Datapath, log: Logger, picks?: UdpPicks) {
+    this.#picks = picks;
     this.#datapath = datapath;
     this.#log = log;
     this.#known = new Set([...datapath.deviceHooks.linkedDevices(), ...this.#entries()]);
@@ -77,10 +81,14 @@ export class DeviceSync {
       this.#known.add(device.link.index);
       this.#writeEntry(device, keepEntries);
     }
+    const picks = changed.length > 0 ? this.#picks : undefined;
+    if (picks) yield* picks.copyFromSlots();
     for (const device of changed) {
       if (this.#attach(device) !== undefined) this.#applied.set(device.link.index, device);
       yield;
     }
+    // For the flows that began meanwhile.
+    if (picks) yield* picks.copyFromSlots();
   }
 
   /** Puts right what others have changed. `apply` may run between its steps. */

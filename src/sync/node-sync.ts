@@ -56,7 +56,7 @@ export class NodeSync {
     this.#cache = new NetworkCache(native, (index) => datapath.deviceHooks.isFiltered(index));
     this.#filterExits = new FilterExits(native);
     this.fastDevices = new FastDevices(native, datapath);
-    this.#devices = new DeviceSync(datapath, log);
+    this.#devices = new DeviceSync(datapath, log, table?.flows.picks);
   }
 
   get needsRetry(): boolean {
@@ -144,6 +144,7 @@ export class NodeSync {
     if (this.#table) yield* this.#table.followNode(plan, this.#keepEntries);
     const devices = plan.devices.filter(({ entry }) => !this.#table || entry.role !== "filter_exit");
     if (this.#feature) this.#devices.usePrograms(this.#feature(devices, network));
+    if (this.#table) yield* this.#table.flows.moveOldFlows(devices);
     yield* this.#devices.releaseAllBut(devices);
     yield* this.#devices.apply(devices, this.#keepEntries);
     if (this.#table) return;

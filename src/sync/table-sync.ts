@@ -1,4 +1,5 @@
 import type { Logger } from "pino";
+import type { Datapath } from "../datapath/datapath.ts";
 import type { Tables } from "../datapath/maps/tables.ts";
 import { Group } from "../datapath/nftables/group.ts";
 import { listenerElements, nodeElements } from "../datapath/nftables/node-sets.ts";
@@ -9,10 +10,12 @@ import { Fault, messageOf } from "../fault.ts";
 import type { Native } from "../native.ts";
 import type { NodePlan } from "../plan/node.ts";
 import type { SyncEvents } from "./events.ts";
+import { FlowSync } from "./flow-sync.ts";
 import type { SyncOptions } from "./options.ts";
 
 export interface TableSyncParts {
   readonly native: Native;
+  readonly datapath: Datapath;
   readonly options: SyncOptions;
   readonly events: SyncEvents;
   readonly log: Logger;
@@ -26,6 +29,7 @@ const CHECKS_FOR_LISTENERS = 2;
 export class TableSync {
   readonly services: ServiceSets;
   readonly range: RangeSets;
+  readonly flows: FlowSync;
   readonly #table: NftTable;
   readonly #tables: Tables;
   readonly #parts: TableSyncParts;
@@ -40,6 +44,7 @@ export class TableSync {
     this.#tables = tables;
     this.#parts = parts;
     this.services = new ServiceSets(table, tables, parts.options);
+    this.flows = new FlowSync(table, this.services, parts);
     this.range = new RangeSets(table);
     this.#node = new Group(table);
     this.#listeners = new Group(table);
@@ -59,7 +64,7 @@ export class TableSync {
     if (this.#started) return this.#table.commit();
     try {
       this.#readListeners();
-      yield* this.#table.start();
+      yield* this.flows.startTable(this.#table.start());
     } catch (error) {
       throw new Fault(`${messageOf(error).replace(/^./, (first) => first.toUpperCase())}.`, { cause: error });
     }

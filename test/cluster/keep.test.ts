@@ -2,7 +2,7 @@
 import { describe, expect, it } from "vitest";
 import { hiddenClients, KEEP, kept, MAGLEV, newPort, picksUp, withKey } from "../kernel/keep/support.ts";
 import { hold } from "../kernel/sharing/support.ts";
-import { commandOf, RELEASE } from "../lab/agent.ts";
+import { commandOf, releaseOf } from "../lab/agent.ts";
 import { suitKubeProxy } from "../lab/both-proxies.ts";
 import { families, ipv4, protocols } from "../lab/family.ts";
 import { useApiServer, useLab } from "../lab/fixtures.ts";
@@ -72,7 +72,7 @@ describe("a backend whose node reads no notes sees the entry node, and gets no n
   });
 
   it("with the first release", async () => {
-    await lab.startAgent(lab.nodeB, { build: commandOf(RELEASE) });
+    await lab.startAgent(lab.nodeB, { build: commandOf(releaseOf("0.1.0")) });
     await both();
   });
 

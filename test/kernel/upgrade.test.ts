@@ -3,7 +3,6 @@ import { mkdirSync, readdirSync, renameSync, rmdirSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, it } from "vitest";
 import type { Settings } from "../../src/datapath/maps/layout.ts";
-import { DEFAULT_LIMITS } from "../../src/datapath/maps/sizes.ts";
 import { loadDatapath } from "../../src/datapath/state/load.ts";
 import type { History } from "../../src/datapath/state/migrate.ts";
 import { Pins } from "../../src/datapath/state/pins.ts";
@@ -12,7 +11,7 @@ import { fairlead } from "../lab/agent.ts";
 import { ipv4 } from "../lab/family.ts";
 import { useLab } from "../lab/fixtures.ts";
 import { hooksOf, linkedPrograms } from "../lab/hooks.ts";
-import { flowsTo, tablesOf } from "../lab/maps.ts";
+import { tablesOf } from "../lab/maps.ts";
 import { bulkService } from "../lab/objects/bulk.ts";
 import { run } from "../lab/process.ts";
 import { startTraffic } from "../lab/traffic.ts";
@@ -48,50 +47,17 @@ describe("a running node", () => {
     expect(readdirSync(root()).filter((name) => /retired|staged/.test(name))).toEqual([]);
   });
 
-  it("fails no connection and keeps its flows when the flow table is resized, and they still expire", async () => {
+  it("goes to the legacy path and back, and serves on each", async () => {
     const web = await lab.service({ type: "NodePort", backends: [lab.podOnA, lab.podOnB] });
+    const early = await lab.client.open(web.clusterIP(ipv4), web.port);
+    const legacy = await restart("--packet-path=legacy");
+    expect(await lab.nodeA.run("nft", "list", "tables")).not.toContain("fairlead");
     const stopTraffic = await startTraffic(lab, web);
-    const brief = ["--conntrack-udp-timeout=2s", "--conntrack-udp-timeout-stream=2s"];
-    await restart("--max-flows=400000", ...brief);
-    const agent = await restart("--max-flows=50000", ...brief);
+    const agent = await restart();
     expect((await stopTraffic()).faults).toEqual([]);
-    expect(tablesOf(lab.nodeA).flows.map.info().maxEntries).toBe(100_000);
-    await agent.stop();
-
-    const udp = () => flowsTo(lab.nodeA, web.nodePort).filter(([key]) => key.protocol === "udp");
-    expect(udp().length).toBeGreaterThanOrEqual(4);
-    await until("the copied flows to expire", () => udp().length === 0);
-    await lab.startAgent(lab.nodeA);
-  });
-
-  it("keeps the flows that began after a resize was cut short", async () => {
-    const web = await lab.service({ type: "NodePort", backends: [lab.podOnB] });
-    await lab.agent(lab.nodeA).stop();
-    // This is as far as an agent gets that is killed before it swaps the programs.
-    await loadDatapath(loadNative(), new Pins(lab.nodeA.bpffs), {
-      ...DEFAULT_LIMITS,
-      packetPath: "legacy",
-      maxFlows: 5000,
-    });
-    const socket = await lab.outside.open(lab.nodeA.address(ipv4), web.nodePort);
-    await lab.startAgent(lab.nodeA, { flags: ["--max-flows=5000"] });
-    expect(await socket.ask()).toMatchObject({ backend: "pod-b" });
-  });
-
-  it("finishes a resize that was cut short before it takes another size", async () => {
-    const web = await lab.service({ type: "NodePort", backends: [lab.podOnB] });
-    const socket = await lab.outside.open(lab.nodeA.address(ipv4), web.nodePort);
-    await lab.agent(lab.nodeA).stop();
-    await loadDatapath(loadNative(), new Pins(lab.nodeA.bpffs), {
-      ...DEFAULT_LIMITS,
-      packetPath: "legacy",
-      maxFlows: 6000,
-    });
-    const agent = await lab.startAgent(lab.nodeA);
-    expect(agent.complaints[0]?.msg).toMatch(/fl_flows keeps its size of 12000.*Restart the agent once more/);
-    await restart();
-    expect(tablesOf(lab.nodeA).flows.map.info().maxEntries).toBe(2 * DEFAULT_LIMITS.maxFlows);
-    expect(await socket.ask()).toMatchObject({ backend: "pod-b" });
+    expect((await early.ask()).error).toBeUndefined();
+    expect([...legacy.complaints, ...agent.complaints]).toEqual([]);
+    expect(readdirSync(root()).filter((name) => /retired|staged|layout/.test(name))).toEqual(["layout-3"]);
   });
 
   it("refuses an agent in another network namespace", async () => {
@@ -116,16 +82,16 @@ describe("a running node", () => {
 
   it("refuses the state of a newer layout, and leaves it as it is", async () => {
     await lab.agent(lab.nodeA).stop();
-    renameSync(join(root(), "layout-2"), join(root(), "layout-9"));
+    renameSync(join(root(), "layout-3"), join(root(), "layout-9"));
     const before = [tree(root()), await hooksOf(lab.nodeA)];
     const agent = lab.spawnAgent(lab.nodeA);
     expect(await agent.process.ended).toMatchObject({
       code: 1,
-      stderr: expect.stringMatching(/has layout 9.*only up to 2/),
+      stderr: expect.stringMatching(/has layout 9.*only up to 3/),
     });
     await agent.stop();
     expect([tree(root()), await hooksOf(lab.nodeA)]).toEqual(before);
-    renameSync(join(root(), "layout-9"), join(root(), "layout-2"));
+    renameSync(join(root(), "layout-9"), join(root(), "layout-3"));
     await lab.startAgent(lab.nodeA);
   });
 
@@ -145,6 +111,7 @@ describe("a running node", () => {
     for (const words of ["cleanup", "cleanup", "--cleanup"])
       expect(await cleanup(words)).toMatchObject({ code: 0, stderr: "" });
     expect(await hooksOf(lab.nodeA)).toEqual([]);
+    expect(await lab.nodeA.run("nft", "list", "tables")).not.toContain("fairlead");
     expect(readdirSync(lab.nodeA.bpffs).filter((name) => !name.endsWith(".debug"))).toEqual(["theirs"]);
     expect(await lab.nodeA.run("tc", "filter", "show", "dev", "eth0", "egress")).toContain("u32");
     expect((await lab.nodeA.run("tc", "qdisc", "show")).match(/clsact/g)).toHaveLength(1);
@@ -164,7 +131,7 @@ describe("a layout migration", () => {
     key,
     Buffer.from(value.map((byte) => byte * 2)),
   ];
-  const history: History = { version: 4, steps: { 3: { fl_services: widen }, 4: { fl_services: double } } };
+  const history: History = { version: 5, steps: { 4: { fl_services: widen }, 5: { fl_services: double } } };
   const load = async (pins: Pins, known?: History) =>
     (await loadDatapath(loadNative(), pins, limits, known)).tables;
   const migrated = [
@@ -186,7 +153,7 @@ describe("a layout migration", () => {
   async function olderState(name: string) {
     const pins = new Pins(join(lab.nodeA.bpffs, name));
     const { settings } = await load(pins);
-    settings.set(0, { ...(settings.get(0) as Settings), natSecret: 9n });
+    settings.set(0, { ...(settings.get(0) as Settings), udpSeconds: 9 });
     pins.remove("maps", "fl_services");
     const path = pins.path("maps", "fl_services");
     await run("sh", [
@@ -203,23 +170,23 @@ describe("a layout migration", () => {
     for (let run = 0; run < 2; run++) {
       const { services, settings } = await load(pins, history);
       expect([...services.entries()]).toEqual(migrated);
-      expect(settings.get(0)?.natSecret).toBe(9n);
+      expect(settings.get(0)?.udpSeconds).toBe(9);
     }
-    expect(pins.version()).toBe(4);
+    expect(pins.version()).toBe(5);
   });
 
   it("starts again if it was killed while it pinned the new maps", async () => {
     const pins = await olderState("early");
-    mkdirSync(pins.path("", "staged-4"));
+    mkdirSync(pins.path("", "staged-5"));
     expect([...(await load(pins, history)).services.entries()]).toEqual(migrated);
   });
 
   it("is finished, not repeated, if it was killed between retiring the old maps and installing the new", async () => {
     const pins = await olderState("late");
     await load(pins, history);
-    renameSync(pins.path("", "maps"), pins.path("", "staged-4"));
-    rmdirSync(pins.path("", "layout-4"));
-    mkdirSync(pins.path("", "layout-2"));
+    renameSync(pins.path("", "maps"), pins.path("", "staged-5"));
+    rmdirSync(pins.path("", "layout-5"));
+    mkdirSync(pins.path("", "layout-3"));
     expect([...(await load(pins, history)).services.entries()]).toEqual(migrated);
   });
 });

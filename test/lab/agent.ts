@@ -16,8 +16,11 @@ export function commandOf(checkout: URL): string[] {
 }
 
 export const fairlead = commandOf(new URL("../../", import.meta.url));
-/** Where scripts/build-release.sh puts the released commit. */
-export const RELEASE = new URL("../../.tools/release/", import.meta.url);
+
+export type Release = "0.1.0" | "0.2.0";
+
+/** Where scripts/build-release.sh puts a released commit. */
+export const releaseOf = (version: Release) => new URL(`../../.tools/release-${version}/`, import.meta.url);
 
 export interface AgentOptions {
   /** Come after the lab's own, and so override them. */

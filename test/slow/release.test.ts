@@ -1,31 +1,91 @@
 /** The two promises: what the release stored opens whole, and what it offers keeps working. */
 import { describe, expect, it } from "vitest";
-import { commandOf, fairlead, RELEASE } from "../lab/agent.ts";
+import { commandOf, fairlead, releaseOf } from "../lab/agent.ts";
+import { ipv4 } from "../lab/family.ts";
 import { useLab } from "../lab/fixtures.ts";
+import { startAndKill } from "../lab/kill-at.ts";
 import { offerOf } from "./release/offer.ts";
-import { expectToUpgrade, LONG_TIMEOUTS } from "./release/upgrade.ts";
+import { expectToUpgrade, LONG_TIMEOUTS, successor } from "./release/upgrade.ts";
 
-const release = commandOf(RELEASE);
+const LEGACY_FLAGS: readonly string[] = ["--xdp=auto", "--failover"];
 
 describe.each([
-  { cni: "bridge", flags: ["--socket-lb=host"], killed: false },
-  { cni: "bridge", flags: [], killed: true },
-  { cni: "routed", flags: ["--masquerade-all", "--socket-lb=host"], killed: true },
-] as const)("on $cni with $flags", ({ cni, flags, killed }) => {
-  const lab = useLab({ cni, agents: { build: release, flags: [...LONG_TIMEOUTS, ...flags] } });
+  { version: "0.2.0", cni: "bridge", flags: ["--socket-lb=host"], killed: false, tags: [] },
+  {
+    version: "0.2.0",
+    cni: "routed",
+    flags: ["--masquerade-all", "--socket-lb=host"],
+    killed: true,
+    tags: [],
+  },
+  { version: "0.2.0", cni: "bridge", flags: LEGACY_FLAGS, killed: true, tags: ["long"] },
+  { version: "0.1.0", cni: "bridge", flags: [], killed: true, tags: [] },
+  { version: "0.1.0", cni: "bridge", flags: ["--socket-lb=host"], killed: false, tags: ["long"] },
+  {
+    version: "0.1.0",
+    cni: "routed",
+    flags: ["--masquerade-all", "--socket-lb=host"],
+    killed: true,
+    tags: ["long"],
+  },
+] as const)("$version on $cni with $flags", ({ version, cni, flags, killed, tags }) => {
+  const build = commandOf(releaseOf(version));
+  const lab = useLab({ cni, agents: { build, flags: [...LONG_TIMEOUTS, ...flags] } });
 
-  it(`keeps every flow in an upgrade${killed ? " whose agent is killed at each step" : ""}`, () =>
-    expectToUpgrade(lab, { killed }));
+  it(
+    `keeps every flow in an upgrade${killed ? " whose agent is killed at each step" : ""}`,
+    { tags: [...tags] },
+    () => expectToUpgrade(lab, { killed, flags: flags.filter((flag) => !LEGACY_FLAGS.includes(flag)) }),
+  );
 });
 
+describe.each(["create 1", "delete 1", "delete 2"])(
+  "an agent that is killed at %s of a flow's move",
+  (at) => {
+    const lab = useLab({ agents: { build: commandOf(releaseOf("0.2.0")), flags: ["--socket-lb=host"] } });
+
+    it("only delays that flow", { tags: at === "delete 2" ? [] : ["long"] }, async () => {
+      // The CNI masquerades what a pod sends to another node.
+      const web = await lab.service({ backends: [lab.nodeB] });
+      const socket = await lab.client.open(web.clusterIP(ipv4), web.port);
+      const first = await socket.ask();
+      await lab.agent(lab.nodeA).stop();
+      await startAndKill(lab, at, successor());
+      const second = socket.ask({ timeout: 60_000 });
+      await lab.startAgent(lab.nodeA, successor());
+      expect(await second).toEqual(first);
+    });
+  },
+);
+
+/** What only the legacy path has. CHANGELOG.md lists these. */
+const GONE = [
+  "status.devices[].egress: string",
+  ...["maglev", "loads", "attempts", "ejected", "flows"].flatMap((map) => [
+    `metric fairlead_map_entries{map="fl_${map}"}`,
+    `metric fairlead_map_max_entries{map="fl_${map}"}`,
+  ]),
+  ...`unhooked_device flow_table_full no_nat_port no_nat_address no_route forwarding_off ttl_exceeded too_big
+    early_fragment answer_rate_limit rewrite_failed flow_evicted queue_full fragmenter_busy no_flow bad_note
+    stale_note declined_note`
+    .split(/\s+/)
+    .flatMap((reason) => [
+      `status.drops.${reason}`,
+      `status.drops.${reason}: number`,
+      `metric fairlead_drops_total{reason="${reason}"}`,
+    ]),
+];
+
 describe("the offer", () => {
+  const RELEASE = releaseOf("0.2.0");
+  const release = commandOf(RELEASE);
   const lab = useLab({ agents: { build: release, flags: ["--service-metrics"] } });
 
   it("has every flag, JSON field, metric and Helm value of the release", async () => {
     const web = await lab.service({ type: "NodePort", backends: [lab.podOnA, lab.podOnB] });
     const released = await offerOf(lab, web, RELEASE, release);
     await lab.agent(lab.nodeA).stop();
-    await lab.startAgent(lab.nodeA, { build: fairlead });
+    await lab.startAgent(lab.nodeA, successor(["--service-metrics"]));
     const present = await offerOf(lab, web, new URL("../../", import.meta.url), fairlead);
 
     expect(released).toEqual(
@@ -39,6 +99,6 @@ describe("the offer", () => {
         'metric fairlead_drops_total{reason="too_big"}',
       ]),
     );
-    expect(released.filter((name) => !present.includes(name))).toEqual([]);
+    expect(released.filter((name) => !present.includes(name)).sort()).toEqual([...GONE].sort());
   });
 });

@@ -8,6 +8,9 @@ const PRIORITY = 1;
 /** These tell our filter from others there. It takes the other one to get ahead of a newer filter with no gap. */
 const HANDLES = [0xfa1, 0xfa2] as const;
 
+/** Behind our usual place. */
+const SECOND_PLACE = { priority: 0xfa3, handle: 0xfa3 } as const;
+
 function isOurs({ priority, handle, name }: TcFilter): boolean {
   return priority === PRIORITY && HANDLES.some((ours) => ours === handle) && name?.startsWith("fl_") === true;
 }
@@ -55,9 +58,28 @@ export class DeviceHooks {
       this.#native.deleteFilter(index, hook, filter);
   }
 
+  /** Has a program run at ingress after the one that `attach` has put there, if any. */
+  attachSecond(index: number, program: BpfProgram): void {
+    if (this.#links.isAttached(`ingress-${index}`))
+      this.#links.ensure(`second-${index}`, program, index, () =>
+        this.#native.linkTcx(program, index, "ingress", true),
+      );
+    else if (this.#native.filters(index, "ingress").some(isOurs))
+      this.#native.setFilter(program, index, "ingress", SECOND_PLACE);
+  }
+
+  detachSecond(index: number): void {
+    this.#links.remove(`second-${index}`);
+    for (const filter of this.#native.filters(index, "ingress")) {
+      if (filter.handle === SECOND_PLACE.handle && filter.name?.startsWith("fl_"))
+        this.#native.deleteFilter(index, "ingress", filter);
+    }
+  }
+
   /** Detaches from both hooks, and removes the qdisc if we added it and nobody else uses it. */
   release(index: number): void {
     for (const hook of HOOKS) this.detach(index, hook);
+    this.detachSecond(index);
     if (!this.#pins.has("qdiscs", String(index))) return;
     try {
       const unused = HOOKS.every((hook) => this.#native.filters(index, hook).length === 0);

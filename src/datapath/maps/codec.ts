@@ -17,7 +17,7 @@ type Of<K extends CType["kind"]> = Extract<CType, { kind: K }>;
 
 const MAPPED: readonly number[] = [0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff];
 
-const address: Codec<string> = {
+export const address: Codec<string> = {
   size: 16,
   read: (buffer, at) =>
     MAPPED.every((byte, i) => buffer[at + i] === byte)

@@ -46,6 +46,8 @@ export interface ServiceMirror {
   portPrepared(): void;
   /** Afterwards the kernel has the backends of every prepared port, so that a frontend may lead to one. */
   publishPorts(): void;
+  /** Comes before a frontend that is new enters the map. */
+  beforeFrontend(frontend: StoredFrontend): void;
   replaceFrontend(before: StoredFrontend | undefined, after: StoredFrontend | undefined): void;
   /** Takes all port ranges of one address and protocol. */
   setRanges(id: string, ranges: readonly RangeFrontend[]): void;

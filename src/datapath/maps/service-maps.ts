@@ -257,6 +257,7 @@ export class ServiceMaps {
     const before = this.#frontends.get(id);
     if (sameFields(before, wanted)) return;
     mirror?.publishPorts();
+    if (!before) mirror?.beforeFrontend(wanted);
     uses.raise(frontend.port, useOf(frontend));
     tables.frontends[before ? "set" : "add"](wanted, wanted);
     this.#frontends.set(id, wanted);

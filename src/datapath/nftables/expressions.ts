@@ -106,6 +106,10 @@ function port(offset: number): Selector {
 
 export const sport: Selector = port(0);
 export const dport: Selector = port(2);
+export const tcpFlags: Selector = {
+  field: PROTOCOL,
+  load: (to) => [{ kind: "payload", base: 2, offset: 13, size: 1, to }],
+};
 
 /** `fib daddr type`, which is LOCAL for an address of the node. */
 export const daddrType: Selector = {

@@ -20,7 +20,7 @@ export interface PortSetsParts {
   readonly clientAddress: ClientAddressMode;
   /** Differs between nodes, so that they do not all favour the same backends. */
   readonly rotation: number;
-  /** Hears of a UDP backend that no longer serves. */
+  /** Hears of a UDP backend that is down, or is about to leave the maps. */
   udpBackendStopped(id: number, backend: Backend): void;
 }
 
@@ -62,6 +62,10 @@ export class PortSets implements PortMirror {
     this.#port = port;
   }
 
+  get udpBackends(): Iterable<Named> {
+    return this.#isUdp ? this.#named.values() : NONE;
+  }
+
   *elements(): Generator<Element> {
     for (const named of this.#named.values()) yield* this.#elementsOf(named);
     yield* slotElements(this.#slotKey("cluster"), this.#clusterTags);
@@ -74,6 +78,8 @@ export class PortSets implements PortMirror {
     if (!this.#parts.ids.adopt(id)) return false;
     if (zone) this.#parts.zones.adopt(zone);
     this.#enter(key, { id, zone, backend });
+    // The last agent may have died before it told of this.
+    if (zone && backend.state === "down") this.#parts.udpBackendStopped(id, backend);
     return true;
   }
 
@@ -102,8 +108,10 @@ export class PortSets implements PortMirror {
   }
 
   leaving(key: string): void {
-    const zone = this.#named.get(key)?.zone;
-    if (zone) this.#parts.zones.rest(zone);
+    const named = this.#named.get(key);
+    if (!named?.zone) return;
+    this.#parts.zones.rest(named.zone);
+    this.#parts.udpBackendStopped(named.id, named.backend);
   }
 
   follow(): void {
@@ -145,9 +153,7 @@ export class PortSets implements PortMirror {
       this.#named.delete(key);
       for (const element of this.#elementsOf(named)) table.delete(element);
       ids.release(named.id);
-      if (!named.zone) continue;
-      zones.release(named.zone);
-      if (named.backend.state !== "down") this.#parts.udpBackendStopped(named.id, named.backend);
+      if (named.zone) zones.release(named.zone);
     }
   }
 

@@ -6,20 +6,23 @@ import type { NftSet } from "./set.ts";
 import { SETS, TABLE } from "./sets.ts";
 import { DROP_REASONS } from "./tag.ts";
 
-/** Each element, with its count of packets if the set has one. None if the table is missing. */
-export function readElements(nftables: Nftables, set: NftSet): { values: Value[]; packets: number }[] {
-  const elements: { values: Value[]; packets: number }[] = [];
+/** The set's elements as bytes, some hundreds to a part. None if the table is missing. */
+export function readParts(nftables: Nftables, set: NftSet): { records: Buffer; packets: number[] }[] {
+  const parts = [];
   try {
     nftables.listElements(TABLE, set.name);
-    for (let part = nftables.nextElements(); part; part = nftables.nextElements()) {
-      let index = 0;
-      for (const values of set.read(part.records))
-        elements.push({ values, packets: part.packets[index++] ?? 0 });
-    }
+    for (let part = nftables.nextElements(); part; part = nftables.nextElements()) parts.push(part);
   } catch (error) {
     if (codeOf(error) !== "ENOENT") throw error;
   }
-  return elements;
+  return parts;
+}
+
+/** Each element, with its count of packets if the set has one. */
+export function readElements(nftables: Nftables, set: NftSet): { values: Value[]; packets: number }[] {
+  return readParts(nftables, set).flatMap(({ records, packets }) =>
+    Array.from(set.read(records), (values, i) => ({ values, packets: packets[i] ?? 0 })),
+  );
 }
 
 function countsIn(nftables: Nftables, set: NftSet): Map<number, number> {

@@ -16,6 +16,8 @@ function timeouts({ timeouts }: RuleOptions): ReadonlyMap<NftSet, number> {
     ...both(SETS.udpFrontends, 200),
     ...TRANSPORTS.flatMap((protocol) => both(SETS[`${protocol}Events`], 1000)),
     [SETS.monitors, 3000],
+    // Long enough for a killed agent to be started again.
+    [SETS.holds, 15_000],
     [SETS.unzoned, 3_600_000],
   ]);
 }

@@ -1,5 +1,6 @@
 import { createHash } from "node:crypto";
 import type { Backend, ClientAddressMode } from "../../plan/plan.ts";
+import type { BackendKey } from "../maps/layout.ts";
 import type { PortMirror, PortState, ServiceMirror, StoredFrontend } from "../maps/mirror.ts";
 import type { RangeFrontend } from "../maps/port-blocks.ts";
 import type { Tables } from "../maps/tables.ts";
@@ -25,7 +26,10 @@ const ZONES_OF_DROPS: readonly Element[] = Object.values(DROP_REASONS).map((id) 
 export class ServiceSets implements ServiceMirror {
   /** Is called before new frontends reach the kernel. */
   beforeNewFrontends: () => void = () => {};
-  /** Hears of a UDP backend that no longer serves. */
+  beforeFrontend: (frontend: StoredFrontend) => void = () => {};
+  /** Is called once the kernel has all changes of a round. */
+  onSettled: () => void = () => {};
+  /** Hears of a UDP backend that is down, or is about to leave the maps. */
   onUdpBackendStopped: (id: number, backend: Backend) => void = () => {};
   readonly #table: NftTable;
   readonly #parts: PortSetsParts;
@@ -48,6 +52,19 @@ export class ServiceSets implements ServiceMirror {
     };
     table.replace([], ZONES_OF_DROPS);
     table.include(() => this.#elements());
+  }
+
+  /** All but port ranges. */
+  get frontends(): Iterable<StoredFrontend> {
+    return this.#stored();
+  }
+
+  /** By their ids. */
+  udpBackends(): Map<number, BackendKey> {
+    const backends = new Map<number, BackendKey>();
+    for (const [service, port] of this.#ports)
+      for (const { id, backend } of port.udpBackends) backends.set(id, { service, endpoint: backend });
+    return backends;
   }
 
   mirror(frontends: () => Iterable<StoredFrontend>): void {
@@ -88,6 +105,7 @@ export class ServiceSets implements ServiceMirror {
     if (this.#frontends.added) this.beforeNewFrontends();
     this.#frontends.added = false;
     this.#table.commit();
+    this.onSettled();
   }
 
   *#elements(): Generator<Element> {

@@ -156,6 +156,8 @@ export const SETS = {
   udpEvents: events("udp"),
   sctpEvents: events("sctp"),
   monitors: new NftSet("monitors", { key: [FAMILY], ...remembered }),
+  /** The families in which an upgrade is moving flows. */
+  holds: new NftSet("holds", { key: [FAMILY], ...remembered }),
 } as const;
 
 export const ALL_SETS: readonly NftSet[] = Object.values(SETS).flatMap((each) =>

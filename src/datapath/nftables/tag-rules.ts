@@ -49,6 +49,7 @@ import {
   redirect,
   saddr,
   sport,
+  tcpFlags,
   update,
 } from "./expressions.ts";
 import { ADDRESS } from "./fields.ts";
@@ -58,12 +59,21 @@ import { bits, DROP_REASONS, FIRST_BACKEND_ID, TAG } from "./tag.ts";
 
 const [RAW, DSTNAT, SRCNAT] = [-300, -100, 100];
 const LOOPBACK_INDEX = 1;
+const SYN = 0x02;
 const TFTP_PORT = 69;
 /** RFC 7600 sets this address aside for a sender that has none. It never reaches the wire. */
 const DUMMY_ADDRESS = "192.0.0.8";
 
 const MAY_BE_FRONTEND: Clause = isIn(SETS.ports, meta.l4proto, masked(dport, 0x10000 - PORT_BLOCK));
 const NAMES_NO_BACKEND: Clause = is(masked(meta.priority, TAG.id & -FIRST_BACKEND_ID), 0);
+
+/** While an upgrade moves a TCP flow, its segments find no entry for some microseconds. Passed on, they draw a reset. */
+const HOLD_MID_STREAM: readonly Clause[] = [
+  isProtocol("tcp"),
+  is(masked(tcpFlags, SYN), 0),
+  isIn(SETS.holds, meta.nfproto),
+  DROP,
+];
 
 const ARRIVALS: readonly Chain[] = [
   {
@@ -75,7 +85,7 @@ const ARRIVALS: readonly Chain[] = [
         is(masked(meta.priority, bits(TAG.prefixMask, TAG.zone)), bits(TAG.prefix, TAG.zone)),
         goto("set_zone"),
       ],
-      [isProtocol("udp"), MAY_BE_FRONTEND, isNot(meta.iif, LOOPBACK_INDEX), goto("tag_datagram")],
+      [isProtocol("udp"), MAY_BE_FRONTEND, HAS_NO_TAG, isNot(meta.iif, LOOPBACK_INDEX), goto("tag_datagram")],
     ],
   },
   {
@@ -83,6 +93,7 @@ const ARRIVALS: readonly Chain[] = [
     name: "arriving_nat",
     base: { type: "nat", hook: "prerouting", priority: DSTNAT - 10 },
     rules: [
+      HOLD_MID_STREAM,
       [IS_NOT_UDP, MAY_BE_FRONTEND, HAS_NO_TAG, jump("tag_from_slots")],
       [HAS_TAG, goto("translate")],
     ],
@@ -121,6 +132,7 @@ const OWN_PACKETS: readonly Chain[] = [
     name: "sending_nat",
     base: { type: "nat", hook: "output", priority: DSTNAT - 10 },
     rules: [
+      HOLD_MID_STREAM,
       [IS_NOT_UDP, MAY_BE_FRONTEND, jump("tag_from_slots")],
       [HAS_TAG, goto("translate")],
     ],
@@ -132,7 +144,8 @@ const ZONES: readonly Chain[] = [
     name: "tag_datagram",
     rules: [
       [isNot(ct.state, CT_STATE.untracked), jump("tag_from_slots")],
-      [HAS_TAG, goto("set_zone")],
+      // A flow that was taken over has a tag from the agent, and stays outside the zones.
+      [HAS_TAG, hasAny(meta.priority, TAG.fromSlots), goto("set_zone")],
     ],
   },
   {

@@ -14,6 +14,9 @@ function keep(start: number, end: number, size: number): Convert {
   return (key, value) => [key, Buffer.concat([value.subarray(start, end)], size)];
 }
 
+/** The old programs keep the old map, which upgrade.ts changes under them. */
+const copy: Convert = (key, value) => [key, value];
+
 const drop: Convert = () => undefined;
 
 /** Layout 2 has three more timeouts after the six that end at this byte, and more settings at the end. */
@@ -42,6 +45,10 @@ export const HISTORY: History = {
       fl_devices: keep(32, 35, 4),
       fl_wiring: keep(4, 5, 4),
       fl_backends: extend(8),
+      fl_frontends: copy,
+      fl_port_ranges: copy,
+      fl_svc_bounds: copy,
+      fl_version: copy,
     },
   },
 };

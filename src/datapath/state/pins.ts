@@ -3,7 +3,8 @@ import { existsSync, mkdirSync, readdirSync, renameSync, rmSync, statSync, utime
 import { join } from "node:path";
 import type { Handle } from "../../native.ts";
 
-export type Folder = `retired-${string}` | "maps" | "programs" | "links" | "qdiscs" | "incoming" | "";
+export type Folder =
+  `retired-${string}` | "maps" | "programs" | "links" | "qdiscs" | "stopped" | "moving" | "incoming" | "";
 
 /** The folder in bpffs that holds everything of ours. What is pinned there outlives the agent. */
 export class Pins {

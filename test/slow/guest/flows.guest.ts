@@ -1,6 +1,6 @@
 /** Runs in the guest that guest.test.ts boots, where four CPUs race, and a kernel may freeze. */
 import { describe, expect, it } from "vitest";
-import { commandOf, RELEASE } from "../../lab/agent.ts";
+import { commandOf, releaseOf } from "../../lab/agent.ts";
 import { ipv4, ipv6 } from "../../lab/family.ts";
 import { useLab } from "../../lab/fixtures.ts";
 import { holdConnections, loadService, lookUp, trickle } from "../../lab/load/load.ts";
@@ -68,8 +68,8 @@ describe("a table of 400 flows", () => {
 
 describe("the release", { tags: ["long"] }, () => {
   const flags = [...LONG_TIMEOUTS, "--socket-lb=host"];
-  const lab = useLab({ agents: { build: commandOf(RELEASE), flags } });
+  const lab = useLab({ agents: { build: commandOf(releaseOf("0.2.0")), flags } });
 
   it("is upgraded with every flow, though the new agent is killed", () =>
-    expectToUpgrade(lab, { killed: true, few: true }));
+    expectToUpgrade(lab, { killed: true, few: true, flags }));
 });

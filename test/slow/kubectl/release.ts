@@ -1,6 +1,6 @@
 import { realpathSync } from "node:fs";
 import { expect } from "vitest";
-import { RELEASE } from "../../lab/agent.ts";
+import { releaseOf } from "../../lab/agent.ts";
 import type { KubeletNode } from "../../lab/kubelet/node.ts";
 import { expectOrphanFound } from "./in-trouble.ts";
 import { type AnyCluster, IMAGE, plugin, pluginJson } from "./plugin.ts";
@@ -8,7 +8,7 @@ import { type AnyCluster, IMAGE, plugin, pluginJson } from "./plugin.ts";
 /** The release's build, mounted over the image's own. It serves an empty folder of manifests. */
 function releasedAgent(nodeName: string): object {
   const mounts = {
-    "/opt/fairlead": { hostPath: { path: realpathSync(RELEASE) } },
+    "/opt/fairlead": { hostPath: { path: realpathSync(releaseOf("0.1.0")) } },
     "/host/bpf": { hostPath: { path: "/sys/fs/bpf" } },
     "/sys/fs/cgroup": { hostPath: { path: "/sys/fs/cgroup" } },
     "/manifests": { emptyDir: {} },

@@ -54,8 +54,9 @@ export async function offerOf(
     ["explain", web.name, "--probe"],
     ["doctor", "--cgroup-root", nodeA.cgroup],
   ]) {
-    const answer = JSON.parse((await json(...words).ended).stdout);
-    offer.push(...fieldsOf(answer, words[0] ?? ""));
+    const { stdout, stderr } = await json(...words).ended;
+    if (stdout === "") throw new Error(`${words[0]} gave no answer: ${stderr}`);
+    offer.push(...fieldsOf(JSON.parse(stdout), words[0] ?? ""));
   }
 
   // Some metrics appear only once there has been a change.

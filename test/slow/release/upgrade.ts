@@ -1,31 +1,33 @@
-/** Upgrades node-a from the real build of the release, under traffic of every kind. */
+/** Upgrades node-a from the real build of a release, under traffic of every kind. */
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect } from "vitest";
 import { Pins } from "../../../src/datapath/state/pins.ts";
-import { loadNative } from "../../../src/native.ts";
-import { fairlead } from "../../lab/agent.ts";
-import { cTool } from "../../lab/c-tool.ts";
+import { type AgentOptions, fairlead } from "../../lab/agent.ts";
 import { cli } from "../../lab/cli.ts";
 import { ipv4, type Protocol, protocols } from "../../lab/family.ts";
 import { hooksOf } from "../../lab/hooks.ts";
 import type { Host } from "../../lab/host.ts";
+import { startAndKill } from "../../lab/kill-at.ts";
 import type { Lab } from "../../lab/lab.ts";
 import { load } from "../../lab/load/load.ts";
-import { flowsTo, watchDrops } from "../../lab/maps.ts";
+import { watchDrops } from "../../lab/maps.ts";
 import type { Service } from "../../lab/objects/service.ts";
-import type { Result, Socket } from "../../lab/probe/types.ts";
+import type { AskOptions, Result, Socket } from "../../lab/probe/types.ts";
 import { hostPortPaths, places, servicePaths } from "../../lab/table.ts";
 import { slowdown } from "../../lab/wait.ts";
 
-/** Where the new agent is killed, in turn, and the phase of the handover that it must leave behind. */
+/** Where the new agent is killed, in turn, and whether it has changed some device's hooks by then. */
 const KILLS = [
-  { at: "pin 10", leaves: undefined },
-  { at: "swap 1", leaves: "attaching" },
-  // After the four socket hooks, lo and the uplink.
-  { at: "swap 8", leaves: "attaching", mixed: true },
-  { at: "swap 11", leaves: "attaching", mixed: true },
-  { at: "run 200", leaves: "importing", mixed: false },
+  { at: "pin 10", replaced: false },
+  // Among the four socket hooks, before the table is written.
+  { at: "swap 3", few: false },
+  { at: "frontend 20" },
+  { at: "create 200" },
+  // After two devices have lost their egress hooks.
+  { at: "detach 3", mixed: true },
 ];
+
+const MAIN_PATHS = /ClusterIP|NodePort of node-a from outside/;
 
 interface Route {
   readonly name: string;
@@ -40,8 +42,9 @@ interface Route {
 async function routesOf(lab: Lab, few: boolean): Promise<Route[]> {
   const service = (backends: Host[], options = {}) =>
     lab.service({ type: "LoadBalancer", externalIPs: true, backends, ...options });
+  // node-b stays on the release, so its NodePort is the way into a half-upgraded cluster.
   const paths = servicePaths.filter(({ name }) =>
-    few ? /^(ClusterIP|NodePort of node-a from outside)/.test(name) : !name.includes("node-b"),
+    few ? MAIN_PATHS.test(name) : !/node-b from (a pod|the node)/.test(name),
   );
   const services = [
     ...places.slice(few ? 1 : 0, few ? 2 : undefined).map(({ backend }) => [backend(lab)]),
@@ -90,6 +93,11 @@ async function routesOf(lab: Lab, few: boolean): Promise<Route[]> {
   );
 }
 
+/** A few at a time, which is quicker and overruns no socket's queue. */
+async function forAll<T>(items: readonly T[], visit: (item: T) => Promise<unknown>): Promise<void> {
+  for (let i = 0; i < items.length; i += 12) await Promise.all(items.slice(i, i + 12).map(visit));
+}
+
 /** Sockets that stay open. Each must always get the answer that it got first: the same backend, which sees the same source. */
 class Conversations {
   readonly faults: string[] = [];
@@ -117,26 +125,40 @@ class Conversations {
     }
   }
 
-  async check(index: number): Promise<void> {
+  checkAll(): Promise<void> {
+    return forAll([...this.#open.keys()], (index) => this.check(index));
+  }
+
+  async check(index: number, options: AskOptions = {}): Promise<void> {
     const { route, socket, first } = this.#open[index] ?? {};
-    const [was, is] = [first, await socket?.ask()].map((result) => JSON.stringify(result));
+    const [was, is] = [first, await socket?.ask(options)].map((result) => JSON.stringify(result));
     if (was !== is) this.faults.push(`${route?.name}: ${was} became ${is}`);
   }
 }
 
-async function startAndKill(lab: Lab, at: string): Promise<void> {
-  const shim = await cTool(new URL("kill-at.c", import.meta.url), "-shared", "-fPIC", "-lbpf", "-lmnl");
-  const agent = lab.spawnAgent(lab.nodeA, { build: fairlead, env: { LD_PRELOAD: shim, KILL_AT: at } });
-  const survived = agent.logged(/"programmed"/).catch(() => agent.process.ended);
-  expect(await Promise.race([agent.process.ended, survived]), at).toMatchObject({ signal: "SIGKILL" });
-  await agent.stop();
+/** This build's agent, on the conntrack path. */
+export function successor(flags: readonly string[] = []): AgentOptions {
+  return { build: fairlead, flags: [...LONG_TIMEOUTS, ...flags, "--packet-path=conntrack"] };
 }
 
 /** Until the maps are replaced, the state is the release's, which can take the node back. */
-async function expectStatus({ nodeA }: Lab, replaced: boolean): Promise<void> {
-  expect(new Pins(nodeA.bpffs).version()).toBe(replaced ? 2 : 1);
+async function expectStatus({ nodeA }: Lab, layout: number | undefined): Promise<void> {
+  expect(new Pins(nodeA.bpffs).version()).toBe(layout);
   const { stdout, stderr } = await cli(nodeA, "status").ended;
-  expect(stdout + stderr).toMatch(replaced ? /not yet moved from the old/ : /layout 1, of an older Fairlead/);
+  if (layout === 1) expect(stderr).toMatch(/layout 1, of an older Fairlead/);
+  if (layout === 3) expect(stdout).toMatch(/not yet moved from the old/);
+}
+
+/** What only the release needs: routing rules, macvlans, and all hooks but those of connect() and one at each ingress. */
+export async function leftovers({ nodeA }: Lab): Promise<string[]> {
+  const hooks = (await hooksOf(nodeA)).map(({ hook }) => hook);
+  const lines = await nodeA.sh("ip rule; ip -6 rule; ip -o link show type macvlan");
+  return [
+    ...hooks.filter((hook) => !/connect|getpeername|ingress/.test(hook)),
+    ...hooks.filter((hook, i) => hooks.indexOf(hook) !== i),
+    ...new Pins(nodeA.bpffs).list("links").filter((name) => /xdp|second/.test(name)),
+    ...lines.split("\n").filter((line) => line && !/lookup (local|main|default)$/.test(line)),
+  ];
 }
 
 /** No flow must expire while the test runs. */
@@ -144,17 +166,20 @@ export const LONG_TIMEOUTS = ["--conntrack-udp-timeout=1h", "--conntrack-udp-tim
 
 export interface UpgradeOptions {
   readonly killed: boolean;
+  /** For the new agent. */
+  readonly flags?: readonly string[];
   /** For an emulated machine: fewer routes, and less traffic. */
   readonly few?: boolean;
 }
 
 /** The lab's agents must be the release's. */
-export async function expectToUpgrade(lab: Lab, { killed, few = false }: UpgradeOptions) {
+export async function expectToUpgrade(lab: Lab, { killed, flags, few = false }: UpgradeOptions) {
   const { nodeA } = lab;
   const pins = new Pins(nodeA.bpffs);
-  expect(pins.version()).toBe(1);
+  const layout = pins.version();
+  expect(layout).toBeLessThan(3);
   const routes = await routesOf(lab, few);
-  // Flows that no packet will import.
+  // Enough flows for the move to take a while.
   const silent = await lab.service({
     type: "NodePort",
     backends: [lab.podOnB],
@@ -167,7 +192,14 @@ export async function expectToUpgrade(lab: Lab, { killed, few = false }: Upgrade
   const idleFlows = few ? 300 : 10_000;
 
   const [busy, idle] = [new Conversations(), new Conversations()];
-  for (const route of routes) await Promise.all([busy.begin(route), idle.begin(route)]);
+  // In turn, since flows that begin at once may race for their affinity.
+  for (const route of routes) await busy.begin(route);
+  await forAll(routes, (route) => idle.begin(route));
+  const streams = new Conversations();
+  for (const route of routes.filter(
+    ({ name, protocol, sticky }) => protocol === "TCP" && sticky && MAIN_PATHS.test(name),
+  ))
+    await streams.begin(route);
   await load(lab.router, "flood-udp", nodeA.address(ipv4), silent.nodePort, idleFlows);
   await lab.agent(nodeA).stop();
 
@@ -184,36 +216,40 @@ export async function expectToUpgrade(lab: Lab, { killed, few = false }: Upgrade
   })();
   traffic.catch(() => {});
 
-  const phase = () => {
-    if (!pins.has("maps", "fl_handover")) return undefined;
-    const map = loadNative().openMap(pins.path("maps", "fl_handover"));
-    const value = map.lookup(Buffer.alloc(4))?.[0] ?? 0;
-    map.close();
-    return ["none", "attaching", "importing"][value];
-  };
-  const released = new Set((await hooksOf(nodeA)).map(({ program }) => program));
-  for (const { at, leaves, mixed } of killed
-    ? KILLS.filter((kill) => !few || kill.mixed !== undefined)
+  // These are never at rest, so that their segments meet each step of their own move.
+  const streaming = Array.from({ length: few ? 0 : streams.count }, async (_, i) => {
+    for (let sent = 0; running && sent < 100_000 && streams.faults.length === 0; sent++)
+      await streams.check(i, { size: 30_000, timeout: 30_000 });
+  });
+  for (const stream of streaming) stream.catch(() => {});
+
+  const deviceHooks = async () =>
+    (await hooksOf(nodeA))
+      .filter(({ hook }) => hook.includes("gress"))
+      .map(({ hook, program }) => `${hook} ${program}`);
+  const released = await deviceHooks();
+  for (const { at, replaced = true, mixed = false } of killed
+    ? KILLS.filter((kill) => !few || kill.few !== false)
     : []) {
-    await startAndKill(lab, at);
-    expect(phase(), at).toBe(leaves);
-    await expectStatus(lab, leaves !== undefined);
-    const devices = (await hooksOf(nodeA)).filter(({ hook }) => hook.includes("gress"));
-    expect(new Set(devices.map(({ program }) => released.has(program))).size, at).toBe(mixed ? 2 : 1);
+    await startAndKill(lab, at, successor(flags));
+    await expectStatus(lab, replaced ? 3 : layout);
+    const left = (await deviceHooks()).filter((hook) => released.includes(hook));
+    expect([left.length > 0, left.length < released.length], at).toEqual([true, mixed]);
     // The node stays as it is, and every route gets a new flow.
-    for (const route of routes) await busy.begin(route);
+    await forAll(routes, (route) => busy.begin(route));
   }
-  const agent = await lab.startAgent(nodeA, { build: fairlead });
+  const agent = await lab.startAgent(nodeA, successor(flags));
   const drops = watchDrops(nodeA);
   running = false;
-  await traffic;
-  expect(flowsTo(nodeA, silent.nodePort)).toHaveLength(idleFlows);
-  for (const each of [busy, idle]) for (let i = 0; i < each.count; i++) await each.check(i);
-  for (const route of routes) await idle.begin(route);
+  await Promise.all([traffic, ...streaming]);
+  const kept = await nodeA.sh(`conntrack -L -p udp --dport ${silent.nodePort} --dst-nat 2>/dev/null | wc -l`);
+  expect(Number(kept)).toBe(idleFlows);
+  for (const each of [busy, idle, streams]) await each.checkAll();
+  await forAll(routes, (route) => idle.begin(route));
 
-  expect([...busy.faults, ...idle.faults]).toEqual([]);
+  expect([...busy.faults, ...idle.faults, ...streams.faults]).toEqual([]);
   expect(turns).toBeGreaterThan(3);
   expect(drops()).toEqual({});
   expect(agent.complaints).toEqual([]);
-  expect([pins.version(), phase(), pins.retired()]).toEqual([2, "none", []]);
+  expect([pins.version(), pins.retired(), await leftovers(lab)]).toEqual([3, [], []]);
 }

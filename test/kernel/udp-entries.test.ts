@@ -1,0 +1,70 @@
+/**
+ * The UDP flows that need the agent's help.
+ * @module-tag ci
+ */
+import { beforeAll, describe, it } from "vitest";
+import { Links } from "../../src/datapath/attach/links.ts";
+import { Pins } from "../../src/datapath/state/pins.ts";
+import { loadNative } from "../../src/native.ts";
+import { useLab } from "../lab/fixtures.ts";
+import { startAndKill } from "../lab/kill-at.ts";
+import { openUdpFlows } from "../lab/open-flows.ts";
+import { servicePaths } from "../lab/table.ts";
+
+const paths = servicePaths.filter(({ name }) => /^(ClusterIP|NodePort of node-a from outside)/.test(name));
+
+describe("a flow outside our zones", () => {
+  const lab = useLab();
+  const CLAIMED_PORT = 5300;
+  beforeAll(() =>
+    lab.nodeA.sh(`for tables in iptables ip6tables; do for chain in PREROUTING OUTPUT; do
+      $tables -t raw -A $chain -p udp -m multiport --ports ${CLAIMED_PORT},${CLAIMED_PORT + 2000} -j CT --zone 7
+    done; done`),
+  );
+  const inside = paths.filter(({ origin }) => origin !== "outside");
+  const serviceOn = (port: number) =>
+    lab.service({ backends: [lab.podOnB], ports: [{ port, targetPort: port + 2000, protocol: "UDP" }] });
+
+  it.each([
+    ["behind a CT rule", CLAIMED_PORT],
+    ["on TFTP's port", 69],
+  ])("%s leaves a backend that is removed or down, and no other flow is touched", async (_, port) => {
+    const [web, other] = [await serviceOn(port), await serviceOn(port)];
+    const [flows, others] = [await openUdpFlows(lab, web, inside), await openUdpFlows(lab, other, inside)];
+    await web.setBackends([lab.podOnA]);
+    await flows.expectBackend(lab.podOnA);
+    await web.setBackends([{ host: lab.podOnA, conditions: { ready: false, serving: false } }, lab.podOnB]);
+    await flows.expectBackend(lab.podOnB);
+    await others.expectUnchanged();
+  });
+
+  it("leaves it though the agent dies before it deletes the entry", async () => {
+    const web = await serviceOn(CLAIMED_PORT);
+    const flows = await openUdpFlows(lab, web, inside);
+    await lab.agent(lab.nodeA).stop();
+    await web.setBackends([lab.podOnA]);
+    await startAndKill(lab, "forget 1");
+    await flows.expectUnchanged();
+    await lab.startAgent(lab.nodeA);
+    await flows.expectBackend(lab.podOnA);
+  });
+});
+
+describe("a flow that the slots have served", () => {
+  const lab = useLab();
+
+  it("stays put when its device gets a hook, and still follows its Service", async () => {
+    const web = await lab.service({ type: "NodePort", backends: [lab.podOnA, lab.podOnB, lab.nodeB] });
+    await lab.agent(lab.nodeA).stop();
+    const links = new Links(loadNative(), new Pins(lab.nodeA.bpffs));
+    for (const name of links.names()) if (name.startsWith("ingress-")) links.remove(name);
+    // A kernel without TCX has filters.
+    for (const device of ["eth0", lab.client.veth])
+      await lab.nodeA.sh(`tc qdisc del dev ${device} clsact || true`);
+    const flows = await openUdpFlows(lab, web, paths, 5);
+    await lab.startAgent(lab.nodeA);
+    await flows.expectUnchanged();
+    await web.setBackends([lab.podOnB]);
+    await flows.expectBackend(lab.podOnB);
+  });
+});
