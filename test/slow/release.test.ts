@@ -1,9 +1,12 @@
 /** The two promises: what the release stored opens whole, and what it offers keeps working. */
 import { describe, expect, it } from "vitest";
+import { kept, withKey } from "../kernel/keep/support.ts";
 import { commandOf, fairlead, releaseOf } from "../lab/agent.ts";
-import { ipv4 } from "../lab/family.ts";
+import { ipv4, protocols } from "../lab/family.ts";
 import { useLab } from "../lab/fixtures.ts";
 import { startAndKill } from "../lab/kill-at.ts";
+import { openUdpFlows } from "../lab/open-flows.ts";
+import { servicePaths } from "../lab/table.ts";
 import { offerOf } from "./release/offer.ts";
 import { expectToUpgrade, LONG_TIMEOUTS, successor } from "./release/upgrade.ts";
 
@@ -58,6 +61,46 @@ describe.each(["create 1", "delete 1", "delete 2"])(
   },
 );
 
+describe("a flow whose source port conntrack gives to a new one before it moves", () => {
+  const ports = "--nat-port-range=20000-21023";
+  const lab = useLab({ agents: { build: commandOf(releaseOf("0.2.0")), flags: [ports, ...LONG_TIMEOUTS] } });
+
+  it("keeps that port, and so does the new one", { tags: ["long"] }, async () => {
+    const web = await lab.service({ type: "NodePort", backends: [lab.podOnB] });
+    const fromNode = servicePaths.filter(({ name }) => name === "ClusterIP from the node");
+    const old = await openUdpFlows(lab, web, fromNode, 80);
+    await lab.agent(lab.nodeA).stop();
+    await startAndKill(lab, "frontend 1", successor([ports]));
+    const fresh = await openUdpFlows(lab, web, fromNode, 80);
+    await lab.startAgent(lab.nodeA, successor([ports]));
+    await old.expectUnchanged();
+    await fresh.expectUnchanged();
+  });
+});
+
+describe("a Service that keeps its clients", { tags: ["long"] }, () => {
+  const lab = useLab({ agents: false });
+
+  it("has its open flows carried on the entry node, and then on the backend's", async () => {
+    const options = { build: commandOf(releaseOf("0.2.0")), ...withKey() };
+    await Promise.all(lab.nodes.map((node) => lab.startAgent(node, options)));
+    const web = await kept(lab, lab.podOnB);
+    const sockets = await Promise.all(
+      lab.families.flatMap((family) =>
+        protocols.map((protocol) => lab.outside.open(lab.nodeA.address(family), web.nodePort, { protocol })),
+      ),
+    );
+    const ask = () => Promise.all(sockets.map((socket) => socket.ask()));
+    const first = await ask();
+    expect(first[0]?.client).toBe(lab.outside.address(ipv4));
+    for (const node of lab.nodes) {
+      await lab.agent(node).stop();
+      await lab.startAgent(node, successor());
+      expect(await ask(), node.name).toEqual(first);
+    }
+  });
+});
+
 /** What only the legacy path has. CHANGELOG.md lists these. */
 const GONE = [
   "status.devices[].egress: string",
@@ -77,13 +120,13 @@ const GONE = [
 ];
 
 describe("the offer", () => {
-  const RELEASE = releaseOf("0.2.0");
-  const release = commandOf(RELEASE);
+  const checkout = releaseOf("0.2.0");
+  const release = commandOf(checkout);
   const lab = useLab({ agents: { build: release, flags: ["--service-metrics"] } });
 
   it("has every flag, JSON field, metric and Helm value of the release", async () => {
     const web = await lab.service({ type: "NodePort", backends: [lab.podOnA, lab.podOnB] });
-    const released = await offerOf(lab, web, RELEASE, release);
+    const released = await offerOf(lab, web, checkout, release);
     await lab.agent(lab.nodeA).stop();
     await lab.startAgent(lab.nodeA, successor(["--service-metrics"]));
     const present = await offerOf(lab, web, new URL("../../", import.meta.url), fairlead);

@@ -54,6 +54,8 @@ export class FlowMover {
   readonly #pins: Pins;
   readonly #conntrack: Conntrack;
   readonly #timeouts: Timeouts;
+  /** Two flows may have each other's port. */
+  #inRival = false;
 
   constructor(old: OldMaps, pins: Pins, conntrack: Conntrack, timeouts: Timeouts) {
     this.#pins = pins;
@@ -81,6 +83,7 @@ export class FlowMover {
     if (sameEnds(key, client.to) || this.#masqueradesAnother(key, client)) return false;
     const backend = this.#old.get(reversed(client.to));
     const { plain, original, sent, masquerade } = this.#wholePath(key, client);
+    this.#moveRival({ ...sent, hook: "egress" });
     const deleteOld = this.#old.deleter([
       ...(masquerade ? [reversed(masquerade.to), masquerade.key] : []),
       ...(backend && sameEnds(reversed(backend.to), key) ? [reversed(client.to)] : []),
@@ -97,6 +100,18 @@ export class FlowMover {
       deleteOld();
       return created;
     });
+  }
+
+  /**
+   * Conntrack may have given the flow's source port to a new one, since it did not know the port to be taken. The old
+   * egress program has then changed that port, and conntrack frees the first once it does the same.
+   */
+  #moveRival(key: OldKey): void {
+    const rival = this.#old.get(key);
+    if (this.#inRival || !rival?.fromClient || rival.service !== 0) return;
+    this.#inRival = true;
+    this.move(key, rival, true);
+    this.#inRival = false;
   }
 
   /** The old programs masqueraded by a second flow at egress, which moves with the first. */
