@@ -38,7 +38,6 @@ const LEGACY = [
   "test/cluster/optional-watches.test.ts",
   "test/cluster/sockets.test.ts",
   "test/cluster/wiring/devices.test.ts",
-  "test/cluster/wiring/hints.test.ts",
   "test/cluster/wiring/node-as-client.test.ts",
   "test/cluster/wiring/pod-networks.test.ts",
   "test/cluster/wiring/tc-policy.test.ts",

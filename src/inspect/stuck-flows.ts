@@ -16,7 +16,7 @@ function lostReplies(service: number, client: string): Hint {
     service,
     cause: `Backends answer ${client}, but it never finishes a handshake.`,
     remedy:
-      "If it came in by a device that works only one way, run the agent with --reply-path=route. If it came by another device than the route's, use --reply-path=device, and if from another router, --reply-path=sender.",
+      "If another router than the route's sent it, run the agent with --reply-path=sender. If it came in by a NIC that works only one way, use --reply-path=route.",
   };
 }
 

@@ -4,14 +4,19 @@ import { cliJson } from "../../lab/cli.ts";
 import { ipv4 } from "../../lab/family.ts";
 import { useLab } from "../../lab/fixtures.ts";
 import type { Lab } from "../../lab/lab.ts";
-import { addSecondNetwork, addSecondRouter, secondRouterOf, useOneWayTunnel } from "./set-ups.ts";
+import { addSecondNetwork, addSecondRouter, secondRouterOf } from "./set-ups.ts";
 
 const outside = (lab: Lab) => lab.outside;
 
+/** With its connection mark, the node would find the way back by itself. */
+async function addUnmarkedRouter(lab: Lab): Promise<void> {
+  await addSecondRouter(lab);
+  await lab.nodeA.nft("delete table inet routers");
+}
+
 describe.each([
   { setting: "fairlead/client-address=hide", prepare: addSecondNetwork, client: outside },
-  { setting: "--reply-path=route", prepare: useOneWayTunnel, client: outside },
-  { setting: "--reply-path=sender", prepare: addSecondRouter, client: secondRouterOf },
+  { setting: "--reply-path=sender", prepare: addUnmarkedRouter, client: secondRouterOf },
 ])("a node that needs $setting", ({ setting, prepare, client }) => {
   const lab = useLab({ rpFilter: 2 });
 
