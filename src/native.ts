@@ -220,8 +220,6 @@ export interface Native {
 
   /** iptables has its chains there too, unless it is the legacy one. */
   hasNftChain(family: "IPv4" | "IPv6", table: string, chain: string): boolean;
-  /** What the client dialled, for each TCP connection that conntrack has translated, and that is not closed. */
-  dnatConnections(): { addr: string; port: number }[];
 
   openConntrack(): Conntrack;
   openNftables(): Nftables;

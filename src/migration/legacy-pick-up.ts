@@ -3,11 +3,13 @@
  * programs may do so only while no kube-proxy is here, and none of its connections is left.
  */
 import type { Logger } from "pino";
+import { dnatEntries } from "../datapath/conntrack/entries.ts";
 import type { Datapath } from "../datapath/datapath.ts";
 import { messageOf } from "../fault.ts";
 import type { BindAddress } from "../health/http.ts";
 import { FAMILIES, withPort } from "../model/address.ts";
 import type { Native } from "../native.ts";
+import { TCP_STATES } from "../native-conntrack.ts";
 import { type KeepDefaults, mayPickUp } from "../plan/keep.ts";
 import type { SyncEvents } from "../sync/events.ts";
 import type { OwnerId } from "../sync/planner.ts";
@@ -35,11 +37,18 @@ export interface PickUpParts {
 
 function carriedByConntrack({ native, datapath }: PickUpParts): string | undefined {
   const { frontends } = datapath.loaded.tables;
-  const carried = native.dnatConnections().find((dialled) => {
-    const kind = frontends.get({ ...dialled, protocol: "tcp", match: "address" })?.kind;
-    return kind === "load_balancer" || kind === "external_ip";
-  });
-  return carried && `conntrack still carries a connection to ${withPort(carried.addr, carried.port)}`;
+  const conntrack = native.openConntrack();
+  try {
+    for (const { original, state } of dnatEntries(conntrack, { protocol: "tcp" })) {
+      const { dst: addr, dport: port } = original;
+      const kind = frontends.get({ addr, port, protocol: "tcp", match: "address" })?.kind;
+      if (state < TCP_STATES.indexOf("time_wait") && (kind === "load_balancer" || kind === "external_ip"))
+        return `conntrack still carries a connection to ${withPort(addr, port)}`;
+    }
+    return undefined;
+  } finally {
+    conntrack.close();
+  }
 }
 
 async function obstacle(parts: PickUpParts): Promise<string | undefined> {
