@@ -47,7 +47,7 @@ describe.each(["create 1", "delete 1", "delete 2"])(
   (at) => {
     const lab = useLab({ agents: { build: commandOf(releaseOf("0.2.0")), flags: ["--socket-lb=host"] } });
 
-    it("only delays that flow", { tags: at === "delete 2" ? [] : ["long"] }, async () => {
+    it("only delays that flow", { tags: at === "delete 2" ? ["long"] : [] }, async () => {
       // The CNI masquerades what a pod sends to another node.
       const web = await lab.service({ backends: [lab.nodeB] });
       const socket = await lab.client.open(web.clusterIP(ipv4), web.port);
