@@ -10,7 +10,7 @@ import { servicePaths } from "../lab/table.ts";
 import { offerOf } from "./release/offer.ts";
 import { expectToUpgrade, LONG_TIMEOUTS, successor } from "./release/upgrade.ts";
 
-const LEGACY_FLAGS: readonly string[] = ["--xdp=auto", "--failover"];
+const LEGACY_FLAGS: readonly string[] = ["--xdp=auto", "--failover", "--fast-path"];
 
 describe.each([
   { version: "0.2.0", cni: "bridge", flags: ["--socket-lb=host"], killed: false, tags: [] },
