@@ -174,6 +174,8 @@ export function isLoopback(selector: Selector, op: "==" | "!=" = "=="): Clause {
 }
 
 function lookup(set: NftSet, key: readonly Selector[], more: Omit<NftExpression, "kind">): Clause {
+  if (set.options.data && more.to === undefined)
+    throw new Error(`Linux 6.1 cannot test for a key of the map ${set.name}`);
   return [...loadAll(key, FIRST).clause, { kind: "lookup", set: set.name, from: FIRST, ...more }];
 }
 

@@ -39,8 +39,8 @@ export function forwardChains({ masqueradeBit }: RuleOptions): Chain[] {
       rules: [
         // portmap opens no firewall for a hostPort.
         ...inEachFamily((family) => [
-          [isIn(SETS.hostIps[family], daddr(family), meta.l4proto, dport), RETURN],
-          [isIn(SETS.hostPorts[family], meta.l4proto, dport), is(daddrType, LOCAL), RETURN],
+          [isIn(SETS.hostIpKeys[family], daddr(family), meta.l4proto, dport), RETURN],
+          [isIn(SETS.hostPortKeys[family], meta.l4proto, dport), is(daddrType, LOCAL), RETURN],
         ]),
         [assign(ct.mark, masked(ct.mark, bits(~mark), mark))],
       ],

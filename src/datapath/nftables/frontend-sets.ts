@@ -115,7 +115,13 @@ export class FrontendSets {
     ];
     if (match === "address")
       return isLoopback(addr) ? [] : [[SETS.frontends[family], addr, protocol, port, value]];
-    if (addr !== UNSPECIFIED[family]) return [[SETS.hostIps[family], addr, protocol, port, value]];
-    return [[(match === "node_port" ? SETS.nodePorts : SETS.hostPorts)[family], protocol, port, value]];
+    const [name, ...key] =
+      addr === UNSPECIFIED[family]
+        ? ([match === "node_port" ? "nodePort" : "hostPort", protocol, port] as const)
+        : (["hostIp", addr, protocol, port] as const);
+    return [
+      [SETS[`${name}s`][family], ...key, value],
+      [SETS[`${name}Keys`][family], ...key],
+    ];
   }
 }

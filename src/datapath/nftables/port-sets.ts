@@ -41,7 +41,10 @@ function slotElements(key: number, tags: readonly number[]): Element[] {
   const [first] = tags;
   if (first === undefined) return [];
   const [map, size] = tags.length > 8 ? [SETS.slots64, 64] : [SETS.slots8, tags.length > 1 ? 8 : 0];
-  const elements: Element[] = [[SETS.slots1, key, first]];
+  const elements: Element[] = [
+    [SETS.served, key],
+    [SETS.slots1, key, first],
+  ];
   for (let slot = 0; slot < size; slot++) elements.push([map, key, slot, tags[slot % tags.length] ?? first]);
   return elements;
 }

@@ -90,6 +90,10 @@ export const SETS = {
   hostIps: inEachFamily("host_ips", byAddress),
   nodePorts: inEachFamily("node_ports", byPort),
   hostPorts: inEachFamily("host_ports", byPort),
+  /** The keys of those three, since before Linux 6.5 a rule cannot ask whether a map has a key. */
+  hostIpKeys: inEachFamily("host_ip_keys", (address) => ({ key: byAddress(address).key })),
+  nodePortKeys: inEachFamily("node_port_keys", () => ({ key: byPort().key })),
+  hostPortKeys: inEachFamily("host_port_keys", () => ({ key: byPort().key })),
   tcpPortRanges: portRanges("tcp"),
   udpPortRanges: portRanges("udp"),
   sctpPortRanges: portRanges("sctp"),
@@ -104,7 +108,9 @@ export const SETS = {
   podCidrs: inEachFamily("pod_cidrs", paths),
   /** By name: a saved ruleset with the index of a device that is missing would not load. */
   uplinks: new NftSet("uplinks", { key: [DEVICE_NAME] }),
-  /** From a service and its set to a tag. Every set that has a backend is here. */
+  /** Each service and set that has a backend. */
+  served: new NftSet("served", { key: [PRIORITY] }),
+  /** From each of those to a tag. */
   slots1: new NftSet("slots1", { key: [PRIORITY], data: [PRIORITY] }),
   /** The same with a slot's number, for a set of up to 8 backends or of more. */
   slots8: new NftSet("slots8", slots),

@@ -97,21 +97,26 @@ const STEPS: readonly Chain[] = [
 function findFrontend({ localhostNodePorts, localhostHostPorts }: RuleOptions): Chain {
   const rules = inEachFamily((family) => {
     const dialled = [daddr(family), meta.l4proto, dport];
-    const onNode = (map: NftSet, key: readonly Selector[], onLoopback: boolean, ...more: Clause[]): Rule => [
-      isIn(map, ...key),
+    const onNode = (
+      name: "hostIp" | "nodePort" | "hostPort",
+      key: readonly Selector[],
+      onLoopback: boolean,
+      ...more: Clause[]
+    ): Rule => [
+      isIn(SETS[`${name}Keys`][family], ...key),
       ...(onLoopback ? [] : [isLoopback(daddr(family), "!=")]),
       ...more,
       is(daddrType, LOCAL),
-      setPriority(map, ...key),
+      setPriority(SETS[`${name}s`][family], ...key),
       RETURN,
     ];
     const servesNodePorts = isIn(SETS.nodePortAddresses[family], saddr(family), daddr(family));
     return [
       [isIn(SETS.listeners[family], ...dialled), RETURN],
       [setPriority(SETS.frontends[family], ...dialled), RETURN],
-      onNode(SETS.hostIps[family], dialled, localhostHostPorts),
-      onNode(SETS.nodePorts[family], [meta.l4proto, dport], localhostNodePorts, servesNodePorts),
-      onNode(SETS.hostPorts[family], [meta.l4proto, dport], localhostHostPorts),
+      onNode("hostIp", dialled, localhostHostPorts),
+      onNode("nodePort", [meta.l4proto, dport], localhostNodePorts, servesNodePorts),
+      onNode("hostPort", [meta.l4proto, dport], localhostHostPorts),
       ...TRANSPORTS.map((protocol) => [
         isProtocol(protocol),
         setPriority(SETS[`${protocol}PortRanges`][family], daddr(family), dport),
@@ -136,7 +141,7 @@ function healing({ timeouts }: RuleOptions): Chain[] {
     {
       name: "keep_or_pick",
       rules: [
-        ...inEachFamily((family) => [[isIn(SETS.udpFlows[family], ...flowOf(family)), jump("keep")]]),
+        [jump("keep")],
         [HAS_NO_FRONTEND, RETURN],
         [jump("pick")],
         ...inEachFamily((family) => [
@@ -162,6 +167,8 @@ function healing({ timeouts }: RuleOptions): Chain[] {
               update(flows, { key, data: meta.priority, timeoutMs: 1000 * timeouts.udpStream }),
               RETURN,
             ],
+            // The flow is new.
+            [HAS_FRONTEND, RETURN],
             [remove(flows, { key, data: meta.priority })],
           ];
         }),
@@ -222,14 +229,14 @@ function picking(options: RuleOptions): Chain[] {
 const PICK_SLOT: Chain = {
   name: "pick_slot",
   rules: [
-    [isIn(SETS.slots1, serviceAndSet), update(SETS.connections, { key: [service] })],
+    [isIn(SETS.served, serviceAndSet), update(SETS.connections, { key: [service] })],
     ...inEachFamily((family) => [
       [setPriority(SETS.slots64, serviceAndSet, jhash([saddr(family), sport], 64)), RETURN],
       [setPriority(SETS.slots8, serviceAndSet, jhash([saddr(family), sport], 8)), RETURN],
     ]),
     [setPriority(SETS.slots1, serviceAndSet), RETURN],
     // No backend anywhere refuses the client. None on this node drops its packet.
-    [isIn(SETS.slots1, service), tagDrop("no_local_backend"), RETURN],
+    [isIn(SETS.served, service), tagDrop("no_local_backend"), RETURN],
     [tagDrop("no_backend")],
   ],
 };
