@@ -32,7 +32,12 @@ INLINE bool load(struct __sk_buff *skb, __u32 offset, void *to, __u32 size)
 {
 	if (!bpf_skb_load_bytes_relative(skb, offset, to, size, BPF_HDR_START_NET))
 		return true;
-	/* That helper sees only the linear part, where a driver need not have put the headers. */
+	/*
+	 * That helper sees only the linear part, where a driver need not have put the headers. A
+	 * GSO packet has them there, and to pull more would corrupt its list of segments.
+	 */
+	if (skb->gso_size)
+		return false;
 	bpf_skb_pull_data(skb, skb->len < HEADER_BYTES ? skb->len : HEADER_BYTES);
 	return !bpf_skb_load_bytes_relative(skb, offset, to, size, BPF_HDR_START_NET);
 }
