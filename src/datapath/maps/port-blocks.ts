@@ -44,7 +44,17 @@ function entriesOf(ranges: RangeFrontend): Entry[] {
 export function rangesIn(entries: Iterable<Entry>): RangeFrontend[] {
   const found = new Map<string, RangeFrontend & { spans: PortSpan[] }>();
   for (const [key, { frontend, ports }] of entries) {
-    const id = `${frontendId(keyOf(key))} ${frontend.service} ${frontend.kind}`;
+    // After a failed write, blocks of one Service may differ in their policies too.
+    const { service, kind, inside, outside, hasSourceRanges, hasExternalRanges } = frontend;
+    const id = [
+      frontendId(keyOf(key)),
+      service,
+      kind,
+      inside,
+      outside,
+      hasSourceRanges,
+      hasExternalRanges,
+    ].join();
     if (!found.get(id)?.spans.push(ports)) found.set(id, { ...keyOf(key), ...frontend, spans: [ports] });
   }
   return Array.from(found.values(), (ranges) => ({ ...ranges, spans: merged(ranges.spans) }));
