@@ -1,4 +1,5 @@
 /** The table's elements for the node's addresses, devices and listeners. */
+
 import { canonical, FAMILIES, familyOf, inFamily, isLoopback, UNSPECIFIED } from "../../model/address.ts";
 import type { Family } from "../../model/records.ts";
 import type { Native } from "../../native.ts";
@@ -8,6 +9,7 @@ import type { Tables } from "../maps/tables.ts";
 import { outermost, PROTOCOL_NUMBERS } from "./fields.ts";
 import type { Element } from "./set.ts";
 import { type FamilySets, SETS } from "./sets.ts";
+import { DROP_REASONS } from "./tag.ts";
 
 /** `nft` lists a name between quotes, and escapes nothing. */
 const LISTABLE_NAME = /^[^"\\*]+$/;
@@ -23,6 +25,15 @@ export function pathElements(
     return outermost(inFamily(cidrs, family), family).map(
       (cidr): Element => [sets[family], as === "destination" ? any : cidr, as === "source" ? any : cidr],
     );
+  });
+}
+
+/** Where SCTP that is refused is sent to. */
+function refusalElements({ addresses }: NodePlan): Element[] {
+  return FAMILIES.flatMap((family) => {
+    const address = inFamily([...addresses.keys()], family).find((each) => !isLoopback(each));
+    const ids = [DROP_REASONS.no_backend, DROP_REASONS.undeclared_port];
+    return address ? ids.map((id): Element => [SETS.backends[family], id, address, 0]) : [];
   });
 }
 
@@ -46,6 +57,7 @@ export function nodeElements(
     ...pathElements(SETS.nodePortAddresses, "destination", nodePortCidrs(nodePortAddresses, withNodePorts)),
     ...pathElements(SETS.podCidrs, "source", podCidrs),
     ...pathElements(SETS.bridgeSubnets, "both", plan.bridgeSubnets),
+    ...refusalElements(plan),
     ...uplinks.map(({ link }): Element => [SETS.uplinks, link.name]),
   ];
 }

@@ -12,6 +12,7 @@ import {
   IS_NOT_UDP,
   inEachFamily,
   isProtocol,
+  type Rule,
   type RuleOptions,
   tagDrop,
   tagId,
@@ -59,7 +60,7 @@ import { bits, DROP_REASONS, FIRST_BACKEND_ID, TAG } from "./tag.ts";
 
 const [RAW, DSTNAT, SRCNAT] = [-300, -100, 100];
 const LOOPBACK_INDEX = 1;
-const SYN = 0x02;
+const [SYN, RST] = [0x02, 0x04];
 const TFTP_PORT = 69;
 /** RFC 7600 sets this address aside for a sender that has none. It never reaches the wire. */
 const DUMMY_ADDRESS = "192.0.0.8";
@@ -74,6 +75,13 @@ const HOLD_MID_STREAM: readonly Clause[] = [
   isIn(SETS.holds, meta.nfproto),
   DROP,
 ];
+
+/**
+ * NAT skips a segment that conntrack finds outside the window. Its receiver then knows no such connection, and answers
+ * with a reset that would end the real one. kube-proxy's iptables mode drops all that is invalid, which also breaks
+ * connections that pass the node in only one direction.
+ */
+const IS_STRAY_RESET: Rule = [is(ct.state, CT_STATE.invalid), isProtocol("tcp"), hasAny(tcpFlags, RST)];
 
 const ARRIVALS: readonly Chain[] = [
   {
@@ -105,6 +113,7 @@ const ARRIVALS: readonly Chain[] = [
     rules: [
       [HAS_TAG, CLEAR_PRIORITY],
       [hasAny(ct.status, CT_STATUS.snat), goto("route_localhost_reply")],
+      [...IS_STRAY_RESET, isNot(daddrType, LOCAL), DROP],
     ],
   },
 ];
@@ -125,6 +134,7 @@ const OWN_PACKETS: readonly Chain[] = [
     base: { type: "filter", hook: "output", priority: DSTNAT - 10 },
     rules: [
       [HAS_TAG, hasAny(ct.status, CT_STATUS.confirmed), CLEAR_PRIORITY],
+      [...IS_STRAY_RESET, DROP],
       [inFamily("IPv4"), isLoopback(saddr("IPv4")), goto("route_localhost_request")],
     ],
   },
@@ -251,6 +261,8 @@ const STOPS: readonly Chain[] = [
     rules: [
       [isProtocol("tcp"), RESET],
       [isProtocol("udp"), PORT_UNREACHABLE],
+      // SCTP takes a port unreachable for a passing fault. From port 0 of the node it gets an ABORT.
+      ...inEachFamily((family) => [[isProtocol("sctp"), dnat(family, SETS.backends[family], tagId)]]),
       [isProtocol("sctp"), PORT_UNREACHABLE],
       [DROP],
     ],
