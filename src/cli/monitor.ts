@@ -5,6 +5,7 @@ import type { Event } from "../datapath/maps/layout.ts";
 import { codeOf, Fault } from "../fault.ts";
 import { type FilterFlags, filterFrom, unknownService } from "../inspect/filter.ts";
 import { ownerNames } from "../inspect/ports.ts";
+import { watchSlotEvents } from "../inspect/slot-events.ts";
 import { openState, type State } from "../inspect/state.ts";
 import { withPort } from "../model/address.ts";
 import type { BpfRing } from "../native.ts";
@@ -115,6 +116,7 @@ export async function monitor(
   const codec = codecFor(state.object.struct("event"));
   const nameOf = ownerNames(state.tables);
   const ejectionChanges = watchEjections(state.tables);
+  const slotEvents = watchSlotEvents(state);
   const signal = untilSignal();
 
   let lost = control.get(LOST) ?? 0n;
@@ -126,7 +128,8 @@ export async function monitor(
     const [time, lostNow] = [now(), control.get(LOST) ?? 0n];
     control.set(LEASE, time + LEASE_NS);
     const { records, missedBytes } = ring.read();
-    const views = records.map((bytes) => viewOf(codec.read(bytes, 0) as Event, nameOf));
+    const events = [...records.map((bytes) => codec.read(bytes, 0) as Event), ...slotEvents()];
+    const views = events.map((event) => viewOf(event, nameOf));
     await print(
       [...views, ...ejectionChanges()]
         .filter(wanted)
