@@ -5,6 +5,7 @@ import { diagnose, probe, type Reach } from "../inspect/probe.ts";
 import { openState } from "../inspect/state.ts";
 import { canonical, familyOf, isLoopback, splitHostPort, UNSPECIFIED } from "../model/address.ts";
 import { shown } from "../model/text.ts";
+import { loadNative } from "../native.ts";
 import { type Cell, heading, type OutputFlags, print, printJson, table, warn } from "./output.ts";
 import { portsNamed } from "./services.ts";
 
@@ -30,13 +31,12 @@ function clientFrom(tables: Tables, text: string): Client {
 
 /** An address of the node that has NodePorts, an uplink's if there is one. */
 function nodeAddress(tables: Tables, like: string): string {
-  const uplinks = [...tables.devices.entries()]
-    .filter(([, { role }]) => role === "uplink")
-    .sort(([a], [b]) => a - b);
-  const candidates = [
-    ...uplinks.flatMap(([, d]) => [d.sourceIpv4 ?? [], d.sourceIpv6 ?? []].flat()),
-    ...[...tables.addresses.entries()].map(([addr]) => addr),
-  ];
+  const isOnUplink = (index: number): number => Number(tables.devices.get(index)?.role === "uplink");
+  const candidates = loadNative()
+    .addresses()
+    .sort((a, b) => isOnUplink(b.index) - isOnUplink(a.index) || a.index - b.index)
+    .flatMap(({ address }) => canonical(address) ?? [])
+    .filter((addr) => !isLoopback(addr));
   return (
     candidates.find((addr) => familyOf(addr) === familyOf(like) && tables.addresses.get(addr)?.nodePorts) ??
     like
@@ -75,7 +75,10 @@ function questions(tables: Tables, target: string): [Dialled, Client["origin"]][
   return [[dialled, isLoopback(addr) ? "node" : internal ? "pod" : "outside"]];
 }
 
-const PATHS = { socket: "socket: resolved in connect()", packet: "packet: translated in tc" } as const;
+const PATHS = {
+  socket: "socket: resolved in connect()",
+  packet: "packet: translated on its way through the node",
+} as const;
 const SEES = {
   client: "sees the client's address",
   noted: "sees the client's address, if its node has the cluster key",
