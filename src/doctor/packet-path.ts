@@ -92,5 +92,22 @@ export function hairpin(node: NodeUnderCheck): Finding[] {
       "Set hairpinMode in the CNI's bridge plugin. Its promiscMode does the same only on older kernels.",
     );
   });
-  return orOk(findings, "No bridge keeps a pod from reaching itself through a Service.");
+  return orOk(
+    [...findings, ...bridgedUplinks(node)],
+    "No bridge keeps Service traffic from going back the way it came.",
+  );
+}
+
+function bridgedUplinks(node: NodeUnderCheck): Finding[] {
+  const devices = filtersBridges() ? node.devices() : [];
+  const hasNic = (index: number): boolean =>
+    devices.some(({ link, entry }) => entry.role === "uplink_port" && link.master === index);
+  return devices
+    .filter(({ link }) => link.kind === "bridge" && hasNic(link.index))
+    .map(({ link }) =>
+      warning(
+        `br_netfilter filters the uplink ${link.name}. What comes in by a NIC of that bridge cannot reach a backend beyond the same NIC, as under kube-proxy.`,
+        "Set net.bridge.bridge-nf-call-iptables and bridge-nf-call-ip6tables to 0. Then give a bridge of pods nf_call_iptables 1 and nf_call_ip6tables 1 with ip link.",
+      ),
+    );
 }
