@@ -1,13 +1,18 @@
 /** @module-tag ci */
+
 import { EventEmitter } from "node:events";
 import fc from "fast-check";
-import { beforeAll, expect, it } from "vitest";
+import { beforeAll, expect, it, vi } from "vitest";
 import type { FrontendEntry } from "../../src/datapath/maps/layout.ts";
 import { ServiceMaps } from "../../src/datapath/maps/service-maps.ts";
 import { openTables, type Tables } from "../../src/datapath/maps/tables.ts";
+import { ruleset } from "../../src/datapath/nftables/ruleset.ts";
+import { ServiceSets } from "../../src/datapath/nftables/service-sets.ts";
+import { NftTable } from "../../src/datapath/nftables/table.ts";
 import { loadDatapath } from "../../src/datapath/state/load.ts";
 import { Pins } from "../../src/datapath/state/pins.ts";
 import { type BpfMap, loadNative, OBJECT_PATH } from "../../src/native.ts";
+import type { Nftables } from "../../src/native-nftables.ts";
 import { Claims } from "../../src/plan/claims.ts";
 import {
   backendId,
@@ -23,6 +28,7 @@ import type { OwnerId } from "../../src/sync/planner.ts";
 import { type RoundLimits, ServiceSync } from "../../src/sync/service-sync.ts";
 import { finish } from "../../src/time-slices.ts";
 import { useLab } from "../lab/fixtures.ts";
+import { tableBackends, tableRoutes } from "./table/routes.ts";
 
 const NAMES = ["a", "b", "c"];
 const RANGES = ["192.0.2.0/24", "198.51.100.0/24"];
@@ -136,6 +142,7 @@ function wantedRoutes(plans: Iterable<Plan>): Routes {
 
 /** Follows the maps as the programs do. A hole in the way is an answer that no plan has. */
 function actualRoutes(tables: Tables): Routes {
+  const translated = readTable().backends;
   const routes: Routes = new Map();
   const visible = ({ port, protocol, match }: FrontendKey) =>
     match === "port_range" || tables.ports.get(port)?.[`${protocol}Frontend`];
@@ -146,7 +153,8 @@ function actualRoutes(tables: Tables): Routes {
       const set = frontend[origin];
       const slots = Array.from({ length: entry?.[`${set}Count`] ?? 1 }, (_, slot) => {
         const endpoint = entry && tables.slots.get({ service, set, slot });
-        return endpoint && tables.backends.get({ service, endpoint }) ? backendId(endpoint) : "nothing";
+        const name = translated.get(endpoint && tables.backends.get({ service, endpoint })?.id);
+        return endpoint && name === backendId(endpoint) ? name : "nothing";
       });
       routes.set(`${frontendId(key)} ${origin}`, slots.sort());
     }
@@ -172,14 +180,57 @@ function expectOneOf(now: Routes, states: Routes[]) {
 }
 
 const lab = useLab({ agents: false });
+const native = loadNative();
+/** The table goes into the test's own network namespace, where no packet meets it. */
+const nftables = native.openNftables();
+const OPTIONS = {
+  nodeName: "here",
+  podDetection: { by: "device" },
+  localhostNodePorts: true,
+  localhostHostPorts: true,
+  masqueradeAll: false,
+  masqueradeBit: 14,
+  masqueradePorts: undefined,
+  clientAddress: "auto",
+  timeouts: { udp: 30, udpStream: 120 },
+} as const;
+let lastRead: { generation: number; backends: Map<unknown, string>; routes: Routes } | undefined;
+function readTable() {
+  const generation = nftables.generation();
+  if (lastRead?.generation !== generation)
+    lastRead = {
+      generation,
+      backends: tableBackends(nftables),
+      routes: tableRoutes(nftables, RANGE_PORTS, RANGES),
+    };
+  return lastRead;
+}
+const bothPaths = () => [actualRoutes(real), readTable().routes];
 let real: Tables;
 let faulty: Tables;
 /** Runs before each write, and may throw. */
 let beforeWrite = () => {};
 let afterWrite = () => {};
 
+function watched<T>(target: T, method: keyof T) {
+  const call = (target[method] as (...args: unknown[]) => unknown).bind(target);
+  if (method !== "update" && method !== "delete" && method !== "commit") return call;
+  return (...args: unknown[]) => {
+    beforeWrite();
+    call(...args);
+    afterWrite();
+  };
+}
+
+/** A table that could not be written is not tried again at once. */
+function retry(sync: ServiceSync) {
+  vi.advanceTimersByTime(1000);
+  sync.retry();
+  finish(sync.round());
+}
+
 beforeAll(async () => {
-  const native = loadNative();
+  vi.useFakeTimers({ toFake: ["performance"] });
   const pins = new Pins(lab.nodeA.bpffs);
   const limits = {
     maxFrontends: 256,
@@ -189,17 +240,8 @@ beforeAll(async () => {
     maxMaglevTables: 10,
   };
   real = (await loadDatapath(native, pins, limits)).tables;
-  const watched = (map: BpfMap, method: keyof BpfMap) => {
-    const call = (map[method] as (...args: unknown[]) => unknown).bind(map);
-    if (method !== "update" && method !== "delete") return call;
-    return (...args: unknown[]) => {
-      beforeWrite();
-      call(...args);
-      afterWrite();
-    };
-  };
   faulty = openTables(native.openObject(OBJECT_PATH), native.possibleCpus(), (name) => {
-    return new Proxy(native.openMap(pins.path("maps", name)), { get: watched });
+    return new Proxy(native.openMap(pins.path("maps", name)), { get: watched<BpfMap> });
   });
 });
 
@@ -215,9 +257,12 @@ function start(limits?: RoundLimits) {
     const spec = specs.get(name);
     return spec && (yield* planning(name, spec));
   }
-  const maps = new ServiceMaps(faulty);
+  const openNftables = () => new Proxy(native.openNftables(), { get: watched<Nftables> });
+  const table = new NftTable({ ...native, openNftables }, new Pins(lab.nodeA.bpffs), ruleset(OPTIONS));
+  const maps = new ServiceMaps(faulty, { mirror: new ServiceSets(table, faulty, OPTIONS) });
   const sync = new ServiceSync(maps, plan, new EventEmitter() as SyncEvents, limits);
   finish(sync.adopt());
+  finish(table.start());
   sync.mark([...specs.keys()].map((name): OwnerId => `Service default/${name}`));
   sync.prune("Service");
   return { maps, sync };
@@ -242,12 +287,13 @@ function withSourceRangesOf(other: Map<string, Spec>, state: Map<string, Spec>):
 
 function expectExactlyThePlans() {
   const plans = [...specs].map((entry) => planOf(...entry));
-  expect(actualRoutes(real)).toEqual(wantedRoutes(plans));
+  for (const routes of bothPaths()) expect(routes).toEqual(wantedRoutes(plans));
   const ports = plans.flatMap((plan) => plan.ports);
   const backends = ports.flatMap((port) => [...port.backends.values()]);
   const sizes = [real.names, real.services, real.backends, real.slots, real.ranges].map(
     (t) => [...t.entries()].length,
   );
+  expect(tableBackends(nftables).size).toBe(backends.length);
   expect(sizes).toEqual([
     ports.length,
     ports.length,
@@ -257,7 +303,9 @@ function expectExactlyThePlans() {
   ]);
 }
 
-it("leads every frontend to its old or new backends after each write, as writes fail and the agent dies", () => {
+it("leads every frontend to its old or new backends after each write, as writes fail and the agent dies", {
+  timeout: 180_000,
+}, () => {
   let { sync } = start();
   let writes = 0;
   const update = fc.record({
@@ -285,16 +333,17 @@ it("leads every frontend to its old or new backends after each write, as writes 
       dead ||= attempt === fatal;
       if (failing.includes(attempt++) || dead) throw new Error("injected");
     };
-    afterWrite = () => seen.push(actualRoutes(real));
+    afterWrite = () => seen.push(...bothPaths());
 
     for (let rounds = 0; sync.queued + sync.failures > 0; rounds++) {
       expect(rounds).toBeLessThan(10);
-      sync.retry();
-      finish(sync.round());
-      if (dead) [sync, dead] = [start().sync, false];
+      retry(sync);
+      if (!dead) continue;
+      beforeWrite = () => {};
+      [sync, dead] = [start().sync, false];
     }
     for (const routes of seen) expectOneOf(routes, states);
-    writes += seen.length;
+    writes += seen.length / 2;
 
     expectExactlyThePlans();
   }
@@ -306,7 +355,8 @@ it("leaves no hole and loses no change when updates, changes and audits are inte
   beforeWrite = () => {
     if (failing) throw new Error("injected");
   };
-  afterWrite = () => expect([...actualRoutes(real).values()].flat()).not.toContain("nothing");
+  afterWrite = () =>
+    expect(bothPaths().flatMap((routes) => [...routes.values()].flat())).not.toContain("nothing");
   const { maps, sync } = start({ owners: 2, steps: 3, milliseconds: 0 });
   let [round, audit] = [sync.round(), maps.audit()];
   let audits = 0;
@@ -336,8 +386,7 @@ it("leaves no hole and loses no change when updates, changes and audits are inte
     finish(round);
     for (let rounds = 0; sync.queued + sync.failures > 0; rounds++) {
       expect(rounds).toBeLessThan(100);
-      sync.retry();
-      finish(sync.round());
+      retry(sync);
     }
     expectExactlyThePlans();
   }
