@@ -19,7 +19,7 @@ interface Group {
 }
 
 /** The frontends that examples/ declares, by who dials them. */
-function groups(lab: Lab): Group[] {
+export function groups(lab: Lab): Group[] {
   const web = (kind: string, addresses: Pair, port: number) => ({ kind, addresses, port, backend: "pod-b" });
   const hostPort = (addresses: Pair) => ({ kind: "hostPort", addresses, port: 8000, backend: "pod-a" });
   const localhost = { IPv4: "127.0.0.1", IPv6: "::1" };
@@ -43,11 +43,14 @@ function groups(lab: Lab): Group[] {
       client: lab.outside,
       frontends: [web("NodePort", lab.nodeB.addresses, 30080), ...external],
     },
-    {
-      title: "From outside, with keep",
-      client: lab.outside,
-      frontends: [{ ...web("NodePort of node-a", lab.nodeA.addresses, 30081), mustSeeClient: true }],
-    },
+  ];
+}
+
+/** What needs --packet-path=legacy. */
+export function legacyGroups({ outside, nodeA }: Lab): Group[] {
+  const kept = { kind: "NodePort of node-a", addresses: nodeA.addresses, port: 30081, backend: "pod-b" };
+  return [
+    { title: "From outside, with keep", client: outside, frontends: [{ ...kept, mustSeeClient: true }] },
   ];
 }
 
@@ -65,10 +68,12 @@ function cell(result: Result, expected: string): string {
     : paint("red", `FAILED (${result.error ?? result.backend})`);
 }
 
-/** Dials every frontend, prints who answered, and counts the connections. */
-export async function showConnections(lab: Lab): Promise<{ made: number; failed: number }> {
-  const total = { made: 0, failed: 0 };
-  for (const { title, client, frontends } of groups(lab)) {
+/** Dials every frontend, prints who answered, and adds to the count of connections. */
+export async function showConnections(
+  all: readonly Group[],
+  total: { made: number; failed: number },
+): Promise<void> {
+  for (const { title, client, frontends } of all) {
     console.log(`\n${paint("bold", row(title, "dialled", "TCP", "UDP", "client seen"))}`);
     for (const { kind, addresses, port, backend, mustSeeClient } of frontends) {
       for (const family of families) {
@@ -86,5 +91,4 @@ export async function showConnections(lab: Lab): Promise<{ made: number; failed:
       }
     }
   }
-  return total;
 }

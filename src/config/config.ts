@@ -175,7 +175,6 @@ function whatIsServed(
   | "allowExternalIps"
   | "externalIpCidrs"
   | "guardServiceRange"
-  | "frontendRoutes"
 > {
   const { values } = input;
   const { AllowServiceExternalIPs, ...otherGates } = values.featureGates ?? {};
@@ -186,7 +185,6 @@ function whatIsServed(
     localhostHostPorts: values.localhostHostPorts ?? true,
     allowExternalIps: AllowServiceExternalIPs ?? true,
     externalIpCidrs: values.externalIpCidrs?.filter((cidr) => cidr !== "none"),
-    frontendRoutes: values.frontendRoutes ?? true,
     guardServiceRange: values.guardServiceRange ?? true,
   };
 }

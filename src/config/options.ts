@@ -63,7 +63,6 @@ export const OPTIONS = {
   localhostHostPorts: { syntax: "bool", flag: "localhost-hostports", help: ["", "serve hostPorts on loopback (default: true)"] },
   externalIpCidrs: { syntax: "externalCidrs", flag: "external-ip-cidrs", help: ["cidrs", 'which externalIPs are honoured, or "none" (default: all)'] },
   featureGates: { syntax: "featureGates", flag: "feature-gates", field: "featureGates", help: ["gates", "AllowServiceExternalIPs=false honours no externalIP; other gates have no effect"] },
-  frontendRoutes: { syntax: "bool", flag: "frontend-routes", help: ["", "add routing rules, so that the node reaches a frontend whose next hop does not answer ARP (default: true)"] },
   guardServiceRange: { syntax: "bool", flag: "guard-service-range", help: ["", "stop packets for the Service range that no frontend takes (default: true)"] },
   masqueradeAll: { syntax: "bool", flag: "masquerade-all", field: "iptables.masqueradeAll", help: ["", "hide the client's address on all traffic to ClusterIPs"] },
   nftablesMasqueradeAll: { syntax: "bool", field: "nftables.masqueradeAll" },

@@ -2,8 +2,6 @@ import type { PacketPath } from "../datapath/state/layouts.ts";
 import type { Algorithm } from "../plan/plan.ts";
 import type { UserInput } from "./user-input.ts";
 
-const DEFAULT: PacketPath = "legacy";
-
 /** An option that only the legacy path has selects that path. `why` is for the log. */
 export function choosePacketPath(
   input: UserInput,
@@ -19,7 +17,7 @@ export function choosePacketPath(
   ].find(Boolean);
   if (needs && packetPath === "conntrack")
     input.refuse("packetPath", `${needs} works only on the legacy path. Leave one of the two out.`);
-  if (packetPath || !needs) return { packetPath: packetPath ?? DEFAULT, whyPacketPath: undefined };
+  if (packetPath || !needs) return { packetPath: packetPath ?? "conntrack", whyPacketPath: undefined };
   return {
     packetPath: "legacy",
     whyPacketPath: `The packet path is the legacy one, since only that has ${needs}. Its packets may skip the node's firewall and IPsec policy.`,

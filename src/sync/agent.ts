@@ -219,7 +219,7 @@ export class Agent {
   #legacyFollowers(): Followers {
     return {
       count: (frontend, change) => {
-        const table = this.#parts.options.frontendRoutes ? tableOf(frontend) : undefined;
+        const table = tableOf(frontend);
         if (table !== undefined) this.#routes[familyOf(frontend.addr)].count(table, frontend.addr, change);
       },
       follow: (port) => this.#follow(port),

@@ -11,7 +11,6 @@ export interface SyncOptions extends NodePolicy {
   readonly allowExternalIps: boolean;
   readonly externalIpCidrs: readonly string[] | undefined;
   readonly guardServiceRange: boolean;
-  readonly frontendRoutes: boolean;
   /** Undefined when the objects come from an API server. */
   readonly manifests: string | undefined;
   readonly syncPeriodMs: number;

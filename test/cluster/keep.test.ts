@@ -3,7 +3,6 @@ import { describe, expect, it } from "vitest";
 import { hiddenClients, KEEP, kept, MAGLEV, newPort, picksUp, withKey } from "../kernel/keep/support.ts";
 import { hold } from "../kernel/sharing/support.ts";
 import { commandOf, releaseOf } from "../lab/agent.ts";
-import { suitKubeProxy } from "../lab/both-proxies.ts";
 import { families, ipv4, protocols } from "../lab/family.ts";
 import { useApiServer, useLab } from "../lab/fixtures.ts";
 import type { Host } from "../lab/host.ts";
@@ -95,7 +94,6 @@ describe.each(["nftables", "iptables"] as const)("beside kube-proxy in %s mode",
   it("nothing is picked up until it, its rules and its connections have gone", {
     tags: mode === "iptables" ? ["long"] : [],
   }, async () => {
-    await suitKubeProxy(lab, { cni: "routed" });
     const web = await kept(lab, lab.podOnB, { annotations: { ...KEEP, ...MAGLEV } });
     const proxy = await KubeProxy.start(lab.nodeA, store, { mode });
     await proxy.sync();

@@ -23,9 +23,9 @@ describe("a netlink event", () => {
     await addVeth(902);
     await until("the new device's entry", () => entry(902));
     await agent.idle();
-    expect(await hooks()).toBe(before - 1 + 2);
+    expect(await hooks()).toBe(before - 1 + 1);
     await lab.nodeA.ip("link set v901 mtu 1400");
-    await until("the missing hook", async () => (await hooks()) === before + 2);
+    await until("the missing hook", async () => (await hooks()) === before + 1);
   });
 
   it("also updates the devices whose role depends on that one", async () => {

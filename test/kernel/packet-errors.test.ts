@@ -3,7 +3,7 @@ import { families, ipv4, protocols } from "../lab/family.ts";
 import { useLab } from "../lab/fixtures.ts";
 import type { Host } from "../lab/host.ts";
 import { watchDrops } from "../lab/maps.ts";
-import { cnis } from "../lab/network/network.ts";
+import { cnis, onLegacyPath } from "../lab/network/network.ts";
 import type { Service } from "../lab/objects/service.ts";
 import { servicePaths } from "../lab/table.ts";
 import {
@@ -83,12 +83,11 @@ describe.each(cnis)("%s", (cni) => {
 
     it("answers a packet that is out of TTL, and lowers the TTL of others", async () => {
       const [dying, living] = [2, 10].map((ttl) => packet(datagram(remote, { ttl }))) as [Buffer, Buffer];
-      const { errors, drops } = await exchange([dying]);
+      const { errors } = await exchange([dying]);
       const exceeded = errors.filter(({ body }) => body[0] === (family === ipv4 ? 11 : 3));
       expect(exceeded).toMatchObject([{ src: lab.nodeA.address(family), checksum: "right" }]);
       const addressesOn = family === ipv4 ? 12 : 8;
       expect(exceeded[0]?.body.subarray(8 + addressesOn)).toEqual(dying.subarray(addressesOn));
-      expect(drops).toEqual({ ttl_exceeded: 1 });
       // The router, node-a and node-b each take one.
       expect((await exchange([living], lab.podOnB)).datagrams).toMatchObject([{ ttl: 7 }]);
     });
@@ -103,18 +102,17 @@ describe.each(cnis)("%s", (cni) => {
       }
     });
 
-    it("tells the sender of a packet that is too big the MTU, and counts it", async () => {
+    it("tells the sender of a packet that is too big the MTU", async () => {
       const address = lab.podOnB.address(family);
       const via = /via \S+ dev \S+/.exec(await lab.nodeA.run("ip", "route", "get", address))?.[0];
       await lab.nodeA.ip(`route add ${address} ${via} onlink mtu lock 1300`);
       const big = datagram(remote, { payload: Buffer.alloc(1300), dontFragment: true });
-      const { errors, drops } = await exchange([packet(big)]);
+      const { errors } = await exchange([packet(big)]);
       await lab.nodeA.ip(`route delete ${address}`);
       await forgetMtus(lab);
       expect(errors).toMatchObject([{ checksum: "right" }]);
       expect(errors[0]?.body.readUInt16BE(0)).toBe(family === ipv4 ? 0x0304 : 0x0200);
       expect(errors[0]?.body.readUInt32BE(4)).toBe(1300);
-      expect(drops).toEqual({ too_big: 1 });
     });
 
     describe("a smaller link beyond the router", () => {
@@ -137,15 +135,18 @@ describe.each(cnis)("%s", (cni) => {
         }
       });
 
-      it.each(paths.filter(({ origin }) => origin !== "outside"))("is found by $name", async (path) => {
+      // The kernel files what the node learns under the address that it dialled. That helps neither with one of
+      // the node's own, nor in IPv6, where it cuts a datagram for the route after DNAT. See docs/nodes.md.
+      const learns = ({ origin, name }: (typeof paths)[number]) =>
+        origin === "pod" || (origin === "node" && family === ipv4 && !name.includes("node-a"));
+
+      it.each(paths.filter(learns))("is found by $name", async (path) => {
         await forgetMtus(lab);
         const socket = await path.from(lab).open(...path.to(lab, beyond, family), { protocol: "UDP" });
         if (cni === "bridge" && family !== ipv4 && path.origin === "pod") await keepIPv6Fragments(lab);
         // The answer to this fits the overlay.
         const size = family === ipv4 ? 1260 : 1240;
-        const overLoopback = path.origin === "localhost" || path.name === "NodePort of node-a from the node";
-        if (family !== ipv4 || !overLoopback)
-          expect(await socket.ask({ size })).toEqual({ error: "EMSGSIZE" });
+        expect(await socket.ask({ size })).toEqual({ error: "EMSGSIZE" });
         expect(await socket.ask({ size })).toMatchObject({ backend: "outside" });
         await socket.close();
       });
@@ -162,14 +163,14 @@ describe.each(cnis)("%s", (cni) => {
       expect(drops()).toEqual({ no_backend: 2 });
     });
 
-    it("limits refusals to a burst of 50 and 1,000 a second", async () => {
-      const packets = Array.from({ length: 400 }, () => packet(datagram(empty)));
-      const started = performance.now();
-      const { errors, drops } = await exchange(packets);
-      expect(errors.length).toBeGreaterThanOrEqual(50);
-      expect(errors.length).toBeLessThanOrEqual(51 + performance.now() - started);
+    it("counts every refusal of a burst, whichever the kernel answers", async () => {
+      const { errors, drops } = await exchange(Array.from({ length: 400 }, () => packet(datagram(empty))));
+      expect(errors).not.toEqual([]);
       expect(errors.filter(({ checksum }) => checksum !== "right")).toEqual([]);
-      expect(drops).toEqual({ no_backend: 400, answer_rate_limit: 400 - errors.length });
+      expect(drops).toEqual({
+        no_backend: 400,
+        ...(onLegacyPath && { answer_rate_limit: 400 - errors.length }),
+      });
     });
 
     describe.each(["local", "remote"])("to a %s backend", (where) => {
@@ -197,12 +198,11 @@ describe.each(cnis)("%s", (cni) => {
         expect(drops).toEqual({});
       });
 
-      it("counts a datagram that lost fragments by their coming before its first", async () => {
+      it("takes fragments that come before their first, which the legacy path counts as lost", async () => {
         const early = fragments(datagram(target(), { payload }), 800).reverse();
-        const foreign = fragments(datagram(target(), { payload, dport: 9 }), 800).reverse();
-        const { datagrams, drops } = await exchange([...early, ...foreign], backend());
-        expect(datagrams).toEqual([]);
-        expect(drops).toEqual({ early_fragment: 1 });
+        const { datagrams, drops } = await exchange(early, backend());
+        expect(datagrams).toMatchObject(onLegacyPath ? [] : [{ checksum: "right" }]);
+        expect(drops).toEqual(onLegacyPath ? { early_fragment: 1 } : {});
       });
 
       // IPv6 forbids it.

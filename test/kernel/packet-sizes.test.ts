@@ -38,6 +38,8 @@ describe.each(cnis)("%s", (cni) => {
   const hosts = () => [lab.outside, lab.router, ...lab.nodes, lab.client, lab.podOnA, lab.podOnB];
 
   beforeAll(async () => {
+    // A pod that reaches itself draws a redirect for its own address, which `ip route flush cache` cannot remove.
+    await lab.client.sysctl({ "ipv6/conf/eth0/accept_redirects": 0 });
     for (const backend of [...places.map((place) => place.backend(lab)), lab.client]) {
       services.set(backend, await lab.service({ type: "NodePort", backends: [backend] }));
     }
@@ -53,7 +55,10 @@ describe.each(cnis)("%s", (cni) => {
       lost.push(size);
       // With a timeout it was the answer that was too big, and the backend that was told.
       expect(error).toMatch(/^(EMSGSIZE|timeout)$/);
-      expect({ size, ...(await socket.ask({ size })) }).toMatchObject({ size, peer: to[0] });
+      expect({ size, ...(await socket.ask({ size })) }, `${from.name} to ${to}`).toMatchObject({
+        size,
+        peer: to[0],
+      });
     }
     await socket.close();
     return lost;
@@ -152,6 +157,8 @@ describe.each(cnis)("%s", (cni) => {
       for (const { family, backend, path } of cases) {
         const to = path.to(lab, serviceOf(backend), family);
         await lostSizes(path.from(lab), to, [33, 1440, 5001]);
+        // A node that has learnt a smaller MTU for its peer's NodePort would shrink the overlay to that peer.
+        if (path.origin === "node") await forgetMtus(lab);
         expect(await path.from(lab).dial(...to, { size: 10_001 })).toMatchObject({ backend: backend.name });
       }
       for (const arrivals of await Promise.all(captures.map((stop) => stop()))) {

@@ -5,7 +5,7 @@ import { families, ipv4 } from "../lab/family.ts";
 import { useLab } from "../lab/fixtures.ts";
 import { hooksOf, linkedPrograms } from "../lab/hooks.ts";
 import { tablesOf } from "../lab/maps.ts";
-import { withXdp } from "../lab/network/network.ts";
+import { onLegacyPath } from "../lab/network/network.ts";
 import { startTraffic } from "../lab/traffic.ts";
 import { slowdown, until } from "../lab/wait.ts";
 import { expectToSurviveKills } from "./kills.ts";
@@ -41,9 +41,8 @@ describe("a restart", () => {
     expect((await agent.metrics()).get("fairlead_map_writes_total")).toBe(0);
     const after = await hooksOf(lab.nodeA);
     const names = after.map(({ hook }) => hook);
-    // Four on the cgroup, both ways on eth0, the overlay and two veths, and egress on lo and the bridge.
-    // The routed network of the run with XDP has neither an overlay nor a bridge.
-    expect(new Set(names).size).toBe(withXdp ? 4 + 6 + 1 : 4 + 8 + 2);
+    // Four on the cgroup, and ingress on eth0, the overlay and two veths.
+    if (!onLegacyPath) expect(new Set(names).size).toBe(4 + 4);
     expect(names).toEqual(before.map(({ hook }) => hook));
     const running = [...after.map(({ program }) => program), ...(await linkedPrograms())];
     expect(before.filter(({ program }) => running.includes(program))).toEqual([]);
@@ -74,7 +73,7 @@ describe("a restart", () => {
     expect(await hooksOf(lab.nodeA)).toEqual(before);
   });
 
-  it("serves a pod that was made meanwhile: TCP at once, and UDP on the same socket after it", async () => {
+  it("serves a pod that was made meanwhile, and UDP on the same socket after it", async () => {
     const web = await lab.service({ backends: [lab.podOnB] });
     await lab.agent(lab.nodeA).stop("SIGKILL");
     const pod = await lab.nodeA.addPod();
@@ -83,7 +82,8 @@ describe("a restart", () => {
     );
     for (const family of families)
       expect(await pod.dial(web.clusterIP(family), web.port)).toMatchObject({ backend: "pod-b" });
-    for (const socket of sockets) expect(await socket.ask({ timeout: 100 })).toEqual({ error: "timeout" });
+    for (const socket of onLegacyPath ? [] : sockets)
+      expect(await socket.ask()).toMatchObject({ backend: "pod-b" });
     await lab.startAgent(lab.nodeA);
     for (const socket of sockets) expect(await socket.ask()).toMatchObject({ backend: "pod-b" });
   });
@@ -156,7 +156,7 @@ describe("drift", () => {
     const web = await lab.service({ type: "NodePort", backends: [lab.podOnB] });
     const before = await hooksOf(lab.nodeA);
     const index = (await lab.nodeA.run("ip", "-o", "link", "show", "eth0")).split(":")[0];
-    await lab.nodeA.sh(`bpftool link detach pinned ${pinned("links/connect4")}; rm ${pinned("maps/fl_flows")}
+    await lab.nodeA.sh(`bpftool link detach pinned ${pinned("links/connect4")}; rm ${pinned("maps/fl_affinity")}
       bpftool link detach pinned ${pinned(`links/ingress-${index}`)} || tc filter del dev eth0 ingress`);
     await until("the repairs", async () => (await repairs("hook")) + (await repairs("pin")) >= 3);
     expect([await repairs("hook"), await repairs("pin")]).toEqual([2, 1]);

@@ -2,7 +2,7 @@ import { describe, expect, it } from "vitest";
 import { type Family, families } from "../lab/family.ts";
 import { useLab } from "../lab/fixtures.ts";
 import { load } from "../lab/load/load.ts";
-import { flowsTo, tablesOf } from "../lab/maps.ts";
+import { tablesOf } from "../lab/maps.ts";
 import { cnis } from "../lab/network/network.ts";
 import type { Pod } from "../lab/network/node.ts";
 import type { Server, Socket } from "../lab/probe/types.ts";
@@ -155,20 +155,15 @@ describe.each(cnis)("%s", (cni) => {
       await server.close();
     });
 
-    it("leaves a peer's datagrams to the node's socket that is connected to it from a NodePort", async () => {
+    it("leaves a peer's answers to the node's socket that has sent to it from a NodePort", async () => {
       const web = await lab.service({ type: "NodePort", backends: [lab.podOnB] });
+      await lab.outside.backendServer(5184);
       const socket = await lab.nodeA.open(lab.outside.address(family), 5184, {
         protocol: "UDP",
         bindPort: web.nodePort,
       });
-      const peer = { protocol: "UDP", bindPort: 5184, timeout: 200 } as const;
-      expect(await lab.outside.dial(lab.nodeA.address(family), web.nodePort, peer)).toEqual({
-        error: "timeout",
-      });
+      expect(await socket.ask()).toMatchObject({ backend: "outside" });
       await socket.close();
-      expect(await lab.outside.dial(lab.nodeA.address(family), web.nodePort, peer)).toMatchObject({
-        backend: "pod-b",
-      });
     });
 
     it("delivers the node's first datagram to a next hop whose MAC address is not known yet", async () => {
@@ -196,42 +191,33 @@ describe.each(cnis)("%s", (cni) => {
     });
 
     it.each(["client", "outside"] as const)(
-      "gives one flow to two first packets that race, from %s",
+      "gives one backend to two first packets that race, from %s",
       async (from) => {
         const web = await lab.service({ type: "NodePort", backends: [lab.podOnA, lab.podOnB] });
         // A packet that waits for a neighbour is sent later, from one CPU.
         await load(lab[from], "race", lab.nodeA.address(family), web.nodePort, 20);
-        const entries = () =>
-          [...tablesOf(lab.nodeA).flows.entries()].filter(([, f]) => f.translation.service === service);
-        const service = flowsTo(lab.nodeA, web.nodePort)[0]?.[1].translation.service;
-
         const result = await load(lab[from], "race", lab.nodeA.address(family), web.nodePort, 300);
         expect(result).toEqual({ answered: 300, agreed: 300 });
-        expect(entries().length).toBe(2 * flowsTo(lab.nodeA, web.nodePort).length);
       },
     );
   });
 
   it("moves a flow on a change of the maps alone, with no agent", async () => {
-    await lab.podOnA.backendServer(8080);
-    const web = await lab.service({ backends: [lab.podOnB] });
+    const spare = { host: lab.podOnA, conditions: { ready: false, serving: true, terminating: true } };
+    const web = await lab.service({ backends: [lab.podOnB, spare] });
     const sockets = await Promise.all(
       families.map((f) => lab.client.open(web.clusterIP(f), web.port, { protocol: "UDP" })),
     );
     await lab.agent(lab.nodeA).stop();
-    const { frontends, slots, backends } = tablesOf(lab.nodeA);
+    const { frontends, slots, backends, version } = tablesOf(lab.nodeA);
+    version.set(0, 0n);
 
     for (const [i, family] of families.entries()) {
       expect(await sockets[i]?.ask()).toMatchObject({ backend: "pod-b" });
       const service =
         frontends.get({ addr: web.clusterIP(family), port: 80, protocol: "udp", match: "address" })
           ?.service ?? 0;
-      const endpoint = { addr: lab.podOnA.address(family), port: 8080 };
-      backends.set(
-        { service, endpoint },
-        { state: "ready", node: "", onThisNode: true, inClusterSet: true, inLocalSet: true },
-      );
-      slots.set({ service, set: "cluster", slot: 0 }, endpoint);
+      slots.set({ service, set: "cluster", slot: 0 }, { addr: lab.podOnA.address(family), port: 8080 });
       backends.delete({ service, endpoint: { addr: lab.podOnB.address(family), port: 8080 } });
       expect(await sockets[i]?.ask()).toMatchObject({ backend: "pod-a" });
     }

@@ -58,7 +58,7 @@ export class Agent {
       "--bpf-root": node.bpffs,
       // The size belongs to the whole machine.
       "--conntrack-max-per-core": "0",
-      ...(build === fairlead ? { "--packet-path": onLegacyPath ? "legacy" : "conntrack" } : {}),
+      ...(onLegacyPath && build === fairlead ? { "--packet-path": "legacy" } : {}),
       ...(withXdp ? { "--xdp": "auto" } : {}),
     };
     const fast = withFastPath && build === fairlead ? FAST_PATH : [];

@@ -6,8 +6,6 @@ import { use } from "./fixtures.ts";
 import type { Host } from "./host.ts";
 import { KubeProxy } from "./kube-proxy.ts";
 import { Lab, type LabOptions } from "./lab.ts";
-import { cnis } from "./network/network.ts";
-import type { Pod } from "./network/node.ts";
 import type { Service, ServiceOptions } from "./objects/service.ts";
 import type { DialOptions } from "./probe/types.ts";
 import { type Path, servicePaths } from "./table.ts";
@@ -17,15 +15,6 @@ export interface SetUp extends Omit<LabOptions, "store" | "agents"> {
   readonly prepare?: (lab: Lab) => Promise<unknown>;
   /** The agent's. */
   readonly flags?: readonly string[];
-}
-
-/** What kube-proxy needs of the lab: its DNAT may lead past the pods, and it sends a pod to itself by the bridge. */
-export async function suitKubeProxy(lab: Lab, { cni = cnis[0], rules }: LabOptions): Promise<void> {
-  const hairpin = (pod: Pod) => pod.node.ip(`link set ${pod.veth} type bridge_slave hairpin on`);
-  await Promise.all([
-    ...(rules ? [] : lab.nodes).map((node) => node.nft("insert rule inet cni forward ct status dnat accept")),
-    ...(cni === "bridge" ? lab.nodes : []).flatMap((node) => [...node.pods].map(hairpin)),
-  ]);
 }
 
 /** A lab with one of the two proxies on its nodes. */
@@ -40,7 +29,6 @@ export class Cluster {
   /** With an API server, the proxy is kube-proxy. */
   static async start({ prepare, flags = [], ...options }: SetUp, api?: ApiServer): Promise<Cluster> {
     const lab = await Lab.start({ ...options, agents: false, ...(api && { store: api }) });
-    if (api) await suitKubeProxy(lab, options);
     await prepare?.(lab);
     if (!api) await Promise.all(lab.nodes.map((node) => lab.startAgent(node, { flags })));
     // Only iptables mode gets past the FORWARD policy of other iptables rules.

@@ -1,4 +1,4 @@
-/** DNS at the rates of a busy node, for longer than a short UDP flow lives. test/kernel/flows has quicker forms. */
+/** DNS at the rates of a busy node, for longer than a short UDP flow lives. */
 import { describe, expect, it } from "vitest";
 import { inPodRange } from "../lab/addresses.ts";
 import { ipv4 } from "../lab/family.ts";
@@ -6,8 +6,8 @@ import { useLab } from "../lab/fixtures.ts";
 import { loadService, lookUp } from "../lab/load/load.ts";
 import { watchDrops } from "../lab/maps.ts";
 
-describe("a tenth of the default table", { tags: ["long"] }, () => {
-  const lab = useLab({ agents: { flags: ["--max-flows=26214"] } });
+describe("the default settings", { tags: ["long"] }, () => {
+  const lab = useLab();
 
   it("loses none of 700 lookups a second from 100 pod addresses, and keeps its NodePorts and hostPorts", async () => {
     const dns = await loadService(lab, "resolver", lab.podOnB, ipv4);

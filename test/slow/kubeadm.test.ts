@@ -298,20 +298,6 @@ describe("a kubeadm cluster under steady traffic", { tags: ["long"] }, () => {
       await replaceBackends();
     });
 
-    it("show a pod its outside client through the other node, after one annotation", async () => {
-      const selector = { app: "web", node: nodeA.name };
-      await cluster.apply(service("kept", { port: 80, targetPort: 8080, nodePort: 30090 }, { selector }));
-      const sees = (address: string) =>
-        untilSeen(`the pod to see ${address}`, async () => {
-          const { body } = await cluster.outside.fetch(`http://${canary.addresses.IPv4}:30090/client`);
-          return body === `::ffff:${address}`;
-        });
-      await sees(canary.addresses.IPv4);
-      await cluster.kubectl("annotate", "service/kept", "fairlead/client-address=keep");
-      await sees(cluster.outside.addresses.IPv4);
-      await cluster.kubectl("delete", "service/kept");
-    });
-
     it("show their status to the plugin", () => expectStatus(cluster));
     it("pass the plugin's doctor", () => expectEveryCheckToRun(cluster));
     it("explain a Service to the plugin", () => expectExplain(cluster, canary));
@@ -397,6 +383,22 @@ describe("a kubeadm cluster under steady traffic", { tags: ["long"] }, () => {
         expect(await kubeProxyRules(node)).toEqual([]);
       }
       await replaceBackends();
+    });
+
+    it("shows a pod its outside client through the other node, on the legacy path", async () => {
+      await upgrade("--set=packetPath=legacy");
+      await rollout("fairlead");
+      const selector = { app: "web", node: nodeA.name };
+      await cluster.apply(service("kept", { port: 80, targetPort: 8080, nodePort: 30090 }, { selector }));
+      const sees = (address: string) =>
+        untilSeen(`the pod to see ${address}`, async () => {
+          const { body } = await cluster.outside.fetch(`http://${canary.addresses.IPv4}:30090/client`);
+          return body === `::ffff:${address}`;
+        });
+      await sees(canary.addresses.IPv4);
+      await cluster.kubectl("annotate", "service/kept", "fairlead/client-address=keep");
+      await sees(cluster.outside.addresses.IPv4);
+      await cluster.kubectl("delete", "service/kept");
     });
   });
 });

@@ -121,6 +121,7 @@ describe("the tarball", () => {
   it.each([
     ["/usr/include/bpf", "libbpf-dev"],
     ["/usr/include/libmnl", "libmnl-dev"],
+    ["/usr/include/libnftnl", "libnftnl-dev"],
   ])("does not build without %s, and says to install %s", async (headers, name) => {
     const rebuild = user("no-clang", at("home"), ...(await hiding(headers)), ...npm("rebuild", "fairlead"));
     expect(await rebuild.ended).toMatchObject({
@@ -132,6 +133,7 @@ describe("the tarball", () => {
   it.each([
     ["libbpf.so.1", "libbpf1"],
     ["libmnl.so.0", "libmnl0"],
+    ["libnftnl.so.11", "libnftnl11"],
     ["libelf.so.1", "libelf1"],
   ])("does not start without %s, and says to install %s", async (library, name) => {
     const path = (await run("ldd", [addon()])).split(/\s/).find((word) => word.endsWith(`/${library}`));

@@ -76,7 +76,7 @@ describe("churn", { tags: ["long"] }, () => {
       await until("the change", () =>
         tables.backends.get({ service: tables.frontends.get(key)?.service ?? 0, endpoint }),
       );
-      await hooked(hooks + 20);
+      await hooked(hooks + 10);
       await deleteVeths();
       await hooked(hooks);
       await agent.idle();
@@ -113,6 +113,6 @@ describe("churn", { tags: ["long"] }, () => {
     const sockets = (await lab.nodeA.run("cat", "/proc/net/netlink")).trim().split("\n").slice(1);
     agent.process.child.kill("SIGCONT");
     expect(Math.max(...sockets.map((line) => Number(line.trim().split(/\s+/)[8])))).toBeGreaterThan(0);
-    await hooked(hooks + 6);
+    await hooked(hooks + 3);
   });
 });

@@ -342,3 +342,32 @@ describe("the IPVS scheduler", () => {
     expect(read(line)).toMatchObject({ algorithm, whyAlgorithm: undefined, warnings });
   });
 });
+
+describe("the packet path", () => {
+  it("is conntrack's, unless the legacy one is asked for", () => {
+    expect([read().packetPath, read("--packet-path=legacy").packetPath]).toEqual(["conntrack", "legacy"]);
+  });
+
+  it.each(["--fast-path", "--xdp=auto", "--failover", "--algorithm=maglev"])(
+    "is the legacy one with %s",
+    (flag) => {
+      expect(read(flag)).toMatchObject({
+        packetPath: "legacy",
+        whyPacketPath: expect.stringContaining("firewall"),
+      });
+      expect(problems(`${flag} --packet-path=conntrack`)).toEqual([
+        expect.stringContaining("only on the legacy path"),
+      ]);
+    },
+  );
+
+  it("takes its mark from the flag or the file, and refuses a bit that a mark lacks", () => {
+    const lines = [
+      "",
+      "--iptables-masquerade-bit=0",
+      withFile("mode: nftables\nnftables: {masqueradeBit: 31}"),
+    ];
+    expect(lines.map((line) => read(line).masqueradeBit)).toEqual([14, 0, 31]);
+    expect(problems("--iptables-masquerade-bit=32")).toHaveLength(1);
+  });
+});

@@ -2,21 +2,27 @@ import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { expect, it } from "vitest";
 import { inProject } from "../../bench/report.ts";
+import { DROP_REASONS } from "../../src/datapath/nftables/tag.ts";
 import { ANNOTATION_NAMES } from "../../src/plan/annotations.ts";
 import { firstColumn, section } from "../lab/manual.ts";
 
 const read = (path: string) => readFileSync(inProject(path), "utf8");
 const pages = [
   "README.md",
+  "CHANGELOG.md",
   ...readdirSync(inProject("docs")).flatMap((name) => (name.endsWith(".md") ? [`docs/${name}`] : [])),
 ];
 
 it("documents every drop reason, and no others", () => {
-  const reasons = [...read("bpf/legacy/lib/layout.h").matchAll(/^\tDROP_(?!NONE)(\w+)/gm)].map(
-    ([, name = ""]) => name.toLowerCase(),
+  const reasonsIn = (header: string) =>
+    [...read(header).matchAll(/^\tDROP_(?!NONE)(\w+)/gm)].map(([, name = ""]) => name.toLowerCase()).sort();
+  const [usual = [], legacy = []] = ["troubleshooting.md", "legacy-path.md"].map((page) =>
+    firstColumn(section(page, "Drop reasons")),
   );
-  expect(reasons).toContain("too_big");
-  expect(firstColumn(section("troubleshooting.md", "Drop reasons")).sort()).toEqual(reasons.sort());
+  expect(usual).toContain("no_backend");
+  expect(usual.toSorted()).toEqual(reasonsIn("bpf/lib/layout.h"));
+  expect(usual.toSorted()).toEqual(Object.keys(DROP_REASONS).sort());
+  expect([...usual, ...legacy].sort()).toEqual(reasonsIn("bpf/legacy/lib/layout.h"));
 });
 
 it("documents every annotation, and no others", () => {

@@ -11,15 +11,13 @@ import {
   serviceRange,
 } from "../../lab/addresses.ts";
 import type { ApiServer } from "../../lab/api/server.ts";
-import { suitKubeProxy } from "../../lab/both-proxies.ts";
 import { cTool } from "../../lab/c-tool.ts";
 import { families } from "../../lab/family.ts";
 import type { Host } from "../../lab/host.ts";
 import { KubeProxy } from "../../lab/kube-proxy.ts";
 import { Lab } from "../../lab/lab.ts";
 import { tablesOf } from "../../lab/maps.ts";
-import { forwardingSettings } from "../../lab/network/links.ts";
-import { onLegacyPath, REPEATS, type Wiring } from "../../lab/network/network.ts";
+import { cnis, filterOnlyPodBridge, onLegacyPath, REPEATS, type Wiring } from "../../lab/network/network.ts";
 import type { Node } from "../../lab/network/node.ts";
 import { nodeObject } from "../../lab/objects/build.ts";
 import { slowdown, until } from "../../lab/wait.ts";
@@ -92,7 +90,6 @@ export class Twin {
         node.nft(`insert rule inet cni forward ip daddr { ${serviceRange.IPv4}, ${externalRange.IPv4} } accept
           insert rule inet cni forward ip6 daddr { ${serviceRange.IPv6}, ${externalRange.IPv6} } accept`),
       ),
-      suitKubeProxy(lab, wiring),
       ...backends.map((host) => serve(host, sweep)),
     ]);
     return new Twin(lab, [...backends, lab.outside], sweep);
@@ -149,12 +146,6 @@ async function serve(host: Host, sweep: string): Promise<void> {
   });
 }
 
-/** Under br_netfilter, the kernel's DNAT cannot send a packet back out of the bridge's port that it came in by. */
-async function filterOnlyPodBridge(node: Host, { cni }: Wiring): Promise<void> {
-  await node.sysctl(forwardingSettings({ filterBridges: false }));
-  if (cni === "bridge") await node.ip("link set cni0 type bridge nf_call_iptables 1 nf_call_ip6tables 1");
-}
-
 /** Empties what Fairlead remembers of flows, besides conntrack. */
 async function forgetFlows(node: Node): Promise<void> {
   const { flows, udp_flows, udp_streams } = tablesOf(node);
@@ -181,7 +172,7 @@ export class Twins {
     // The legacy path redirects packets past the bridge.
     const translatingNodes = [...theirs.lab.nodes, ...(onLegacyPath ? [] : ours.lab.nodes)];
     if (wiring.uplink === "bridged")
-      await Promise.all(translatingNodes.map((node) => filterOnlyPodBridge(node, wiring)));
+      await Promise.all(translatingNodes.map((node) => filterOnlyPodBridge(node, wiring.cni ?? cnis[0])));
     const [proxies] = await Promise.all([
       Promise.all(theirs.lab.nodes.map((node) => KubeProxy.start(node, api))),
       ...ours.lab.nodes.map((node) => ours.lab.startAgent(node)),

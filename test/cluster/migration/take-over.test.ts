@@ -1,6 +1,5 @@
 import { mkdirSync, writeFileSync } from "node:fs";
 import { describe, expect, it } from "vitest";
-import { suitKubeProxy } from "../../lab/both-proxies.ts";
 import { ipv4 } from "../../lab/family.ts";
 import { useApiServer, useLab } from "../../lab/fixtures.ts";
 import { KubeProxy } from "../../lab/kube-proxy.ts";
@@ -16,7 +15,6 @@ for (const name of ["nftables", "iptables", "legacy iptables"]) {
     const lab = useLab({ store, agents: false });
 
     it("is taken over and handed back, and no connection fails", async () => {
-      await suitKubeProxy(lab, {});
       const wrapper = name === "legacy iptables" ? await withLegacyIptables(lab) : [];
       await expectRoundTrip(lab, store, { mode: name === "nftables" ? name : "iptables", wrapper });
     }, 120_000);

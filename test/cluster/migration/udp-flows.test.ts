@@ -1,6 +1,5 @@
 /** @module-tag ci */
 import { expect, it } from "vitest";
-import { suitKubeProxy } from "../../lab/both-proxies.ts";
 import { useApiServer, useLab } from "../../lab/fixtures.ts";
 import { KubeProxy } from "../../lab/kube-proxy.ts";
 import { openUdpFlows } from "../../lab/open-flows.ts";
@@ -11,7 +10,6 @@ const lab = useLab({ store, agents: false });
 const paths = servicePaths.filter(({ name }) => /^(ClusterIP|NodePort of node-a)/.test(name));
 
 it("leaves kube-proxy's UDP flows as they are, until their backend goes", async () => {
-  await suitKubeProxy(lab, {});
   const web = await lab.service({ type: "NodePort", backends: [lab.podOnA, lab.podOnB] });
   const proxy = await KubeProxy.start(lab.nodeA, store, { flags: ["--nodeport-addresses=0.0.0.0/0,::/0"] });
   const flows = await openUdpFlows(lab, web, paths, 3);

@@ -4,13 +4,14 @@ import { followed, onLink, raise, transports } from "../../kernel/sharing/suppor
 import { inPodRange, lanRange, onLan, podRangeOf } from "../../lab/addresses.ts";
 import { pathsFrom, pathsNamed, useBothProxies } from "../../lab/both-proxies.ts";
 import { cli } from "../../lab/cli.ts";
+import { findingsOf } from "../../lab/doctor.ts";
 import { families } from "../../lab/family.ts";
 import { useLab } from "../../lab/fixtures.ts";
 import type { Host } from "../../lab/host.ts";
 import type { Lab } from "../../lab/lab.ts";
 import { flowsTo } from "../../lab/maps.ts";
 import { addAddress, addAddresses, addDefaultRoutes, addLinkLocal, settle } from "../../lab/network/links.ts";
-import { cnis } from "../../lab/network/network.ts";
+import { cnis, filterOnlyPodBridge, onLegacyPath } from "../../lab/network/network.ts";
 
 const onBoth = useBothProxies();
 
@@ -24,8 +25,16 @@ for (const cni of cnis) {
         expect(await cluster.faultsTo([cluster.lab.podOnA, cluster.lab.nodeA], paths)).toEqual([]);
       });
 
-      // Under br_netfilter, kube-proxy cannot send a packet back out of the port that it came in by.
-      if (isFairlead) it("serves every path", async () => expect(await cluster.faultsTo()).toEqual([]));
+      // Under br_netfilter, the kernel sends no translated packet back out of the port that it came in by.
+      it("serves every path once br_netfilter leaves that bridge alone, which doctor asks for", async () => {
+        const { nodes, nodeA } = cluster.lab;
+        const warnings = async () => (isFairlead && !onLegacyPath ? findingsOf(nodeA, "hairpin") : undefined);
+        expect((await warnings())?.map(({ result }) => result) ?? ["warning"]).toEqual(["warning"]);
+        await Promise.all(nodes.map((node) => filterOnlyPodBridge(node, cni)));
+        expect((await warnings()) ?? []).toEqual([]);
+        const paths = isFairlead ? undefined : pathsFrom("pod", "node", "outside");
+        expect(await cluster.faultsTo(undefined, paths)).toEqual([]);
+      });
     },
   );
 }
@@ -72,7 +81,7 @@ onBoth(
     });
 
     // Masquerade picks among the addresses of lo by itself, whatever the route says.
-    if (!isFairlead) return;
+    if (!(isFairlead && onLegacyPath)) return;
     it.each(transports)(
       "also where that is not the first address of lo, $name",
       async ({ family, protocol }) => {

@@ -7,6 +7,7 @@ import { addressPort, families, ipv4 } from "../../lab/family.ts";
 import { useApiServer, useLab } from "../../lab/fixtures.ts";
 import type { Lab } from "../../lab/lab.ts";
 import { addAddresses, settle } from "../../lab/network/links.ts";
+import { onLegacyPath } from "../../lab/network/network.ts";
 import { until } from "../../lab/wait.ts";
 
 const onBoth = useBothProxies();
@@ -14,31 +15,28 @@ const annotations = { "fairlead/socket-lb": "host" };
 const fromPod = pathsNamed(/ClusterIP from a pod/);
 
 onBoth("a pod with a DNAT rule of its own", {}, (cluster, isFairlead) => {
-  it.each(transports)(
-    "keeps an annotated Service's address to itself, $name",
-    async ({ family, protocol }) => {
-      const { client, podOnB } = cluster.lab;
-      const [inner, outer] = [
-        await cluster.service({ backends: [podOnB], annotations }),
-        await cluster.service({ backends: [podOnB] }),
-      ];
-      await client.backendServer(9000);
-      const rules = [inner, outer].map(
-        (web) =>
-          `${ip(family)} daddr ${web.clusterIP(family)} ${protocol.toLowerCase()} dport 80 dnat ${ip(family)} to ${addressPort(client.address(family), 9000)}`,
-      );
-      await addRules(
-        client,
-        "inet nested",
-        `chain output { type nat hook output priority -100; ${rules.join(";")}; }`,
-      );
-      expect(await client.dial(inner.clusterIP(family), 80, { protocol })).toMatchObject({
-        backend: "client",
-      });
-      const backend = isFairlead && protocol === "TCP" ? "pod-b" : "client";
-      expect(await client.dial(outer.clusterIP(family), 80, { protocol })).toMatchObject({ backend });
-    },
-  );
+  it.each(transports)("keeps a Service's address to itself, $name", async ({ family, protocol }) => {
+    const { client, podOnB } = cluster.lab;
+    const [inner, outer] = [
+      await cluster.service({ backends: [podOnB], annotations }),
+      await cluster.service({ backends: [podOnB] }),
+    ];
+    await client.backendServer(9000);
+    const rules = [inner, outer].map(
+      (web) =>
+        `${ip(family)} daddr ${web.clusterIP(family)} ${protocol.toLowerCase()} dport 80 dnat ${ip(family)} to ${addressPort(client.address(family), 9000)}`,
+    );
+    await addRules(
+      client,
+      "inet nested",
+      `chain output { type nat hook output priority -100; ${rules.join(";")}; }`,
+    );
+    expect(await client.dial(inner.clusterIP(family), 80, { protocol })).toMatchObject({
+      backend: "client",
+    });
+    const backend = isFairlead && onLegacyPath && protocol === "TCP" ? "pod-b" : "client";
+    expect(await client.dial(outer.clusterIP(family), 80, { protocol })).toMatchObject({ backend });
+  });
 });
 
 async function addMacvlan({ nodeA, client }: Lab) {

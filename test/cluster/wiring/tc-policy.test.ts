@@ -1,11 +1,8 @@
 import { beforeAll, expect, it } from "vitest";
 import { SILENCE, transports } from "../../kernel/sharing/support.ts";
 import { pathsFrom, useBothProxies } from "../../lab/both-proxies.ts";
-import { cli } from "../../lab/cli.ts";
-import { ipv4 } from "../../lab/family.ts";
 import type { Lab } from "../../lab/lab.ts";
-import { cnis } from "../../lab/network/network.ts";
-import { until } from "../../lab/wait.ts";
+import { cnis, onLegacyPath } from "../../lab/network/network.ts";
 import { addPolicy, noticed } from "./tc-policy.ts";
 
 const onBoth = useBothProxies();
@@ -18,7 +15,7 @@ for (const cni of cnis) {
     beforeAll(async () => {
       const { lab } = cluster;
       await addPolicy(lab, lab.podOnA);
-      for (const pod of isFairlead ? [lab.client, lab.podOnA] : []) await noticed(lab, pod);
+      for (const pod of isFairlead && onLegacyPath ? [lab.client, lab.podOnA] : []) await noticed(lab, pod);
     });
 
     it("lets through what it allows, whichever came first", async () => {
@@ -67,45 +64,5 @@ for (const cni of cnis) {
         });
       },
     );
-
-    if (cni === "routed") {
-      it("replaces a macvlan that someone has set down", async () => {
-        const { nodeA, client, podOnB } = cluster.lab;
-        const web = await cluster.service({ backends: [podOnB] });
-        const [{ ifindex }] = JSON.parse(await nodeA.run("ip", "-j", "link", "show", client.veth));
-        await nodeA.ip(`link set fairlead${ifindex} down`);
-        await until(
-          "an answer",
-          async () => (await client.dial(web.clusterIP(ipv4), 80, { timeout: SILENCE })).backend,
-        );
-        expect(await nodeA.run("ip", "link", "show", `fairlead${ifindex}`)).toContain(",UP");
-      });
-    }
-
-    it("leaves no device behind when the filter goes, or after cleanup", async () => {
-      const { lab } = cluster;
-      const macvlans = async () =>
-        (await lab.nodeA.run("ip", "-o", "link", "show", "type", "macvlan")).match(/fairlead\d+/g) ?? [];
-      expect(await macvlans()).toHaveLength(cni === "routed" ? 2 : 0);
-      await lab.nodeA.run(
-        "tc",
-        "filter",
-        "delete",
-        "dev",
-        lab.client.veth,
-        "ingress",
-        "priority",
-        "1",
-        "handle",
-        "1",
-        "bpf",
-      );
-      await noticed(lab, lab.client, false);
-      await until("the macvlan to go", async () => (await macvlans()).length === (cni === "routed" ? 1 : 0));
-      await lab.agent(lab.nodeA).stop();
-      await cli(lab.nodeA, "cleanup").output();
-      expect(await macvlans()).toEqual([]);
-      expect(lab.agent(lab.nodeA).complaints).toEqual([]);
-    });
   });
 }

@@ -15,10 +15,10 @@ export async function addPolicy(lab: Lab, { node, veth }: Pod): Promise<void> {
     tc filter add dev ${veth} egress priority 1 handle 1 bpf direct-action object-pinned ${pins}/policy_to_pod`);
 }
 
-/** Waits until the agent takes the pod's veth for filtered, or no longer does. */
-export async function noticed(lab: Lab, { node, veth }: Pod, filtered = true): Promise<void> {
+/** Waits until the legacy path takes the pod's veth for filtered. */
+export async function noticed(lab: Lab, { node, veth }: Pod): Promise<void> {
   const [{ ifindex }] = JSON.parse(await node.run("ip", "-j", "link", "show", veth));
   const { devices } = tablesOf(node);
-  await until(`the agent to notice the filter on ${veth}`, () => devices.get(ifindex)?.filtered === filtered);
+  await until(`the agent to notice the filter on ${veth}`, () => devices.get(ifindex)?.filtered);
   await lab.agent(node).idle();
 }

@@ -18,7 +18,7 @@ it("prints what the manual says for its commands", async () => {
   const page = section("troubleshooting.md", "Read the maps with bpftool");
   const blocks = (language: string) =>
     [...page.matchAll(new RegExp(`\`\`\`${language}\\n(.*?)\`\`\``, "gs"))].map(([, text]) => text).join("");
-  expect(blocks("json")).toContain("EXIT_ROUTE");
+  expect(blocks("json")).toContain("BACKEND_READY");
   expect(await lab.nodeA.sh(`BPF_ROOT=${lab.nodeA.bpffs}\n${blocks("sh")}`)).toBe(blocks("json"));
 });
 
@@ -35,7 +35,5 @@ it.each([
     if (!info.btf_id) withoutTypes.push(info.type);
   }
   // The kernel takes no BTF for these kinds of map.
-  expect([...new Set(withoutTypes)].sort()).toEqual(
-    folder === "maps" ? ["array_of_maps", "queue", "ringbuf", "stack"] : [],
-  );
+  expect([...new Set(withoutTypes)].sort()).toEqual(folder === "maps" ? ["ringbuf"] : []);
 });

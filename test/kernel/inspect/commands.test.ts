@@ -151,8 +151,8 @@ describe("with the agent stopped", () => {
     const status = await cliJson(lab.nodeA, "status");
     expect(status).toMatchObject({
       agentRunning: false,
-      layout: 2,
-      drops: { no_local_backend: 1, too_big: 0 },
+      layout: 3,
+      drops: { no_local_backend: 1, source_range: 0 },
     });
     expect(Math.abs(Date.now() - Date.parse(status.lastSync))).toBeLessThan(60_000);
     expect(status.socketHooks.filter(({ cgroupId }: { cgroupId: number }) => cgroupId > 0)).toHaveLength(4);
@@ -164,7 +164,7 @@ describe("with the agent stopped", () => {
       flag: "--max-frontends",
     });
     const text = await cli(lab.nodeA, "status").output();
-    expect(text).toMatch(/^eth0 +uplink +(tcx +tcx|clsact +clsact)$/m);
+    expect(text).toMatch(/^eth0 +uplink +(tcx|clsact)\b/m);
     expect(text).toMatch(/^no_local_backend +1$/m);
   });
 

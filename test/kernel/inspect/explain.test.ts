@@ -3,11 +3,11 @@ import fc from "fast-check";
 import { describe, expect, it, onTestFinished } from "vitest";
 import { Pins } from "../../../src/datapath/state/pins.ts";
 import type { Client, Explanation } from "../../../src/inspect/explain.ts";
+import type { Flow } from "../../../src/inspect/flows.ts";
 import { loadNative } from "../../../src/native.ts";
 import { cli, cliJson } from "../../lab/cli.ts";
 import { addressPort, type Family, families, ipv4, type Protocol, protocols } from "../../lab/family.ts";
 import { useLab } from "../../lab/fixtures.ts";
-import { flowsTo, tablesOf, watchDrops } from "../../lab/maps.ts";
 import type { Service } from "../../lab/objects/service.ts";
 import type { Result } from "../../lab/probe/types.ts";
 import { type Path, servicePaths } from "../../lab/table.ts";
@@ -53,7 +53,7 @@ describe.each([
     if (error === undefined) return "served";
     // With no frontend the node itself refuses.
     if (error === "ECONNREFUSED") return explanation.frontend ? "refused" : "not ours";
-    return error === "timeout" || error === "EHOSTUNREACH" ? "dropped" : error;
+    return ["timeout", "EHOSTUNREACH", "EPERM"].includes(error) ? "dropped" : error;
   }
 
   function asExplained(result: Result, family: Family, client: string | undefined) {
@@ -91,7 +91,6 @@ describe.each([
   }
 
   async function check(web: Service, verdicts: Set<string>) {
-    const tables = tablesOf(lab.nodeA);
     const cases = servicePaths
       .filter(({ name }) => !name.includes("node-b"))
       .flatMap((path) =>
@@ -114,16 +113,15 @@ describe.each([
       cases.map(({ path, family, protocol }) => compare(explained, web, path, family, protocol)),
     );
     for (const { explanation } of done) verdicts.add(explanation.verdict);
-    const flows = [...tables.flows.entries()];
+    const flows: Flow[] = await cliJson(lab.nodeA, "flows", "--service", web.name);
     for (const { explanation, about, addr, port, protocol, origin } of done.filter(
       (each) => each.explanation.verdict === "served",
     )) {
       const translated = flows.some(
-        ([key, { translation }]) =>
-          key.dst === addr &&
-          key.dport === port &&
-          key.protocol === protocol.toLowerCase() &&
-          translation.origin === origin,
+        (flow) =>
+          flow.frontend === addressPort(addr, port) &&
+          flow.protocol === protocol.toLowerCase() &&
+          flow.origin === origin,
       );
       expect(translated ? "packet" : "socket", about).toBe(explanation.path);
     }
@@ -207,7 +205,6 @@ describe("the command", () => {
     const blackhole = `blackhole ${lab.podOnB.address(ipv4)}`;
     await lab.nodeA.ip(`route add ${blackhole}`);
     onTestFinished(() => lab.nodeA.ip(`route delete ${blackhole}`));
-    const drops = watchDrops(lab.nodeA);
     expect(await cliJson(lab.nodeA, "explain", `${node()}:${web.nodePort}`)).toMatchObject([
       {
         verdict: "dropped",
@@ -216,7 +213,6 @@ describe("the command", () => {
       },
     ]);
     expect(await lab.outside.dial(node(), web.nodePort, { timeout: 100 })).toEqual({ error: "timeout" });
-    expect(drops()).toEqual({ no_route: 1 });
   });
 
   it("changes no map, whatever the verdict", async () => {
@@ -228,11 +224,8 @@ describe("the command", () => {
     const empty = await lab.service({ type: "NodePort" });
     const pins = new Pins(lab.nodeA.bpffs);
     const dump = () =>
-      ["fl_affinity", "fl_connections", "fl_drops", "fl_flow_ports", "fl_flows"].map((name) => {
+      ["fl_affinity", "fl_connections", "fl_drops", "fl_udp_flows"].map((name) => {
         const { keys, values } = loadNative().openMap(pins.path("maps", name)).read(65536);
-        // Other flows expire meanwhile.
-        if (name === "fl_flows")
-          return [sticky, empty].flatMap(({ nodePort }) => flowsTo(lab.nodeA, nodePort));
         return Buffer.concat([keys, values]).toString("hex");
       });
     const before = dump();

@@ -6,7 +6,7 @@ import type { Pod } from "../../lab/network/node.ts";
 import { podObject } from "../../lab/objects/build.ts";
 import { TARGET_PORT } from "../../lab/objects/service.ts";
 import type { ApiObject } from "../../lab/objects/store.ts";
-import { until } from "../../lab/wait.ts";
+import { slowdown, until } from "../../lab/wait.ts";
 import {
   answers,
   clusterIP,
@@ -119,6 +119,9 @@ describe("a hostPort", () => {
 });
 
 describe("a host process", () => {
+  /** The agent looks for listeners twice a second. */
+  const SOON = { timeout: 1000 * slowdown };
+
   async function listen(target: Target) {
     const servers = await Promise.all(
       families.map((f) => lab.nodeA.serve(target(f)[1], { address: target(f)[0], name: "listener" })),
@@ -138,7 +141,7 @@ describe("a host process", () => {
         "the resolver",
         () => resolver.assertRunning("The resolver") ?? resolver.stdout.includes("ready"),
       );
-      expect(await answers(lab.nodeA, at), address).toBe("resolver");
+      await expect.poll(() => answers(lab.nodeA, at), { message: address, ...SOON }).toBe("resolver");
     }
     for (const client of [lab.nodeA, lab.outside])
       expect(await answers(client, onNode(lab.nodeA, 53))).toBe("pod-a");
@@ -172,7 +175,8 @@ describe("a host process", () => {
       ),
     );
     const allGet = async (name: string) => {
-      for (const { client, target } of rows) expect(await answers(client, target), client.name).toBe(name);
+      for (const { client, target } of rows)
+        await expect.poll(() => answers(client, target), { message: client.name, ...SOON }).toBe(name);
       const asked = await Promise.all(sockets.map((socket) => socket.ask()));
       expect(asked.map((result) => result.backend ?? result.error)).toEqual(sockets.map(() => name));
     };

@@ -1,4 +1,5 @@
 /** Packets for the Service range that no frontend takes, where the router sends that range to node-a. */
+
 import { beforeAll, describe, expect, it, onTestFinished } from "vitest";
 import { inServiceRange, lanRange, serviceRange } from "../../lab/addresses.ts";
 import { cli, cliJson } from "../../lab/cli.ts";
@@ -7,11 +8,13 @@ import { useLab } from "../../lab/fixtures.ts";
 import type { Host } from "../../lab/host.ts";
 import { tablesOf, watchDrops } from "../../lab/maps.ts";
 import { addAddress } from "../../lab/network/links.ts";
+import { onLegacyPath } from "../../lab/network/network.ts";
 import { serviceCidrObject } from "../../lab/objects/build.ts";
 import { TARGET_PORT } from "../../lab/objects/service.ts";
 import { slowdown } from "../../lab/wait.ts";
 import { echoRequest, packet, TCP } from "../packets-support/build.ts";
 import { useSender } from "../packets-support/send.ts";
+import { heard } from "./support.ts";
 
 const lab = useLab();
 const send = useSender(lab);
@@ -27,7 +30,7 @@ async function outcomes(address: string, port: number, from: readonly Host[] = c
   const dials = from.flatMap((host) =>
     protocols.map((protocol) => host.dial(address, port, { protocol, timeout })),
   );
-  return [...new Set((await Promise.all(dials)).map(({ backend, error }) => backend ?? error))];
+  return [...new Set((await Promise.all(dials)).map(heard))];
 }
 
 /** Gives a function that tells how many packets for the address the router has had from node-a. */
@@ -85,7 +88,9 @@ describe.each(families)("$name", { tags: ["ci"] }, (family) => {
       await send.raw(lab.outside, dst, [
         packet({ protocol: TCP, src, dst, sport: 5000, dport: 80, flags: 0x10 }),
       ]);
-      await expect.poll(drops).toEqual({ [dst === unallocated ? "unallocated_address" : "no_flow"]: 3 });
+      // A segment for a port that the Service has goes to a backend, which resets it.
+      const ofClusterIp = onLegacyPath ? { no_flow: 3 } : { undeclared_port: 2 };
+      await expect.poll(drops).toEqual(dst === unallocated ? { unallocated_address: 3 } : ofClusterIp);
       expect(await passedOn()).toBe(0);
     }
   });

@@ -1,4 +1,5 @@
 /** The annotation fairlead/source-ranges. */
+
 import { describe, expect, it } from "vitest";
 import { cli, cliJson } from "../../lab/cli.ts";
 import { addressPort, families, ipv4, ipv6, protocols } from "../../lab/family.ts";
@@ -9,6 +10,7 @@ import type { Service, ServiceOptions } from "../../lab/objects/service.ts";
 import type { ApiObject } from "../../lab/objects/store.ts";
 import { servicePaths } from "../../lab/table.ts";
 import { slowdown } from "../../lab/wait.ts";
+import { heard } from "./support.ts";
 
 const lab = useLab();
 const timeout = 300 * slowdown;
@@ -33,7 +35,7 @@ async function servedPaths(web: Service): Promise<string[]> {
       const dials = families.flatMap((family) =>
         protocols.map((protocol) => path.from(lab).dial(...path.to(lab, web, family), { protocol, timeout })),
       );
-      const outcomes = [...new Set((await Promise.all(dials)).map(({ backend, error }) => backend ?? error))];
+      const outcomes = [...new Set((await Promise.all(dials)).map(heard))];
       expect(["pod-b", "timeout"], path.name).toContain(outcomes.join());
       return outcomes[0] === "pod-b" ? path.name : [];
     }),

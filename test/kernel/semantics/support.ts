@@ -3,7 +3,7 @@ import { useLab } from "../../lab/fixtures.ts";
 import type { Host } from "../../lab/host.ts";
 import type { Lab } from "../../lab/lab.ts";
 import type { Service } from "../../lab/objects/service.ts";
-import type { DialOptions } from "../../lab/probe/types.ts";
+import type { DialOptions, Result } from "../../lab/probe/types.ts";
 
 /** From a pod or the node, TCP takes the socket path and UDP the packet path. */
 export const transports = families.flatMap((family) => protocols.map((protocol) => ({ family, protocol })));
@@ -29,8 +29,13 @@ export const localhost =
 const OUTCOMES: Readonly<Record<string, string>> = {
   ECONNREFUSED: "refused",
   EHOSTUNREACH: "dropped",
+  // A datagram that the node drops in its own output hook.
+  EPERM: "dropped",
   timeout: "dropped",
 };
+
+/** The backend's name or the error, with "timeout" for a drop of any kind. */
+export const heard = ({ backend, error }: Result) => backend ?? (error === "EPERM" ? "timeout" : error);
 
 /** For a dial that should get no answer. Each use also shows an answer from the same frontend. */
 export const SILENT = { timeout: 150 };

@@ -4,7 +4,7 @@ import { cycle } from "../../lab/addresses.ts";
 import { families } from "../../lab/family.ts";
 import { useLab } from "../../lab/fixtures.ts";
 import type { Host } from "../../lab/host.ts";
-import { cnis } from "../../lab/network/network.ts";
+import { cnis, onLegacyPath } from "../../lab/network/network.ts";
 import { slowdown } from "../../lab/wait.ts";
 import { addRules, hold, transports } from "./support.ts";
 
@@ -28,8 +28,8 @@ describe.each(cnis)("%s", (cni) => {
 
   describe.each(["the node", "a masqueraded pod"])("%s", (sender) => {
     describe.each(transports)("$name", ({ family, protocol }) => {
-      /** Opens a flow that leaves node-a from `port`. */
-      async function foreign(port: number, to: Host, toPort: number) {
+      /** Opens a flow that leaves node-a from `port`, unless that is taken and a masquerade may use another. */
+      async function foreign(port: number, to: Host, toPort: number, lastPort = port) {
         const options = { protocol, sharePort: true };
         if (sender === "the node")
           return hold(lab.nodeA, to.address(family), toPort, { ...options, bindPort: port });
@@ -37,7 +37,7 @@ describe.each(cnis)("%s", (cni) => {
           lab.nodeA,
           `inet masquerade${port}`,
           `chain out { type nat hook postrouting priority srcnat - 1;
-             meta l4proto ${protocol.toLowerCase()} th dport ${toPort} masquerade to :${port}; }`,
+             meta l4proto ${protocol.toLowerCase()} th dport ${toPort} masquerade to :${port}-${lastPort}; }`,
         );
         return hold(lab.client, to.address(family), toPort, options);
       }
@@ -52,19 +52,19 @@ describe.each(cnis)("%s", (cni) => {
         expect(await socket.ask()).toMatchObject({ backend: "outside" });
       });
 
-      it("gets its replies on a NodePort that the peer has just used, from the same port", async () => {
-        const { web } = await remoteService();
-        const bindPort = nextPort();
-        const earlier = await lab.outside.open(lab.nodeA.address(family), web.nodePort, {
-          protocol,
-          bindPort,
+      // Conntrack gives no two flows one tuple, so there the masquerade cannot be forced onto that port.
+      if (onLegacyPath && protocol === "TCP") {
+        it("gets its replies on a NodePort that the peer has just used, from the same port", async () => {
+          const { web } = await remoteService();
+          const bindPort = nextPort();
+          const earlier = await lab.outside.open(lab.nodeA.address(family), web.nodePort, { bindPort });
+          expect(await earlier.ask()).toMatchObject({ backend: "node-b" });
+          await earlier.reset();
+          await lab.outside.backendServer(bindPort);
+          const socket = await foreign(web.nodePort, lab.outside, bindPort);
+          expect(await socket.ask()).toMatchObject({ backend: "outside" });
         });
-        expect(await earlier.ask()).toMatchObject({ backend: "node-b" });
-        await (protocol === "TCP" ? earlier.reset() : earlier.close());
-        await lab.outside.backendServer(bindPort);
-        const socket = await foreign(web.nodePort, lab.outside, bindPort);
-        expect(await socket.ask()).toMatchObject({ backend: "outside" });
-      });
+      }
 
       it("keeps a NAT port that it had first", async () => {
         const { web, targetPort } = await remoteService();
@@ -72,10 +72,11 @@ describe.each(cnis)("%s", (cni) => {
         expect(await socket.ask()).toMatchObject({ clientPort: NAT_PORTS[0] });
         const ours = await hold(lab.outside, lab.nodeA.address(family), web.nodePort, { protocol });
         expect(await ours.ask()).toMatchObject({ clientPort: NAT_PORTS[1] });
-        // Whichever port was drawn first, a second flow finds both taken. Only our own short UDP gives way.
-        const options = protocol === "UDP" ? { protocol } : { protocol, timeout: 50 };
+        // A second flow finds both ports taken. On the legacy path, our own short UDP gives way.
+        const givesWay = onLegacyPath && protocol === "UDP";
+        const options = givesWay ? { protocol } : { protocol, timeout: 50 };
         expect(await lab.outside.dial(lab.nodeA.address(family), web.nodePort, options)).toMatchObject(
-          protocol === "UDP" ? { clientPort: NAT_PORTS[1] } : { error: "timeout" },
+          givesWay ? { clientPort: NAT_PORTS[1] } : { error: "timeout" },
         );
         expect(await socket.ask()).toMatchObject({ clientPort: NAT_PORTS[0] });
       });
@@ -85,7 +86,7 @@ describe.each(cnis)("%s", (cni) => {
         const ours = await hold(lab.outside, lab.nodeA.address(family), web.nodePort, { protocol });
         const { clientPort = 0 } = await ours.ask();
         expect(NAT_PORTS).toContain(clientPort);
-        const socket = await foreign(clientPort, lab.nodeB, targetPort);
+        const socket = await foreign(clientPort, lab.nodeB, targetPort, clientPort + 1);
         expect(await socket.ask()).toMatchObject({ backend: "node-b", peerPort: targetPort });
         expect(await ours.ask()).toMatchObject({ clientPort, peerPort: web.nodePort });
       });

@@ -3,7 +3,6 @@ import { beforeAll, describe, expect, it, onTestFinished } from "vitest";
 import { type Family, families } from "../../lab/family.ts";
 import { useLab } from "../../lab/fixtures.ts";
 import type { Host } from "../../lab/host.ts";
-import { watchDrops } from "../../lab/maps.ts";
 import { cnis } from "../../lab/network/network.ts";
 import type { Pod } from "../../lab/network/node.ts";
 import { type Service, TARGET_PORT } from "../../lab/objects/service.ts";
@@ -29,22 +28,44 @@ describe.each(cnis.flatMap((cni) => ["all", "host"].map((mode) => ({ cni, mode }
     }
     const clusterIP = (web: Service) => (f: Family) => [web.clusterIP(f), web.port] as [string, number];
 
-    /** Filters what a pod sends and what it gets, by the name of its veth. */
-    const filter = (pod: Pod, from: string, to: string) =>
-      addRules(
+    /** Filters what a pod sends and what it gets, where NetworkPolicy does. */
+    const filter = (pod: Pod, from: string, to: string) => {
+      const jumps = families.map(
+        (f) => `meta l4proto { tcp, udp } ${ip(f)} saddr ${pod.address(f)} jump from_pod;
+                meta l4proto { tcp, udp } ${ip(f)} daddr ${pod.address(f)} jump to_pod;`,
+      );
+      return addRules(
         lab.nodeA,
-        `${cni === "bridge" ? "bridge" : "inet"} policy${pod.slot}`,
+        `inet policy${pod.slot}`,
         `chain from_pod { ${from}; }
          chain to_pod { ${to}; }
-         chain in { type filter hook prerouting priority 10; iifname ${pod.veth} meta l4proto { tcp, udp } jump from_pod; }
-         chain out { type filter hook postrouting priority 10; oifname ${pod.veth} meta l4proto { tcp, udp } jump to_pod; }`,
+         chain forward { type filter hook forward priority 10; ${jumps.join(" ")} }`,
       );
+    };
 
-    it.each(cni === "bridge" ? ["on", "off"] : ["absent"])(
-      "lets a backend reach itself, with hairpin mode %s",
-      async (hairpin) => {
-        if (cni === "bridge")
-          await lab.nodeA.ip(`link set ${lab.podOnA.veth} type bridge_slave hairpin ${hairpin}`);
+    async function bypassNetfilter() {
+      const set = async (on: boolean) => {
+        await lab.nodeA.ip(`link set ${lab.podOnA.veth} type bridge_slave hairpin ${on ? "on" : "off"}`);
+        await lab.nodeA.sysctl({
+          "bridge/bridge-nf-call-iptables": Number(on),
+          "bridge/bridge-nf-call-ip6tables": Number(on),
+        });
+      };
+      await set(false);
+      onTestFinished(() => set(true));
+    }
+
+    if (cni === "bridge") {
+      it("serves a backend on the client's own bridge with no br_netfilter", async () => {
+        await bypassNetfilter();
+        expect(await outcomes(lab.client, clusterIP(local))).toEqual(["pod-a"]);
+      });
+    }
+
+    it.each(cni === "bridge" ? ["hairpin mode", "no br_netfilter"] : ["routes"])(
+      "lets a backend reach itself, with %s",
+      async (wiring) => {
+        if (wiring === "no br_netfilter") await bypassNetfilter();
         for (const path of servicePaths.filter(({ origin }) => origin === "pod")) {
           for (const { name, family, protocol } of transports) {
             const [peer, peerPort] = path.to(lab, local, family);
@@ -105,7 +126,7 @@ describe.each(cnis.flatMap((cni) => ["all", "host"].map((mode) => ({ cni, mode }
       }
     });
 
-    it.each(families)("shows a sidecar's redirect the ClusterIP only with host, $name", async (family) => {
+    it.each(families)("shows a sidecar's redirect the ClusterIP, $name", async (family) => {
       const sidecar = await lab.client.serve(15001, { name: "sidecar", protocol: "TCP" });
       onTestFinished(() => sidecar.close());
       await addRules(
@@ -115,7 +136,7 @@ describe.each(cnis.flatMap((cni) => ["all", "host"].map((mode) => ({ cni, mode }
            ${ip(family)} daddr ${remote.clusterIP(family)} tcp dport ${remote.port} redirect to :15001; }`,
       );
       const answer = await lab.client.dial(remote.clusterIP(family), remote.port);
-      expect(answer).toMatchObject({ backend: mode === "host" ? "sidecar" : "pod-b" });
+      expect(answer).toMatchObject({ backend: "sidecar" });
     });
 
     it("gives a veth that is not hooked yet no way round its filter", async () => {
@@ -124,18 +145,15 @@ describe.each(cnis.flatMap((cni) => ["all", "host"].map((mode) => ({ cni, mode }
       const pod = await lab.nodeA.addPod();
       const block = `th dport ${TARGET_PORT} drop`;
       await filter(pod, block, "accept");
-      const drops = watchDrops(lab.nodeA);
-      for (const web of [local, remote]) {
-        expect(await outcomes(pod, clusterIP(web), SILENCE)).toEqual(["timeout"]);
-        const viaNodePort = await outcomes(pod, (f) => [lab.nodeA.address(f), web.nodePort], SILENCE);
-        expect(viaNodePort.filter((outcome) => outcome !== "timeout")).toEqual(["ECONNREFUSED"]);
-      }
-      expect(await outcomes(pod, (f) => [balanced.loadBalancerIP(f), balanced.port], SILENCE)).toEqual([
-        "timeout",
-      ]);
-      expect(drops()).toEqual({ unhooked_device: mode === "all" ? 6 : 12 });
-      await lab.startAgent(lab.nodeA);
-      await lab.nodeA.nft(`flush table ${cni === "bridge" ? "bridge" : "inet"} policy${pod.slot}`);
+      const targets = [
+        ...[local, remote].flatMap((web) => [
+          clusterIP(web),
+          (f: Family): [string, number] => [lab.nodeA.address(f), web.nodePort],
+        ]),
+        (f: Family): [string, number] => [balanced.loadBalancerIP(f), balanced.port],
+      ];
+      for (const to of targets) expect(await outcomes(pod, to, SILENCE)).toEqual(["timeout"]);
+      await lab.nodeA.nft(`flush table inet policy${pod.slot}`);
       expect(await outcomes(pod, clusterIP(remote))).toEqual(["pod-b"]);
     });
   },

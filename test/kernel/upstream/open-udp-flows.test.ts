@@ -3,7 +3,7 @@ import { type Family, families } from "../../lab/family.ts";
 import { useLab } from "../../lab/fixtures.ts";
 import type { Service } from "../../lab/objects/service.ts";
 import { servicePaths } from "../../lab/table.ts";
-import { SILENT } from "../semantics/support.ts";
+import { heard, SILENT } from "../semantics/support.ts";
 
 const OTHER_PORT = 8090;
 
@@ -23,7 +23,7 @@ describe("an open UDP socket", { tags: ["ci"] }, () => {
       const results = await Promise.all(
         sockets.map((socket) => socket.ask(wanted === "timeout" ? SILENT : {})),
       );
-      expect(results.map(({ backend, error }, i) => `${paths[i]?.name}: ${backend ?? error}`)).toEqual(
+      expect(results.map((result, i) => `${paths[i]?.name}: ${heard(result)}`)).toEqual(
         paths.map(({ name }) => `${name}: ${wanted}`),
       );
     };

@@ -2,7 +2,7 @@ ARG BASE
 
 FROM ${BASE} AS libraries
 RUN apt-get update -qq \
- && apt-get install -qq -y --no-install-recommends iptables libbpf1 libmnl0 mount nftables \
+ && apt-get install -qq -y --no-install-recommends iptables libbpf1 libmnl0 libnftnl11 mount nftables \
  && rm -rf /var/lib/apt/lists/*
 
 # Stands for each image that kubeadm runs. Only CoreDNS's pods name no command.

@@ -119,7 +119,7 @@ static void *rival(void *rounds)
 	return NULL;
 }
 
-/* Two CPUs send a socket's first datagram at once. An answer names its backend and client port. */
+/* Two CPUs send a socket's first datagram at once. An answer begins with its backend's name. */
 static void race(int rounds)
 {
 	int answered = 0, agreed = 0;
@@ -137,7 +137,9 @@ static void race(int rounds)
 		if (recv(fd, first, sizeof(first), 0) > 0 &&
 		    recv(fd, second, sizeof(second), 0) > 0) {
 			answered++;
-			agreed += !memcmp(first, second, sizeof(first));
+			const char *end = memchr(first, ',', sizeof(first));
+
+			agreed += end && !memcmp(first, second, end - first);
 		}
 	}
 	printf("{\"answered\":%d,\"agreed\":%d}\n", answered, agreed);

@@ -172,3 +172,9 @@ export async function buildNetwork(
   ]);
   return { router, outside, nodeA, nodeB, nodes, podOnA, podOnB, client };
 }
+
+/** Under br_netfilter, the kernel's DNAT cannot send a packet back out of the bridge's port that it came in by. */
+export async function filterOnlyPodBridge(node: Host, cni: CniName): Promise<void> {
+  await node.sysctl(forwardingSettings({ filterBridges: false }));
+  if (cni === "bridge") await node.ip("link set cni0 type bridge nf_call_iptables 1 nf_call_ip6tables 1");
+}

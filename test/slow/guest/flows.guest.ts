@@ -8,9 +8,14 @@ import { flowsTo, tablesOf, watchDrops } from "../../lab/maps.ts";
 import { until } from "../../lab/wait.ts";
 import { expectToUpgrade, LONG_TIMEOUTS } from "../release/upgrade.ts";
 
-describe("a table of 400 flows", () => {
+describe("a table of 400 flows, on the legacy path", () => {
   const lab = useLab({ cni: "routed", agents: false });
-  const flags = ["--max-flows=400", "--conntrack-udp-timeout=1s", "--nat-port-range=12000-12299"];
+  const flags = [
+    "--packet-path=legacy",
+    "--max-flows=400",
+    "--conntrack-udp-timeout=1s",
+    "--nat-port-range=12000-12299",
+  ];
 
   // With a timer in each flow, this freezes Linux 6.1.170.
   it("lives while unanswered flows expire and are evicted on four CPUs", async () => {

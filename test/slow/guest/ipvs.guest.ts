@@ -1,6 +1,5 @@
 import { describe, expect, it } from "vitest";
 import { expectRoundTrip } from "../../cluster/migration/round-trip.ts";
-import { suitKubeProxy } from "../../lab/both-proxies.ts";
 import { useApiServer, useLab } from "../../lab/fixtures.ts";
 
 /** Longer than any one wait, so that a step that is stuck can say why. */
@@ -12,7 +11,6 @@ describe("a node with kube-proxy in IPVS mode", { tags: ["long", "ipvs"], timeou
 
   it("is taken over and handed back, and keeps another program's virtual service", async () => {
     const { nodeA } = lab;
-    await suitKubeProxy(lab, {});
     await nodeA.run("ipvsadm", "--add-service", "--tcp-service", "192.0.2.1:6443");
     const options = { mode: "ipvs", flags: ["--ipvs-exclude-cidrs=192.0.2.0/24"] } as const;
     await expectRoundTrip(lab, store, options, async () => {

@@ -8,7 +8,7 @@ describe.each([
   { cni: "routed", overlay: "ipip", uplink: "bond", rules: "calico" },
   { cni: "bridge", overlay: "wireguard", uplink: "vlan", rules: "flannel" },
 ] as const)("a kept client, with $rules and $overlay", { tags: ["long", "keep"] }, (wiring) => {
-  const lab = useLab({ ...wiring, agents: withKey() });
+  const lab = useLab({ ...wiring, agents: withKey("--packet-path=legacy") });
 
   it("is seen through each external frontend", async () => {
     expect(await hiddenClients(lab, [lab.podOnB, lab.nodeB])).toEqual([]);

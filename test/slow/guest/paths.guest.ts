@@ -4,7 +4,6 @@ import { cpus, release } from "node:os";
 import { describe, expect, it } from "vitest";
 import { Pins } from "../../../src/datapath/state/pins.ts";
 import { loadNative } from "../../../src/native.ts";
-import { hiddenClients, withKey } from "../../kernel/keep/support.ts";
 import { expectToSurviveKills } from "../../kernel/kills.ts";
 import { fairlead } from "../../lab/agent.ts";
 import { families, protocols } from "../../lab/family.ts";
@@ -12,7 +11,7 @@ import { useLab } from "../../lab/fixtures.ts";
 import { hooksOf } from "../../lab/hooks.ts";
 import type { Host } from "../../lab/host.ts";
 import { hostPortPaths, type Path, places, remoteHostPortPaths, servicePaths } from "../../lab/table.ts";
-import { probePath, SPARE_BYTES, TOO_MANY_BYTES } from "./stack.ts";
+import { PROBE_PATH, SPARE_BYTES } from "./stack.ts";
 
 const VERIFIER_LIMIT = 1_000_000;
 const SOCKETS = [{ protocol: "TCP" }, { protocol: "UDP" }, { protocol: "UDP", connected: false }] as const;
@@ -21,7 +20,7 @@ const KERNEL = process.env.LAB_KERNEL;
 const hasTcx = KERNEL !== "6.1";
 
 describe("the paths", () => {
-  const lab = useLab({ agents: withKey() });
+  const lab = useLab();
   const loadBalancer = (...backends: Host[]) =>
     lab.service({ type: "LoadBalancer", externalIPs: true, backends });
 
@@ -59,8 +58,7 @@ describe("the paths", () => {
       counts.map((count) => `${count.name}: ${count.verifiedInstructions} instructions`).join("\n"),
     );
     const source = readFileSync(new URL("../../../bpf/fairlead.bpf.c", import.meta.url), "utf8");
-    // fast-path.guest.ts loads the fast path's two.
-    expect(counts).toHaveLength((source.match(/^SEC\(/gm)?.length ?? 0) - 2);
+    expect(counts).toHaveLength(source.match(/^SEC\(/gm)?.length ?? 0);
     for (const { name, verifiedInstructions } of counts) {
       expect(verifiedInstructions, name).toBeGreaterThan(0);
       expect(verifiedInstructions, name).toBeLessThan(VERIFIER_LIMIT / 2);
@@ -68,38 +66,21 @@ describe("the paths", () => {
   });
 
   it(`has ${SPARE_BYTES} bytes of stack to spare in every program`, () => {
-    const verdict = (bytes: number) => {
-      const object = loadNative().openObject(probePath(bytes));
-      try {
-        object.load();
-        return "loaded";
-      } catch (error) {
-        return (error as { log?: string }).log;
-      } finally {
-        object.close();
-      }
-    };
-    expect(verdict(SPARE_BYTES)).toBe("loaded");
-    expect(verdict(TOO_MANY_BYTES)).toMatch(/stack size .* Too large/);
+    const object = loadNative().openObject(PROBE_PATH);
+    expect(() => object.load()).not.toThrow();
+    object.close();
   });
 
   it.runIf(!hasTcx)("hooks the devices by clsact filters", async () => {
     const hooks = (await hooksOf(lab.nodeA)).map(({ hook }) => hook);
-    const both = ["eth0", "flannel.1", lab.podOnA.veth, lab.client.veth];
+    const devices = ["eth0", "flannel.1", lab.podOnA.veth, lab.client.veth];
     expect(hooks.filter((hook) => hook.includes("gress")).sort()).toEqual(
-      [
-        ...both.map((device) => `${device} clsact/ingress`),
-        ...[...both, "lo", "cni0"].map((device) => `${device} clsact/egress`),
-      ].sort(),
+      devices.map((device) => `${device} clsact/ingress`).sort(),
     );
   });
 
   it.each(places)("serves every path to $name", async ({ backend }) => {
     await serves(servicePaths, await loadBalancer(backend(lab)), backend(lab));
-  });
-
-  it("shows backends on the other node their outside client", async () => {
-    expect(await hiddenClients(lab, [lab.podOnB, lab.nodeB])).toEqual([]);
   });
 
   it("serves every path to a hostPort", async () => {

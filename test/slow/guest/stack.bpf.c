@@ -1,7 +1,8 @@
 /* The programs that traffic runs through, each with TAKEN bytes of its stack taken. */
-#include "fast/hooks.h"
+#include "features/reply-path/reply.h"
+#include "features/reply-path/request.h"
 #include "socket.h"
-#include "xdp.h"
+#include "tc.h"
 
 char LICENSE[] SEC("license") = "Dual BSD/GPL";
 
@@ -21,10 +22,6 @@ char LICENSE[] SEC("license") = "Dual BSD/GPL";
 
 PROGRAM("cgroup/connect4", connect4, bpf_sock_addr, resolve_connect(ctx, false))
 PROGRAM("cgroup/connect6", connect6, bpf_sock_addr, resolve_connect(ctx, true))
-PROGRAM("tc", ingress, __sk_buff, serve_device(ctx, HOOK_INGRESS, ETH_HLEN))
-PROGRAM("tc", egress, __sk_buff, serve_device(ctx, HOOK_EGRESS, ETH_HLEN))
-PROGRAM("tc", ingress_l3, __sk_buff, serve_device(ctx, HOOK_INGRESS, 0))
-PROGRAM("tc", egress_l3, __sk_buff, serve_device(ctx, HOOK_EGRESS, 0))
-PROGRAM("tc", fast_ingress, __sk_buff, serve_fast_ingress(ctx))
-PROGRAM("tc", fast_egress, __sk_buff, serve_fast_egress(ctx))
-PROGRAM("xdp", in_driver, xdp_md, serve_in_driver(ctx))
+PROGRAM("tc", ingress, __sk_buff, serve_ingress(ctx))
+PROGRAM("tc", ingress_nic, __sk_buff, (note_request(ctx), serve_ingress(ctx)))
+PROGRAM("tc", egress_nic, __sk_buff, steer_reply(ctx))

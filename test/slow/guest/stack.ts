@@ -1,24 +1,19 @@
-/** The verifier tells a program's deepest stack only by refusing it, so these builds have a part of it taken. */
+/** The verifier tells a program's deepest stack only by refusing it, so this build has a part of it taken. */
 import { fileURLToPath } from "node:url";
+import { expect } from "vitest";
 import { run } from "../../lab/process.ts";
 
 const inProject = (path: string) => fileURLToPath(new URL(`../../../${path}`, import.meta.url));
 
 export const SPARE_BYTES = 128;
-/** The tc programs cannot load with this much taken, which shows that it is. */
-export const TOO_MANY_BYTES = 256;
-
-export const probePath = (bytes: number) => inProject(`build/stack-${bytes}.bpf.o`);
+export const PROBE_PATH = inProject("build/stack.bpf.o");
 
 /** Outside the guest, where clang is quick. */
-export async function buildStackProbes(): Promise<void> {
+export async function buildStackProbe(): Promise<void> {
   const source = fileURLToPath(new URL("stack.bpf.c", import.meta.url));
-  for (const bytes of [SPARE_BYTES, TOO_MANY_BYTES])
-    await run("bash", [
-      inProject("bpf/compile.sh"),
-      source,
-      probePath(bytes),
-      `-DTAKEN=${bytes}`,
-      "-Ibpf/legacy",
-    ]);
+  const build = (bytes: number) =>
+    run("bash", [inProject("bpf/compile.sh"), source, PROBE_PATH, `-DTAKEN=${bytes}`]);
+  // This shows that the bytes are taken.
+  await expect(build(2 * SPARE_BYTES)).rejects.toThrow(/stack limit/);
+  await build(SPARE_BYTES);
 }

@@ -1,6 +1,6 @@
 /** The devices that need kernel modules, with the rules of Calico and flannel. */
 import { describe, expect, it } from "vitest";
-import { addPolicy, noticed } from "../../cluster/wiring/tc-policy.ts";
+import { addPolicy } from "../../cluster/wiring/tc-policy.ts";
 import { transports } from "../../kernel/sharing/support.ts";
 import { Cluster, pathsFrom, pathsNamed, type SetUp, useBothProxies } from "../../lab/both-proxies.ts";
 import { findingsOf } from "../../lab/doctor.ts";
@@ -73,7 +73,6 @@ describe("a stateful tc policy", { tags: ["long"] }, () => {
   it("lets through what it allows, whichever came first", async () => {
     const { lab } = cluster;
     await addPolicy(lab, lab.podOnA);
-    for (const pod of [lab.client, lab.podOnA]) await noticed(lab, pod);
     for (const check of ["devices", "program-order"]) expect(await findingsOf(lab.nodeA, check)).toEqual([]);
     const fromPodA = pathsFrom("pod").map((path) => ({ ...path, from: () => lab.podOnA }));
     expect(await cluster.faultsTo([lab.podOnA, lab.podOnB], [...pathsFrom("pod"), ...fromPodA])).toEqual([]);
