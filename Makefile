@@ -56,7 +56,6 @@ soak: build
 
 bench: build
 	@scripts/setup.sh lab cluster bench
-	@scripts/build-release.sh
 	@scripts/bench.sh $(if $(ONLY),--only $(ONLY)) $(if $(SAVE),--save)
 
 lint:

@@ -31,7 +31,7 @@ const SIZE = ", 2,000";
 const SHOWN: readonly string[] = [
   CANDIDATES.fast,
   CANDIDATES.fairlead,
-  WITH_XDP.fairlead,
+  WITH_XDP,
   "nftables",
   "iptables",
   CANDIDATES.floor,

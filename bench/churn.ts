@@ -1,12 +1,8 @@
-/** What a new flow costs in a table that is 10% full and in one that is full, and what a full table costs when idle. */
+/** What a new flow costs while conntrack is 10% full and while it is full. */
 import { readFileSync } from "node:fs";
-import { setTimeout as sleep } from "node:timers/promises";
-import { countEntries } from "../src/datapath/state/migrate.ts";
 import { inPodRange } from "../test/lab/addresses.ts";
 import { ApiServer } from "../test/lab/api/server.ts";
-import { setTimeouts, tablesOf } from "../test/lab/maps.ts";
-import { until } from "../test/lab/wait.ts";
-import { cpuMs, nowMs, untilIdle } from "./cpus.ts";
+import { untilIdle } from "./cpus.ts";
 import { flood, nanoseconds, prepareEmpty } from "./flood.ts";
 import { churnObjects, NODE_PORT, range } from "./objects.ts";
 import { progress } from "./progress.ts";
@@ -14,10 +10,9 @@ import type { Recorder } from "./samples.ts";
 import { PROXIES, type ProxyName, Testbed } from "./testbed.ts";
 import type { Tool } from "./tools.ts";
 
-/** Conntrack's limit is the machine's, so Fairlead gets the same. */
+/** Conntrack's limit is the machine's. */
 const SIZE = Number(readFileSync("/proc/sys/net/netfilter/nf_conntrack_max", "utf8"));
 const LONG_SECONDS = 3600;
-const IDLE_MS = 30_000;
 
 /** That share of the table, in whole batches of the generator. */
 const flowsFor = (share: number): number => 64 * Math.ceil((share * SIZE) / 64);
@@ -36,8 +31,7 @@ class Churner {
   static async open(name: ProxyName, api: ApiServer): Promise<Churner> {
     const testbed = await Testbed.open(api);
     const { nodeA } = testbed.lab;
-    const flags = [`--max-flows=${SIZE}`, `--conntrack-udp-timeout=${LONG_SECONDS}s`];
-    await testbed.start(name, api, name === "Fairlead" ? flags : []);
+    await testbed.start(name, api);
     await nodeA.sysctl({ "netfilter/nf_conntrack_udp_timeout": LONG_SECONDS });
     await nodeA.run("ethtool", "--features", "eth0", "gro", "on");
     // Makes the next hop's MAC address known.
@@ -59,25 +53,11 @@ class Churner {
 
   async share(): Promise<number> {
     const { nodeA } = this.testbed.lab;
-    if (this.#name === "Fairlead") return countEntries(tablesOf(nodeA).flows.map) / 2 / SIZE;
     return Number(await nodeA.run("cat", "/proc/sys/net/netfilter/nf_conntrack_count")) / SIZE;
   }
 
   async empty(): Promise<void> {
-    const { nodeA } = this.testbed.lab;
-    if (this.#name !== "Fairlead") return void (await nodeA.run("conntrack", "--flush"));
-    setTimeouts(nodeA, { udp: 0 });
-    await until("the flows to go", async () => (await sleep(500)) ?? (await this.share()) < 0.001);
-    setTimeouts(nodeA, { udp: LONG_SECONDS });
-  }
-
-  /** The sweep in the kernel and the agent together, in % of a core. */
-  async idle(): Promise<number> {
-    const { flow_table } = tablesOf(this.testbed.lab.nodeA);
-    const usedMs = (): number => Number(flow_table.get(0)?.sweptNs) / 1e6 + cpuMs(this.testbed.pid);
-    const [used, began] = [usedMs(), nowMs()];
-    await sleep(IDLE_MS);
-    return (100 * (usedMs() - used)) / (nowMs() - began);
+    await this.testbed.lab.nodeA.run("conntrack", "--flush");
   }
 }
 
@@ -94,8 +74,6 @@ async function measureProxy(
   await full.openFlows(1.1);
   if ((await full.share()) < 0.95)
     throw new Error(`The table of ${name} is only ${await full.share()} full.`);
-  if (name === "Fairlead")
-    for (const _ of range(Math.ceil(rounds / 5))) record("idleFull", name, await full.idle());
   await full.testbed.stopProxy();
 
   for (const round of range(rounds)) {
@@ -111,7 +89,7 @@ async function measureProxy(
       record(measure, name, 1e6 / ((await churner.openFlows(0.04)) - overhead));
   }
   // All namespaces share conntrack's hash table.
-  if (name !== "Fairlead") await Promise.all([low.empty(), full.empty()]);
+  await Promise.all([low.empty(), full.empty()]);
   for (const { testbed } of [low, full]) await testbed.lab.close();
 }
 

@@ -47,7 +47,9 @@ async function runProxy(testbed: Testbed, name: ProxyName, { api, services, reco
   }
   record("memory", candidate, megabytes(testbed.pid, "VmRSS"));
   record("peakMemory", candidate, megabytes(testbed.pid, "VmHWM"));
-  if (name === "Fairlead") record("mapMemory", candidate, await testbed.mapMegabytes());
+  if (name !== "Fairlead") return;
+  record("mapMemory", candidate, await testbed.mapMegabytes());
+  record("repair", candidate, await testbed.flushRuleset());
 }
 
 async function runBare(testbed: Testbed, { api, services, record }: Trial): Promise<void> {

@@ -24,7 +24,11 @@ async function serviceAddress(lab: Lab, mode: "auto" | "keep"): Promise<string> 
 }
 
 async function measureOn(cni: CniName, rounds: number, record: Recorder): Promise<void> {
-  const lab = await Lab.start({ cni, ipv6: false, agents: { flags: [new KeyFile().flag] } });
+  const lab = await Lab.start({
+    cni,
+    ipv6: false,
+    agents: { flags: [new KeyFile().flag, "--packet-path=legacy"] },
+  });
   const [plain, kept] = KEEP_CANDIDATES[cni];
   const turns = [
     { name: plain, address: await serviceAddress(lab, "auto") },

@@ -3,9 +3,6 @@
 export const CANDIDATES = {
   fast: "Fairlead with the fast path",
   fairlead: "Fairlead",
-  /** The one feature since the release that is on by default and costs each packet time. */
-  plain: "Fairlead without frontend routes",
-  release: "Fairlead 0.1.0",
   nftables: "nftables",
   iptables: "iptables",
   floor: "no proxy",
@@ -14,10 +11,7 @@ export const CANDIDATES = {
 } as const;
 export type Candidate = (typeof CANDIDATES)[keyof typeof CANDIDATES];
 
-export const WITH_XDP = {
-  fairlead: "Fairlead with XDP",
-  plain: "Fairlead with XDP, without frontend routes",
-} as const;
+export const WITH_XDP = "Fairlead with XDP";
 
 export const PATHS = {
   routed: "one node",

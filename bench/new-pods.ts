@@ -15,7 +15,7 @@ const FIRST_NEW_INDEX = 100_000;
 const addVeth = (lab: Lab, name: string, index: number): string =>
   `link add ${name} index ${index} up type veth peer name p${name} netns ${lab.outside.namespace}`;
 
-/** The ingress hook is attached last. Pinned links need Linux 6.6. */
+/** Pinned links need Linux 6.6. */
 const isHooked = (lab: Lab, index: number): boolean =>
   existsSync(join(lab.nodeA.bpffs, `fairlead/links/ingress-${index}`));
 

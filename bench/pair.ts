@@ -1,13 +1,11 @@
 /** A copy of the lab whose two nodes both run one candidate, and have served every kind of traffic. */
-import { type AgentOptions, commandOf, releaseOf } from "../test/lab/agent.ts";
 import type { ApiServer } from "../test/lab/api/server.ts";
 import { KubeProxy } from "../test/lab/kube-proxy.ts";
 import { Lab } from "../test/lab/lab.ts";
-import { tablesOf } from "../test/lab/maps.ts";
 import { type CniName, FAST_PATH } from "../test/lab/network/network.ts";
 import type { Node } from "../test/lab/network/node.ts";
 import { CANDIDATES, type Candidate } from "./names.ts";
-import { type Live, PORTS, PROGRAMS_ON_A, PROGRAMS_ON_B, TO_POD_A, TO_POD_B } from "./objects.ts";
+import { type Live, PROGRAMS_ON_A, PROGRAMS_ON_B, TO_POD_A, TO_POD_B } from "./objects.ts";
 import { progress } from "./progress.ts";
 import { startClient, startServer, type Tool } from "./tools.ts";
 
@@ -21,25 +19,14 @@ export interface NodePair {
 export const hasProxy = (candidate: Candidate): boolean =>
   candidate !== CANDIDATES.floor && candidate !== CANDIDATES.floorAgain;
 
-const FLAGS: Partial<Record<Candidate, readonly string[]>> = {
-  [CANDIDATES.fast]: FAST_PATH,
-  [CANDIDATES.plain]: ["--frontend-routes=false"],
-};
-
-export function agentOptions(candidate: Candidate): AgentOptions {
-  return candidate === CANDIDATES.release
-    ? { build: commandOf(releaseOf("0.1.0")) }
-    : { flags: FLAGS[candidate] ?? [] };
-}
-
 async function startProxy(candidate: Candidate, lab: Lab, node: Node, api: ApiServer): Promise<void> {
   if (candidate === "nftables" || candidate === "iptables")
     await KubeProxy.start(node, api, { mode: candidate });
-  else await lab.startAgent(node, agentOptions(candidate));
+  else await lab.startAgent(node, { flags: candidate === CANDIDATES.fast ? FAST_PATH : [] });
 }
 
-/** Once an outside client has used a port, Fairlead looks up all TCP on that port in its flow table. */
-export async function serveOutsideClients(lab: Lab, node: Node, services: readonly Live[]): Promise<void> {
+/** Once an outside client has used a port, the legacy path looks up all TCP on that port in its flow table. */
+async function serveOutsideClients(lab: Lab, node: Node, services: readonly Live[]): Promise<void> {
   for (const { externalIP, ports } of services) {
     await lab.route(externalIP, node);
     // No answer is needed, and the benchmark's servers do not speak the probe's protocol.
@@ -60,8 +47,6 @@ export async function openPair(candidate: Candidate, cni: CniName, api: ApiServe
   for (const node of hasProxy(candidate) ? [lab.nodeB, lab.nodeA] : []) {
     await startProxy(candidate, lab, node, api);
     await serveOutsideClients(lab, node, services);
-    if (candidate === CANDIDATES.fairlead && !tablesOf(node).flow_ports.get(PORTS.echo)?.to)
-      throw new Error(`No outside client has marked the ports of ${node.name}.`);
   }
   const clients = { pod: await startClient(lab.client), outside: await startClient(lab.outside) };
   return { candidate, cni, lab, clients };

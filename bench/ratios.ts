@@ -1,5 +1,5 @@
 /** Ratios of one run's samples. */
-import { type Candidate, on, PATHS, type Path } from "./names.ts";
+import { type Candidate, on, type Path } from "./names.ts";
 import { MEASURES, type Measure, median, type Samples } from "./samples.ts";
 
 export type Series = readonly number[];
@@ -26,13 +26,4 @@ export function speedOn(
   other: Candidate,
 ): number {
   return speed(samples, measure, on(ours, path), on(other, path));
-}
-
-export function speedsOnPaths(
-  samples: Samples,
-  measure: Measure,
-  ours: Candidate,
-  other: Candidate,
-): number[] {
-  return Object.values(PATHS).map((path) => speedOn(samples, measure, path, ours, other));
 }

@@ -2,13 +2,11 @@
 import type { ApiServer } from "../test/lab/api/server.ts";
 import { programmed } from "./candidates.ts";
 import { type Live, liveService, TO_POD_A } from "./objects.ts";
-import { serveOutsideClients } from "./pair.ts";
 import { at, type Recorder, SCALE_MEASURES } from "./samples.ts";
 import { Testbed } from "./testbed.ts";
 import { type Runner, takeTurns } from "./traffic.ts";
 
-async function runnerOf({ lab, client }: Testbed, size: number, services: readonly Live[]): Promise<Runner> {
-  await serveOutsideClients(lab, lab.nodeA, services.slice(0, 1));
+function runnerOf({ client }: Testbed, size: number, services: readonly Live[]): Runner {
   return { name: at("Fairlead", size), client, addresses: services.map(({ clusterIP }) => clusterIP.IPv4) };
 }
 
@@ -24,7 +22,7 @@ export async function measureScale(
   await small.lab.startAgent(small.lab.nodeA);
   record("leastMapMemory", at("Fairlead", 1), await small.mapMegabytes());
   const large = await programmed("Fairlead", api);
-  const runners = [await runnerOf(small, 1, only), await runnerOf(large, services, TO_POD_A)];
+  const runners = [runnerOf(small, 1, only), runnerOf(large, services, TO_POD_A)];
   await takeTurns(runners, SCALE_MEASURES, rounds, record);
   for (const { lab } of [small, large]) await lab.close();
 }

@@ -1,6 +1,6 @@
 /** The samples and verdicts as Markdown tables. */
 import { CANDIDATES, type Candidate, on, PATHS, WITH_XDP } from "./names.ts";
-import { seriesOf, speed, speedOn, speedsOnPaths } from "./ratios.ts";
+import { seriesOf, speed, speedOn } from "./ratios.ts";
 import {
   at,
   KEEP_MEASURES,
@@ -71,19 +71,6 @@ function pathTable(samples: Samples, ours: Candidate, other: Candidate): string 
   );
 }
 
-/** From the worst path to the best. */
-function sinceRelease(samples: Samples): string {
-  const rows = [CANDIDATES.fairlead, CANDIDATES.plain].map((ours) => [
-    ours,
-    ...KINDS.map((kind) => {
-      const speeds = speedsOnPaths(samples, kind, ours, CANDIDATES.release);
-      return `${Math.min(...speeds).toFixed(2)} to ${Math.max(...speeds).toFixed(2)}`;
-    }),
-  ]);
-  const head = [`speed ÷ ${CANDIDATES.release}`, ...KINDS.map((kind) => MEASURES[kind].title)];
-  return markdown(head, samples.tcp ? rows : []);
-}
-
 function programRatios(samples: Samples): string {
   const measures = ["wrk", "dnsperf", "iperf"] as const;
   const rows = Object.keys(samples.wrk ?? {}).map((name) => [
@@ -98,13 +85,7 @@ function programRatios(samples: Samples): string {
 function forwardingRatios(samples: Samples): string {
   return ratios(
     ["speed ÷ nftables", "with generator and sink", "less their time"],
-    [
-      CANDIDATES.fast,
-      CANDIDATES.fairlead,
-      CANDIDATES.plain,
-      CANDIDATES.release,
-      ...Object.values(WITH_XDP),
-    ].map((name) => [
+    [CANDIDATES.fairlead, CANDIDATES.fast, WITH_XDP].map((name) => [
       name,
       (["packetTotal", "packet"] as const).map((measure) =>
         speed(samples, measure, at(name, 2000), at("nftables", 2000)),
@@ -124,7 +105,6 @@ export function tablesOf(samples: Samples): Record<string, string> {
     service: table(onOneNode(samples), "one node", KINDS),
     fastPaths: pathTable(samples, CANDIDATES.fast, CANDIDATES.nftables),
     paths: pathTable(samples, CANDIDATES.fairlead, CANDIDATES.nftables),
-    release: sinceRelease(samples),
     programs: programRatios(samples),
     scale: table(samples, who, Object.values(SCALE_MEASURES)),
     keep: table(samples, "network, client-address", Object.values(KEEP_MEASURES)),
@@ -133,8 +113,8 @@ export function tablesOf(samples: Samples): Record<string, string> {
     slowBackend: table(samples, "proxy, algorithm", ["slowMedian", "slowP99"]),
     forwarding: table(samples, who, ["packetTotal", "packet"]),
     forwardingRatios: forwardingRatios(samples),
-    churn: table(samples, "proxy", ["churnLow", "churnFull", "idleFull"]),
-    control: table(samples, who, ["start", "change", "busyChange", "busyRate"]),
+    churn: table(samples, "proxy", ["churnLow", "churnFull"]),
+    control: table(samples, who, ["start", "change", "repair", "busyChange", "busyRate"]),
     wide: table(samples, "the Service's", ["changeCost"]),
     holdUp: table(samples, "at 30,000 Services, during", ["holdUp"]),
     newPod: table(samples, "the node's", ["newPod"]),

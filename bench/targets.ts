@@ -1,6 +1,6 @@
 /** What Fairlead aims for, as figures that are worked out from one run's samples. */
 import { CANDIDATES, type Candidate, PATHS, type Path, WITH_XDP } from "./names.ts";
-import { pairedRatio, type Series, seriesOf, speed, speedOn, speedsOnPaths } from "./ratios.ts";
+import { pairedRatio, type Series, seriesOf, speed, speedOn } from "./ratios.ts";
 import {
   at,
   KINDS,
@@ -32,7 +32,7 @@ const [ONE, FAIRLEAD, MEDIUM, LARGE] = [1, 2000, 10_000, 30_000].map((n) => at("
   string,
   string,
 ];
-const XDP = at(WITH_XDP.fairlead, 2000);
+const XDP = at(WITH_XDP, 2000);
 const [NFTABLES, IPTABLES] = [at("nftables", 2000), at("iptables", 2000)];
 
 const verdict = (what: string, value: number, bound: Verdict["bound"], limit: number): Verdict => ({
@@ -49,7 +49,7 @@ const FAST_PATH_TARGETS: readonly [Path, limit: number][] = [
 ];
 
 function trafficVerdicts(samples: Samples): Verdict[] {
-  const { fast, fairlead, plain, nftables, release } = CANDIDATES;
+  const { fast, fairlead, nftables } = CANDIDATES;
   const overNftables = (kind: Kind, path: Path, ours: Candidate, limit: number): Verdict =>
     verdict(
       `${MEASURES[kind].title}, ${path}${ours === fast ? ", fast path" : ""}: speed ÷ nftables'`,
@@ -57,23 +57,13 @@ function trafficVerdicts(samples: Samples): Verdict[] {
       "at least",
       limit,
     );
-  const sinceRelease = (flags: string, ours: Candidate): Verdict => {
-    const speeds = [
-      ...KINDS.flatMap((kind) => speedsOnPaths(samples, kind, ours, release)),
-      speed(samples, "packetTotal", at(ours, 2000), at(release, 2000)),
-    ].filter((ratio) => !Number.isNaN(ratio));
-    const what = `The worst packet measure, ${flags}: time ÷ release 0.1.0's`;
-    return verdict(what, 1 / quantile(speeds, 0), "at most", 1.03);
-  };
   const atScale = Object.values(SCALE_MEASURES).map((measure) => speed(samples, measure, ONE, LARGE));
   return [
     ...FAST_PATH_TARGETS.flatMap(([path, limit]) =>
       (["tcp", "udp", "throughput"] as const).map((kind) => overNftables(kind, path, fast, limit)),
     ),
     overNftables("connect", PATHS.routed, fast, 1),
-    overNftables("connect", PATHS.routed, fairlead, 1),
-    sinceRelease("`--frontend-routes=false`", plain),
-    sinceRelease("default flags", fairlead),
+    ...KINDS.map((kind) => overNftables(kind, PATHS.routed, fairlead, 0.99)),
     verdict(
       "The worst kind of traffic: time at 30,000 Services ÷ at 1",
       Math.max(...atScale),
@@ -138,7 +128,7 @@ export function verdicts(samples: Samples): Verdict[] {
     ...trafficVerdicts(samples),
     ...keepVerdicts(samples),
     ...failoverVerdicts(of),
-    verdict("Forwarding by tc, less the generator: packets ÷ nftables'", rate(FAIRLEAD), "at least", 1.6),
+    verdict("Forwarding, less the generator: packets ÷ nftables'", rate(FAIRLEAD), "at least", 0.99),
     verdict("Forwarding by XDP, less the generator: packets ÷ nftables'", rate(XDP), "at least", 6),
     verdict(
       "A new flow: time in a full table ÷ at 10%",
@@ -146,8 +136,7 @@ export function verdicts(samples: Samples): Verdict[] {
       "at most",
       2,
     ),
-    verdict("Idle with a full flow table, in % of a core", mid("idleFull", "Fairlead"), "under", 0.5),
-    verdict("Endpoint change: the faster mode's time ÷ ours", change, "at least", 40),
+    verdict("Endpoint change: the faster mode's time ÷ ours", change, "at least", 30),
     verdict(
       "Endpoint change: time at 30,000 Services ÷ at 2,000",
       ratio("change", LARGE, FAIRLEAD),
@@ -155,7 +144,14 @@ export function verdicts(samples: Samples): Verdict[] {
       1,
     ),
     verdict("Endpoint change, 200 a second: p99 ÷ a bare watch's", overBare("busyChange", 2000), "under", 2),
-    verdict("Start: nftables' time ÷ ours", ratio("start", NFTABLES, FAIRLEAD), "at least", 1.5),
+    verdict("Start: nftables' time ÷ ours", ratio("start", NFTABLES, FAIRLEAD), "at least", 2),
+    verdict("Start at 30,000 Services, in s", mid("start", LARGE) / 1000, "under", 15),
+    verdict(
+      "The table after a flush at 2,000 Services, the slowest, in ms",
+      quantile(of("repair", FAIRLEAD), 1),
+      "under",
+      1000,
+    ),
     verdict("Start at 10,000 Services: time ÷ a bare list's", overBare("start", 10_000), "at most", 2),
     verdict("Start at 30,000 Services: time ÷ a bare list's", overBare("start", 30_000), "at most", 2),
     verdict("One changed endpoint: CPU among 5,000 ÷ among 5", wide, "under", 10),

@@ -1,11 +1,13 @@
 /** One candidate's copy of the lab. Only node-a has a proxy. */
+
 import { readdirSync } from "node:fs";
 import { join } from "node:path";
-import { Agent, fairlead } from "../test/lab/agent.ts";
+import { Agent } from "../test/lab/agent.ts";
 import type { ApiServer } from "../test/lab/api/server.ts";
 import { KubeProxy } from "../test/lab/kube-proxy.ts";
 import { Lab } from "../test/lab/lab.ts";
 import type { Process } from "../test/lab/process.ts";
+import { until } from "../test/lab/wait.ts";
 import { MEASURED, nowMs, untilIdle } from "./cpus.ts";
 import { POD_A, POD_B, PORTS, SWITCH, switchSlice } from "./objects.ts";
 import { startClient, startServer, type Tool } from "./tools.ts";
@@ -41,12 +43,7 @@ export class Testbed {
   }
 
   /** Gives the milliseconds from the proxy's start until it serves every Service. */
-  async start(
-    name: ProxyName,
-    api: ApiServer,
-    flags: readonly string[] = [],
-    build: readonly string[] = fairlead,
-  ): Promise<number> {
+  async start(name: ProxyName, api: ApiServer, flags: readonly string[] = []): Promise<number> {
     await api.client.replace(switchSlice(POD_A));
     await untilIdle();
     const [started, startedOn] = [nowMs(), Date.now()];
@@ -54,7 +51,7 @@ export class Testbed {
     const options = { wrapper: MEASURED, flags };
     const proxy =
       name === "Fairlead"
-        ? this.lab.spawnAgent(nodeA, { ...options, build })
+        ? this.lab.spawnAgent(nodeA, options)
         : new KubeProxy(nodeA, api, { ...options, mode: name });
     this.#proxy = proxy;
     const served = (await this.client.tell("a", 5000, PORTS.greet, SWITCH.address).number()) - started;
@@ -71,6 +68,16 @@ export class Testbed {
     const asked = nowMs();
     const [served] = await Promise.all([answer, api.client.replace(switchSlice(pod))]);
     return { asked, served };
+  }
+
+  /** Gives the milliseconds from a flush of the ruleset until the node's table is back. */
+  async flushRuleset(): Promise<number> {
+    const { nodeA } = this.lab;
+    const repairs = (): number => this.process.stdout.split('"what":"table"').length;
+    const [before, flushed] = [repairs(), nowMs()];
+    await nodeA.nft("flush ruleset");
+    await until("the table", () => repairs() > before, 60_000);
+    return nowMs() - flushed;
   }
 
   /** The kernel's own count, which for a hash map is of the entries that exist (Linux 6.4 and later). */
