@@ -15,12 +15,16 @@ export async function openUdpFlows(lab: Lab, web: Service, paths: readonly Path<
       ),
     ),
   );
-  const ask = () => Promise.all(flows.map(async ({ name, socket }) => ({ name, ...(await socket.ask()) })));
+  const ask = (timeout?: number) =>
+    Promise.all(
+      flows.map(async ({ name, socket }) => ({ name, ...(await socket.ask(timeout ? { timeout } : {})) })),
+    );
   const first = await ask();
   expect(first.filter(({ error }) => error)).toEqual([]);
   return {
     /** Each has the backend that it had, which sees the same source address and port. */
     expectUnchanged: async () => expect(await ask()).toEqual(first),
+    expectUnanswered: async () => expect((await ask(200)).filter((answer) => !answer.error)).toEqual([]),
     expectBackend: async (backend: { name: string }) =>
       expect((await ask()).filter((answer) => answer.backend !== backend.name)).toEqual([]),
   };

@@ -83,6 +83,9 @@ const HOLD_MID_STREAM: readonly Clause[] = [
  */
 const IS_STRAY_RESET: Rule = [is(ct.state, CT_STATE.invalid), isProtocol("tcp"), hasAny(tcpFlags, RST)];
 
+/** A UDP flow that was taken over has a tag from the agent that asks for no zone. */
+const NOTE_TAKEN_OVER: Rule = [HAS_TAG, isProtocol("udp"), update(SETS.unzoned, { key: [tagId] })];
+
 const ARRIVALS: readonly Chain[] = [
   {
     // After raw, because the first rule to give a packet a zone or a helper wins.
@@ -93,6 +96,7 @@ const ARRIVALS: readonly Chain[] = [
         is(masked(meta.priority, bits(TAG.prefixMask, TAG.zone)), bits(TAG.prefix, TAG.zone)),
         goto("set_zone"),
       ],
+      NOTE_TAKEN_OVER,
       [isProtocol("udp"), MAY_BE_FRONTEND, HAS_NO_TAG, isNot(meta.iif, LOOPBACK_INDEX), goto("tag_datagram")],
     ],
   },
@@ -154,8 +158,8 @@ const ZONES: readonly Chain[] = [
     name: "tag_datagram",
     rules: [
       [isNot(ct.state, CT_STATE.untracked), jump("tag_from_slots")],
-      // A flow that was taken over has a tag from the agent, and stays outside the zones.
       [HAS_TAG, hasAny(meta.priority, TAG.fromSlots), goto("set_zone")],
+      NOTE_TAKEN_OVER,
     ],
   },
   {
@@ -169,7 +173,12 @@ const ZONES: readonly Chain[] = [
         assign(ct.originalZone, mapped(SETS.zones, tagId)),
         RETURN,
       ]),
-      [isProtocol("udp"), isNot(ct.state, CT_STATE.untracked), update(SETS.unzoned, { key: [tagId] })],
+      [IS_NOT_UDP, RETURN],
+      [is(ct.state, CT_STATE.untracked), RETURN],
+      // With no zone, an open flow would find its entry and never come to the NAT chains.
+      [is(tagId, DROP_REASONS.source_range), goto("deny")],
+      [is(tagId, DROP_REASONS.external_range), goto("deny")],
+      [update(SETS.unzoned, { key: [tagId] })],
     ],
   },
 ];
@@ -256,6 +265,7 @@ const STOPS: readonly Chain[] = [
       [DROP],
     ],
   },
+  { name: "deny", rules: [[hasAny(meta.priority, TAG.fromSlots), jump("report")], [DROP]] },
   {
     name: "refuse",
     rules: [
