@@ -33,7 +33,11 @@ INLINE void forget_udp_flow(const struct tuple *dialled)
 		bpf_map_delete_elem(&fl_udp_flows, dialled);
 }
 
-/* The flow of a datagram that has just come, unless it has been silent for conntrack's timeout. */
+/*
+ * The flow of a datagram that has just come, unless its client has been silent for a stream's
+ * timeout. The shorter one will not do: replies keep conntrack's entry alive, and are not seen
+ * here.
+ */
 INLINE struct udp_flow *find_udp_flow(const struct tuple *dialled)
 {
 	const struct settings *settings = get_settings();
@@ -44,9 +48,8 @@ INLINE struct udp_flow *find_udp_flow(const struct tuple *dialled)
 
 	__u64 now = bpf_ktime_get_coarse_ns(), stream_from = flow->started + STREAM_AFTER;
 	bool stream = flow->seen > stream_from;
-	__u32 seconds = stream ? settings->udp_stream_seconds : settings->udp_seconds;
 
-	if (now > flow->seen + seconds * SECOND) {
+	if (now > flow->seen + settings->udp_stream_seconds * SECOND) {
 		forget_udp_flow(dialled);
 		return NULL;
 	}

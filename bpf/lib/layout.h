@@ -237,12 +237,11 @@ struct wiring {
 
 struct settings {
 	__u64 node_netns; /* stays first: it is read before the layout is known */
-	__u32 udp_seconds;
 	__u32 udp_stream_seconds;
 	bool pod_sockets;
 	bool masquerade_all;
 	enum client_address client_address;
-	__u8 pad[5];
+	__u8 pad;
 };
 
 /* What the programs write. */

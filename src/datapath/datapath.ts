@@ -59,7 +59,6 @@ export class Datapath {
       nodeNetns: native.netnsCookie(),
       natSecret: loaded.tables.settings.get(0)?.natSecret || randomBytes(8).readBigUInt64LE(),
       seconds: options.timeouts,
-      udpSeconds: options.timeouts.udp,
       udpStreamSeconds: options.timeouts.udpStream,
       firstNatPort,
       lastNatPort,

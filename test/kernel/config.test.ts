@@ -45,7 +45,7 @@ it("runs from a file with no subcommand, and sets its timeouts, and kube-proxy's
   expect(await lab.nodeA.fetch("http://127.0.0.1:9001/livez")).toMatchObject({ status: 200 });
   expect(agent.stdout.match(/"level":"warn".*/g)).toEqual([expect.stringContaining("ipvs.scheduler")]);
   expect(agent.stdout).toContain('"level":"debug"');
-  expect(tablesOf(lab.nodeA).settings.get(0)?.seconds).toMatchObject({ udp: 47, udpStream: 120 });
+  expect(tablesOf(lab.nodeA).settings.get(0)).toMatchObject({ udpStreamSeconds: 120 });
   expect(await conntrack("udp_timeout")).toBe(47);
   expect(await conntrack("tcp_timeout_established")).toBe(86400);
   expect(await conntrack("tcp_timeout_close_wait")).toBe(77);

@@ -2,6 +2,7 @@
  * The UDP flows that need the agent's help.
  * @module-tag ci
  */
+import { setTimeout as sleep } from "node:timers/promises";
 import { beforeAll, describe, it } from "vitest";
 import { Links } from "../../src/datapath/attach/links.ts";
 import { Pins } from "../../src/datapath/state/pins.ts";
@@ -38,6 +39,18 @@ describe("a flow outside our zones", () => {
     await others.expectUnchanged();
   });
 
+  it("is stopped when the source ranges no longer admit its client", async () => {
+    const ports = [{ port: 69, targetPort: 2069, protocol: "UDP" as const }];
+    const web = await lab.service({ type: "LoadBalancer", backends: [lab.podOnB], ports });
+    const flows = await openUdpFlows(
+      lab,
+      web,
+      servicePaths.filter(({ name }) => name.startsWith("load balancer IP")),
+    );
+    await web.update({ loadBalancerSourceRanges: ["192.0.2.0/24", "2001:db8:2::/64"] });
+    await flows.expectUnanswered();
+  });
+
   it("leaves it though the agent dies before it deletes the entry", async () => {
     const web = await serviceOn(CLAIMED_PORT);
     const flows = await openUdpFlows(lab, web, inside);
@@ -66,5 +79,22 @@ describe("a flow that the slots have served", () => {
     await flows.expectUnchanged();
     await web.setBackends([lab.podOnB]);
     await flows.expectBackend(lab.podOnB);
+  });
+});
+
+describe("a client that is silent for longer than a lookup lasts", () => {
+  const lab = useLab({ agents: { flags: ["--conntrack-udp-timeout=1s"] } });
+
+  it("keeps its backend, which may have been sending meanwhile", async () => {
+    const web = await lab.service({ type: "NodePort", backends: [lab.podOnA] });
+    const flows = await openUdpFlows(
+      lab,
+      web,
+      paths.filter(({ origin }) => origin !== "node"),
+      4,
+    );
+    await web.setBackends([lab.podOnA, lab.podOnB]);
+    await sleep(1100);
+    await flows.expectBackend(lab.podOnA);
   });
 });

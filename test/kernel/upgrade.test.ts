@@ -153,7 +153,7 @@ describe("a layout migration", () => {
   async function olderState(name: string) {
     const pins = new Pins(join(lab.nodeA.bpffs, name));
     const { settings } = await load(pins);
-    settings.set(0, { ...(settings.get(0) as Settings), udpSeconds: 9 });
+    settings.set(0, { ...(settings.get(0) as Settings), udpStreamSeconds: 9 });
     pins.remove("maps", "fl_services");
     const path = pins.path("maps", "fl_services");
     await run("sh", [
@@ -170,7 +170,7 @@ describe("a layout migration", () => {
     for (let run = 0; run < 2; run++) {
       const { services, settings } = await load(pins, history);
       expect([...services.entries()]).toEqual(migrated);
-      expect(settings.get(0)?.udpSeconds).toBe(9);
+      expect(settings.get(0)?.udpStreamSeconds).toBe(9);
     }
     expect(pins.version()).toBe(5);
   });

@@ -262,7 +262,6 @@ const conntrackSamples: Record<string, unknown[]> = {
     0,
     {
       nodeNetns: 2n ** 63n,
-      udpSeconds: 1,
       udpStreamSeconds: 2,
       podSockets: true,
       masqueradeAll: false,

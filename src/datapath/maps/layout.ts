@@ -120,9 +120,8 @@ export interface Timeouts {
 
 export type ReplyPath = "device" | "sender" | "route";
 
-/** The first two fields are those of the conntrack path alone, and those after `clientAddress` of the legacy one. */
+/** The first field is that of the conntrack path alone, and those after `clientAddress` of the legacy one. */
 export interface Settings {
-  udpSeconds?: number;
   udpStreamSeconds?: number;
   nodeNetns: bigint;
   podSockets: boolean;
