@@ -31,7 +31,7 @@ async function check(what, dial, address, port) {
       await dial(address, port, AbortSignal.timeout(1000));
       return console.log(`ok: ${name}`);
     } catch (error) {
-      if (Date.now() > deadline) fail(`No answer from ${name}: ${error.message}. See this node's agent's log.`);
+      if (Date.now() > deadline) fail(`No answer from ${name}: ${error.message}. See this node's agent's log, and run fairlead doctor there.`);
       await sleep(250);
     }
   }

@@ -75,7 +75,7 @@ export function kubeletFiles(credentials: Credentials): Record<string, string> {
 
 function cniConfig({ index, plugin, hasPortmap }: Machine): object {
   const ipam = { type: "host-local", subnet: podRangeOf(index).IPv4, routes: [{ dst: "0.0.0.0/0" }] };
-  const options = plugin === "bridge" ? { bridge: "cni0", isGateway: true } : {};
+  const options = plugin === "bridge" ? { bridge: "cni0", isGateway: true, hairpinMode: true } : {};
   const chained = hasPortmap ? [{ type: "portmap", capabilities: { portMappings: true } }] : [];
   return { cniVersion: "1.0.0", name: "lab", plugins: [{ type: plugin, ...options, ipam }, ...chained] };
 }
