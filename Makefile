@@ -6,8 +6,8 @@
 #   make demo CNI=routed           routed veths in place of a bridge and an overlay
 #   make test                      lint, then the unit, kernel and cluster tests
 #   make test T=kernel N=hostPort  no lint; only files that match T and test names that match N
-#   make test-ci                   make test, the cases tagged ci, some again with XDP, then test/slow
-#   make test-full                 make test-ci, the cases tagged long, then all again with the fast path;
+#   make test-ci                   make test, the cases tagged ci, then test/slow
+#   make test-full                 make test-ci, the cases tagged long, then the rest of the legacy path's;
 #                                  with T or N, whatever matches
 #   make soak                      the churn test, 20 times as long
 #   make bench                     speed beside kube-proxy; rewrites the figures in the docs
@@ -42,13 +42,14 @@ long-tools:
 	@scripts/lab-images.sh kubeadm
 
 test-ci: test slow-tools
-	@scripts/test.sh --project=kernel --project=cluster --project=legacy --tagsFilter='ci && !long'
-	@scripts/test.sh --project=xdp --project=slow --tagsFilter='!long'
+	@scripts/test.sh --project=kernel --project=cluster --tagsFilter='ci && !long'
+	@scripts/test.sh --project=slow --tagsFilter='!long'
 
 # A filter gets one run over all projects, since it may match nothing in some of them.
 test-full: $(if $(FILTER),build slow-tools,test-ci) long-tools
 	@scripts/test.sh $(or $(FILTER),--project='!fast-path' --tagsFilter=long)
-	@$(if $(FILTER),,scripts/test.sh --project=fast-path --tagsFilter='!long')
+	@$(if $(FILTER),,scripts/test.sh --project=legacy --tagsFilter='ci && !long')
+	@$(if $(FILTER),,scripts/test.sh --project=xdp --project=fast-path --tagsFilter='!long')
 
 soak: build
 	@scripts/setup.sh lab
