@@ -101,8 +101,9 @@ describe("a Service that keeps its clients", { tags: ["long"] }, () => {
   });
 });
 
-/** What only the legacy path has. CHANGELOG.md lists these. */
+/** CHANGELOG.md lists these. */
 const GONE = [
+  "run --frontend-routes",
   "status.devices[].egress: string",
   ...["maglev", "loads", "attempts", "ejected", "flows"].flatMap((map) => [
     `metric fairlead_map_entries{map="fl_${map}"}`,
