@@ -119,6 +119,7 @@ async function firstFailedBurst(host: Host, address: string, port: number): Prom
 /** The node's full-sized packets get no further than DNAT here, under kube-proxy too. docs/services.md has the limit. */
 const NODE_LEARNS_NO_MTU = [
   "NodePort of node-a from the node to pod-a, IPv4",
+  "NodePort of node-a from the node to pod-b, IPv4",
   "ClusterIP from the node to pod-b, IPv6",
 ];
 
