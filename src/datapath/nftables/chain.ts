@@ -60,3 +60,8 @@ export const setPriorityBit = (bit: number): Clause =>
   assign(meta.priority, masked(meta.priority, bits(~bit), bit));
 export const clearPriorityBit = (bit: number): Clause =>
   assign(meta.priority, masked(meta.priority, bits(~bit)));
+
+/** Netfilter's standard priorities, which ours are set against. */
+export const RAW: number = -300;
+export const DSTNAT: number = -100;
+export const SRCNAT: number = 100;

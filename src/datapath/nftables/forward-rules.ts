@@ -2,7 +2,7 @@
  * kube-proxy masquerades an outside client of a local backend, and a DROP policy in iptables accepts it by that mark.
  * We leave the client's address, so such a flow's first packet has the same bit in its connection mark instead.
  */
-import { type Chain, inEachFamily, type Rule, type RuleOptions } from "./chain.ts";
+import { type Chain, inEachFamily, type Rule, type RuleOptions, SRCNAT } from "./chain.ts";
 import {
   assign,
   CT_STATUS,
@@ -21,8 +21,6 @@ import {
 } from "./expressions.ts";
 import { SETS } from "./sets.ts";
 import { bits, TAG } from "./tag.ts";
-
-const SRCNAT = 100;
 
 /** For a packet that is about to be translated. */
 export const ADMIT_OUTSIDE_CLIENT: Rule = [

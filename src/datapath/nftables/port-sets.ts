@@ -1,5 +1,6 @@
 import { randomInt } from "node:crypto";
 import { now } from "../../clock.ts";
+import { familyOf } from "../../model/address.ts";
 import { type Family, NONE } from "../../model/records.ts";
 import { type Backend, type BackendSet, backendId, type ClientAddressMode } from "../../plan/plan.ts";
 import type { BackendName, PortMirror, PortState } from "../maps/mirror.ts";
@@ -161,7 +162,7 @@ export class PortSets implements PortMirror {
   }
 
   #elementsOf({ id, zone, backend: { addr, port, state, onThisNode } }: Named): Element[] {
-    const family = addr.includes(":") ? "IPv6" : "IPv4";
+    const family = familyOf(addr);
     const elements: Element[] = [
       port ? [SETS.backends[family], id, addr, port] : [SETS.rangeBackends[family], id, addr],
     ];
@@ -221,7 +222,7 @@ export class PortSets implements PortMirror {
   }
 
   #rangeElements(sets: FamilySets, cidrs: readonly string[]): Element[] {
-    return cidrs.map((cidr) => [sets[cidr.includes(":") ? "IPv6" : "IPv4"], this.#service, cidr]);
+    return cidrs.map((cidr) => [sets[familyOf(cidr)], this.#service, cidr]);
   }
 
   #followRanges(): void {

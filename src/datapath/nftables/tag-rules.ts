@@ -6,14 +6,17 @@ import { TRANSPORTS } from "../../plan/plan.ts";
 import {
   type Chain,
   CLEAR_PRIORITY,
+  DSTNAT,
   FROM_NODE,
   HAS_NO_TAG,
   HAS_TAG,
   IS_NOT_UDP,
   inEachFamily,
   isProtocol,
+  RAW,
   type Rule,
   type RuleOptions,
+  SRCNAT,
   tagDrop,
   tagId,
 } from "./chain.ts";
@@ -58,7 +61,6 @@ import { ADMIT_OUTSIDE_CLIENT, forwardChains } from "./forward-rules.ts";
 import { PORT_BLOCK, SETS } from "./sets.ts";
 import { bits, DROP_REASONS, FIRST_BACKEND_ID, TAG } from "./tag.ts";
 
-const [RAW, DSTNAT, SRCNAT] = [-300, -100, 100];
 const LOOPBACK_INDEX = 1;
 const [SYN, RST] = [0x02, 0x04];
 const TFTP_PORT = 69;
