@@ -61,6 +61,21 @@ describe.each(["create 1", "delete 1", "delete 2"])(
   },
 );
 
+describe("a datagram of the node's that meets its flow half moved", () => {
+  const lab = useLab({ agents: { build: commandOf(releaseOf("0.2.0")), flags: LONG_TIMEOUTS } });
+
+  it("keeps its source port", async () => {
+    const web = await lab.service({ backends: [lab.podOnB] });
+    const socket = await lab.nodeA.open(web.clusterIP(ipv4), web.port, { protocol: "UDP" });
+    const first = await socket.ask();
+    await lab.agent(lab.nodeA).stop();
+    await startAndKill(lab, "create 1", successor());
+    expect(await socket.ask()).toEqual(first);
+    await lab.startAgent(lab.nodeA, successor());
+    expect(await socket.ask()).toEqual(first);
+  });
+});
+
 describe("a flow whose source port conntrack gives to a new one before it moves", () => {
   const ports = "--nat-port-range=20000-21023";
   const lab = useLab({ agents: { build: commandOf(releaseOf("0.2.0")), flags: [ports, ...LONG_TIMEOUTS] } });

@@ -21,6 +21,7 @@ import {
   tagId,
 } from "./chain.ts";
 import {
+  ACCEPT,
   assign,
   type Clause,
   CT_DIRECTION,
@@ -76,6 +77,13 @@ const HOLD_MID_STREAM: readonly Clause[] = [
   is(masked(tcpFlags, SYN), 0),
   isIn(SETS.holds, meta.nfproto),
   DROP,
+];
+
+/** The node's own UDP comes here before the old programs. Masquerade would give a flow that is half moved a new port. */
+const LEAVE_TO_OLD_PROGRAMS: Rule = [
+  is(masked(meta.priority, bits(TAG.prefixMask, TAG.fromSlots)), TAG.prefix),
+  isIn(SETS.holds, meta.nfproto),
+  ACCEPT,
 ];
 
 /**
@@ -149,6 +157,7 @@ const OWN_PACKETS: readonly Chain[] = [
     base: { type: "nat", hook: "output", priority: DSTNAT - 10 },
     rules: [
       HOLD_MID_STREAM,
+      LEAVE_TO_OLD_PROGRAMS,
       [IS_NOT_UDP, MAY_BE_FRONTEND, jump("tag_from_slots")],
       [HAS_TAG, goto("translate")],
     ],
@@ -345,7 +354,7 @@ const LOCALHOST: readonly Chain[] = [
  * router that has a route for the range. These chains come after those of kube-proxy, portmap and meshes.
  */
 const SERVICE_RANGE: readonly Chain[] = (["prerouting", "output"] as const).map((hook) => {
-  const leavesNode = [isIn(SETS.guarded, meta.nfproto), isNot(daddrType, LOCAL)];
+  const leavesNode = [HAS_NO_TAG, isIn(SETS.guarded, meta.nfproto), isNot(daddrType, LOCAL)];
   return {
     name: hook === "output" ? "sending_unclaimed" : "arriving_unclaimed",
     base: { type: "nat", hook, priority: DSTNAT + 10 },

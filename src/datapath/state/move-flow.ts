@@ -34,7 +34,8 @@ function progressOf(
     status: answered || protocol === "tcp" ? CT_FLAGS.seenReply | (open ? CT_FLAGS.assured : 0) : 0,
     // Conntrack lets the rest of a handshake pass in an established connection.
     state: TCP_STATES.indexOf(finished ? "close_wait" : "established"),
-    seconds,
+    // A UDP flow's entry must outlast the table's hold.
+    seconds: protocol === "udp" ? Math.max(seconds, timeouts.udp) : seconds,
   };
 }
 

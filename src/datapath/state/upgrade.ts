@@ -146,7 +146,7 @@ export class Upgrade {
   }
 
   /** Yields before each flow, so that the hold is on when that moves. */
-  *#empty(old: OldMaps, { conntrack, tables, picks, timeouts }: UpgradeParts): Generator<void> {
+  *#empty(old: OldMaps, { conntrack, table, tables, picks, timeouts }: UpgradeParts): Generator<void> {
     const mover = new FlowMover(old, this.#pins, conntrack, timeouts);
     const move = (key: OldKey): void => {
       const client = old.get(key);
@@ -155,7 +155,13 @@ export class Upgrade {
       const pick = needsPick ? pickOf(tables, key, client) : undefined;
       if (pick) picks.remember(pick);
       // A UDP flow whose backend has stopped is due for a new one.
-      this.#moved += Number(mover.move(key, client, !needsPick || pick !== undefined));
+      const moved = mover.move(key, client, !needsPick || pick !== undefined);
+      this.#moved += Number(moved);
+      // With a pick and no entry, the hold would leave a flow of the node's to programs that have forgotten it.
+      if (pick && !moved && key.hook === "egress" && !conntrack.find(key)) {
+        table.deleteIfPresent(elementOf(pick));
+        table.commit();
+      }
     };
     // Each pass has only the flows that began during the one before.
     for (let pass = 0; pass < 2; pass++) yield* each(old.markUdpChecked(), () => {});
