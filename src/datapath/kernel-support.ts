@@ -85,12 +85,21 @@ function lackInNftables(native: Native, ruleset: readonly NftCommand[]): string 
   }
 }
 
-function listsSockets(native: Native, protocol: "tcp" | "udp"): boolean {
+function works(attempt: () => unknown): boolean {
   try {
-    native.listeners(protocol);
+    attempt();
     return true;
-  } catch {
-    return false;
+  } catch (error) {
+    return DENIED.test(codeOf(error) ?? "");
+  }
+}
+
+function askConntrack(native: Native): void {
+  const conntrack = native.openConntrack();
+  try {
+    conntrack.find({ protocol: "udp", src: "127.0.0.1", dst: "127.0.0.1", sport: 1, dport: 1 });
+  } finally {
+    conntrack.close();
   }
 }
 
@@ -99,8 +108,9 @@ export function whyUnsupported(native: Native, ruleset: readonly NftCommand[]): 
   const lacks = [
     !existsSync("/sys/kernel/btf/vmlinux") && "BTF in /sys/kernel/btf/vmlinux (CONFIG_DEBUG_INFO_BTF)",
     lackInNftables(native, ruleset),
-    !listsSockets(native, "tcp") && "sock_diag for TCP (CONFIG_INET_DIAG, module tcp_diag)",
-    !listsSockets(native, "udp") && "sock_diag for UDP (CONFIG_INET_UDP_DIAG, module udp_diag)",
+    !works(() => askConntrack(native)) && "ctnetlink (CONFIG_NF_CT_NETLINK, module nf_conntrack_netlink)",
+    !works(() => native.listeners("tcp")) && "sock_diag for TCP (CONFIG_INET_DIAG, module tcp_diag)",
+    !works(() => native.listeners("udp")) && "sock_diag for UDP (CONFIG_INET_UDP_DIAG, module udp_diag)",
   ].filter(Boolean);
   if (lacks.length === 0) return undefined;
   return `The kernel lacks ${lacks.join(", and ")}. Use a kernel that has it, and let the node load its modules.`;

@@ -32,7 +32,7 @@ export class FlowSync {
       try {
         job();
       } catch (error) {
-        log.warn(`${outcome}: ${messageOf(error)}. Check that the kernel has CONFIG_NF_CT_NETLINK.`);
+        log.warn(`${outcome}: ${messageOf(error)}.`);
       }
     };
     services.beforeFrontend = (frontend) =>

@@ -38,6 +38,8 @@ const LACKS: [string, () => Promise<string[]>][] = [
   ["CONFIG_NF_CONNTRACK_ZONES", spoiling("0800020000000011", "0800020000000063")],
   // The flags of a set.
   ["sets of concatenated ranges", spoiling("0800030000000084", "0800030080000084")],
+  // The type and flags of a request.
+  ["module nf_conntrack_netlink", spoiling("01010500", "010f0500")],
   // The family, protocol and states of a request.
   ["module udp_diag", spoiling("0211000080000000", "02fd000080000000")],
 ];
