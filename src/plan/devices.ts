@@ -82,7 +82,7 @@ export function hasKnownFraming({ hardware }: Link): boolean {
 }
 
 export function whyUnserved({ name, hardware }: Link): string {
-  return `Packets on ${name} are not served: its link type (${hardware}) is neither Ethernet nor plain IP. Have Services and their backends reached by another device.`;
+  return `${name} gets no hook, so its clients share at most 64 backends of a Service: its link type (${hardware}) is neither Ethernet nor plain IP. Have clients come by another device.`;
 }
 
 /** A veth or tap, unless it is a nested node's uplink: that has the Node's address, a subnet or the default route. */

@@ -233,7 +233,7 @@ fcntl.ioctl(tun, ${TUNSETLINK}, ${INFINIBAND})
 fcntl.ioctl(tun, ${TUNSETPERSIST}, 1)`,
     );
     await lab.nodeA.ip("link set ib0 up");
-    expect(await lab.agent(lab.nodeA).logged(/Packets on ib0 are not served/)).toMatchObject({
+    expect(await lab.agent(lab.nodeA).logged(/ib0 gets no hook/)).toMatchObject({
       level: "warn",
     });
     expect((await cli(lab.nodeA, "doctor").ended).stdout).toMatch(/ib0 .*link type \(32\)/);
