@@ -12,7 +12,7 @@ const SCRIPT = `
   holds() { test "$(cat "nf_conntrack_$1")" = "$2"; }
   test ! -e nf_conntrack_max
   "$@"
-  holds max 131072
+  holds max 262144
   holds tcp_timeout_established 86400
   holds tcp_timeout_close_wait 3600
   test -z "$(nft list tables)"
