@@ -1,7 +1,7 @@
 import type { Logger } from "pino";
 import { AcceptChains } from "../datapath/iptables/accept-chains.ts";
 import { notedPorts, noteOpenings } from "../datapath/iptables/openings.ts";
-import { bits } from "../datapath/nftables/tag.ts";
+import { masqueradeMark } from "../datapath/nftables/chain.ts";
 import type { Pins } from "../datapath/state/pins.ts";
 import { codeOf, messageOf } from "../fault.ts";
 import type { Native } from "../native.ts";
@@ -30,7 +30,7 @@ export function keepAcceptRules(parts: AcceptParts): { close(): void } {
   const check = (): void => {
     const healthCheckPorts = parts.healthCheckPorts() ?? earlierPorts;
     const openings = {
-      mark: bits(1 << parts.masqueradeBit),
+      mark: masqueradeMark(parts),
       healthCheckPorts: healthCheckPorts.toSorted((a, b) => a - b),
     };
     try {

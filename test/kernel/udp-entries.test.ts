@@ -39,6 +39,16 @@ describe("a flow outside our zones", () => {
     await others.expectUnchanged();
   });
 
+  it("is stopped when its frontend goes, though the backend serves on", async () => {
+    const ports = [{ port: 69, targetPort: 2069, protocol: "UDP" as const }];
+    const web = await lab.service({ externalIPs: true, backends: [lab.podOnB], ports });
+    const external = servicePaths.filter(({ name }) => name.startsWith("externalIP"));
+    const [flows, others] = [await openUdpFlows(lab, web, external), await openUdpFlows(lab, web, inside)];
+    await web.update({ externalIPs: [] });
+    await flows.expectUnanswered();
+    await others.expectUnchanged();
+  });
+
   it("is stopped when the source ranges no longer admit its client", async () => {
     const ports = [{ port: 69, targetPort: 2069, protocol: "UDP" as const }];
     const web = await lab.service({ type: "LoadBalancer", backends: [lab.podOnB], ports });

@@ -11,7 +11,7 @@ import { servicesAt, servingBackend } from "./owners.ts";
 
 /**
  * A UDP flow that has no zone of ours finds its old conntrack entry whatever its tag says, so that entry must be deleted
- * when its backend stops. Each such backend is noted in bpffs until then, in case the agent dies.
+ * when its backend stops, or its frontend goes. Each such backend is noted in bpffs until then, in case the agent dies.
  */
 export class UnzonedFlows {
   readonly #conntrack: Conntrack;
@@ -26,18 +26,18 @@ export class UnzonedFlows {
     this.#pins = pins;
   }
 
-  /** Comes before the maps say so. bpffs allows no dot in a name. */
+  /** Comes before the table says so. */
   backendStops(id: number, { addr, port }: Endpoint): void {
-    this.#pins.note("stopped", [id, addr.replaceAll(".", "_"), port].join("-"));
+    this.#pins.note("stopped", [id, addr, port].join("-"));
   }
 
   /** Comes once the maps and the table pick those backends no more, or a datagram could bring its entry back. */
   deleteStale(): void {
-    const notes = this.#pins.list("stopped");
+    const notes = this.#pins.notes("stopped");
     if (notes.length === 0) return;
     const unzoned = new Set(readElements(this.#nftables, SETS.unzoned).map(({ values }) => values[0]));
     for (const note of notes) {
-      const [id, addr = "", port] = note.replaceAll("_", ".").split("-");
+      const [id, addr = "", port] = note.split("-");
       if (unzoned.has(Number(id))) this.#deleteEntriesOf(addr, Number(port));
       this.#pins.remove("stopped", note);
     }

@@ -37,6 +37,9 @@ export interface RuleOptions {
   readonly timeouts: { readonly udp: number; readonly udpStream: number };
 }
 
+export const masqueradeMark = ({ masqueradeBit }: Pick<RuleOptions, "masqueradeBit">): number =>
+  bits(1 << masqueradeBit);
+
 /** The rules once for each family. */
 export function inEachFamily(rules: (family: Family) => readonly Rule[]): Rule[] {
   return FAMILIES.flatMap((family) => rules(family).map((rule) => [inFamily(family), ...rule]));

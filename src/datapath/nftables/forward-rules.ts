@@ -2,9 +2,10 @@
  * kube-proxy masquerades an outside client of a local backend, and a DROP policy in iptables accepts it by that mark.
  * We leave the client's address, so such a flow's first packet has the same bit in its connection mark instead.
  */
-import { type Chain, inEachFamily, type Rule, type RuleOptions, SRCNAT } from "./chain.ts";
+import { type Chain, inEachFamily, masqueradeMark, type Rule, type RuleOptions, SRCNAT } from "./chain.ts";
 import {
   assign,
+  type Clause,
   CT_STATUS,
   ct,
   daddr,
@@ -29,8 +30,13 @@ export const ADMIT_OUTSIDE_CLIENT: Rule = [
   jump("admit"),
 ];
 
-export function forwardChains({ masqueradeBit }: RuleOptions): Chain[] {
-  const mark = bits(1 << masqueradeBit);
+/** The bit must not last, or a rule that restores the connection mark would give it to later packets. */
+export function endAdmission(options: RuleOptions): Clause {
+  return assign(ct.mark, masked(ct.mark, bits(~masqueradeMark(options))));
+}
+
+export function forwardChains(options: RuleOptions): Chain[] {
+  const mark = masqueradeMark(options);
   return [
     {
       name: "admit",
@@ -43,13 +49,10 @@ export function forwardChains({ masqueradeBit }: RuleOptions): Chain[] {
         [assign(ct.mark, masked(ct.mark, bits(~mark), mark))],
       ],
     },
-    // The bit must not last, or a rule that restores the connection mark would give it to later packets.
-    ...(["input", "postrouting"] as const).map(
-      (hook): Chain => ({
-        name: hook === "input" ? "received_admitted" : "leaving_admitted",
-        base: { type: "nat", hook, priority: SRCNAT - 11 },
-        rules: [[hasAny(ct.status, CT_STATUS.dnat), assign(ct.mark, masked(ct.mark, bits(~mark)))]],
-      }),
-    ),
+    {
+      name: "received_admitted",
+      base: { type: "nat", hook: "input", priority: SRCNAT - 10 },
+      rules: [[hasAny(ct.status, CT_STATUS.dnat), endAdmission(options)]],
+    },
   ];
 }

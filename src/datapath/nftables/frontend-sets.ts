@@ -4,8 +4,9 @@ import type { FrontendEntry } from "../maps/layout.ts";
 import type { StoredFrontend } from "../maps/mirror.ts";
 import type { RangeFrontend } from "../maps/port-blocks.ts";
 import { PROTOCOL_NUMBERS } from "./fields.ts";
+import { PortFilter } from "./port-filter.ts";
 import type { Element } from "./set.ts";
-import { PORT_BLOCK, SETS } from "./sets.ts";
+import { SETS } from "./sets.ts";
 import type { NftTable } from "./table.ts";
 import { bits, FRONTEND } from "./tag.ts";
 
@@ -31,28 +32,34 @@ function withoutOverlaps(ranges: readonly RangeFrontend[]): Range[] {
 export class FrontendSets {
   /** Whether a frontend has come since this was last cleared. */
   added: boolean = false;
+  /** Hears of a service that a UDP frontend may no longer lead to. */
+  onUdpFrontendLeft: (service: number) => void = () => {};
   readonly #table: NftTable;
   readonly #masqueradeAll: boolean;
   /** The port ranges of each address and protocol. */
   readonly #ranges = new Map<string, readonly Range[]>();
-  /** How many frontends each element of the set `ports` has, by its protocol and block. */
-  readonly #portUsers = new Map<number, number>();
+  readonly #ports: PortFilter;
+  readonly #otherPorts: PortFilter;
 
   constructor(table: NftTable, masqueradeAll: boolean, frontends: () => Iterable<StoredFrontend>) {
     this.#table = table;
     this.#masqueradeAll = masqueradeAll;
+    this.#ports = new PortFilter(table, SETS.ports);
+    this.#otherPorts = new PortFilter(table, SETS.otherPorts);
     table.include(() => this.#elements(frontends()));
   }
 
   replace(before: StoredFrontend | undefined, after: StoredFrontend | undefined): void {
     this.added ||= after !== undefined;
     this.#table.replace(this.#elementsOf(before), this.#elementsOf(after));
+    if (before?.protocol === "udp" && before.service !== after?.service)
+      this.onUdpFrontendLeft(before.service);
     const frontend = before ?? after;
     if (frontend && !(before && after))
       this.#countPorts(
-        PROTOCOL_NUMBERS[frontend.protocol],
         { first: frontend.port, last: frontend.port },
         after ? 1 : -1,
+        frontend.match === "address",
       );
   }
 
@@ -60,9 +67,14 @@ export class FrontendSets {
   setRanges(id: string, ranges: readonly RangeFrontend[]): void {
     const before = this.#ranges.get(id) ?? [];
     const after = withoutOverlaps(ranges.filter(({ addr }) => !isLoopback(addr)));
-    this.#table.replace(this.#rangeElements(before), this.#rangeElements(after));
-    for (const { frontend, span } of after) this.#countPorts(PROTOCOL_NUMBERS[frontend.protocol], span, 1);
-    for (const { frontend, span } of before) this.#countPorts(PROTOCOL_NUMBERS[frontend.protocol], span, -1);
+    if (this.#table.replace(this.#rangeElements(before), this.#rangeElements(after))) {
+      const services = before.flatMap(({ frontend }) =>
+        frontend.protocol === "udp" ? frontend.service : [],
+      );
+      for (const service of new Set(services)) this.onUdpFrontendLeft(service);
+    }
+    for (const { span } of after) this.#countPorts(span, 1);
+    for (const { span } of before) this.#countPorts(span, -1);
     if (after.length > 0) this.#ranges.set(id, after);
     else this.#ranges.delete(id);
   }
@@ -70,7 +82,6 @@ export class FrontendSets {
   *#elements(frontends: Iterable<StoredFrontend>): Generator<Element> {
     for (const frontend of frontends) yield* this.#elementsOf(frontend);
     for (const ranges of this.#ranges.values()) yield* this.#rangeElements(ranges);
-    for (const key of this.#portUsers.keys()) yield [SETS.ports, key >> 16, key & 0xffff];
   }
 
   #rangeElements(ranges: readonly Range[]): Element[] {
@@ -82,15 +93,9 @@ export class FrontendSets {
     ]);
   }
 
-  #countPorts(protocol: number, { first, last }: PortSpan, change: 1 | -1): void {
-    for (let block = first - (first % PORT_BLOCK); block <= last; block += PORT_BLOCK) {
-      const key = (protocol << 16) | block;
-      const users = (this.#portUsers.get(key) ?? 0) + change;
-      if (users === 0) this.#table.delete([SETS.ports, protocol, block]);
-      else if (!this.#portUsers.has(key)) this.#table.add([SETS.ports, protocol, block]);
-      if (users === 0) this.#portUsers.delete(key);
-      else this.#portUsers.set(key, users);
-    }
+  #countPorts(span: PortSpan, change: 1 | -1, byAddress: boolean = false): void {
+    this.#ports.count(span, change);
+    if (!byAddress) this.#otherPorts.count(span, change);
   }
 
   #valueOf({ service, kind, inside, outside, hasSourceRanges, hasExternalRanges }: FrontendEntry): number {

@@ -29,7 +29,7 @@ export class ServiceSets implements ServiceMirror {
   beforeFrontend: (frontend: StoredFrontend) => void = () => {};
   /** Is called once the kernel has all changes of a round. */
   onSettled: () => void = () => {};
-  /** Hears of a UDP backend that is down, or is about to leave the maps. */
+  /** Hears of a UDP backend that is down, has lost a frontend, or is about to leave the maps. */
   onUdpBackendStopped: (id: number, backend: Backend) => void = () => {};
   readonly #table: NftTable;
   readonly #parts: PortSetsParts;
@@ -49,6 +49,10 @@ export class ServiceSets implements ServiceMirror {
       clientAddress: options.clientAddress,
       rotation: createHash("sha256").update(options.nodeName).digest().readUInt16LE(),
       udpBackendStopped: (id, backend) => this.onUdpBackendStopped(id, backend),
+    };
+    this.#frontends.onUdpFrontendLeft = (service) => {
+      for (const { id, backend } of this.#ports.get(service)?.udpBackends ?? [])
+        this.onUdpBackendStopped(id, backend);
     };
     table.replace([], ZONES_OF_DROPS);
     table.include(() => this.#elements());

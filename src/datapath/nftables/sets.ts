@@ -84,8 +84,10 @@ export const SETS = {
 
   // What finds a frontend for a packet with no tag. The data is a FRONTEND of tag.ts.
 
-  /** The protocol and the PORT_BLOCK of every frontend. Other traffic costs only this one lookup. */
-  ports: new NftSet("ports", { key: [PROTOCOL, PORT] }),
+  /** The PORT_BLOCK of every frontend. With a key this short, the kernel makes the set a bitmap. */
+  ports: new NftSet("ports", { key: [PORT] }),
+  /** The same, of those that are not in `frontends`. */
+  otherPorts: new NftSet("other_ports", { key: [PORT] }),
   frontends: inEachFamily("frontends", byAddress),
   hostIps: inEachFamily("host_ips", byAddress),
   nodePorts: inEachFamily("node_ports", byPort),
@@ -170,5 +172,5 @@ export const ALL_SETS: readonly NftSet[] = Object.values(SETS).flatMap((each) =>
   each instanceof NftSet ? [each] : Object.values(each),
 );
 
-/** Ports are in the set `ports` in aligned blocks of this many, so that a range takes few elements. */
+/** Ports are in `ports` and `other_ports` in aligned blocks of this many, so that a range takes few elements. */
 export const PORT_BLOCK: number = 64;

@@ -13,6 +13,7 @@ import {
   IS_NOT_UDP,
   inEachFamily,
   isProtocol,
+  masqueradeMark,
   RAW,
   type Rule,
   type RuleOptions,
@@ -52,13 +53,14 @@ import {
   RESET,
   RETURN,
   redirect,
+  type Selector,
   saddr,
   sport,
   tcpFlags,
   update,
 } from "./expressions.ts";
 import { ADDRESS } from "./fields.ts";
-import { ADMIT_OUTSIDE_CLIENT, forwardChains } from "./forward-rules.ts";
+import { ADMIT_OUTSIDE_CLIENT, endAdmission, forwardChains } from "./forward-rules.ts";
 import { PORT_BLOCK, SETS } from "./sets.ts";
 import { bits, DROP_REASONS, FIRST_BACKEND_ID, TAG } from "./tag.ts";
 
@@ -68,8 +70,11 @@ const TFTP_PORT = 69;
 /** RFC 7600 sets this address aside for a sender that has none. It never reaches the wire. */
 const DUMMY_ADDRESS = "192.0.0.8";
 
-const MAY_BE_FRONTEND: Clause = isIn(SETS.ports, meta.l4proto, masked(dport, 0x10000 - PORT_BLOCK));
+const portBlock: Selector = masked(dport, 0x10000 - PORT_BLOCK);
+const HAS_FRONTEND_PORT: Clause = isIn(SETS.ports, portBlock);
 const NAMES_NO_BACKEND: Clause = is(masked(meta.priority, TAG.id & -FIRST_BACKEND_ID), 0);
+
+const IS_MASQUERADED_REPLY: Rule = [hasAny(ct.status, CT_STATUS.snat), is(ct.direction, CT_DIRECTION.reply)];
 
 /** While an upgrade moves a TCP flow, its segments find no entry for some microseconds. Passed on, they draw a reset. */
 const HOLD_MID_STREAM: readonly Clause[] = [
@@ -96,27 +101,41 @@ const IS_STRAY_RESET: Rule = [is(ct.state, CT_STATE.invalid), isProtocol("tcp"),
 /** A UDP flow that was taken over has a tag from the agent that asks for no zone. */
 const NOTE_TAKEN_OVER: Rule = [HAS_TAG, isProtocol("udp"), update(SETS.unzoned, { key: [tagId] })];
 
+/**
+ * Backends often have their Service's port. A packet for one leaves after two lookups here, where the slots would take
+ * six. Linux 6.1 can look into a map only for an assignment, which the slots undo.
+ */
+function sieve(name: string, next: string, ...only: Clause[]): Chain {
+  const byAddress = inEachFamily((family) => [
+    [...only, assign(meta.priority, mapped(SETS.frontends[family], daddr(family), meta.l4proto, dport))],
+  ]);
+  const rules = [...byAddress, [isIn(SETS.otherPorts, portBlock), ...only]];
+  return { name, rules: rules.map((rule) => [...rule, goto(next)]) };
+}
+
+const SIEVES: readonly Chain[] = [
+  sieve("untagged", "tag_from_slots"),
+  sieve("untagged_datagram", "tag_datagram", isNot(ct.state, CT_STATE.untracked)),
+];
+
 const ARRIVALS: readonly Chain[] = [
   {
     // After raw, because the first rule to give a packet a zone or a helper wins.
     name: "arriving",
     base: { type: "filter", hook: "prerouting", priority: RAW + 10 },
     rules: [
-      [
-        is(masked(meta.priority, bits(TAG.prefixMask, TAG.zone)), bits(TAG.prefix, TAG.zone)),
-        goto("set_zone"),
-      ],
-      NOTE_TAKEN_OVER,
-      [isProtocol("udp"), MAY_BE_FRONTEND, HAS_NO_TAG, isNot(meta.iif, LOOPBACK_INDEX), goto("tag_datagram")],
+      [HAS_TAG, goto("tagged")],
+      [isProtocol("udp"), HAS_FRONTEND_PORT, isNot(meta.iif, LOOPBACK_INDEX), goto("untagged_datagram")],
     ],
   },
+  { name: "tagged", rules: [[hasAny(meta.priority, TAG.zone), goto("set_zone")], NOTE_TAKEN_OVER] },
   {
     // Ahead of kube-proxy and portmap. At their priority, the table that was loaded last would win.
     name: "arriving_nat",
     base: { type: "nat", hook: "prerouting", priority: DSTNAT - 10 },
     rules: [
       HOLD_MID_STREAM,
-      [IS_NOT_UDP, MAY_BE_FRONTEND, HAS_NO_TAG, jump("tag_from_slots")],
+      [IS_NOT_UDP, HAS_FRONTEND_PORT, HAS_NO_TAG, jump("untagged")],
       [HAS_TAG, goto("translate")],
     ],
   },
@@ -126,7 +145,7 @@ const ARRIVALS: readonly Chain[] = [
     base: { type: "filter", hook: "prerouting", priority: DSTNAT + 1 },
     rules: [
       [HAS_TAG, CLEAR_PRIORITY],
-      [hasAny(ct.status, CT_STATUS.snat), goto("route_localhost_reply")],
+      [...IS_MASQUERADED_REPLY, goto("route_localhost_reply")],
       [...IS_STRAY_RESET, isNot(daddrType, LOCAL), DROP],
     ],
   },
@@ -139,7 +158,7 @@ const OWN_PACKETS: readonly Chain[] = [
     base: { type: "filter", hook: "output", priority: RAW + 10 },
     rules: [
       [HAS_TAG, CLEAR_PRIORITY],
-      [isProtocol("udp"), MAY_BE_FRONTEND, goto("tag_datagram")],
+      [isProtocol("udp"), HAS_FRONTEND_PORT, goto("untagged_datagram")],
     ],
   },
   {
@@ -158,7 +177,7 @@ const OWN_PACKETS: readonly Chain[] = [
     rules: [
       HOLD_MID_STREAM,
       LEAVE_TO_OLD_PROGRAMS,
-      [IS_NOT_UDP, MAY_BE_FRONTEND, jump("tag_from_slots")],
+      [IS_NOT_UDP, HAS_FRONTEND_PORT, jump("untagged")],
       [HAS_TAG, goto("translate")],
     ],
   },
@@ -168,7 +187,7 @@ const ZONES: readonly Chain[] = [
   {
     name: "tag_datagram",
     rules: [
-      [isNot(ct.state, CT_STATE.untracked), jump("tag_from_slots")],
+      [jump("tag_from_slots")],
       [HAS_TAG, hasAny(meta.priority, TAG.fromSlots), goto("set_zone")],
       NOTE_TAKEN_OVER,
     ],
@@ -194,14 +213,9 @@ const ZONES: readonly Chain[] = [
   },
 ];
 
-function translation({ masqueradeBit, masqueradePorts }: RuleOptions): Chain[] {
-  const mark = bits(1 << masqueradeBit);
+function translation(options: RuleOptions): Chain[] {
+  const [mark, masqueradePorts] = [masqueradeMark(options), options.masqueradePorts];
   const setMark = assign(meta.mark, masked(meta.mark, bits(~mark), mark));
-  const onOneBridge = [
-    hasAny(ct.status, CT_STATUS.dnat),
-    is(meta.iifkind, "bridge"),
-    is(meta.oifkind, "bridge"),
-  ];
   const withPorts = TRANSPORTS.map((protocol) => [isProtocol(protocol), masquerade(masqueradePorts)]);
   return [
     {
@@ -231,13 +245,24 @@ function translation({ masqueradeBit, masqueradePorts }: RuleOptions): Chain[] {
       base: { type: "nat", hook: "postrouting", priority: SRCNAT - 10 },
       rules: [
         [HAS_TAG, CLEAR_PRIORITY],
-        // A backend on the client's own bridge would answer it directly. With br_netfilter that does no harm, and such
-        // a packet comes here with no input device.
-        ...inEachFamily((family) => [
-          [...onOneBridge, isIn(SETS.bridgeSubnets[family], saddr(family), daddr(family)), setMark],
-        ]),
+        [hasAny(ct.status, CT_STATUS.dnat), jump("leaving_translated")],
         [hasAny(meta.mark, mark), goto("hide_client")],
       ],
+    },
+    {
+      name: "leaving_translated",
+      rules: [
+        [endAdmission(options)],
+        // A backend on the client's own bridge would answer it directly. With br_netfilter that does no harm, and such
+        // a packet comes here with no input device.
+        [is(meta.iifkind, "bridge"), is(meta.oifkind, "bridge"), goto("between_bridges")],
+      ],
+    },
+    {
+      name: "between_bridges",
+      rules: inEachFamily((family) => [
+        [isIn(SETS.bridgeSubnets[family], saddr(family), daddr(family)), setMark],
+      ]),
     },
     {
       // The mark is cleared, or a tunnel's outer packet would be masqueraded too.
@@ -324,27 +349,19 @@ const LOCALHOST: readonly Chain[] = [
   {
     name: "route_localhost_reply",
     rules: inEachFamily((family) => [
-      [
-        isLoopback(daddr(family)),
-        is(ct.direction, CT_DIRECTION.reply),
-        assign(daddr(family), ct.replyDaddr(family)),
-      ],
+      [isLoopback(daddr(family)), assign(daddr(family), ct.replyDaddr(family))],
     ]),
   },
   {
     // After NAT has restored the reply's source. Routing is over, so no check for martians follows.
     name: "received",
     base: { type: "filter", hook: "input", priority: SRCNAT + 1 },
-    rules: [[hasAny(ct.status, CT_STATUS.snat), goto("deliver_localhost_reply")]],
+    rules: [[...IS_MASQUERADED_REPLY, goto("deliver_localhost_reply")]],
   },
   {
     name: "deliver_localhost_reply",
     rules: inEachFamily((family) => [
-      [
-        isLoopback(ct.originalSaddr(family)),
-        is(ct.direction, CT_DIRECTION.reply),
-        assign(daddr(family), ct.originalSaddr(family)),
-      ],
+      [isLoopback(ct.originalSaddr(family)), assign(daddr(family), ct.originalSaddr(family))],
     ]),
   },
 ];
@@ -378,6 +395,7 @@ const SERVICE_RANGE: readonly Chain[] = (["prerouting", "output"] as const).map(
 
 export function tagChains(options: RuleOptions): Chain[] {
   return [
+    ...SIEVES,
     ...ARRIVALS,
     ...OWN_PACKETS,
     ...ZONES,

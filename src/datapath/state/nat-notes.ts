@@ -17,8 +17,7 @@ export function whileNoted<T>(pins: Pins, entry: CtEntry | undefined, replace: (
     dst,
     dport,
   ]);
-  // bpffs allows no dot in a name.
-  const name = [entry.original.protocol, ...ends].join("-").replaceAll(".", "_");
+  const name = [entry.original.protocol, ...ends].join("-");
   pins.note("moving", name);
   const result = replace();
   pins.remove("moving", name);
@@ -27,8 +26,8 @@ export function whileNoted<T>(pins: Pins, entry: CtEntry | undefined, replace: (
 
 /** If the new entry was made after all, conntrack refuses the old one. */
 export function restoreNoted(pins: Pins, conntrack: Conntrack): void {
-  for (const name of pins.list("moving")) {
-    const [protocol, ...ends] = name.replaceAll("_", ".").split("-");
+  for (const name of pins.notes("moving")) {
+    const [protocol, ...ends] = name.split("-");
     const tuple = ([src = "", sport, dst = "", dport]: string[]): CtTuple => ({
       protocol: protocol as CtTuple["protocol"],
       src,

@@ -14,8 +14,9 @@ export class Pins {
     this.root = join(bpfRoot, "fairlead");
   }
 
+  /** bpffs allows no dot in a name. */
   path(folder: Folder, name: string): string {
-    return join(this.root, folder, name);
+    return join(this.root, folder, name.replaceAll(".", "_"));
   }
 
   has(folder: Folder, name: string): boolean {
@@ -50,6 +51,11 @@ export class Pins {
   /** bpffs holds no plain files, so a fact is kept as the name of an empty folder. */
   note(folder: Folder, name: string): void {
     mkdirSync(this.path(folder, name), { recursive: true, mode: 0o700 });
+  }
+
+  /** The names of notes that have addresses in them, and no underscore. */
+  notes(folder: Folder): string[] {
+    return this.list(folder).map((name) => name.replaceAll("_", "."));
   }
 
   /** Stores the time as a folder's modification time, which needs no map write. */

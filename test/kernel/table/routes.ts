@@ -31,8 +31,8 @@ function frontendsIn(nftables: Nftables, rangePorts: readonly number[]): [Fronte
     value: unknown,
     match: FrontendKey["match"],
   ) => [{ addr, protocol: protocol === 6 ? "tcp" : "udp", port, match }, value] as [FrontendKey, number];
-  const open = new Set(
-    rowsOf(nftables, SETS.ports).map(([protocol, block]) => `${protocol === 6 ? "tcp" : "udp"} ${block}`),
+  const [ports, otherPorts] = [SETS.ports, SETS.otherPorts].map(
+    (set) => new Set(rowsOf(nftables, set).flat()),
   );
   return [
     ...rowsOf(nftables, SETS.frontends.IPv4).map(([addr, protocol, port, value]) =>
@@ -48,7 +48,10 @@ function frontendsIn(nftables: Nftables, rangePorts: readonly number[]): [Fronte
           entry(record.subarray(0, 4).join("."), 6, port, record.readUInt32LE(16), "port_range"),
         ),
     ),
-  ].filter(([{ protocol, port }]) => open.has(`${protocol} ${port - (port % PORT_BLOCK)}`));
+  ].filter(([{ match, port }]) => {
+    const block = port - (port % PORT_BLOCK);
+    return ports?.has(block) && (match === "address" || otherPorts?.has(block));
+  });
 }
 
 /** For each frontend and origin, the backends that may answer, and for each frontend those of the /24 ranges that may ask. */
