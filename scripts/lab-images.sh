@@ -67,14 +67,14 @@ done
 
 # Only the long cases need the rest.
 [[ ${2-} == kubeadm ]] || exit 0
-[[ -f $tools/release-0.1.0/built ]] || fail "the release is not built. Run scripts/build-release.sh."
+[[ -f $tools/release-0.2.0/built ]] || fail "the release is not built. Run scripts/build-release.sh."
 mkdir -p "$context"/{programs,release/build/Release}
 for program in kube-apiserver kube-controller-manager kube-scheduler kube-proxy etcd coredns; do
   have "$program" || fail "$program is missing. Run: scripts/setup.sh cluster kubelet"
   cp -p "$(command -v "$program")" "$context/programs"
 done
-cp -a "$tools"/release-0.1.0/{package.json,dist} "$context/release"
-cp -p "$tools/release-0.1.0/build/Release/fairlead.node" "$context/release/build/Release"
+cp -a "$tools"/release-0.2.0/{package.json,dist} "$context/release"
+cp -p "$tools/release-0.2.0/build/Release/fairlead.node" "$context/release/build/Release"
 for name in kubernetes release; do
   build "$name" --build-arg "BASE=$base" --target "$name" --file test/lab/kubeadm/Dockerfile "$context"
 done

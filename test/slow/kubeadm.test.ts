@@ -26,7 +26,7 @@ import {
   expectStatus,
 } from "./kubectl/with-agents.ts";
 
-const releasedChart = fileURLToPath(new URL("../../.tools/release-0.1.0/charts/fairlead", import.meta.url));
+const releasedChart = fileURLToPath(new URL("../../.tools/release-0.2.0/charts/fairlead", import.meta.url));
 const SYSTEM = "--namespace=kube-system";
 const DRAIN_SECONDS = 10;
 const UNMAPPED_PORT = 18081;
