@@ -38,7 +38,7 @@ function tryOut(nftables: Nftables, commands: readonly NftCommand[]): Refusal | 
     nftables.commit(TRIAL_TABLE, commands, { dryRun: true });
     return undefined;
   } catch (error) {
-    if (DENIED.test(codeOf(error) ?? "EPERM")) throw error;
+    if (error instanceof RangeError || DENIED.test(codeOf(error) ?? "EPERM")) throw error;
     return { code: codeOf(error), command: (error as Partial<Refusal>).command };
   }
 }

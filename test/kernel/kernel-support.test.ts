@@ -63,3 +63,12 @@ it("has doctor try the table before an install, and leave the ruleset as it was"
   expect(await doctor(["setarch", "--uname-2.6"])).toMatch(/^kernel +ok +Linux 2\.6/m);
   expect(await ruleset()).toBe(before);
 });
+
+it.each([
+  "--conntrack-udp-timeout-stream=1200h",
+  "--detect-local-mode=InterfaceNamePrefix --pod-interface-name-prefix=longer-than-any-name",
+])("starts with %s, which no rule could hold", async (flags) => {
+  const agent = await lab.startAgent(lab.nodeB, { flags: flags.split(" ") });
+  expect(agent.complaints).toEqual([]);
+  await agent.stop();
+});

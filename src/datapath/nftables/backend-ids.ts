@@ -52,6 +52,8 @@ export class Zones {
   readonly #users = new Uint32Array(ZONES);
   readonly #releasedAt: Table<number, number>;
   readonly #restSeconds: number;
+  /** The zones that are resting, oldest first, by the backend that had each. */
+  readonly #released = new Map<string, number>();
 
   constructor(releasedAt: Table<number, number>, restSeconds: number) {
     this.#releasedAt = releasedAt;
@@ -60,6 +62,20 @@ export class Zones {
 
   adopt(zone: number): void {
     this.#users[zone] = (this.#users[zone] ?? 0) + 1;
+  }
+
+  /** A backend that comes back finds its flows' entries again, so that these keep their source ports. */
+  takeBack(backend: string): number | undefined {
+    const zone = this.#released.get(backend);
+    this.#released.delete(backend);
+    if (zone === undefined || this.#users[zone] !== 0 || this.#hasRested(zone)) return undefined;
+    this.adopt(zone);
+    return zone;
+  }
+
+  /** Whether a zone that was just taken has had a backend before. */
+  wasUsed(zone: number): boolean {
+    return this.#users[zone] !== 1 || Boolean(this.#releasedAt.get(zone));
   }
 
   /**
@@ -83,8 +99,13 @@ export class Zones {
     this.#releasedAt.set(zone, Number(now() / SECOND) + 1);
   }
 
-  release(zone: number): void {
+  release(zone: number, backend: string): void {
     this.#users[zone] = (this.#users[zone] ?? 1) - 1;
+    for (const [earlier, itsZone] of this.#released) {
+      if (!this.#hasRested(itsZone)) break;
+      this.#released.delete(earlier);
+    }
+    this.#released.set(backend, zone);
   }
 
   #hasRested(zone: number): boolean {

@@ -40,6 +40,9 @@ export interface RuleOptions {
 export const masqueradeMark = ({ masqueradeBit }: Pick<RuleOptions, "masqueradeBit">): number =>
   bits(1 << masqueradeBit);
 
+/** The addon takes up to 49 days. */
+export const timeoutMs = (seconds: number): number => Math.min(1000 * seconds, 0xffff_ffff);
+
 /** The rules once for each family. */
 export function inEachFamily(rules: (family: Family) => readonly Rule[]): Rule[] {
   return FAMILIES.flatMap((family) => rules(family).map((rule) => [inFamily(family), ...rule]));

@@ -50,6 +50,10 @@ function slotElements(key: number, tags: readonly number[]): Element[] {
   return elements;
 }
 
+function stoppedElement({ zone, backend: { addr } }: Named): Element {
+  return [SETS.stoppedBackends[familyOf(addr)], zone, addr];
+}
+
 /** The table's elements for one port: its backends, its slots and its source ranges. */
 export class PortSets implements PortMirror {
   readonly #parts: PortSetsParts;
@@ -88,11 +92,17 @@ export class PortSets implements PortMirror {
   }
 
   name(key: string, backend: Backend): BackendName {
+    const { table, ids, zones } = this.#parts;
     const known = this.#named.get(key);
+    if (known?.zone && known.backend.state === "down" && backend.state !== "down") {
+      // Its replies must pass before a map says that it serves.
+      table.deleteIfPresent(stoppedElement(known));
+      table.commit();
+    }
     if (known) return known;
-    const { ids, zones } = this.#parts;
-    const taken = (): Set<number> => new Set(Array.from(this.#named.values(), ({ zone }) => zone));
-    return this.#enter(key, { id: ids.take(), zone: this.#isUdp ? zones.take(taken) : 0, backend });
+    const named = { id: ids.take(), zone: this.#isUdp ? this.#takeZone(key) : 0, backend };
+    if (named.zone && zones.wasUsed(named.zone)) table.deleteIfPresent(stoppedElement(named));
+    return this.#enter(key, named);
   }
 
   publish(): void {
@@ -107,8 +117,9 @@ export class PortSets implements PortMirror {
     if (before.backend.state === backend.state && before.backend.onThisNode === backend.onThisNode) return;
     const wasServing = before.backend.state !== "down";
     this.#parts.table.replace(this.#elementsOf(before), this.#elementsOf(named));
-    if (this.#isUdp && wasServing && backend.state === "down")
-      this.#parts.udpBackendStopped(named.id, backend);
+    if (!this.#isUdp || !wasServing || backend.state !== "down") return;
+    this.#parts.udpBackendStopped(named.id, backend);
+    this.#dropReplies(named);
   }
 
   leaving(key: string): void {
@@ -157,8 +168,22 @@ export class PortSets implements PortMirror {
       this.#named.delete(key);
       for (const element of this.#elementsOf(named)) table.delete(element);
       ids.release(named.id);
-      if (named.zone) zones.release(named.zone);
+      if (!named.zone) continue;
+      zones.release(named.zone, `${this.#port.id} ${key}`);
+      if (named.backend.state !== "down") this.#dropReplies(named);
     }
+  }
+
+  #takeZone(key: string): number {
+    const { zones } = this.#parts;
+    const taken = (): Set<number> => new Set(Array.from(this.#named.values(), ({ zone }) => zone));
+    return zones.takeBack(`${this.#port.id} ${key}`) ?? zones.take(taken);
+  }
+
+  /** Comes after the maps say that the backend has stopped. */
+  #dropReplies(named: Named): void {
+    this.#parts.table.add(stoppedElement(named));
+    this.#parts.table.add([SETS.draining, named.zone]);
   }
 
   #elementsOf({ id, zone, backend: { addr, port, state, onThisNode } }: Named): Element[] {

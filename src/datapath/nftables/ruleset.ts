@@ -1,6 +1,6 @@
 import type { NftCommand } from "../../native-nftables.ts";
 import { TRANSPORTS } from "../../plan/plan.ts";
-import type { RuleOptions } from "./chain.ts";
+import { type RuleOptions, timeoutMs } from "./chain.ts";
 import type { NftSet } from "./set.ts";
 import { ALL_SETS, SETS } from "./sets.ts";
 import { slotChains } from "./slot-rules.ts";
@@ -11,7 +11,9 @@ function timeouts({ timeouts }: RuleOptions): ReadonlyMap<NftSet, number> {
   const both = (sets: Record<string, NftSet>, milliseconds: number): [NftSet, number][] =>
     Object.values(sets).map((set) => [set, milliseconds]);
   return new Map([
-    ...both(SETS.udpFlows, 1000 * timeouts.udp),
+    ...both(SETS.udpFlows, timeoutMs(timeouts.udp)),
+    ...both(SETS.stoppedBackends, timeoutMs(timeouts.udpStream)),
+    [SETS.draining, 1000],
     // An open flow follows its frontend to another Service after at most this long.
     ...both(SETS.udpFrontends, 200),
     ...TRANSPORTS.flatMap((protocol) => both(SETS[`${protocol}Events`], 1000)),

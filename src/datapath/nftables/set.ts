@@ -8,12 +8,14 @@ export interface SetOptions {
   readonly key: readonly Field[];
   readonly data?: readonly Field[];
   /** Plain integers have no type name, so `nft` declares such a map by expressions: `typeof meta priority : ct zone`. */
-  readonly typeof?: { readonly key: readonly Declaration[]; readonly data: Declaration };
+  readonly typeof?: { readonly key: readonly Declaration[]; readonly data?: Declaration };
   readonly intervals?: boolean;
   /** Packets or commands fill it, and not the agent. */
   readonly dynamic?: boolean;
   readonly expires?: boolean;
   readonly counts?: boolean;
+  /** The kernel's default for a set that packets write is 65,535. */
+  readonly maxElements?: number;
 }
 
 /** The values of a set's key, and then those of its data. */
@@ -49,7 +51,8 @@ function notesFor({ key, data = [], typeof: declared }: SetOptions): Buffer {
   if (!declared) return Buffer.concat(notes);
   const parts = declared.key.map((part) => expression(...part));
   const whole = parts.length > 1 ? expression(CONCATENATION, ...parts) : Buffer.concat(parts);
-  return Buffer.concat([...notes, note(3, whole), note(4, expression(...declared.data))]);
+  if (declared.data) notes.push(note(4, expression(...declared.data)));
+  return Buffer.concat([...notes, note(3, whole)]);
 }
 
 /** The shape of a set or map, and the bytes of its elements. */
@@ -69,7 +72,7 @@ export class NftSet {
 
   /** `timeoutMs` is for the elements of a set that `expires`. */
   create(timeoutMs?: number): NftCommand {
-    const { key, data = [], intervals, dynamic, expires, counts } = this.options;
+    const { key, data = [], intervals, dynamic, expires, counts, maxElements } = this.options;
     const flags =
       (intervals ? FLAGS.interval | FLAGS.concat : 0) |
       (data.length > 0 ? FLAGS.map : 0) |
@@ -85,6 +88,7 @@ export class NftSet {
       ...(data.length > 0 && { dataType: typeOf(data), dataSize: this.sizes.dataSize }),
       ...(intervals && { fieldSizes: Buffer.from(key.map(({ size }) => size)) }),
       ...(timeoutMs !== undefined && { timeoutMs }),
+      ...(maxElements && { maxElements }),
       ...(counts && { each: { kind: "counter" } }),
     };
   }

@@ -15,6 +15,7 @@ import {
   ZONE,
 } from "./fields.ts";
 import { type Declaration, NftSet, type SetOptions } from "./set.ts";
+import { TAG } from "./tag.ts";
 
 export const TABLE: NftTableName = { family: "inet", name: "fairlead" };
 
@@ -30,10 +31,12 @@ function inEachFamily(name: string, options: (address: Field) => SetOptions): Fa
 const TYPEOF = {
   "meta priority": [9, 2],
   "ct zone": [12, 17, -1],
+  "ct original zone": [12, 17, 0],
   "numgen inc mod 64": [23, 0, 64, 0],
   "th sport": [7, 11, 1],
   "th dport": [7, 11, 2],
   "@nh,288,32": [7, 0, 0, 2, 288, 32],
+  "ip saddr": [7, 12, 11],
   "ip6 saddr": [7, 13, 8],
 } as const satisfies Record<string, Declaration>;
 
@@ -79,6 +82,19 @@ export const SETS = {
   rangeBackends: inEachFamily("range_backends", (address) => ({ key: [PRIORITY], data: [address] })),
   /** From the id of a UDP backend, or a drop reason, to its conntrack zone. */
   zones: new NftSet("zones", { key: [PRIORITY], data: [ZONE], ...declared(["meta priority"], "ct zone") }),
+  /** The zone and address of each UDP backend that has stopped serving, until it has been silent for a stream's timeout. */
+  stoppedBackends: inEachFamily("stopped_backends", (address) => ({
+    key: [ZONE, address],
+    typeof: { key: [TYPEOF["ct original zone"], TYPEOF[address.size === 4 ? "ip saddr" : "ip6 saddr"]] },
+    maxElements: TAG.id,
+    ...remembered,
+  })),
+  /** The zones of those that stopped a moment ago, and may still owe an answer. */
+  draining: new NftSet("draining", {
+    key: [ZONE],
+    typeof: { key: [TYPEOF["ct original zone"]] },
+    ...remembered,
+  }),
   /** The subnets of the node's bridges, each from itself to itself. */
   bridgeSubnets: inEachFamily("bridge_subnets", paths),
 

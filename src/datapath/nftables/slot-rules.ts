@@ -16,6 +16,7 @@ import {
   setPriorityBit,
   tagDrop,
   tagId,
+  timeoutMs,
 } from "./chain.ts";
 import {
   assign,
@@ -46,6 +47,7 @@ import {
   startsWith,
   update,
 } from "./expressions.ts";
+import { DEVICE_NAME } from "./fields.ts";
 import type { NftSet } from "./set.ts";
 import { SETS } from "./sets.ts";
 import { FIRST_BACKEND_ID, FRONTEND, TAG } from "./tag.ts";
@@ -164,7 +166,7 @@ function healing({ timeouts }: RuleOptions): Chain[] {
               setPriority(SETS.udpBackends, tagId),
               isIn(SETS.udpFrontends[family], meta.priority, daddr(family), dport),
               setPriority(flows, ...key),
-              update(flows, { key, data: meta.priority, timeoutMs: 1000 * timeouts.udpStream }),
+              update(flows, { key, data: meta.priority, timeoutMs: timeoutMs(timeouts.udpStream) }),
               RETURN,
             ],
             // The flow is new.
@@ -188,7 +190,8 @@ const POD_DEVICES: readonly Rule[] = ["veth", "bridge", "netkit", "tun"].map((ki
 function podClients({ podDetection: how }: RuleOptions): readonly Rule[] {
   if (how.by === "device") return POD_DEVICES;
   if (how.by === "bridge") return [[is(meta.iifname, how.name)]];
-  if (how.by === "prefix") return [[startsWith(meta.iifname, how.name)]];
+  if (how.by === "prefix")
+    return Buffer.byteLength(how.name) < DEVICE_NAME.size ? [[startsWith(meta.iifname, how.name)]] : [];
   return inEachFamily((family) => [[isIn(SETS.podCidrs[family], saddr(family), daddr(family))]]);
 }
 

@@ -74,7 +74,9 @@ const portBlock: Selector = masked(dport, 0x10000 - PORT_BLOCK);
 const HAS_FRONTEND_PORT: Clause = isIn(SETS.ports, portBlock);
 const NAMES_NO_BACKEND: Clause = is(masked(meta.priority, TAG.id & -FIRST_BACKEND_ID), 0);
 
-const IS_MASQUERADED_REPLY: Rule = [hasAny(ct.status, CT_STATUS.snat), is(ct.direction, CT_DIRECTION.reply)];
+const IS_REPLY: Clause = is(ct.direction, CT_DIRECTION.reply);
+const IS_MASQUERADED_REPLY: Rule = [hasAny(ct.status, CT_STATUS.snat), IS_REPLY];
+const CHECK_UDP_REPLY: Rule = [isProtocol("udp"), IS_REPLY, isNot(ct.originalZone, 0), jump("from_backend")];
 
 /** While an upgrade moves a TCP flow, its segments find no entry for some microseconds. Passed on, they draw a reset. */
 const HOLD_MID_STREAM: readonly Clause[] = [
@@ -145,6 +147,7 @@ const ARRIVALS: readonly Chain[] = [
     base: { type: "filter", hook: "prerouting", priority: DSTNAT + 1 },
     rules: [
       [HAS_TAG, CLEAR_PRIORITY],
+      CHECK_UDP_REPLY,
       [...IS_MASQUERADED_REPLY, goto("route_localhost_reply")],
       [...IS_STRAY_RESET, isNot(daddrType, LOCAL), DROP],
     ],
@@ -168,6 +171,7 @@ const OWN_PACKETS: readonly Chain[] = [
     rules: [
       [HAS_TAG, hasAny(ct.status, CT_STATUS.confirmed), CLEAR_PRIORITY],
       [...IS_STRAY_RESET, DROP],
+      CHECK_UDP_REPLY,
       [inFamily("IPv4"), isLoopback(saddr("IPv4")), goto("route_localhost_request")],
     ],
   },
@@ -210,6 +214,16 @@ const ZONES: readonly Chain[] = [
       [is(tagId, DROP_REASONS.external_range), goto("deny")],
       [update(SETS.unzoned, { key: [tagId] })],
     ],
+  },
+  {
+    // A flow that has moved leaves its old entry behind, which a backend that goes on sending would keep alive.
+    name: "from_backend",
+    rules: inEachFamily((family) => {
+      const [stopped, key] = [SETS.stoppedBackends[family], [ct.originalZone, saddr(family)]];
+      return [
+        [isIn(stopped, ...key), isNotIn(SETS.draining, ct.originalZone), update(stopped, { key }), DROP],
+      ];
+    }),
   },
 ];
 

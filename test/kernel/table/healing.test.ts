@@ -3,7 +3,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, it } from "vitest";
 import { Zones } from "../../../src/datapath/nftables/backend-ids.ts";
-import { families, ipv4 } from "../../lab/family.ts";
+import { families, ipv4, ipv6 } from "../../lab/family.ts";
 import { useLab } from "../../lab/fixtures.ts";
 import { tablesOf } from "../../lab/maps.ts";
 import type { Service } from "../../lab/objects/service.ts";
@@ -12,7 +12,7 @@ import { slowdown } from "../../lab/wait.ts";
 import { packet, UDP } from "../packets-support/build.ts";
 import { useSender } from "../packets-support/send.ts";
 import { heard } from "../semantics/support.ts";
-import { hold } from "../sharing/support.ts";
+import { addRules, hold } from "../sharing/support.ts";
 import { addBackends } from "./support.ts";
 
 // The smallest maps of UDP flows that there are.
@@ -88,6 +88,56 @@ describe("an open UDP flow", () => {
       expect(await ask()).toEqual(first);
     },
   );
+
+  it.each([
+    ["a pod", () => lab.podOnA],
+    ["a pod of another node", () => lab.podOnB],
+    ["the node", () => lab.nodeA],
+  ])("hears %s that goes on sending only while that is its backend", async (_, host) => {
+    const backend = host();
+    const web = await lab.service({ type: "NodePort", backends: [backend] });
+    const clients = [lab.client, lab.nodeA, lab.outside];
+    const counter = "chain in { type filter hook input priority 0; udp length 85 counter; }";
+    for (const client of clients) await addRules(client, "inet pushed", counter);
+    const count = async () => {
+      const lists = await Promise.all(clients.map((client) => client.run("nft", "list table inet pushed")));
+      return lists.reduce((sum, list) => sum + Number(/packets (\d+)/.exec(list)?.[1]), 0);
+    };
+    const paths = pathsNamed(/^ClusterIP from (a pod|the node)|node-a from outside/);
+    const ask = await openSockets(web, paths);
+    const flows = await ask();
+    /** Gives how many of the clients get a datagram that the backend sends unasked. */
+    async function push() {
+      const before = await count();
+      for (const { client: dst = "", clientPort: dport = 0 } of flows) {
+        const src = backend.address(dst.includes(":") ? ipv6 : ipv4);
+        const payload = Buffer.alloc(77);
+        const datagram = packet({ protocol: UDP, src, dst, sport: 8080, dport, payload });
+        // A drop fails the node's own send().
+        await send
+          .raw(backend, dst, [datagram])
+          .catch((error) => expect(`${error}`).toMatch(/not permitted/));
+      }
+      return (await count()) - before;
+    }
+    const patience = { timeout: 5000 * slowdown };
+    expect(await push()).toBe(flows.length);
+    for (const backends of [[{ host: backend, conditions: { ready: false, serving: false } }], []]) {
+      await web.setBackends(backends);
+      await expect.poll(push, patience).toBe(0);
+      await web.setBackends([backend]);
+      expect(await push()).toBe(flows.length);
+    }
+  });
+
+  it("keeps its source port when its backend leaves and comes back", async () => {
+    const web = await lab.service({ type: "LoadBalancer", backends: [lab.podOnA] });
+    const ask = await openSockets(web, pathsNamed(/^(ClusterIP|load balancer IP)/));
+    const first = await ask();
+    await web.setBackends([]);
+    await web.setBackends([lab.podOnA]);
+    expect(await ask()).toEqual(first);
+  });
 
   it("is not moved by a flood of short flows, once it is a stream", async () => {
     const web = await lab.service({ type: "NodePort" });
