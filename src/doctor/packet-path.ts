@@ -2,7 +2,7 @@
 import { readFileSync } from "node:fs";
 import { notedPorts } from "../datapath/iptables/openings.ts";
 import { TABLE } from "../datapath/nftables/sets.ts";
-import { isAgentsTable } from "../datapath/nftables/table.ts";
+import { whyNotAgentsTable } from "../datapath/nftables/table.ts";
 import { ifReadable } from "../host/processes.ts";
 import { firstFew } from "../model/text.ts";
 import { loadNative } from "../native.ts";
@@ -20,17 +20,9 @@ export function packetPath(node: NodeUnderCheck): Finding[] {
         "Run the agent with --packet-path=conntrack, unless it needs an option that only the legacy path has.",
       ),
     ];
-  const name = `The nftables table ${TABLE.family} ${TABLE.name}`;
-  if (isAgentsTable(state.nftables, state.pins)) return [ok(`${name} is the one that the agent wrote.`)];
-  const fault = state.nftables.table(TABLE)
-    ? "was changed or restored by another program, so packets may go to the wrong backends"
-    : "is missing, so only TCP that is resolved in connect() is served";
-  return [
-    fatal(
-      `${name} ${fault}.`,
-      "Start the agent, which writes it anew. If it runs, its log says why it cannot.",
-    ),
-  ];
+  const fault = whyNotAgentsTable(state.nftables, state.pins);
+  if (fault) return [fatal(fault.cause, fault.remedy)];
+  return [ok(`The nftables table ${TABLE.family} ${TABLE.name} is the one that the agent wrote.`)];
 }
 
 /** A packet that only a rule for every packet is sure to match. */

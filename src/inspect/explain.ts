@@ -1,3 +1,4 @@
+import { whyNotAgentsTable } from "../datapath/nftables/table.ts";
 import { familyOf, UNSPECIFIED, withPort } from "../model/address.ts";
 import { type Backend, backendId, TRANSPORTS, type Transport } from "../plan/plan.ts";
 import { notOurs, type Outcome, outcomeOf, whyNoFrontend, whyNotEligible, whyUnreachable } from "./advice.ts";
@@ -79,12 +80,16 @@ export class Explainer {
   readonly #ports = new Map<number, Port | undefined>();
   readonly #state: State;
   #hints: Hint[] | undefined;
+  /** The packet path does nothing without the nftables table. */
+  readonly #noTable: Outcome | undefined;
 
   constructor(state: State) {
     this.#state = state;
     this.#tables = state.tables;
     this.#ask = askAboutConnections(state);
     this.#ownerOf = ownerNames(state.tables);
+    const fault = state.nftables && whyNotAgentsTable(state.nftables, state.pins);
+    this.#noTable = fault ? notOurs(fault.cause, fault.remedy) : undefined;
   }
 
   async explain(dialled: Dialled, { origin, addr }: Client): Promise<Explanation> {
@@ -115,6 +120,7 @@ export class Explainer {
       ...asked,
       ...outcome,
       ...(origin === "outside" && outcome.cause === null && this.#hintFor(frontend.service)),
+      ...(!answer.socketPath && this.#noTable),
       frontend: this.#title(frontend),
       shadows: this.#shadows(question),
       path: answer.socketPath ? "socket" : "packet",

@@ -24,11 +24,21 @@ function idOf([set, ...values]: Element): string {
   return set.name + JSON.stringify(values);
 }
 
-/** Whether the kernel's table is one that an agent wrote for these maps, with all its rules. */
-export function isAgentsTable(nftables: Nftables, pins: Pins): boolean {
+/** Undefined if the kernel's table is one that an agent wrote for these maps, with all its rules. */
+export function whyNotAgentsTable(
+  nftables: Nftables,
+  pins: Pins,
+): { cause: string; remedy: string } | undefined {
   const table = nftables.table(TABLE);
   const prefix = `${PIN_PREFIX}${table?.handle}-${table?.rules}-`;
-  return table?.dormant === false && pins.list("").some((name) => name.startsWith(prefix));
+  if (table?.dormant === false && pins.list("").some((name) => name.startsWith(prefix))) return undefined;
+  const fault = table
+    ? "was changed or restored by another program, so packets may go to the wrong backends"
+    : "is missing, so only TCP that is resolved in connect() is served";
+  return {
+    cause: `The nftables table ${TABLE.family} ${TABLE.name} ${fault}.`,
+    remedy: "Start the agent, which writes it anew. If it runs, its log says why it cannot.",
+  };
 }
 
 /** Deletes the table, if there is one, and the ACCEPT rules that go with it. */

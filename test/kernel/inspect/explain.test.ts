@@ -144,6 +144,23 @@ describe.each([
   });
 });
 
+describe("with the nftables table gone", () => {
+  const lab = useLab();
+
+  it("names the table, unless the connection needs none", async () => {
+    const web = await lab.service({ type: "NodePort", backends: [lab.podOnA] });
+    await lab.agent(lab.nodeA).stop();
+    await lab.nodeA.nft("delete table inet fairlead");
+    const explain = (...target: [string, number]) => cliJson(lab.nodeA, "explain", target.join(":"));
+    expect(await lab.outside.dial(lab.nodeA.address(ipv4), web.nodePort)).toHaveProperty("error");
+    expect(await explain(lab.nodeA.address(ipv4), web.nodePort)).toMatchObject([
+      { verdict: "not ours", cause: expect.stringContaining("inet fairlead is missing") },
+    ]);
+    expect(await lab.client.dial(web.clusterIP(ipv4), 80)).toMatchObject({ backend: "pod-a" });
+    expect(await explain(web.clusterIP(ipv4), 80)).toMatchObject([{ verdict: "served" }]);
+  });
+});
+
 describe("the command", () => {
   const lab = useLab();
   const node = () => lab.nodeA.address(ipv4);
@@ -161,7 +178,7 @@ describe("the command", () => {
       "default/web has externalTrafficPolicy Local and no ready pod on this node. Its pods are on node-b.",
     );
     expect(text).toContain(
-      "Send traffic there, run it as a DaemonSet, or use Cluster with the annotation fairlead/client-address=keep: every node then answers, and the pod still sees its client.",
+      "Send traffic there, run it as a DaemonSet, or use Cluster with the annotation fairlead/client-address=keep, on the legacy packet path: every node then answers, and the pod still sees its client.",
     );
     expect(text).toMatch(/10\.244\.2\.2:8080 +node-b +no +on another node/);
 
