@@ -17,7 +17,7 @@ function cellsOf(flow: Flow): string[] {
     source,
     backend,
     state,
-    duration(flow.ageSeconds),
+    flow.ageKnown ? duration(flow.ageSeconds) : "-",
     duration(flow.idleSeconds),
     flow.via ?? "-",
   ];

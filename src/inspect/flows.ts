@@ -22,7 +22,8 @@ export interface Flow {
   /** For a client whose address is kept, the entry node's address and port. They are the same on both nodes. */
   readonly via: string | null;
   readonly state: FlowState;
-  /** Conntrack knows this only with nf_conntrack_timestamp. Otherwise it is the idle time, the least that it can be. */
+  /** Conntrack knows the age only with nf_conntrack_timestamp. Otherwise it is the idle time, the least that it can be. */
+  readonly ageKnown: boolean;
   readonly ageSeconds: number;
   readonly idleSeconds: number;
 }
@@ -72,6 +73,7 @@ function* readLegacyFlows(state: State): Generator<Flow> {
       ...endsOf(key, translation),
       backend: withPort(to.dst, to.dport),
       state: STATES[stateOf(key)],
+      ageKnown: true,
       ageSeconds: secondsSince(started),
       idleSeconds: secondsSince(reply && reply.seen > seen ? reply.seen : seen),
     };

@@ -108,6 +108,7 @@ export function* readTrackedFlows(state: State): Generator<Flow> {
         via: null,
         backend: withPort(reply.src, reply.sport),
         state: flowState,
+        ageKnown: startedMs > 0,
         ageSeconds: startedMs ? Math.max(0, Math.floor((Date.now() - startedMs) / 1000)) : idleSeconds,
         idleSeconds,
       };

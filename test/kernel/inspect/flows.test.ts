@@ -75,6 +75,8 @@ describe("with the agent stopped", () => {
     ]);
     expect(await flows("--backend", "[fd00:10:244:2::2]:8080")).toMatchObject([{ state: "answered" }]);
     expect(await flows("--backend", "10.244.2.2:1")).toEqual([]);
+    // Conntrack keeps no start time by default.
+    expect(await cli(lab.nodeA, "flows", "--service", "web").output()).toMatch(/established +- +\d+s/);
     expect((await cli(lab.nodeA, "flows", "--service", "wbe").ended).stderr).toContain(
       '"default/wbe" is not in the maps',
     );
