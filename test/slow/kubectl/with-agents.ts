@@ -82,7 +82,9 @@ export async function expectOneNodeCommands(cluster: AnyCluster, { name }: Kubel
       formatted: expect.objectContaining({ value: expect.objectContaining({ name: "kubernetes" }) }),
     }),
   );
-  expect((await plugin(cluster, "maps", "../nonsense", on).ended).stderr).toMatch(/is not a map.* fl_flows /);
+  expect((await plugin(cluster, "maps", "../nonsense", on).ended).stderr).toMatch(
+    /is not a map.* fl_frontends /,
+  );
 
   expect(await plugin(cluster, "maps", "fl_keys", on).ended).toMatchObject({
     stdout: "",
