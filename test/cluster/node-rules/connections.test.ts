@@ -45,7 +45,7 @@ onBoth("a connection", {}, (cluster) => {
       // Its sequence number is 1, and a window covers about one in 65,000 of them.
       const { address: src, port: sport } = socket.local;
       const reset = packet({ protocol: TCP, src, sport, dst: address, dport: port, flags: RST });
-      await sender.raw(from, address, [reset]);
+      await sender.droppable(from, address, reset);
     }
     await sleep(70_000);
     expect(await unserved(open)).toEqual([]);

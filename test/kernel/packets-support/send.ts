@@ -1,7 +1,7 @@
 /** Builds and runs send.c. */
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
-import { beforeAll } from "vitest";
+import { beforeAll, expect } from "vitest";
 import type { Protocol } from "../../lab/family.ts";
 import type { Host } from "../../lab/host.ts";
 import type { Lab } from "../../lab/lab.ts";
@@ -18,11 +18,15 @@ export function useSender(lab: Pick<Lab, "folder">) {
   beforeAll(async () => {
     await run("clang", ["-Wall", "-Werror", "-o", program(), source]);
   });
+  async function raw(from: Host, to: string, packets: readonly Buffer[]): Promise<void> {
+    const lines = packets.map((packet) => `${packet.toString("hex")}\n`);
+    await from.spawn([program(), "raw", to]).output(lines.join(""));
+  }
   return {
-    async raw(from: Host, to: string, packets: readonly Buffer[]): Promise<void> {
-      const lines = packets.map((packet) => `${packet.toString("hex")}\n`);
-      await from.spawn([program(), "raw", to]).output(lines.join(""));
-    },
+    raw,
+    /** For a packet that the sender's own netfilter may drop, which fails its send(). */
+    droppable: (from: Host, to: string, packet: Buffer) =>
+      raw(from, to, [packet]).catch((error) => expect(`${error}`).toMatch(/not permitted/)),
     /** Gives the number of bytes that came back. */
     async ask(
       from: Host,

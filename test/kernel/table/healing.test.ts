@@ -113,10 +113,7 @@ describe("an open UDP flow", () => {
         const src = backend.address(dst.includes(":") ? ipv6 : ipv4);
         const payload = Buffer.alloc(77);
         const datagram = packet({ protocol: UDP, src, dst, sport: 8080, dport, payload });
-        // A drop fails the node's own send().
-        await send
-          .raw(backend, dst, [datagram])
-          .catch((error) => expect(`${error}`).toMatch(/not permitted/));
+        await send.droppable(backend, dst, datagram);
       }
       return (await count()) - before;
     }
