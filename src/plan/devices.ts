@@ -22,6 +22,8 @@ export interface Network {
 export interface DevicePlan {
   readonly link: Link;
   readonly entry: DeviceEntry;
+  /** Someone else has tc programs on both hooks of this pod's device, and those pass nothing on to a later one. */
+  readonly hasPolicy: boolean;
 }
 
 const ETHERNET = 1;
@@ -50,7 +52,10 @@ const SECONDARY_OR_DEPRECATED = 0x01 | 0x20;
  * One hook, at ingress. A bridge's ports have it and not the bridge, since br_netfilter runs prerouting between the two.
  * What lo receives has been through OUTPUT.
  */
-export function programsFor({ link, entry: { role } }: DevicePlan): Partial<Record<Hook, string>> {
+export function programsFor({
+  link,
+  entry: { role },
+}: Pick<DevicePlan, "link" | "entry">): Partial<Record<Hook, string>> {
   return link.kind === "bridge" || role === "loopback" ? {} : { ingress: "fl_ingress" };
 }
 
@@ -127,10 +132,8 @@ export function planDevices(
       (link) => !network.defaultDevices?.includes(link.index) && leadsToPod(link, own(link), node),
     ),
   );
-  const filters = planFilters(
-    network.links,
-    [...pods].filter(({ index }) => network.filtered?.has(index)),
-  );
+  const withPolicy = new Set([...pods].filter(({ index }) => network.filtered?.has(index)));
+  const filters = planFilters(network.links, [...withPolicy]);
   const mastersOfOthers = new Set(
     network.links.filter((link) => !pods.has(link)).map(({ master }) => master),
   );
@@ -179,7 +182,7 @@ export function planDevices(
       headerless,
       filtered: filters.ready.has(link.index),
     };
-    return [{ link, entry }];
+    return [{ link, entry, hasPolicy: withPolicy.has(link) }];
   });
   return { devices, filters };
 }

@@ -73,9 +73,10 @@ export class DeviceSync {
    * milliseconds. All entries are written before any hook. With `keepEntries`, they keep what depends on the Node.
    */
   *apply(devices: readonly DevicePlan[], keepEntries: boolean): Generator<void> {
-    const changed = devices.filter(
-      (device) => !sameFields(this.#applied.get(device.link.index)?.entry, device.entry),
-    );
+    const changed = devices.filter(({ link, entry, hasPolicy }) => {
+      const applied = this.#applied.get(link.index);
+      return applied?.hasPolicy !== hasPolicy || !sameFields(applied.entry, entry);
+    });
     for (const device of changed) {
       this.forget(device.link.index);
       this.#known.add(device.link.index);
@@ -136,7 +137,7 @@ export class DeviceSync {
   #attach(device: DevicePlan): number | undefined {
     const { loaded, deviceHooks } = this.#datapath;
     const { index, name } = device.link;
-    const overtake = loaded.packetPath === "legacy" && device.entry.filtered;
+    const overtake = loaded.packetPath === "legacy" ? device.entry.filtered : device.hasPolicy;
     let attached = 0;
     try {
       const core = loaded.packetPath === "legacy" ? legacyProgramsFor(device.entry) : programsFor(device);
@@ -159,6 +160,6 @@ export class DeviceSync {
     const cause = messageOf(error);
     if (codeOf(error) === "ENODEV" || this.#failures.get(index) === cause) return;
     this.#failures.set(index, cause);
-    this.#log.error({ device: name }, `Packets on ${name} are not served: ${cause}.`);
+    this.#log.error({ device: name }, `Cannot attach to ${name}: ${cause}.`);
   }
 }

@@ -7,6 +7,7 @@ import { findingsOf } from "../../lab/doctor.ts";
 import { families } from "../../lab/family.ts";
 import { use } from "../../lab/fixtures.ts";
 import { hostPortPaths } from "../../lab/table.ts";
+import { slowdown } from "../../lab/wait.ts";
 
 function servesEverything(cluster: Cluster, isFairlead = true): void {
   it("serves every path", async () => expect(await cluster.faultsTo()).toEqual([]));
@@ -73,7 +74,8 @@ describe("a stateful tc policy", { tags: ["long"] }, () => {
   it("lets through what it allows, whichever came first", async () => {
     const { lab } = cluster;
     await addPolicy(lab, lab.podOnA);
-    for (const check of ["devices", "program-order"]) expect(await findingsOf(lab.nodeA, check)).toEqual([]);
+    for (const check of ["devices", "program-order"])
+      await expect.poll(() => findingsOf(lab.nodeA, check), { timeout: 5000 * slowdown }).toEqual([]);
     const fromPodA = pathsFrom("pod").map((path) => ({ ...path, from: () => lab.podOnA }));
     expect(await cluster.faultsTo([lab.podOnA, lab.podOnB], [...pathsFrom("pod"), ...fromPodA])).toEqual([]);
   });
