@@ -15,6 +15,17 @@ const requireBuiltins = {
   },
 };
 
+/** client-node's config.js imports these for its own HTTP clients, which the agent does not use. With them it is 770 KB larger. */
+const withoutClients = {
+  name: "without-clients",
+  setup({ onResolve, onLoad }) {
+    onResolve({ filter: /^(node-fetch|\.\/gen\/index\.js)$/ }, ({ path, importer }) =>
+      importer.endsWith("client-node/dist/config.js") ? { path, namespace: "unused" } : undefined,
+    );
+    onLoad({ filter: /./, namespace: "unused" }, () => ({ contents: "module.exports = {};" }));
+  },
+};
+
 const options = {
   outdir: "dist",
   bundle: true,
@@ -30,7 +41,7 @@ const options = {
   banner: {
     js: 'import { createRequire as requireFrom } from "node:module"; const require = requireFrom(import.meta.url);',
   },
-  plugins: [requireBuiltins],
+  plugins: [requireBuiltins, withoutClients],
   metafile: true,
   logLevel: "warning",
 };

@@ -1,4 +1,5 @@
-#!/usr/bin/env -S node --max-semi-space-size=4 --v8-pool-size=1 --disable-warning=DEP0040
+#!/usr/bin/env -S node --min-semi-space-size=4 --max-semi-space-size=4 --initial-old-space-size=64 --v8-pool-size=1 --disable-warning=DEP0040
+// --min-semi-space-size, --initial-old-space-size: V8 would collect again and again while the heap first grows.
 // --max-semi-space-size: V8 would take tens of MB more during a full sync, and is slow to give them back.
 // --v8-pool-size: on one CPU, V8's helper threads would starve the thread that answers health checks.
 // --disable-warning: client-node loads the deprecated punycode module, and the warning is not a JSON log line.

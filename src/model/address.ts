@@ -33,6 +33,17 @@ export function familyOf(address: string): Family {
   return address.includes(":") ? "IPv6" : "IPv4";
 }
 
+/**
+ * Takes a canonical address, and four bytes that are zero. By hand, since a library or arrays here take a tenth of a
+ * large cluster's first sync.
+ */
+export function writeIpv4(buffer: Buffer, at: number, address: string): void {
+  for (let i = 0, octet = at; i < address.length; i++) {
+    if (address[i] === ".") octet++;
+    else buffer[octet] = (buffer[octet] ?? 0) * 10 + address.charCodeAt(i) - 48;
+  }
+}
+
 export function inFamily(addresses: readonly string[], family: Family): string[] {
   return addresses.filter((address) => familyOf(address) === family);
 }

@@ -1,4 +1,5 @@
 import ipaddr from "ipaddr.js";
+import { writeIpv4 } from "../../model/address.ts";
 import type { CType } from "../../native.ts";
 
 /**
@@ -25,12 +26,8 @@ export const address: Codec<string> = {
       : ipaddr.fromByteArray([...buffer.subarray(at, at + 16)]).toString(),
   write(buffer, at, value) {
     if (value.includes(":")) return buffer.set(ipaddr.IPv6.parse(value).toByteArray(), at);
-    // By hand, since a library or arrays here take a tenth of a large cluster's first sync.
     buffer[at + 10] = buffer[at + 11] = 0xff;
-    for (let i = 0, octet = at + 12; i < value.length; i++) {
-      if (value[i] === ".") octet++;
-      else buffer[octet] = (buffer[octet] ?? 0) * 10 + value.charCodeAt(i) - 48;
-    }
+    writeIpv4(buffer, at + 12, value);
   },
 };
 

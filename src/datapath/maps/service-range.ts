@@ -1,8 +1,8 @@
-import ipaddr from "ipaddr.js";
 import { familyOf } from "../../model/address.ts";
 import type { Family } from "../../model/records.ts";
 import { each } from "../../time-slices.ts";
 import { audit } from "./audit.ts";
+import { address as addressCodec } from "./codec.ts";
 import { type AddressBounds, type ClusterIpUse, cidrKey, cidrOf, type Layout } from "./layout.ts";
 import type { RangeMirror } from "./mirror.ts";
 import { makeEqual } from "./node-maps.ts";
@@ -12,15 +12,16 @@ const NO_BOUNDS: AddressBounds = { addr: "::", freeBits: Array(16).fill(0) };
 const OFF: Layout["svc_bounds"][1] = { ipv4: NO_BOUNDS, ipv6: NO_BOUNDS };
 
 /** The bytes of an address as the maps hold it. */
-function bytesOf(address: string): number[] {
-  const parsed = ipaddr.parse(address);
-  return (parsed instanceof ipaddr.IPv4 ? parsed.toIPv4MappedAddress() : parsed).toByteArray();
+function bytesOf(addr: string): Buffer {
+  const bytes = Buffer.alloc(addressCodec.size);
+  addressCodec.write(bytes, 0, addr);
+  return bytes;
 }
 
 /** The smallest bounds around some prefixes. */
 class Bounds {
   #addr: string;
-  #first: number[] | undefined;
+  #first: Buffer | undefined;
   readonly #freeBits: number[];
 
   constructor({ addr, freeBits }: AddressBounds) {
@@ -82,7 +83,7 @@ export class ServiceRangeMaps {
   setClusterIp(address: string, use: ClusterIpUse | undefined): void {
     if (use === this.#clusterIps.get(address)) return;
     if (use) {
-      this.#tables.cluster_ips.set(address, use);
+      this.#tables.cluster_ips[this.#clusterIps.has(address) ? "set" : "add"](address, use);
       this.#remember(address, use);
     } else {
       this.#tables.cluster_ips.delete(address);

@@ -1,5 +1,6 @@
 /** The data types of nftables that our sets use, and their bytes. */
 import ipaddr from "ipaddr.js";
+import { writeIpv4 } from "../../model/address.ts";
 import type { Family } from "../../model/records.ts";
 import type { PortSpan, Transport } from "../../plan/plan.ts";
 
@@ -25,7 +26,8 @@ function integer(type: number, size: number, order: "LE" | "BE"): Field {
     hostOrder: order === "LE",
     write(buffer, at, value, end) {
       const number = typeof value === "object" ? value[end ? "last" : "first"] : Number(value);
-      buffer[`writeUInt${order}`](number, at, size);
+      if (order === "LE") buffer.writeUIntLE(number, at, size);
+      else buffer.writeUIntBE(number, at, size);
     },
     read: (buffer, at) => buffer[`readUInt${order}`](at, size),
   };
@@ -37,9 +39,10 @@ function address(type: number, size: number): Field {
     size,
     hostOrder: false,
     write(buffer, at, value, end) {
-      const [text = "", length] = String(value).split("/");
-      // ipaddr.js is slow for IPv4, and a first sync has hundreds of thousands.
-      buffer.set(size === 4 ? text.split(".").map(Number) : ipaddr.IPv6.parse(text).toByteArray(), at);
+      const cidr = String(value);
+      const [text = "", length] = cidr.includes("/") ? cidr.split("/") : [cidr];
+      if (size === 4) writeIpv4(buffer, at, text);
+      else buffer.set(ipaddr.IPv6.parse(text).toByteArray(), at);
       for (let i = 0; length !== undefined && i < size; i++) {
         const hostBits = 0xff >> Math.min(8, Math.max(0, Number(length) - 8 * i));
         buffer[at + i] = ((buffer[at + i] ?? 0) & ~hostBits) | (end ? hostBits : 0);
