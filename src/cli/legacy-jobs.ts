@@ -1,9 +1,9 @@
 import type { Config } from "../config/config.ts";
 import { readKeyFile } from "../config/key-file.ts";
+import { ClusterKey } from "../features/keep/cluster-key.ts";
 import { governPickUp, type PickUpParts } from "../migration/legacy-pick-up.ts";
 import type { Notice, Subject } from "../plan/plan.ts";
 import type { Agent } from "../sync/agent.ts";
-import { ClusterKey } from "../sync/cluster-key.ts";
 import { watchRefusals } from "../sync/refusal-watch.ts";
 import type { Reporter } from "../sync/reporter.ts";
 import { governFastPath } from "./fast-path.ts";

@@ -1,9 +1,9 @@
 import { dateOf } from "../clock.ts";
-import { backendKeyId, currentEjections } from "../datapath/maps/ejections.ts";
 import type { Layout } from "../datapath/maps/layout.ts";
 import type { Tables } from "../datapath/maps/tables.ts";
+import { backendKeyId, currentEjections } from "../features/failover/ejections.ts";
+import { CAUSES, type Cause } from "../features/failover/plan.ts";
 import { ownerOf } from "../inspect/ports.ts";
-import { CAUSES, type Cause } from "../plan/ejections.ts";
 import { backendId } from "../plan/plan.ts";
 import { row } from "./output.ts";
 

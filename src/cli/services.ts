@@ -1,9 +1,9 @@
 import { connectionCounter } from "../datapath/counts.ts";
 import { cidrOf } from "../datapath/maps/layout.ts";
 import type { Tables } from "../datapath/maps/tables.ts";
-import { targetOf } from "../datapath/maps/tracked-ports.ts";
 import { Fault } from "../fault.ts";
-import { describeEjection, type EjectionView, ejectionOf } from "../inspect/ejections.ts";
+import { targetOf } from "../features/failover/ports.ts";
+import { describeEjection, type EjectionView, ejectionOf } from "../features/failover/view.ts";
 import { readFlows } from "../inspect/flows.ts";
 import {
   KIND_NAMES,

@@ -1,6 +1,6 @@
 import { XDP_REASONS } from "../datapath/attach/xdp-hooks.ts";
-import { keyIds } from "../datapath/maps/keys.ts";
 import { NEARLY_FULL } from "../datapath/maps/sizes.ts";
+import { keyIds } from "../features/keep/keys.ts";
 import { agentIsRunning, isHandingOver, openState } from "../inspect/state.ts";
 import {
   deviceStatus,

@@ -1,9 +1,9 @@
 import { whyNotAgentsTable } from "../datapath/nftables/table.ts";
+import { describeEjection, type EjectionView, ejectionOf } from "../features/failover/view.ts";
 import { familyOf, UNSPECIFIED, withPort } from "../model/address.ts";
 import { type Backend, backendId, TRANSPORTS, type Transport } from "../plan/plan.ts";
 import { notOurs, type Outcome, outcomeOf, whyNoFrontend, whyNotEligible, whyUnreachable } from "./advice.ts";
 import { type Answer, askAboutConnections, type Question } from "./ask.ts";
-import { describeEjection, type EjectionView, ejectionOf } from "./ejections.ts";
 import type { Hint } from "./hint.ts";
 import { KIND_NAMES, ownerNames, type Port, readPorts, type StoredFrontend, showFrontend } from "./ports.ts";
 import { sourceAddressFor } from "./source-address.ts";

@@ -1,12 +1,14 @@
 import type { Logger } from "pino";
 import { FrontendRoutes } from "../datapath/attach/frontend-routes.ts";
 import type { Datapath } from "../datapath/datapath.ts";
-import { MaglevTables } from "../datapath/maps/maglev-tables.ts";
 import { type Followers, ServiceMaps } from "../datapath/maps/service-maps.ts";
 import { ServiceRangeMaps } from "../datapath/maps/service-range.ts";
 import type { StoredPort } from "../datapath/maps/stored-port.ts";
-import { TrackedPorts } from "../datapath/maps/tracked-ports.ts";
 import { messageOf } from "../fault.ts";
+import { MaglevSync } from "../features/algorithms/maglev-sync.ts";
+import { MaglevTables } from "../features/algorithms/maglev-tables.ts";
+import { Failover } from "../features/failover/failover.ts";
+import { TrackedPorts } from "../features/failover/ports.ts";
 import { familyOf } from "../model/address.ts";
 import type { Family, Kind } from "../model/records.ts";
 import type { Change, Store } from "../model/store.ts";
@@ -18,9 +20,7 @@ import { runInSlices } from "../time-slices.ts";
 import { ApiServerFallback } from "./api-server-fallback.ts";
 import type { DeviceFeature } from "./device-sync.ts";
 import type { SyncEvents } from "./events.ts";
-import { Failover } from "./failover/failover.ts";
 import type { Health } from "./health.ts";
-import { MaglevSync } from "./maglev-sync.ts";
 import { NodeSync } from "./node-sync.ts";
 import type { SyncOptions } from "./options.ts";
 import {

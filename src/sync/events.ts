@@ -1,6 +1,6 @@
 import type { EventEmitter } from "node:events";
-import type { PortEjection } from "../datapath/maps/ejections.ts";
 import type { WriteError } from "../datapath/maps/table.ts";
+import type { PortEjection } from "../features/failover/ejections.ts";
 import type { Change } from "../model/store.ts";
 import type { Notice, Owner, Plan, PortName } from "../plan/plan.ts";
 import type { OwnerId } from "./planner.ts";

@@ -1,11 +1,11 @@
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
 import { SECOND } from "../../src/clock.ts";
+import { Outliers } from "../../src/features/failover/outliers.ts";
+import { type Finding, planEjections } from "../../src/features/failover/plan.ts";
+import { eventDelayMs } from "../../src/features/failover/reports.ts";
 import { nodeAddressesRecord } from "../../src/model/node.ts";
-import { type Finding, planEjections } from "../../src/plan/ejections.ts";
 import type { Backend } from "../../src/plan/plan.ts";
-import { Outliers } from "../../src/sync/failover/outliers.ts";
-import { eventDelayMs } from "../../src/sync/failover/reports.ts";
 
 it("takes out the first to fail, up to half of each set and never all of it", () => {
   const member = fc.record({ inClusterSet: fc.boolean(), inLocalSet: fc.boolean(), fails: fc.boolean() });

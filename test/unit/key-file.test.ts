@@ -3,7 +3,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { expect, it } from "vitest";
 import { readKeyFile } from "../../src/config/key-file.ts";
-import { deriveKey } from "../../src/datapath/maps/keys.ts";
+import { deriveKey } from "../../src/features/keep/keys.ts";
 
 const [A, B] = ["a".repeat(32), `${"b".repeat(43)}=`];
 const folder = mkdtempSync(join(tmpdir(), "keys-"));

@@ -2,9 +2,9 @@ import fc from "fast-check";
 import { describe, expect, it } from "vitest";
 import { codecFor } from "../../src/datapath/maps/codec.ts";
 import type { Layout } from "../../src/datapath/maps/layout.ts";
+import { MAGLEV_PART } from "../../src/features/algorithms/maglev.ts";
 import { canonical } from "../../src/model/address.ts";
 import { type CType, LEGACY_OBJECT_PATH, loadNative, OBJECT_PATH } from "../../src/native.ts";
-import { MAGLEV_PART } from "../../src/plan/maglev.ts";
 
 const [shapes = [], legacyShapes = []] = [OBJECT_PATH, LEGACY_OBJECT_PATH].map((path) =>
   loadNative().openObject(path).maps(),

@@ -1,7 +1,7 @@
 import { createHash } from "node:crypto";
 import fc from "fast-check";
 import { expect, it } from "vitest";
-import { buildMaglevTable, MAGLEV_SIZE } from "../../src/plan/maglev.ts";
+import { buildMaglevTable, MAGLEV_SIZE } from "../../src/features/algorithms/maglev.ts";
 import { finish } from "../../src/time-slices.ts";
 
 const backends = (minLength: number, maxLength: number) =>

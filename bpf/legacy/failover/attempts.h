@@ -7,7 +7,7 @@
 
 #include "lib/maps.h"
 
-/* src/sync/failover/suspects.ts has the same number. */
+/* src/features/failover/suspects.ts has the same number. */
 #define SUSPECT_AFTER 3
 
 INLINE void report_suspect(__u32 service, const struct target *target)

@@ -145,7 +145,7 @@ struct slot_key {
 
 /*
  * A Maglev table is stored in parts, since a hash map that allocates on demand takes at most 4 KB
- * for an entry. src/plan/maglev.ts has the same two numbers.
+ * for an entry. src/features/algorithms/maglev.ts has the same two numbers.
  */
 #define MAGLEV_SIZE 31991
 #define MAGLEV_PART 2000

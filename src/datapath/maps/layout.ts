@@ -1,4 +1,4 @@
-import type { Cause } from "../../plan/ejections.ts";
+import type { Cause } from "../../features/failover/plan.ts";
 import type { FastDevice } from "../../plan/fast-path.ts";
 import type {
   Algorithm,

@@ -1,5 +1,5 @@
+import { MAGLEV_PARTS } from "../../features/algorithms/maglev.ts";
 import type { BpfObject } from "../../native.ts";
-import { MAGLEV_PARTS } from "../../plan/maglev.ts";
 
 export interface Limits {
   readonly maxFrontends: number;

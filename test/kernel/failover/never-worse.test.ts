@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { beforeAll, describe, expect, it } from "vitest";
-import { PROBE_BURST, PROBES_PER_SECOND } from "../../../src/sync/failover/prober.ts";
+import { PROBE_BURST, PROBES_PER_SECOND } from "../../../src/features/failover/prober.ts";
 import { Random } from "../../cluster/differential/states.ts";
 import { inPodRange } from "../../lab/addresses.ts";
 import { cTool } from "../../lab/c-tool.ts";

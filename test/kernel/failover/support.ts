@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { currentEjections } from "../../../src/datapath/maps/ejections.ts";
+import { currentEjections } from "../../../src/features/failover/ejections.ts";
 import { backendId } from "../../../src/plan/plan.ts";
 import { type Family, ipv4, type Protocol } from "../../lab/family.ts";
 import type { Host } from "../../lab/host.ts";

@@ -1,7 +1,7 @@
 /** Builds notes as docs/architecture.md describes them, with OpenSSL's SipHash. */
 import { execFileSync } from "node:child_process";
 import ipaddr from "ipaddr.js";
-import { deriveKey } from "../../../src/datapath/maps/keys.ts";
+import { deriveKey } from "../../../src/features/keep/keys.ts";
 import { LAB_KEY } from "../../lab/cluster-key.ts";
 import { familyOf, ipv4 } from "../../lab/family.ts";
 import { packet, type Segment, UDP } from "../packets-support/build.ts";

@@ -1,7 +1,7 @@
 /** @module-tag ci */
 import { rmSync } from "node:fs";
 import { beforeAll, expect, it } from "vitest";
-import { deriveKey, keyIds } from "../../../src/datapath/maps/keys.ts";
+import { deriveKey, keyIds } from "../../../src/features/keep/keys.ts";
 import { cli } from "../../lab/cli.ts";
 import { KeyFile } from "../../lab/cluster-key.ts";
 import { ipv4, protocols } from "../../lab/family.ts";

@@ -1,5 +1,5 @@
 import { describe, expect, it } from "vitest";
-import { MAGLEV_PARTS } from "../../../src/plan/maglev.ts";
+import { MAGLEV_PARTS } from "../../../src/features/algorithms/maglev.ts";
 import { cliJson } from "../../lab/cli.ts";
 import { type Family, families, ipv4 } from "../../lab/family.ts";
 import { useLab } from "../../lab/fixtures.ts";

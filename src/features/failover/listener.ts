@@ -1,7 +1,7 @@
 import { now, SECOND } from "../../clock.ts";
 import type { Target } from "../../datapath/maps/layout.ts";
 import type { Tables } from "../../datapath/maps/tables.ts";
-import { targetId } from "../../datapath/maps/tracked-ports.ts";
+import { targetId } from "./ports.ts";
 
 /** Longer than any check. It only matters if the agent dies during one. */
 const LEASE = 60n * SECOND;

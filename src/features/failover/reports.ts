@@ -1,12 +1,12 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Logger } from "pino";
 import { dateOf } from "../../clock.ts";
-import type { PortEjection } from "../../datapath/maps/ejections.ts";
 import { objectKey } from "../../model/records.ts";
 import type { Store } from "../../model/store.ts";
-import { CAUSES } from "../../plan/ejections.ts";
 import { backendId, type Notice, nodeSubject, type PortName, type Subject } from "../../plan/plan.ts";
-import type { SyncEvents } from "../events.ts";
+import type { SyncEvents } from "../../sync/events.ts";
+import type { PortEjection } from "./ejections.ts";
+import { CAUSES } from "./plan.ts";
 
 /** What all nodes together may ask of the API server. */
 const EVENTS_PER_SECOND = 10;

@@ -1,10 +1,10 @@
 import type { Registry } from "prom-client";
-import { dateOf } from "../clock.ts";
-import { currentEjections } from "../datapath/maps/ejections.ts";
-import type { Tables } from "../datapath/maps/tables.ts";
-import { CAUSES } from "../plan/ejections.ts";
-import { backendId } from "../plan/plan.ts";
-import { collectedIn, type Sample } from "./collected.ts";
+import { dateOf } from "../../clock.ts";
+import type { Tables } from "../../datapath/maps/tables.ts";
+import { collectedIn, type Sample } from "../../metrics/collected.ts";
+import { backendId } from "../../plan/plan.ts";
+import { currentEjections } from "./ejections.ts";
+import { CAUSES } from "./plan.ts";
 
 /** A dead zone can take out thousands of backends. */
 const MAX_NAMED = 500;

@@ -1,10 +1,10 @@
 import { isDeepStrictEqual } from "node:util";
 import { now } from "../../clock.ts";
-import type { Ejection } from "../../plan/ejections.ts";
+import type { BackendKey, Layout } from "../../datapath/maps/layout.ts";
+import type { Tables } from "../../datapath/maps/tables.ts";
 import { backendId } from "../../plan/plan.ts";
 import { each } from "../../time-slices.ts";
-import type { BackendKey, Layout } from "./layout.ts";
-import type { Tables } from "./tables.ts";
+import type { Ejection } from "./plan.ts";
 
 export interface PortEjection extends Ejection {
   readonly service: number;

@@ -1,10 +1,10 @@
-import { buildMaglevTable, MAGLEV_PART, MAGLEV_PARTS, needsMaglevTable } from "../../plan/maglev.ts";
+import { audit } from "../../datapath/maps/audit.ts";
+import type { Layout } from "../../datapath/maps/layout.ts";
+import type { StoredPort } from "../../datapath/maps/stored-port.ts";
+import type { Tables } from "../../datapath/maps/tables.ts";
 import { type Algorithm, algorithmOf } from "../../plan/plan.ts";
 import { each, finish } from "../../time-slices.ts";
-import { audit } from "./audit.ts";
-import type { Layout } from "./layout.ts";
-import type { StoredPort } from "./stored-port.ts";
-import type { Tables } from "./tables.ts";
+import { buildMaglevTable, MAGLEV_PART, MAGLEV_PARTS, needsMaglevTable } from "./maglev.ts";
 
 /** The `backendId` in each slot of the Cluster set. */
 type Slots = readonly string[];

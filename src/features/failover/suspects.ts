@@ -1,10 +1,10 @@
 import { MILLISECOND, SECOND } from "../../clock.ts";
-import { backendKeyId } from "../../datapath/maps/ejections.ts";
 import type { Attempts, BackendKey } from "../../datapath/maps/layout.ts";
 import type { StoredPort } from "../../datapath/maps/stored-port.ts";
 import type { Tables } from "../../datapath/maps/tables.ts";
-import { type TrackedPorts, targetOf } from "../../datapath/maps/tracked-ports.ts";
 import { type Backend, backendId } from "../../plan/plan.ts";
+import { backendKeyId } from "./ejections.ts";
+import { type TrackedPorts, targetOf } from "./ports.ts";
 
 /** bpf/legacy/failover/attempts.h has the same number. */
 const SUSPECT_AFTER = 3;

@@ -1,5 +1,5 @@
 import { SECOND } from "../../clock.ts";
-import type { Cause, Finding } from "../../plan/ejections.ts";
+import type { Cause, Finding } from "./plan.ts";
 
 const RECHECK = 3n * SECOND;
 /** What fails again stays out twice as long as the last time, up to this. */

@@ -1,4 +1,4 @@
-import type { Backend, BackendSet } from "./plan.ts";
+import type { Backend, BackendSet } from "../../plan/plan.ts";
 
 export type Cause = "silent" | "refused" | "dead_node";
 

@@ -1,9 +1,9 @@
+import type { Endpoint, Target } from "../../datapath/maps/layout.ts";
+import type { StoredPort } from "../../datapath/maps/stored-port.ts";
+import type { Table } from "../../datapath/maps/table.ts";
+import type { Tables } from "../../datapath/maps/tables.ts";
 import { type Algorithm, algorithmOf, backendId } from "../../plan/plan.ts";
 import { each, filter } from "../../time-slices.ts";
-import type { Endpoint, Target } from "./layout.ts";
-import type { StoredPort } from "./stored-port.ts";
-import type { Table } from "./table.ts";
-import type { Tables } from "./tables.ts";
 
 export function targetOf({ name }: Pick<StoredPort, "name">, { addr, port }: Endpoint): Target {
   return { addr, port, protocol: name?.protocol ?? "any" };

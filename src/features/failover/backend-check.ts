@@ -1,10 +1,10 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Target } from "../../datapath/maps/layout.ts";
 import type { Tables } from "../../datapath/maps/tables.ts";
-import { targetOf } from "../../datapath/maps/tracked-ports.ts";
-import type { Cause } from "../../plan/ejections.ts";
 import type { Listener } from "./listener.ts";
 import type { NodeCheck } from "./node-check.ts";
+import type { Cause } from "./plan.ts";
+import { targetOf } from "./ports.ts";
 import type { Prober, Reply } from "./prober.ts";
 import { likeliestToAnswer } from "./sample.ts";
 import type { Suspect } from "./suspects.ts";

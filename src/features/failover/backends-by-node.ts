@@ -1,6 +1,6 @@
 import type { Target } from "../../datapath/maps/layout.ts";
-import { type TrackedPorts, targetOf } from "../../datapath/maps/tracked-ports.ts";
 import { each, runInSlices } from "../../time-slices.ts";
+import { type TrackedPorts, targetOf } from "./ports.ts";
 
 const FRESH_MS = 1000;
 

@@ -1,10 +1,10 @@
 import type { Logger } from "pino";
-import { hasKey, keyIds, writeKeys } from "../datapath/maps/keys.ts";
-import type { Tables } from "../datapath/maps/tables.ts";
-import { messageOf } from "../fault.ts";
-import { type KeepDefaults, needsClusterKey } from "../plan/keep.ts";
-import { type Notice, nodeSubject, type Plan, type Subject } from "../plan/plan.ts";
-import type { SyncEvents } from "./events.ts";
+import type { Tables } from "../../datapath/maps/tables.ts";
+import { messageOf } from "../../fault.ts";
+import { type Notice, nodeSubject, type Plan, type Subject } from "../../plan/plan.ts";
+import type { SyncEvents } from "../../sync/events.ts";
+import { hasKey, keyIds, writeKeys } from "./keys.ts";
+import { type KeepDefaults, needsClusterKey } from "./plan.ts";
 
 /** The kubelet replaces a Secret's folder by a rename, which a watch of the file would miss. */
 const POLL_MS = 2000;

@@ -1,22 +1,22 @@
 import type { Logger } from "pino";
 import { MILLISECOND, now } from "../../clock.ts";
-import { backendKeyId, type PortEjection, writeEjections } from "../../datapath/maps/ejections.ts";
 import type { StoredPort } from "../../datapath/maps/stored-port.ts";
 import { WriteError } from "../../datapath/maps/table.ts";
 import type { Tables } from "../../datapath/maps/tables.ts";
-import type { TrackedPorts } from "../../datapath/maps/tracked-ports.ts";
 import { messageOf } from "../../fault.ts";
 import type { Store } from "../../model/store.ts";
-import { type Cause, type Finding, planEjections } from "../../plan/ejections.ts";
 import { type Backend, backendId } from "../../plan/plan.ts";
+import type { SyncEvents } from "../../sync/events.ts";
 import { each } from "../../time-slices.ts";
-import type { SyncEvents } from "../events.ts";
 import { type BackendCheckParts, checkBackend } from "./backend-check.ts";
 import { BackendsByNode } from "./backends-by-node.ts";
 import { CheckPool } from "./check-pool.ts";
+import { backendKeyId, type PortEjection, writeEjections } from "./ejections.ts";
 import { Listener } from "./listener.ts";
 import { NodeCheck } from "./node-check.ts";
 import { Outliers } from "./outliers.ts";
+import { type Cause, type Finding, planEjections } from "./plan.ts";
+import type { TrackedPorts } from "./ports.ts";
 import { Prober } from "./prober.ts";
 import { type Suspect, Suspects } from "./suspects.ts";
 

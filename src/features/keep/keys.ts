@@ -1,7 +1,7 @@
 import { hkdfSync } from "node:crypto";
-import type { ClusterKey } from "./layout.ts";
-import { makeEqual } from "./node-maps.ts";
-import type { Tables } from "./tables.ts";
+import type { ClusterKey } from "../../datapath/maps/layout.ts";
+import { makeEqual } from "../../datapath/maps/node-maps.ts";
+import type { Tables } from "../../datapath/maps/tables.ts";
 
 /** As in bpf/legacy/lib/maps.h. */
 const SIGNING_KEY = 0;

@@ -1,8 +1,8 @@
-import { dateOf, now } from "../clock.ts";
-import type { BackendKey, EjectionEntry } from "../datapath/maps/layout.ts";
-import type { Tables } from "../datapath/maps/tables.ts";
-import { CAUSES, type Cause } from "../plan/ejections.ts";
-import type { BackendSet } from "../plan/plan.ts";
+import { dateOf, now } from "../../clock.ts";
+import type { BackendKey, EjectionEntry } from "../../datapath/maps/layout.ts";
+import type { Tables } from "../../datapath/maps/tables.ts";
+import type { BackendSet } from "../../plan/plan.ts";
+import { CAUSES, type Cause } from "./plan.ts";
 
 export interface EjectionView {
   readonly cause: Cause;

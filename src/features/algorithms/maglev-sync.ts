@@ -1,6 +1,6 @@
-import type { MaglevTables } from "../datapath/maps/maglev-tables.ts";
-import { WriteError } from "../datapath/maps/table.ts";
-import type { SyncEvents } from "./events.ts";
+import { WriteError } from "../../datapath/maps/table.ts";
+import type { SyncEvents } from "../../sync/events.ts";
+import type { MaglevTables } from "./maglev-tables.ts";
 
 /** A table that did not fit is tried again this much later, since each try builds it anew. */
 const RETRY_MS = 10_000;

@@ -6,7 +6,7 @@ import {
   type Frontend,
   type Plan,
   type PortPlan,
-} from "./plan.ts";
+} from "../../plan/plan.ts";
 
 export interface KeepDefaults {
   readonly clientAddress: ClientAddressMode;
