@@ -23,10 +23,9 @@ const OUTSIDE_CLIENTS = [
 /** These run with --packet-path=legacy. All others run on the conntrack path. */
 const LEGACY = [
   // What only the legacy path has.
-  "test/kernel/{failover,fast-path,flows,keep}/*.test.ts",
+  "test/kernel/{fast-path,flows}/*.test.ts",
   "test/kernel/{flow-ports,packet-bursts,packet-properties,sctp-packets,version,xdp}.test.ts",
-  "test/kernel/semantics/{algorithms,maglev}.test.ts",
-  "test/cluster/{failover,keep,refusals}.test.ts",
+  "test/cluster/refusals.test.ts",
   "test/cluster/wiring/frontend-routes.test.ts",
   "test/cluster/migration/legacy-drain.test.ts",
 ];
@@ -51,6 +50,9 @@ export default defineConfig({
           "**/kernel/{device-events,write-order}.test.ts",
           "**/inspect/{bpftool,commands,explain}.test.ts",
           "**/node-rules/**",
+          "**/keep/{loss,notes,use}.test.ts",
+          "**/{all-features,algorithms,short-fault}.test.ts",
+          "**/cluster/keep.test.ts",
           "**/uplinks.test.ts",
           "**/migration/{by-hand,hand-back,take-over}.test.ts",
         ],

@@ -68,7 +68,7 @@ interface CostCandidate {
 async function costCandidate(name: string): Promise<CostCandidate> {
   const lab = await Lab.start({ cni: "routed", ipv6: false, agents: false });
   await lab.startAgent(lab.nodeA, {
-    flags: [name === FAILOVER_COST.on ? "--failover" : "--packet-path=legacy"],
+    flags: name === FAILOVER_COST.on ? ["--failover"] : [],
   });
   const backends = [lab.podOnA, await lab.addPod(lab.nodeA)];
   const ports = [{ port: PORTS.greet, targetPort: PORTS.greet }];

@@ -27,7 +27,7 @@ async function measureOn(cni: CniName, rounds: number, record: Recorder): Promis
   const lab = await Lab.start({
     cni,
     ipv6: false,
-    agents: { flags: [new KeyFile().flag, "--packet-path=legacy"] },
+    agents: { flags: [new KeyFile().flag] },
   });
   const [plain, kept] = KEEP_CANDIDATES[cni];
   const turns = [

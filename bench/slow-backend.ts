@@ -38,7 +38,7 @@ async function candidatesOn(lab: Lab, proxy: string, algorithms: readonly string
 
 export async function measureSlowBackend(api: ApiServer, rounds: number, record: Recorder): Promise<void> {
   progress("A slow backend");
-  const ours = await Lab.start({ cni: "routed", ipv6: false, agents: { flags: ["--packet-path=legacy"] } });
+  const ours = await Lab.start({ cni: "routed", ipv6: false });
   const theirs = await Lab.start({ store: api, cni: "routed", ipv6: false, agents: false });
   const candidates = [
     ...(await candidatesOn(ours, "Fairlead", ["least-connections", "round-robin", "random"])),

@@ -1,13 +1,14 @@
 #!/usr/bin/env bash
 # Usage: bpf/compile.sh [SOURCE OBJECT [CLANG FLAG...]]
 #
-# With no arguments it compiles both of the agent's objects, for npm's `prepare`.
+# With no arguments it compiles the agent's objects, for npm's `prepare`.
 # They go to dist/, because the npm tarball carries them and node-gyp empties build/.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 if (($# == 0)); then
   bash bpf/compile.sh bpf/fairlead.bpf.c dist/fairlead.bpf.o
+  bash bpf/compile.sh bpf/features/keep/keep.bpf.c dist/keep.bpf.o
   exec bash bpf/compile.sh bpf/legacy/legacy.bpf.c dist/legacy.bpf.o
 fi
 source=$1

@@ -35,7 +35,8 @@ struct answer {
 	/* About the backend. */
 	bool eligible;
 	bool sees_client;
-	__u8 pad[3];
+	bool by_note; /* only if the backend's node gives the client its address back */
+	__u8 pad[2];
 };
 
 struct connection_query {
@@ -113,6 +114,9 @@ INLINE void explain_backend(const struct question *question, struct answer *answ
 		answer->sees_client =
 		        !needs_masquerade(&answer->frontend, client, backend->on_this_node,
 		                          same_addr(&key.endpoint.addr, &question->client));
+	answer->by_note = !answer->sees_client && question->protocol != PROTOCOL_SCTP &&
+	                  seam_shows_client(&answer->frontend, client, backend);
+	answer->sees_client |= answer->by_note;
 }
 
 INLINE bool explain_connection(struct __sk_buff *skb)

@@ -1,8 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* The programs. docs/architecture.md shows how the two paths fit together. */
 #include "explain.h"
-#include "features/reply-path/reply.h"
-#include "features/reply-path/request.h"
+#include "features/seams.h"
 #include "socket.h"
 #include "tc.h"
 
@@ -42,21 +41,29 @@ int fl_ingress(struct __sk_buff *skb)
 SEC("tc")
 int fl_second(struct __sk_buff *skb)
 {
-	return serve_ingress(skb);
+	serve_ingress(skb);
+	return seam_waits_for_upgrade(skb) ? TC_ACT_SHOT : TC_ACT_UNSPEC;
 }
 
-/* For --reply-path, a NIC gets these two in place of fl_ingress. */
+/* The next two are attached only while a feature needs them. */
 SEC("tc")
-int fl_ingress_nic(struct __sk_buff *skb)
+int fl_egress(struct __sk_buff *skb)
 {
-	note_request(skb);
-	return serve_ingress(skb);
+	return seam_packet_leaves(skb);
 }
 
-SEC("tc")
-int fl_egress_nic(struct __sk_buff *skb)
+SEC("sockops")
+int fl_sock_ops(struct bpf_sock_ops *ops)
 {
-	return steer_reply(skb);
+	seam_socket_changed(ops);
+	return PROCEED;
+}
+
+/* Attached nowhere. The agent runs it for a connection that has ended unseen. */
+SEC("tc")
+int fl_end_load(struct __sk_buff *skb)
+{
+	return end_load_on_request(skb);
 }
 
 /* Attached nowhere. `fairlead explain` runs it by BPF_PROG_TEST_RUN. */

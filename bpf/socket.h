@@ -129,6 +129,7 @@ INLINE int connect_to_backend(struct bpf_sock_addr *ctx, bool ipv6, const struct
                               const struct frontend *frontend, enum origin origin)
 {
 	struct pick pick = {.client.service = frontend->service,
+	                    .protocol = PROTOCOL_TCP,
 	                    .set = frontend->inside,
 	                    .draw = bpf_get_prandom_u32()};
 	const struct endpoint *backend = &pick.backend.endpoint;
@@ -147,16 +148,26 @@ INLINE int connect_to_backend(struct bpf_sock_addr *ctx, bool ipv6, const struct
 		*kept = (struct dialled){dialled->dst, dialled->dport, {}};
 		write_endpoint(ctx, ipv6, &backend->addr, backend->port ?: dialled->dport);
 		count_connection(EVENT_CONNECT, origin, dialled, &pick.backend);
+		seam_socket_opened(ctx, &pick);
 	}
 	return PROCEED;
+}
+
+SUBPROG bool needs_packet_path(struct bpf_sock_addr *ctx, const struct tuple *dialled,
+                               const struct frontend *frontend, __u32 ipv6, __u32 on_node)
+{
+	return !dialled || !frontend || frontend_needs_packet_path(dialled, frontend, on_node) ||
+	       socket_needs_packet_path(ctx->sk, is_ipv4(&dialled->dst), on_node) ||
+	       (yields_to_listener(dialled, frontend) && has_listener(ctx, dialled)) ||
+	       (!on_node && frontend->kind != KIND_CLUSTER_IP &&
+	        may_be_own_address(ctx, ipv6, &dialled->dst));
 }
 
 INLINE int resolve_connect(struct bpf_sock_addr *ctx, bool ipv6)
 {
 	struct tuple dialled = {.dport = bpf_ntohs(ctx->user_port), .protocol = PROTOCOL_TCP};
 	const struct settings *settings = get_settings();
-	struct search search = {};
-	const struct frontend *frontend = &search.frontend;
+	struct frontend frontend = {};
 
 	if (ctx->protocol != IPPROTO_TCP || !settings)
 		return PROCEED;
@@ -169,14 +180,10 @@ INLINE int resolve_connect(struct bpf_sock_addr *ctx, bool ipv6)
 
 	bool on_node = bpf_get_netns_cookie(ctx) == settings->node_netns;
 
-	if (!is_frontend_port(&dialled) || !find_frontend(&dialled, &search) ||
-	    frontend_needs_packet_path(&dialled, frontend, on_node) ||
-	    socket_needs_packet_path(ctx->sk, is_ipv4(&dialled.dst), on_node) ||
-	    (yields_to_listener(&dialled, frontend) && has_listener(ctx, &dialled)) ||
-	    (!on_node && frontend->kind != KIND_CLUSTER_IP &&
-	     may_be_own_address(ctx, ipv6, &dialled.dst)))
+	if (!is_frontend_port(&dialled) || !look_up_frontend(&dialled, &frontend) ||
+	    needs_packet_path(ctx, &dialled, &frontend, ipv6, on_node))
 		return PROCEED;
-	return connect_to_backend(ctx, ipv6, &dialled, frontend,
+	return connect_to_backend(ctx, ipv6, &dialled, &frontend,
 	                          on_node ? ORIGIN_NODE : ORIGIN_POD);
 }
 

@@ -15,7 +15,7 @@
 /* NULL for a frame that is for another host, or for a VLAN or macvlan with a hook of its own. */
 INLINE const struct device *receiving_device(struct __sk_buff *skb)
 {
-	const struct device *device = look_up_index(&fl_devices, skb->ifindex);
+	const struct device *device = get_device(skb->ifindex);
 
 	if (!device || (skb->vlan_present && (skb->vlan_tci & VLAN_ID)))
 		return NULL;
@@ -25,16 +25,29 @@ INLINE const struct device *receiving_device(struct __sk_buff *skb)
 	return skb->pkt_type == PACKET_HOST ? device : NULL;
 }
 
+INLINE __u32 tag_known_flow(struct __sk_buff *skb, const struct tuple *dialled,
+                            const struct udp_flow *flow)
+{
+	if (flow->features)
+		seam_datagram(skb, dialled, flow);
+	return flow->tag;
+}
+
+SUBPROG bool is_for_listener(struct __sk_buff *skb, const struct tuple *dialled)
+{
+	return dialled && has_listener(skb, dialled);
+}
+
 /* `flow` is what was remembered for a UDP datagram's tuple, if anything. */
 INLINE __u32 decide(struct __sk_buff *skb, const struct tuple *dialled, struct udp_flow *flow,
                     __u64 version)
 {
-	struct search search = {};
-	const struct frontend *frontend = &search.frontend;
+	struct frontend found = {};
+	const struct frontend *frontend = &found;
 
 	/* DNAT comes before the kernel's check for martians, and would open localhost to the LAN.
 	 */
-	if (is_loopback(&dialled->dst) || !find_frontend(dialled, &search))
+	if (is_loopback(&dialled->dst) || !look_up_frontend(dialled, &found))
 		return NO_TAG;
 
 	const struct device *device = receiving_device(skb);
@@ -42,7 +55,7 @@ INLINE __u32 decide(struct __sk_buff *skb, const struct tuple *dialled, struct u
 	if (!device)
 		return NO_TAG;
 	if (yields_to_listener(dialled, frontend)) {
-		if (has_listener(skb, dialled))
+		if (is_for_listener(skb, dialled))
 			return NO_TAG;
 		/* A listener may come with no change to the maps, so each datagram is checked. */
 		version = 0;
@@ -55,32 +68,33 @@ INLINE __u32 decide(struct __sk_buff *skb, const struct tuple *dialled, struct u
 		return tag_drop(reason, dialled, frontend) | (udp ? TAG_ZONE : 0);
 	if (flow && udp_backend_valid(flow, frontend)) {
 		flow->checked = version;
-		return flow->tag;
+		return tag_known_flow(skb, dialled, flow);
 	}
 	if (flow)
 		forget_udp_flow(dialled);
 
-	struct request request = {dialled, frontend, locate_client(dialled, device),
+	struct request request = {skb, dialled, frontend, locate_client(dialled, device),
 	                          flow ? EVENT_MOVE : EVENT_FLOW};
+	/* For UDP the draw is a hash, so that two CPUs which race on a new flow agree. */
+	struct pick pick = {.draw = udp ? hash_flow(dialled) : bpf_get_prandom_u32()};
+	__u32 tag = tag_new_flow(&request, &pick) | (udp ? TAG_ZONE : 0);
 
-	if (udp)
-		return open_udp_flow(&request, version);
-
-	struct pick pick = {.draw = bpf_get_prandom_u32()};
-
-	return tag_new_flow(&request, &pick);
+	if (udp && names_backend(tag))
+		remember_udp_flow(dialled, &pick, tag, version);
+	return tag;
 }
 
 /*
  * An ICMP error from the client's side quotes a reply, and conntrack finds that flow only in its
  * zone. With no tag, the backend would never learn the path MTU.
  */
-INLINE __u32 tag_icmp_error(struct __sk_buff *skb, struct packet *pkt)
+SUBPROG __u32 tag_icmp_error(struct __sk_buff *skb, struct packet *pkt)
 {
-	if (!parse_quoted_reply(skb, pkt) || pkt->tuple.protocol != PROTOCOL_UDP)
+	if (!pkt || !parse_quoted_reply(skb, pkt) || pkt->tuple.protocol != PROTOCOL_UDP)
 		return NO_TAG;
 
-	const struct udp_flow *flow = look_up_udp_flow(&pkt->tuple);
+	struct tuple dialled = pkt->tuple;
+	const struct udp_flow *flow = look_up_udp_flow(&dialled);
 
 	return flow ? flow->tag : NO_TAG;
 }
@@ -103,17 +117,24 @@ INLINE __u32 tag_packet(struct __sk_buff *skb)
 	        pkt.tuple.protocol == PROTOCOL_UDP ? find_udp_flow(&pkt.tuple) : NULL;
 
 	if (flow && version && flow->checked == version)
-		return flow->tag;
+		return tag_known_flow(skb, &pkt.tuple, flow);
 	return decide(skb, &pkt.tuple, flow, version);
 }
 
-INLINE int serve_ingress(struct __sk_buff *skb)
+SUBPROG int write_tag(struct __sk_buff *skb)
 {
 	__u32 tag = tag_packet(skb);
 
 	/* This also clears a tag that we did not write. */
 	if (tag || is_tag(skb->priority))
 		skb->priority = tag;
+	return 0;
+}
+
+INLINE int serve_ingress(struct __sk_buff *skb)
+{
+	seam_packet_arrives(skb);
+	write_tag(skb);
 	/* Other programs on the device still run. */
 	return TC_ACT_UNSPEC;
 }

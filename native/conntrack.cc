@@ -210,8 +210,10 @@ Napi::Value listCtEntries(const Call& call) {
                     toChoice(filter["family"], "family", {{"IPv4", AF_INET}, {"IPv6", AF_INET6}}));
   nlmsghdr* message = request.message();
   if (const uint32_t status = filter.integer("status", UINT32_MAX)) {
+    const uint32_t without =
+        filter["without"].IsUndefined() ? 0 : filter.integer("without", UINT32_MAX);
     mnl_attr_put_u32(message, CTA_STATUS, htonl(status));
-    mnl_attr_put_u32(message, CTA_STATUS_MASK, htonl(status));
+    mnl_attr_put_u32(message, CTA_STATUS_MASK, htonl(status | without));
   }
   if (!filter["protocol"].IsUndefined()) {
     const bool hasPort = !filter["replyPort"].IsUndefined();
@@ -300,6 +302,20 @@ Napi::Value createCtEntry(const Call& call) {
   return Napi::Boolean::New(call.Env(), done.has_value());
 }
 
+Napi::Value loosenCtEntry(const Call& call) {
+  CtRequest request(IPCTNL_MSG_CT_NEW, CtTuple(Fields(call[0], "tuple")));
+  const nf_ct_tcp_flags both = {IP_CT_TCP_FLAG_BE_LIBERAL, IP_CT_TCP_FLAG_BE_LIBERAL};
+  request.nest(CTA_PROTOINFO, [&] {
+    request.nest(CTA_PROTOINFO_TCP, [&] {
+      mnl_attr_put(request.message(), CTA_PROTOINFO_TCP_FLAGS_ORIGINAL, sizeof both, &both);
+      mnl_attr_put(request.message(), CTA_PROTOINFO_TCP_FLAGS_REPLY, sizeof both, &both);
+    });
+  });
+  const auto done =
+      self<Conntrack>(call).ask(request.message(), "change a conntrack entry", "ENOENT");
+  return Napi::Boolean::New(call.Env(), done.has_value());
+}
+
 }  // namespace
 
 void exportConntrack(Napi::Object exports) {
@@ -308,6 +324,7 @@ void exportConntrack(Napi::Object exports) {
                {"nextEntries", nextCtEntries},
                {"find", findCtEntry},
                {"create", createCtEntry},
+               {"loosen", loosenCtEntry},
                {"delete", deleteCtEntry}});
   defineMethods(exports, {{"openConntrack", openConntrack}});
 }

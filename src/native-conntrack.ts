@@ -12,7 +12,7 @@ export interface CtTuple {
 }
 
 /** The kernel's IPS_* bits. */
-export const CT_FLAGS = { seenReply: 0x02, assured: 0x04, dnat: 0x20 } as const;
+export const CT_FLAGS = { seenReply: 0x02, assured: 0x04, snat: 0x10, dnat: 0x20, helper: 0x2000 } as const;
 
 /** The kernel's TCP_CONNTRACK_* states, each at its number. */
 export const TCP_STATES = [
@@ -46,6 +46,8 @@ export interface CtFilter {
   readonly family: "IPv4" | "IPv6";
   /** An entry must have all of these bits. */
   readonly status: number;
+  /** And none of these. */
+  readonly without?: number;
   readonly protocol?: CtTuple["protocol"];
   /** The source port of replies. It counts only with a protocol. */
   readonly replyPort?: number;
@@ -60,6 +62,8 @@ export interface Conntrack {
   find(tuple: CtTuple): CtEntry | undefined;
   /** False if another entry has one of the tuples. `liberal` turns off the check of TCP's window. */
   create(entry: Omit<CtEntry, "startedMs"> & { readonly liberal?: boolean }): boolean;
+  /** Turns off the check of a TCP entry's window. False if there was no such entry. */
+  loosen(tuple: CtTuple): boolean;
   /** By the tuple of either direction. False if there was no such entry. */
   delete(tuple: CtTuple): boolean;
   close(): void;

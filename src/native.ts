@@ -232,6 +232,7 @@ export interface Native {
 }
 
 export const OBJECT_PATH: string = fileURLToPath(new URL("../dist/fairlead.bpf.o", import.meta.url));
+export const OBJECT_FOLDER: URL = new URL("../dist/", import.meta.url);
 export const LEGACY_OBJECT_PATH: string = fileURLToPath(new URL("../dist/legacy.bpf.o", import.meta.url));
 
 /** The Debian package of each library that the addon needs, itself or through libbpf. */

@@ -2,12 +2,7 @@
 /* Where a packet's client is, and whether its backend may see its address. */
 #pragma once
 
-#include "lib/maps.h"
-
-struct client {
-	enum origin origin;
-	bool on_pod_device;
-};
+#include "lb/seams.h"
 
 INLINE struct client locate_client(const struct tuple *dialled, const struct device *device)
 {

@@ -103,24 +103,34 @@ INLINE bool find_frontend(const struct tuple *dialled, struct search *search)
 	       (!loopback && try_port_range(dialled, search));
 }
 
+SUBPROG bool look_up_frontend(const struct tuple *dialled, struct frontend *frontend)
+{
+	struct search search = {};
+
+	if (!dialled || !frontend || !find_frontend(dialled, &search))
+		return false;
+	*frontend = search.frontend;
+	return true;
+}
+
 /* The frontends that yield to a host process: a local resolver, or NodeLocal DNSCache. */
 INLINE bool yields_to_listener(const struct tuple *dialled, const struct frontend *frontend)
 {
-	return is_loopback(&dialled->dst) ||
-	       (frontend->kind == KIND_CLUSTER_IP && is_node_address(&dialled->dst));
+	struct ip_addr addr = dialled->dst;
+
+	return is_loopback(&addr) || (frontend->kind == KIND_CLUSTER_IP && is_node_address(&addr));
 }
 
 /*
- * Whether a socket in the caller's network namespace listens on exactly the dialled address. No
- * helper finds an SCTP socket.
+ * Whether a socket in the caller's network namespace would take the flow, and what it is bound to.
+ * No helper finds an SCTP socket.
  */
-INLINE bool has_listener(void *ctx, const struct tuple *dialled)
+INLINE bool find_listener(void *ctx, const struct tuple *dialled, struct ip_addr *bound)
 {
 	/* With no source, the lookup finds a listener and not a connection that it accepted. */
 	struct bpf_sock_tuple key = {};
 	__u32 size = sizeof(key.ipv6);
 	struct bpf_sock *sk = NULL;
-	struct ip_addr bound;
 
 	if (is_ipv4(&dialled->dst)) {
 		key.ipv4.daddr = WORDS(&dialled->dst)[3];
@@ -136,9 +146,17 @@ INLINE bool has_listener(void *ctx, const struct tuple *dialled)
 		sk = bpf_sk_lookup_udp(ctx, &key, size, BPF_F_CURRENT_NETNS, 0);
 	if (!sk)
 		return false;
-	read_bound_address(sk, is_ipv4(&dialled->dst), &bound);
+	read_bound_address(sk, is_ipv4(&dialled->dst), bound);
 	bpf_sk_release(sk);
-	return same_addr(&bound, &dialled->dst);
+	return true;
+}
+
+/* Whether a socket listens on exactly the dialled address. */
+INLINE bool has_listener(void *ctx, const struct tuple *dialled)
+{
+	struct ip_addr bound;
+
+	return find_listener(ctx, dialled, &bound) && same_addr(&bound, &dialled->dst);
 }
 
 INLINE bool external_ranges_apply(const struct tuple *dialled, const struct frontend *frontend)
@@ -147,8 +165,11 @@ INLINE bool external_ranges_apply(const struct tuple *dialled, const struct fron
 }
 
 /* DROP_NONE if the client is in both kinds of source ranges, where the frontend has them. */
-INLINE enum drop_reason check_source(const struct tuple *dialled, const struct frontend *frontend)
+SUBPROG enum drop_reason check_source(const struct tuple *dialled, const struct frontend *frontend)
 {
+	if (!dialled || !frontend)
+		return DROP_SOURCE_RANGE;
+
 	struct range_key key = {32 + 128, frontend->service, dialled->src};
 
 	if (frontend->has_source_ranges && !bpf_map_lookup_elem(&fl_ranges, &key))

@@ -71,7 +71,7 @@ INLINE bool udp_backend_valid(const struct udp_flow *flow, const struct frontend
 	const struct backend *backend = bpf_map_lookup_elem(&fl_backends, &key);
 
 	return key.service == frontend->service && backend && backend->state != BACKEND_DOWN &&
-	       backend->id == (flow->tag & TAG_ID);
+	       backend->id == (flow->tag & TAG_ID) && !seam_moves_flow(flow);
 }
 
 INLINE __u32 hash_flow(const struct tuple *dialled)
@@ -80,22 +80,20 @@ INLINE __u32 hash_flow(const struct tuple *dialled)
 	__u64 hash = 0;
 
 #pragma unroll
-	for (__u32 i = 0; i < sizeof(*dialled) / sizeof(*words); i++) {
-		hash = (hash ^ words[i]) * 0x9e3779b97f4a7c15ULL;
-		hash ^= hash >> 29;
-	}
+	for (__u32 i = 0; i < sizeof(*dialled) / sizeof(*words); i++)
+		hash = mix(hash, words[i]);
 	return hash >> 32;
 }
 
-/* The draw is a hash, so that two CPUs which race on a new flow agree. */
-INLINE __u32 open_udp_flow(const struct request *request, __u64 version)
+SUBPROG int remember_udp_flow(const struct tuple *dialled, const struct pick *pick, __u32 tag,
+                              __u64 version)
 {
-	struct pick pick = {.draw = hash_flow(request->dialled)};
-	__u32 tag = tag_new_flow(request, &pick) | TAG_ZONE;
-	__u64 now = bpf_ktime_get_coarse_ns();
-	struct udp_flow flow = {pick.backend, tag, 0, now, now, version};
+	if (!dialled || !pick)
+		return 0;
 
-	if (names_backend(tag))
-		bpf_map_update_elem(&fl_udp_flows, request->dialled, &flow, BPF_ANY);
-	return tag;
+	struct tuple key = *dialled;
+	__u64 now = bpf_ktime_get_coarse_ns();
+	struct udp_flow flow = {pick->backend, tag, pick->features, now, now, version};
+
+	return bpf_map_update_elem(&fl_udp_flows, &key, &flow, BPF_ANY);
 }

@@ -2,20 +2,13 @@
 /* How a backend is picked. Both paths use this. */
 #pragma once
 
-#include "lib/maps.h"
+#include "lb/seams.h"
 
 /* The agent may shrink a set between two of our lookups. Then we read its size again. */
 #define PICK_ATTEMPTS 4
 
-struct pick {
-	struct affinity_key client;
-	enum backend_set set;
-	__u32 draw; /* a random number, which selects the slot */
-	/* The result. */
-	struct backend_key backend;
-	__u32 backend_id;
-	bool on_this_node;
-};
+/* In the key of an affinity: the backend that stands in while the client's own is avoided. */
+#define STAND_IN 0x80000000
 
 INLINE enum backend_set set_for(const struct frontend *frontend, enum origin origin)
 {
@@ -41,10 +34,10 @@ INLINE enum drop_reason why_set_is_empty(const struct service *service)
 /* Makes the endpoint the pick's result. NULL if it is no backend of the Service any more. */
 INLINE const struct backend *take_backend(struct pick *pick, const struct endpoint *endpoint)
 {
-	pick->backend = (struct backend_key){pick->client.service, *endpoint};
+	struct backend_key key = {pick->client.service, *endpoint};
+	const struct backend *backend = bpf_map_lookup_elem(&fl_backends, &key);
 
-	const struct backend *backend = bpf_map_lookup_elem(&fl_backends, &pick->backend);
-
+	pick->backend = key;
 	if (backend) {
 		pick->backend_id = backend->id;
 		pick->on_this_node = backend->on_this_node;
@@ -52,34 +45,48 @@ INLINE const struct backend *take_backend(struct pick *pick, const struct endpoi
 	return backend;
 }
 
-INLINE bool pick_by_affinity(struct pick *pick, __u32 seconds)
+enum recall {
+	RECALL_NONE,
+	RECALL_AVOIDED,
+	RECALL_PICKED,
+};
+
+/* `which` is 0 or STAND_IN. */
+SUBPROG enum recall recall_affinity(struct pick *pick, __u32 which, __u32 seconds)
 {
-	struct affinity *affinity = bpf_map_lookup_elem(&fl_affinity, &pick->client);
+	if (!pick)
+		return RECALL_NONE;
+
+	struct affinity_key key = {pick->client.service | which, pick->client.client};
+	struct affinity *affinity = bpf_map_lookup_elem(&fl_affinity, &key);
 	__u64 now = bpf_ktime_get_coarse_ns();
 
 	if (!affinity || now > affinity->used + seconds * SECOND ||
 	    !is_in_set(take_backend(pick, &affinity->endpoint), pick->set))
-		return false;
+		return RECALL_NONE;
 	affinity->used = now;
-	return true;
+	return seam_avoids(pick, &pick->backend.endpoint) ? RECALL_AVOIDED : RECALL_PICKED;
 }
 
-INLINE void remember_affinity(const struct pick *pick)
+SUBPROG int remember_affinity(const struct pick *pick, __u32 which)
 {
+	if (!pick)
+		return 0;
+
+	struct affinity_key key = {pick->client.service | which, pick->client.client};
 	struct affinity affinity = {pick->backend.endpoint, 0, bpf_ktime_get_coarse_ns()};
 
-	bpf_map_update_elem(&fl_affinity, &pick->client, &affinity, BPF_ANY);
+	return bpf_map_update_elem(&fl_affinity, &key, &affinity, BPF_ANY);
 }
 
-INLINE bool pick_by_draw(struct pick *pick, __u32 count, __u32 attempt)
+INLINE const struct endpoint *get_slot(const struct pick *pick, __u32 slot)
 {
-	struct slot_key key = {pick->client.service, (pick->draw + attempt) % count, pick->set, {}};
-	const struct endpoint *endpoint = bpf_map_lookup_elem(&fl_slots, &key);
+	struct slot_key key = {pick->client.service, slot, pick->set, {}};
 
-	return endpoint && take_backend(pick, endpoint);
+	return bpf_map_lookup_elem(&fl_slots, &key);
 }
 
-INLINE enum drop_reason pick_backend(struct pick *pick)
+INLINE enum drop_reason pick_from_set(struct pick *pick)
 {
 	for (int attempt = 0; attempt < PICK_ATTEMPTS; attempt++) {
 		const struct service *service = get_service(pick->client.service);
@@ -88,15 +95,36 @@ INLINE enum drop_reason pick_backend(struct pick *pick)
 		if (!service || !count)
 			return why_set_is_empty(service);
 
-		__u32 seconds = service->affinity_seconds;
+		const struct endpoint *endpoint = get_slot(pick, seam_slot(pick, service, count));
 
-		if (seconds && pick_by_affinity(pick, seconds))
+		if (endpoint && take_backend(pick, endpoint))
 			return DROP_NONE;
-		if (!pick_by_draw(pick, count, attempt))
-			continue;
-		if (seconds)
-			remember_affinity(pick);
-		return DROP_NONE;
+		pick->draw++;
 	}
 	return DROP_BACKENDS_CHANGING;
+}
+
+/*
+ * A client with affinity keeps its backend while that is only avoided, and has a stand-in
+ * meanwhile. If the backend then goes for good, the stand-in takes its place.
+ */
+SUBPROG enum drop_reason pick_backend(struct pick *pick)
+{
+	const struct service *service = pick ? get_service(pick->client.service) : NULL;
+
+	if (!pick || !service)
+		return DROP_NO_BACKEND;
+
+	__u32 seconds = size_of_set(service, pick->set) ? service->affinity_seconds : 0;
+	enum recall own = seconds ? recall_affinity(pick, 0, seconds) : RECALL_NONE;
+
+	if (own == RECALL_PICKED)
+		return DROP_NONE;
+
+	bool has_stand_in = seconds && recall_affinity(pick, STAND_IN, seconds) == RECALL_PICKED;
+	enum drop_reason reason = has_stand_in ? DROP_NONE : pick_from_set(pick);
+
+	if (seconds && !reason)
+		remember_affinity(pick, own == RECALL_AVOIDED ? STAND_IN : 0);
+	return reason;
 }

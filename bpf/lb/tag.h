@@ -30,20 +30,13 @@ INLINE bool names_backend(__u32 tag)
 	return (tag & TAG_ID) >= FIRST_BACKEND_ID;
 }
 
-INLINE __u32 tag_drop(enum drop_reason reason, const struct tuple *dialled,
-                      const struct frontend *frontend)
+SUBPROG __u32 tag_drop(enum drop_reason reason, const struct tuple *dialled,
+                       const struct frontend *frontend)
 {
-	count_drop(reason, frontend->service, dialled);
+	if (dialled && frontend)
+		count_drop(reason, frontend->service, dialled);
 	return TAG_PREFIX | reason;
 }
-
-/* A new flow, on its way from a frontend to a backend. */
-struct request {
-	const struct tuple *dialled;
-	const struct frontend *frontend;
-	struct client client;
-	enum event_kind event;
-};
 
 /* Picks a backend for a client that the frontend has admitted. The pick must have its draw. */
 INLINE __u32 tag_new_flow(const struct request *request, struct pick *pick)
@@ -51,6 +44,8 @@ INLINE __u32 tag_new_flow(const struct request *request, struct pick *pick)
 	const struct tuple *dialled = request->dialled;
 
 	pick->client = (struct affinity_key){request->frontend->service, dialled->src};
+	pick->client_port = dialled->sport;
+	pick->protocol = dialled->protocol;
 	pick->set = set_for(request->frontend, request->client.origin);
 
 	enum drop_reason reason = pick_backend(pick);
@@ -58,6 +53,7 @@ INLINE __u32 tag_new_flow(const struct request *request, struct pick *pick)
 	if (reason)
 		return tag_drop(reason, dialled, request->frontend);
 	count_connection(request->event, request->client.origin, dialled, &pick->backend);
+	pick->features = seam_flow_opened(request, pick);
 
 	bool hairpin = same_addr(&pick->backend.endpoint.addr, &dialled->src);
 	bool masquerade =

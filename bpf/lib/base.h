@@ -22,6 +22,12 @@
 #define SECOND 1000000000ULL
 
 #define INLINE static __always_inline
+/*
+ * The verifier checks such a function once, and not at each call. In return it must test its
+ * pointers for NULL. On Linux 6.1 they must point at memory that is initialised, which the function
+ * must copy before it can be a map's key.
+ */
+#define SUBPROG __noinline
 
 /* Puts a struct that no map holds into the BTF, by a function that is never called. */
 #define KEEP_IN_BTF(name)                                                                          \
@@ -89,6 +95,13 @@ INLINE bool is_loopback(const struct ip_addr *addr)
 		return addr->octets[12] == 127;
 	return !(WORDS(addr)[0] | WORDS(addr)[1] | WORDS(addr)[2] |
 	         (WORDS(addr)[3] ^ bpf_htonl(1)));
+}
+
+/* One step of a quick hash. Maglev depends on it, so it never changes. */
+INLINE __u64 mix(__u64 hash, __u64 value)
+{
+	hash = (hash ^ value) * 0x9e3779b97f4a7c15ULL;
+	return hash ^ hash >> 29;
 }
 
 INLINE void read_bound_address(const volatile struct bpf_sock *sk, bool ipv4, struct ip_addr *addr)

@@ -171,6 +171,7 @@ struct backend {
 	__u32 id;   /* what a tag and the nftables sets call it. See lb/tag.h */
 	__u16 zone; /* the conntrack zone of its UDP flows, or 0 */
 	__u8 pad[2];
+	__u32 pod; /* from its pod's UID, or 0. Tells a new pod from the last one at this address */
 };
 
 struct range_key {
@@ -226,7 +227,7 @@ struct device {
 	enum role role;
 	bool bridge_port;
 	bool clients_are_pods; /* otherwise fl_pod_cidrs decides */
-	__u8 pad;
+	bool headerless;       /* its packets begin with the IP header */
 };
 
 /* What holds for the node's devices as a whole. */
@@ -241,7 +242,9 @@ struct settings {
 	bool pod_sockets;
 	bool masquerade_all;
 	enum client_address client_address;
-	__u8 pad;
+	enum algorithm algorithm;
+	bool failover;
+	__u8 pad[7];
 };
 
 /* What the programs write. */
@@ -266,7 +269,7 @@ enum BYTE origin {
 struct udp_flow {
 	struct backend_key backend;
 	__u32 tag;
-	__u32 pad;
+	__u32 features; /* what seam_flow_opened returned */
 	__u64 started;
 	__u64 seen;
 	__u64 checked; /* the fl_version at which its backend was last found valid */
@@ -297,9 +300,16 @@ enum drop_reason {
 	DROP_NO_LOCAL_BACKEND,
 	DROP_SOURCE_RANGE,
 	DROP_BACKENDS_CHANGING,
+	DROP_TTL_EXCEEDED = 11,
 	DROP_EXTERNAL_RANGE = 19,
 	DROP_UNDECLARED_PORT,
 	DROP_UNALLOCATED_ADDRESS,
+	DROP_BAD_NOTE = 23,
+	DROP_STALE_NOTE,
+	DROP_DECLINED_NOTE,
+	DROP_MISSING_NOTE,
+	DROP_HIDDEN_HEADER,
+	DROP_REVERSE_PATH,
 };
 
 enum BYTE event_kind {

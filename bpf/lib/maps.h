@@ -95,6 +95,11 @@ INLINE const struct service *get_service(__u32 id)
 	return look_up_index(&fl_services, id);
 }
 
+INLINE const struct device *get_device(__u32 ifindex)
+{
+	return look_up_index(&fl_devices, ifindex);
+}
+
 INLINE bool is_node_address(const struct ip_addr *addr)
 {
 	return bpf_map_lookup_elem(&fl_addresses, addr);

@@ -28,6 +28,25 @@ struct packet {
 	__u32 offset; /* of the next header to read */
 };
 
+INLINE struct tuple reversed(const struct tuple *tuple)
+{
+	return (struct tuple){tuple->dst,   tuple->src,      tuple->dport,
+	                      tuple->sport, tuple->protocol, {}};
+}
+
+INLINE bool same_tuple(const struct tuple *a, const struct tuple *b)
+{
+	return same_addr(&a->src, &b->src) && same_addr(&a->dst, &b->dst) && a->sport == b->sport &&
+	       a->dport == b->dport && a->protocol == b->protocol;
+}
+
+INLINE bool has_ports(const struct packet *pkt)
+{
+	enum protocol protocol = pkt->tuple.protocol;
+
+	return protocol == PROTOCOL_TCP || protocol == PROTOCOL_UDP || protocol == PROTOCOL_SCTP;
+}
+
 INLINE bool load(struct __sk_buff *skb, __u32 offset, void *to, __u32 size)
 {
 	if (!bpf_skb_load_bytes_relative(skb, offset, to, size, BPF_HDR_START_NET))
@@ -150,12 +169,6 @@ INLINE bool parse_quoted_reply(struct __sk_buff *skb, struct packet *pkt)
 	pkt->offset += ICMP_HEADER_BYTES;
 	if (!parse_ip(skb, pkt) || !parse_ports(skb, pkt))
 		return false;
-
-	struct tuple reply = pkt->tuple;
-
-	pkt->tuple.src = reply.dst;
-	pkt->tuple.dst = reply.src;
-	pkt->tuple.sport = reply.dport;
-	pkt->tuple.dport = reply.sport;
+	pkt->tuple = reversed(&pkt->tuple);
 	return true;
 }

@@ -6,6 +6,7 @@ import { Links } from "../datapath/attach/links.ts";
 import { removeTable } from "../datapath/nftables/table.ts";
 import { lockState } from "../datapath/state/load.ts";
 import { Pins } from "../datapath/state/pins.ts";
+import { endRestoredUdp, IN_USE } from "../features/keep/flows.ts";
 import { requirePrivileges } from "../host/capabilities.ts";
 import { BPFFS, locate } from "../host/mounts.ts";
 import { releaseNat } from "../migration/legacy-nat-hold.ts";
@@ -26,6 +27,7 @@ export async function removeFairlead(bpfRoot: string | undefined): Promise<Pins>
     for (const { index } of native.links()) hooks.release(index);
     new FilterExits(native).remove();
     removeTable(native, pins);
+    if (pins.has("", IN_USE)) endRestoredUdp(native);
     rmSync(pins.root, { recursive: true });
   } finally {
     lock.close();

@@ -1,6 +1,4 @@
 import type { Config } from "../config/config.ts";
-import { readKeyFile } from "../config/key-file.ts";
-import { ClusterKey } from "../features/keep/cluster-key.ts";
 import { governPickUp, type PickUpParts } from "../migration/legacy-pick-up.ts";
 import type { Notice, Subject } from "../plan/plan.ts";
 import type { Agent } from "../sync/agent.ts";
@@ -19,14 +17,11 @@ export function startLegacyJobs(parts: LegacyParts): {
   run(signal: AbortSignal): Promise<void>;
   close(): void;
 } {
-  const { datapath, agent, reporter, options, events, log } = parts;
+  const { datapath, agent, reporter, options, log } = parts;
   const { loaded } = datapath;
-  const { clusterKeyFile } = options;
   const tell = (subject: Subject, notice: Notice): void => reporter.notice(subject, notice);
-  const read = clusterKeyFile === undefined ? undefined : () => readKeyFile(clusterKeyFile);
   const jobs = [
     watchRefusals(loaded.tables, options.nodeName, tell),
-    new ClusterKey({ read, tables: loaded.tables, options, events, log, tell }),
     governFastPath({ loaded, options, checkDevices: () => agent.checkFastDevices(), log }),
   ];
   return {

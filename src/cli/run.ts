@@ -2,6 +2,7 @@ import { EventEmitter, setMaxListeners } from "node:events";
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { Registry } from "prom-client";
 import type { Config } from "../config/config.ts";
+import { readKeyFile } from "../config/key-file.ts";
 import { Datapath } from "../datapath/datapath.ts";
 import { whyUnsupported } from "../datapath/kernel-support.ts";
 import { ruleset } from "../datapath/nftables/ruleset.ts";
@@ -14,9 +15,7 @@ import {
 } from "../datapath/state/load.ts";
 import { Pins } from "../datapath/state/pins.ts";
 import { Fault } from "../fault.ts";
-import { addFailoverMetrics } from "../features/failover/metrics.ts";
-import { reportEjections } from "../features/failover/reports.ts";
-import { replyPath } from "../features/reply-path/reply-path.ts";
+import { features } from "../features/index.ts";
 import { EventWriter } from "../health/kube-events.ts";
 import { keepListening } from "../health/listen.ts";
 import { HealthCheckNodePorts } from "../health/node-ports.ts";
@@ -128,7 +127,7 @@ export async function run(
   await keepListening(config.metricsAddress, metricsRoutes(registry), listening);
 
   const store = new Store((change) => events.emit("change", change));
-  const firstView = source({ store, nodeName: config.nodeName, failover: config.failover, log, signal });
+  const firstView = source({ store, nodeName: config.nodeName, log, signal });
   // SIGTERM may reject this before it is awaited, which must not count as an unhandled rejection.
   firstView.catch(() => {});
   // Bad manifests end the start before anything is attached. The hooks do not wait for an API server, which
@@ -141,13 +140,24 @@ export async function run(
   const datapath = new Datapath(native, pins, loaded, { ...config, cgroup });
   datapath.install();
   await nextTurn();
+  const eventWriter = client && new EventWriter(client, config.nodeName, log);
+  const writeEvent: Running["writeEvent"] = (subject, notice) => eventWriter?.write(subject, notice);
+  const reporter = new Reporter(log, loaded.tables, writeEvent);
+  const { clusterKeyFile } = config;
   const agent = new Agent({
     options: config,
     store,
     native,
     datapath,
     apiServer: client?.address,
-    deviceFeature: datapath.table && replyPath(config.replyPath, loaded, log),
+    features: features({
+      replyPath: config.replyPath,
+      readKeys: clusterKeyFile === undefined ? undefined : () => readKeyFile(clusterKeyFile),
+      tell: (subject, notice) => reporter.notice(subject, notice),
+      writeEvent,
+      registry,
+      signal,
+    }),
     events,
     health,
     log,
@@ -155,14 +165,9 @@ export async function run(
   if (client) client.fallbackAddresses = () => agent.apiServerFallback?.fallbackAddresses();
   addFairleadMetrics(registry, events, datapath, () => agent.pending);
   addMapMetrics(registry, loaded, datapath.table?.nftables, config.serviceMetrics);
-  addFailoverMetrics(registry, loaded.tables, agent.failover.prober);
-  const eventWriter = client && new EventWriter(client, config.nodeName, log);
-  const writeEvent: Running["writeEvent"] = (subject, notice) => eventWriter?.write(subject, notice);
-  const reporter = new Reporter(log, loaded.tables, writeEvent);
   events.on("notice", (owner, notice) => reporter.notice(owner, notice));
   events.on("repaired", (what, count) => reporter.repaired(what, count));
   events.on("failed", (owner, error) => reporter.failed(owner, error));
-  reportEjections({ store, events, log, signal, writeEvent });
   const nodePorts = new HealthCheckNodePorts({
     store,
     nodeName: config.nodeName,

@@ -1,8 +1,9 @@
 import { connectionCounter } from "../datapath/counts.ts";
 import { cidrOf } from "../datapath/maps/layout.ts";
 import type { Tables } from "../datapath/maps/tables.ts";
+import { targetOf } from "../datapath/maps/target.ts";
 import { Fault } from "../fault.ts";
-import { targetOf } from "../features/failover/ports.ts";
+import { openConnections } from "../features/algorithms/maps.ts";
 import { describeEjection, type EjectionView, ejectionOf } from "../features/failover/view.ts";
 import { readFlows } from "../inspect/flows.ts";
 import {
@@ -98,7 +99,7 @@ function viewOf(
       state: backend.state,
       sets: setsOf(backend),
       flows: flows.get(`${id} ${showBackend(backend)}`) ?? 0,
-      open: counts ? Number(tables.loads.get(targetOf(port, backend)) ?? 0) : null,
+      open: counts ? openConnections(tables, { ...targetOf(port, backend), pod: backend.pod ?? 0 }) : null,
       ejected: ejectionOf(tables, { service: id, endpoint: backend }),
     })),
   };

@@ -27,6 +27,7 @@ export async function start(flags: Flags): Promise<void> {
     return warn([
       ...config.warnings,
       ...applySysctls({ ...unlessChosen(config.defaultSysctls), ...config.sysctls }),
+      ...(await (await import("./preload.ts")).preloadPrograms(config)),
     ]);
   }
   // V8 would let garbage grow to several times what is alive. The option is set here and not in

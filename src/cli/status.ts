@@ -1,6 +1,7 @@
 import { XDP_REASONS } from "../datapath/attach/xdp-hooks.ts";
 import { NEARLY_FULL } from "../datapath/maps/sizes.ts";
 import { keyIds } from "../features/keep/keys.ts";
+import { keepTables } from "../inspect/kept-flows.ts";
 import { agentIsRunning, isHandingOver, openState } from "../inspect/state.ts";
 import {
   deviceStatus,
@@ -33,7 +34,7 @@ export async function status({ bpfRoot, output }: OutputFlags): Promise<void> {
     fastPath: fastPathStatus(state),
     drops: dropCounts(state),
     clusterKeys: keyIds(state.tables),
-    picksUp: state.tables.settings.get(0)?.picksUp ?? false,
+    picksUp: (state.tables.settings.get(0)?.picksUp ?? keepTables(state)?.moves_on.get(0)) === true,
   };
   if (output === "json") return printJson(report);
 

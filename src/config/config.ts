@@ -249,7 +249,7 @@ export function configFrom(flags: Flags): Config {
     serviceMetrics: values.serviceMetrics ?? false,
     ...howItIsServed(values),
     ...algorithm,
-    ...choosePacketPath(input, algorithm.algorithm),
+    ...choosePacketPath(input),
     timeouts: flowTimeouts(values),
     sysctls: conntrackSysctls(values, cpus().length),
     defaultSysctls: conntrackDefaults(values, cpus().length),

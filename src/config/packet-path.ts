@@ -1,20 +1,13 @@
 import type { PacketPath } from "../datapath/state/layouts.ts";
-import type { Algorithm } from "../plan/plan.ts";
 import type { UserInput } from "./user-input.ts";
 
 /** An option that only the legacy path has selects that path. `why` is for the log. */
-export function choosePacketPath(
-  input: UserInput,
-  algorithm: Algorithm,
-): { packetPath: PacketPath; whyPacketPath: string | undefined } {
-  const { packetPath, fastPath, xdp = "off", failover, clientAddress } = input.values;
-  const needs = [
-    fastPath && "--fast-path",
-    xdp !== "off" && "--xdp",
-    failover && "--failover",
-    clientAddress === "keep" && "--client-address=keep",
-    algorithm !== "random" && `the algorithm ${algorithm}`,
-  ].find(Boolean);
+export function choosePacketPath(input: UserInput): {
+  packetPath: PacketPath;
+  whyPacketPath: string | undefined;
+} {
+  const { packetPath, fastPath, xdp = "off" } = input.values;
+  const needs = [fastPath && "--fast-path", xdp !== "off" && "--xdp"].find(Boolean);
   if (needs && packetPath === "conntrack")
     input.refuse("packetPath", `${needs} works only on the legacy path. Leave one of the two out.`);
   if (packetPath || !needs) return { packetPath: packetPath ?? "conntrack", whyPacketPath: undefined };

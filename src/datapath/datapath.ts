@@ -24,6 +24,8 @@ export interface DatapathOptions extends RuleOptions {
   readonly timeouts: Timeouts;
 }
 
+export const EARLIER_RUN: string = "an earlier run";
+
 /** The legacy path prefers these, and takes others once they are used up. */
 const LEGACY_NAT_PORTS = [12000, 29999] as const;
 
@@ -40,7 +42,8 @@ export class Datapath {
   readonly #cgroup: string;
   readonly #timeouts: Timeouts;
   #settings: Settings;
-  #followsSockets: boolean;
+  /** Who needs the hook that follows sockets. */
+  readonly #socketFollowers = new Set<string>();
 
   constructor(native: Native, pins: Pins, loaded: Loaded, options: DatapathOptions & { cgroup: string }) {
     this.loaded = loaded;
@@ -53,7 +56,7 @@ export class Datapath {
     this.#timeouts = options.timeouts;
     const legacy = loaded.packetPath === "legacy";
     this.table = legacy ? undefined : new NftTable(native, pins, ruleset(options));
-    this.#followsSockets = legacy && pins.has("links", SOCK_OPS);
+    if (pins.has("links", SOCK_OPS)) this.#socketFollowers.add(EARLIER_RUN);
     const [firstNatPort, lastNatPort] = options.masqueradePorts ?? LEGACY_NAT_PORTS;
     this.#settings = {
       nodeNetns: native.netnsCookie(),
@@ -75,8 +78,8 @@ export class Datapath {
 
   /** How many entries this process has set or deleted. */
   get writes(): number {
-    const { version: _, ...tables } = this.loaded.tables;
-    return Object.values(tables).reduce((sum, table) => sum + table.writes, 0);
+    const { tables } = this.loaded;
+    return Object.values(tables).reduce((sum, table) => sum + table.writes, -tables.version.writes);
   }
 
   /** Caps the timeouts of UDP and of closed TCP, also for the flows that exist. Infinity lifts the cap. */
@@ -100,16 +103,20 @@ export class Datapath {
     this.#writeSettings();
     const links = new Links(this.#native, this.pins);
     // Last, so that if it cannot be attached, those that serve traffic are.
-    const hooks = this.#followsSockets ? [...SOCKET_HOOKS, SOCK_OPS] : SOCKET_HOOKS;
+    const hooks = this.#socketFollowers.size > 0 ? [...SOCKET_HOOKS, SOCK_OPS] : SOCKET_HOOKS;
     const done = attachSocketHooks(this.#native, links, this.loaded, this.#cgroup, hooks);
     return done.filter((how) => how !== "kept").length;
   }
 
-  /** Adds the hook that failover and least-connections need. It stays, so that it sees counted sockets close. */
-  followSockets(): void {
-    if (this.#followsSockets) return;
-    this.#followsSockets = true;
-    this.install();
+  /** The kernel runs sock_ops for every TCP connection, so it is attached only while someone asks for it. */
+  followSockets(who: string, on: boolean): void {
+    const followers = this.#socketFollowers;
+    // The legacy path's counts need it to see their sockets close.
+    if (!on && !this.table) return;
+    const before = followers.size > 0;
+    followers[on ? "add" : "delete"](who);
+    if (on && !before) this.install();
+    if (before && followers.size === 0) new Links(this.#native, this.pins).remove(SOCK_OPS);
   }
 
   #writeSettings(): void {

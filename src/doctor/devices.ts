@@ -4,7 +4,7 @@ import type { State } from "../inspect/state.ts";
 import { deviceStatus } from "../inspect/status.ts";
 import { firstFew } from "../model/text.ts";
 import { type Hook, loadNative, type TcFilter } from "../native.ts";
-import { legacyProgramsFor, programsFor, whyUnserved } from "../plan/devices.ts";
+import { hasIngressHook, legacyProgramsFor, whyUnserved } from "../plan/devices.ts";
 import { causeAndRemedy, type Finding, fatal, ok, orOk, warning } from "./finding.ts";
 import type { NodeUnderCheck } from "./node.ts";
 
@@ -39,8 +39,8 @@ export function devices(node: NodeUnderCheck): Finding[] {
     const status = statuses.get(link.index);
     // The agent knows the Node's addresses, and so knows the role better.
     const known = { ...entry, ...state?.tables.devices.get(link.index) };
-    const programs =
-      state?.packetPath === "legacy" ? legacyProgramsFor(known) : programsFor({ link, entry: known });
+    const usual = { ingress: hasIngressHook({ link, entry: known }), egress: false };
+    const programs = state?.packetPath === "legacy" ? legacyProgramsFor(known) : usual;
     const missing = HOOKS.filter((hook) => programs[hook] && !status?.[hook]);
     if (missing.length === 0) continue;
     const found = obstacle(link.name, link.index, missing);

@@ -5,7 +5,7 @@ import { resizeMaps } from "../datapath/maps/sizes.ts";
 import type { RuleOptions } from "../datapath/nftables/chain.ts";
 import { ruleset } from "../datapath/nftables/ruleset.ts";
 import { HISTORY, LEGACY_HISTORY } from "../datapath/state/layouts.ts";
-import { loadRemedy } from "../datapath/state/load.ts";
+import { loadRemedy } from "../datapath/state/objects.ts";
 import { Pins } from "../datapath/state/pins.ts";
 import { messageOf } from "../fault.ts";
 import { missingCapabilities } from "../host/capabilities.ts";

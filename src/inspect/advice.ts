@@ -141,7 +141,7 @@ function noLocalBackend(frontend: StoredFrontend, { name, backends }: Port): Out
     cause: `${ownerOf(name)} has ${internal ? "internal" : "external"}TrafficPolicy Local and no ready pod on this node. Its pods are on ${[...nodes].join(", ")}.`,
     remedy: internal
       ? "Run it as a DaemonSet, or use Cluster."
-      : "Send traffic there, run it as a DaemonSet, or use Cluster with the annotation fairlead/client-address=keep, on the legacy packet path: every node then answers, and the pod still sees its client.",
+      : "Send traffic there, run it as a DaemonSet, or use Cluster with the annotation fairlead/client-address=keep: every node then answers, and the pod still sees its client.",
   };
 }
 

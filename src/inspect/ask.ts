@@ -52,7 +52,7 @@ export function askAboutConnections(state: State): (question: Question) => Answe
   return (question) => {
     const { answer } = ask(question);
     const unreachable = answer.eligible && !state.native.findRoute(question.backend.addr);
-    return { ...answer, exitReason: unreachable ? "no_route" : "none", byNote: false };
+    return { ...answer, exitReason: unreachable ? "no_route" : "none" };
   };
 }
 

@@ -5,8 +5,17 @@ import { isOnNode, servicesAt, servingBackend } from "../datapath/conntrack/owne
 import { ifReadable } from "../host/processes.ts";
 import { CONNTRACK } from "../host/sysctls.ts";
 import { withPort } from "../model/address.ts";
-import { type Conntrack, CT_FLAGS, type CtEntry, type CtFilter, TCP_STATES } from "../native-conntrack.ts";
+import {
+  type Conntrack,
+  CT_FLAGS,
+  type CtEntry,
+  type CtFilter,
+  type CtTuple,
+  TCP_STATES,
+} from "../native-conntrack.ts";
+import { askAboutConnections } from "./ask.ts";
 import type { Flow, FlowState } from "./flows.ts";
+import { keepTables, restoredFlows } from "./kept-flows.ts";
 import { ownerNames } from "./ports.ts";
 import type { State } from "./state.ts";
 
@@ -85,12 +94,49 @@ export function* serviceEntries(
   }
 }
 
+type Ends = Pick<Flow, "client" | "frontend" | "source" | "via">;
+
+const sourceOf = ({ src, sport }: CtTuple): string => withPort(src, sport);
+const destinationOf = ({ dst, dport }: CtTuple): string => withPort(dst, dport);
+
+function* flowEntries(
+  state: State,
+  conntrack: Conntrack,
+): Generator<{ service: number; origin: string; entry: CtEntry; ends: Ends }> {
+  const [ask, noted] = [keepTables(state) && askAboutConnections(state), cached<boolean>()];
+  for (const { service, origin, entry } of serviceEntries(state, conntrack)) {
+    const { original, reply } = entry;
+    const [client, frontend, seen] = [sourceOf(original), destinationOf(original), destinationOf(reply)];
+    const question = {
+      client: original.src,
+      frontend: { addr: original.dst, port: original.dport },
+      protocol: original.protocol,
+      origin: "outside",
+      skip: 0,
+    } as const;
+    const kept =
+      ask &&
+      origin === "outside" &&
+      noted(`${service} ${frontend} ${sourceOf(reply)}`, () =>
+        // A backend of port ranges has no port.
+        [reply.sport, 0].some((port) => ask({ ...question, backend: { addr: reply.src, port } }).byNote),
+      );
+    const ends = { client, frontend, source: kept ? client : seen, via: kept ? seen : null };
+    yield { service, origin, entry, ends };
+  }
+  for (const { service, dialled, entry } of restoredFlows(state, conntrack)) {
+    const [source, via] = [destinationOf(entry.reply), sourceOf(entry.original)];
+    const ends = { client: sourceOf(dialled), frontend: destinationOf(dialled), source, via };
+    yield { service, origin: "outside", entry, ends };
+  }
+}
+
 export function* readTrackedFlows(state: State): Generator<Flow> {
   const nameOf = ownerNames(state.tables);
   const timeouts = new Map<string, number>();
   const conntrack = state.native.openConntrack();
   try {
-    for (const { service, origin, entry } of serviceEntries(state, conntrack)) {
+    for (const { service, origin, entry, ends } of flowEntries(state, conntrack)) {
       const { original, reply, seconds, startedMs } = entry;
       const [flowState, setting] = progressOf(entry);
       if (!timeouts.has(setting))
@@ -102,11 +148,8 @@ export function* readTrackedFlows(state: State): Generator<Flow> {
         serviceId: service,
         protocol: original.protocol,
         origin,
-        client: withPort(original.src, original.sport),
-        frontend: withPort(original.dst, original.dport),
-        source: withPort(reply.dst, reply.dport),
-        via: null,
-        backend: withPort(reply.src, reply.sport),
+        ...ends,
+        backend: sourceOf(reply),
         state: flowState,
         ageKnown: startedMs > 0,
         ageSeconds: startedMs ? Math.max(0, Math.floor((Date.now() - startedMs) / 1000)) : idleSeconds,

@@ -17,6 +17,7 @@ const READERS: { readonly [K in Kind]: Reader<K> } = {
   Pod: podRecord,
   Node: nodeRecord,
   NodeAddresses: nodeAddressesRecord,
+  NodeSummary: nodeAddressesRecord,
   ServiceCIDR: serviceCidrRecord,
 };
 
@@ -44,7 +45,7 @@ export function readObject<K extends Kind>(kind: K, object: unknown, nodeName: s
   }
 }
 
-const WITHOUT_NAMESPACE: readonly Kind[] = ["Node", "NodeAddresses", "ServiceCIDR"];
+const WITHOUT_NAMESPACE: readonly Kind[] = ["Node", "NodeAddresses", "NodeSummary", "ServiceCIDR"];
 
 export function keyOf(kind: Kind, object: unknown): string {
   const text = (field: string): string => {

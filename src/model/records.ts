@@ -51,7 +51,6 @@ export interface ServiceRecord extends ObjectRecord {
 
 export const ANNOTATION_PREFIX: string = "fairlead/";
 export const PORT_RANGES_ANNOTATION: string = "fairlead/port-ranges";
-export const FAILOVER_ANNOTATION: string = "fairlead/failover";
 export const SOURCE_RANGES_ANNOTATION: string = "fairlead/source-ranges";
 
 /** In each of a Service's lists. A longer one would take too long to read, with every other change waiting. */
@@ -64,6 +63,8 @@ export interface Endpoint {
   readonly terminating: boolean;
   /** Empty when unknown. */
   readonly nodeName: string;
+  /** From its pod's UID, if the slice has that. It tells a new pod from the last one at this address. */
+  readonly pod?: number | undefined;
   readonly zoneHints: readonly string[];
   readonly nodeHints: readonly string[];
 }
@@ -129,13 +130,15 @@ export interface Records {
   Pod: PodRecord;
   Node: NodeRecord;
   NodeAddresses: NodeAddressesRecord;
+  /** With only its first InternalIP and ExternalIP, which the API server can send without the rest. */
+  NodeSummary: NodeAddressesRecord;
   ServiceCIDR: ServiceCidrRecord;
 }
 
 export type Kind = keyof Records;
 
-/** The kinds that objects have. A Node gives two records. */
-export type ObjectKind = Exclude<Kind, "NodeAddresses">;
+/** The kinds that objects have. A Node gives several records. */
+export type ObjectKind = Exclude<Kind, "NodeAddresses" | "NodeSummary">;
 
 /** The namespace of a Node or a ServiceCIDR is empty. */
 export function objectKey(namespace: string, name: string): string {

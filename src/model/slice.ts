@@ -1,3 +1,4 @@
+import { crc32 } from "node:zlib";
 import * as z from "zod";
 import { canonical, familyOf } from "./address.ts";
 import {
@@ -30,6 +31,7 @@ const endpoint = z.object({
   addresses: z.array(z.string()),
   conditions: z.object({ ready: condition, serving: condition, terminating: condition }).nullish(),
   nodeName: z.string().nullish(),
+  targetRef: z.object({ uid: z.string().nullish() }).nullish(),
   hints: z.object({ forZones: hints, forNodes: hints }).nullish(),
 });
 const port = z.object({ name: nameField(63).nullish(), protocol: protocolField, port: optionalPortField });
@@ -82,6 +84,7 @@ function endpointOf(written: z.infer<typeof endpoint>, index: number, family: Fa
     serving: written.conditions?.serving ?? true,
     terminating: written.conditions?.terminating ?? false,
     nodeName: written.nodeName ?? "",
+    pod: written.targetRef?.uid ? crc32(written.targetRef.uid) >>> 2 : undefined,
     zoneHints: namesOf(written.hints?.forZones),
     nodeHints: namesOf(written.hints?.forNodes),
   };

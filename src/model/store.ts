@@ -1,13 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import { portRangesOf } from "./port-ranges.ts";
-import {
-  FAILOVER_ANNOTATION,
-  type Kind,
-  type NodeAddressesRecord,
-  type Records,
-  type ServiceRecord,
-  type SliceRecord,
-} from "./records.ts";
+import type { Kind, NodeAddressesRecord, Records, ServiceRecord, SliceRecord } from "./records.ts";
 
 export type Change = {
   [K in Kind]: { kind: K; key: string; before: Records[K] | undefined; after: Records[K] | undefined };
@@ -21,11 +14,15 @@ export class Store {
     Pod: new Map(),
     Node: new Map(),
     NodeAddresses: new Map(),
+    NodeSummary: new Map(),
     ServiceCIDR: new Map(),
   };
   readonly #slicesByService = new Map<string, SliceRecord[]>();
   readonly #withPortRanges = new Set<string>();
-  readonly #withFailover = new Set<string>();
+  /** Of those, the ones with an address that could be a Node's. */
+  readonly #withExternalRanges = new Set<string>();
+  readonly #wanted = new Set<Kind>();
+  readonly #wantListeners: (() => void)[] = [];
   /** How many Nodes have each address. */
   readonly #nodeAddresses = new Map<string, number>();
   readonly #listed = new Set<Kind>();
@@ -55,9 +52,19 @@ export class Store {
     return this.#withPortRanges;
   }
 
-  /** Whether a Service has port ranges, or asks for failover. */
-  get needsAllNodes(): boolean {
-    return this.#withPortRanges.size + this.#withFailover.size > 0;
+  /** For a kind that is dear to follow: whether the source is to do so. */
+  isWanted(kind: Kind): boolean {
+    return this.#wanted.has(kind);
+  }
+
+  want(kind: Kind, wanted: boolean): void {
+    if (wanted === this.isWanted(kind)) return;
+    this.#wanted[wanted ? "add" : "delete"](kind);
+    for (const listener of this.#wantListeners) listener();
+  }
+
+  onWanted(listener: () => void): void {
+    this.#wantListeners.push(listener);
   }
 
   /** Undefined if no Node that is known has it, and not all are known. */
@@ -104,9 +111,11 @@ export class Store {
   }
 
   #indexService(key: string, service: ServiceRecord | undefined): void {
-    const failover = service?.annotations?.[FAILOVER_ANNOTATION];
-    this.#withPortRanges[service && portRangesOf(service).ranges.length > 0 ? "add" : "delete"](key);
-    this.#withFailover[failover === "true" || failover === true ? "add" : "delete"](key);
+    const ranges = service !== undefined && portRangesOf(service).ranges.length > 0;
+    const external = ranges && service.externalIPs.length + service.loadBalancerIPs.length > 0;
+    this.#withPortRanges[ranges ? "add" : "delete"](key);
+    this.#withExternalRanges[external ? "add" : "delete"](key);
+    this.want("NodeAddresses", this.#withExternalRanges.size > 0);
   }
 
   #countAddresses(before: NodeAddressesRecord | undefined, after: NodeAddressesRecord | undefined): void {

@@ -1,9 +1,4 @@
-import {
-  FAILOVER_ANNOTATION,
-  PORT_RANGES_ANNOTATION,
-  type ServiceRecord,
-  SOURCE_RANGES_ANNOTATION,
-} from "../model/records.ts";
+import { PORT_RANGES_ANNOTATION, type ServiceRecord, SOURCE_RANGES_ANNOTATION } from "../model/records.ts";
 import { shown } from "../model/text.ts";
 import { ALGORITHMS, CLIENT_ADDRESS_MODES, type Notice, type ServiceSettings } from "./plan.ts";
 
@@ -21,7 +16,7 @@ const ANNOTATIONS: {
   clientAddress: { name: "fairlead/client-address", values: CLIENT_ADDRESS_MODES },
   socketLb: { name: "fairlead/socket-lb", values: ["all", "host"] },
   algorithm: { name: "fairlead/algorithm", values: ALGORITHMS },
-  failover: { name: FAILOVER_ANNOTATION, values: ["true", "false"] },
+  failover: { name: "fairlead/failover", values: ["true", "false"] },
 };
 
 export const ANNOTATION_NAMES: readonly string[] = [

@@ -161,6 +161,7 @@ export function* planBackends(
           onThisNode,
           inClusterSet,
           inLocalSet,
+          pod: endpoint.pod,
         };
     backends.set(member.id, member.backend);
   });

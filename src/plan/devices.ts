@@ -49,14 +49,11 @@ const GLOBAL_SCOPE = 0;
 const SECONDARY_OR_DEPRECATED = 0x01 | 0x20;
 
 /**
- * One hook, at ingress. A bridge's ports have it and not the bridge, since br_netfilter runs prerouting between the two.
+ * A bridge's ports have the hook and not the bridge, since br_netfilter runs prerouting between the two.
  * What lo receives has been through OUTPUT.
  */
-export function programsFor({
-  link,
-  entry: { role },
-}: Pick<DevicePlan, "link" | "entry">): Partial<Record<Hook, string>> {
-  return link.kind === "bridge" || role === "loopback" ? {} : { ingress: "fl_ingress" };
+export function hasIngressHook({ link, entry: { role } }: Pick<DevicePlan, "link" | "entry">): boolean {
+  return link.kind !== "bridge" && role !== "loopback";
 }
 
 /**

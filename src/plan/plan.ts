@@ -49,6 +49,8 @@ export interface Backend {
   readonly onThisNode: boolean;
   readonly inClusterSet: boolean;
   readonly inLocalSet: boolean;
+  /** Tells a new pod from the last one at this address. */
+  readonly pod?: number | undefined;
 }
 
 export interface PortName {

@@ -5,8 +5,6 @@ export interface SourceContext {
   readonly store: Store;
   readonly nodeName: string;
   readonly log: Logger;
-  /** With --failover, the addresses of all Nodes are needed. */
-  readonly failover?: boolean;
   /** Ends every request, watch and timer of the source. */
   readonly signal: AbortSignal;
 }

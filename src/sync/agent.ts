@@ -1,25 +1,19 @@
 import type { Logger } from "pino";
 import { FrontendRoutes } from "../datapath/attach/frontend-routes.ts";
-import type { Datapath } from "../datapath/datapath.ts";
+import { type Datapath, EARLIER_RUN } from "../datapath/datapath.ts";
 import { type Followers, ServiceMaps } from "../datapath/maps/service-maps.ts";
 import { ServiceRangeMaps } from "../datapath/maps/service-range.ts";
-import type { StoredPort } from "../datapath/maps/stored-port.ts";
 import { messageOf } from "../fault.ts";
-import { MaglevSync } from "../features/algorithms/maglev-sync.ts";
-import { MaglevTables } from "../features/algorithms/maglev-tables.ts";
-import { Failover } from "../features/failover/failover.ts";
-import { TrackedPorts } from "../features/failover/ports.ts";
 import { familyOf } from "../model/address.ts";
 import type { Family, Kind } from "../model/records.ts";
 import type { Change, Store } from "../model/store.ts";
 import type { Native } from "../native.ts";
 import { tableOf } from "../plan/frontend-routes.ts";
-import { legacyFeatureNotices } from "../plan/legacy-features.ts";
 import type { Owner, Plan } from "../plan/plan.ts";
 import { runInSlices } from "../time-slices.ts";
 import { ApiServerFallback } from "./api-server-fallback.ts";
-import type { DeviceFeature } from "./device-sync.ts";
 import type { SyncEvents } from "./events.ts";
+import type { Feature, StartFeature } from "./feature.ts";
 import type { Health } from "./health.ts";
 import { NodeSync } from "./node-sync.ts";
 import type { SyncOptions } from "./options.ts";
@@ -47,40 +41,35 @@ export interface AgentParts {
   readonly datapath: Datapath;
   /** Where the agent dials the API server, if that is an IP address. */
   readonly apiServer: { addr: string; port: number } | undefined;
-  readonly deviceFeature?: DeviceFeature | undefined;
+  readonly features: readonly StartFeature[];
   readonly events: SyncEvents;
   readonly health: Health;
   readonly log: Logger;
 }
 
 const RETRY_MS = 1000;
+const HELD_MS = 10;
 
 /**
  * Everything that writes to the kernel: one loop for the node's devices, one for Services and hostPorts, one for
- * the routes to frontends, one for Maglev tables, one for failover, and the periodic audit. They take turns in time
- * slices, so that none waits for another.
+ * the table, one for each feature, and the periodic audit. They take turns in time slices, so that none waits for another.
  */
 export class Agent {
   readonly apiServerFallback: ApiServerFallback | undefined;
-  readonly failover: Failover;
   readonly #parts: AgentParts;
-  /** The legacy path has no table, and only that has routes, Maglev tables and failover. */
+  /** The legacy path has no table, and only that has routes. */
   readonly #table: TableSync | undefined;
   readonly #maps: ServiceMaps;
   readonly #services: ServiceSync;
   readonly #rangeMaps: ServiceRangeMaps;
   readonly #range: ServiceRangeSync;
-  readonly #maglevTables: MaglevTables;
-  readonly #maglev: MaglevSync;
-  readonly #tracked: TrackedPorts;
+  readonly #features: ReadonlyMap<Feature, Wakeup>;
   readonly #node: NodeSync;
   readonly #routes: Readonly<Record<Family, RouteSync>>;
   readonly #wakeups = {
     node: new Wakeup(),
     services: new Wakeup(),
     routes: new Wakeup(),
-    maglev: new Wakeup(),
-    failover: new Wakeup(),
     table: new Wakeup(),
     audit: new Wakeup(),
   };
@@ -91,6 +80,9 @@ export class Agent {
   readonly #retries = new RetryPacer(RETRY_MS);
   #uplinks: readonly number[] = [];
   #nodeProblems: string[] = [];
+  /** Each is called once the next sync of the node has ended. */
+  #afterNodeSync: (() => void)[] = [];
+  #stopped: Promise<void> | undefined;
   #nodeDirty = true;
   #nodeBusy = false;
   #viewArrived = false;
@@ -109,32 +101,20 @@ export class Agent {
       );
     this.#routes = { IPv4: routes("IPv4"), IPv6: routes("IPv6") };
     const { tables } = parts.datapath.loaded;
-    this.#maglevTables = new MaglevTables(tables, parts.options.algorithm);
-    this.#maglev = new MaglevSync(this.#maglevTables, parts.events);
-    this.#tracked = new TrackedPorts(tables, parts.options);
-    this.failover = new Failover({
-      ...parts,
-      tables,
-      ports: this.#tracked,
-      nodeName: parts.options.nodeName,
-      wake: () => this.#wakeups.failover.notify(),
-    });
     this.#table = parts.datapath.table && new TableSync(parts.datapath.table, tables, parts);
-    this.#maps = new ServiceMaps(
-      tables,
-      this.#table ? { mirror: this.#table.services } : this.#legacyFollowers(),
-    );
+    this.#features = new Map(parts.features.map((start) => this.#startFeature(start)));
+    this.#maps = new ServiceMaps(tables, {
+      ...(this.#table ? { mirror: this.#table.services } : this.#legacyFollowers()),
+      follow: (port) => {
+        for (const feature of this.#features.keys()) feature.followPort?.(port);
+      },
+    });
     this.#services = new ServiceSync(this.#maps, (owner) => this.#plan(owner), parts.events);
     this.#rangeMaps = new ServiceRangeMaps(tables, this.#table?.range);
     this.#range = new ServiceRangeSync(this.#rangeMaps, parts);
-    this.#node = new NodeSync(
-      parts.native,
-      parts.datapath,
-      parts.options,
-      parts.log,
-      this.#table,
-      parts.deviceFeature,
-    );
+    this.#node = new NodeSync(parts.native, parts.datapath, parts.options, parts.log, this.#table, [
+      ...this.#features.keys(),
+    ]);
     this.apiServerFallback = parts.apiServer && new ApiServerFallback(parts.apiServer, this.#maps);
     parts.events.on("change", (change) => this.#onChange(change));
     parts.store.onListed((kind) => this.#onListed(kind));
@@ -143,8 +123,10 @@ export class Agent {
   /** How many updates have been seen and are not in the kernel yet. */
   get pending(): number {
     const node = this.#nodeDirty || this.#nodeBusy || this.#node.failed || !this.#nodeSyncedWithView;
-    const legacy = this.#table ? [] : [...Object.values(this.#routes), this.#maglev];
-    const others = this.#table?.failed || [this.#range, ...legacy].some(({ pending }) => pending);
+    const legacy = this.#table ? [] : Object.values(this.#routes);
+    const others =
+      this.#table?.failed ||
+      [this.#range, ...legacy, ...this.#features.keys()].some(({ pending }) => pending);
     return this.#services.queued + this.#services.failures + Number(node || others);
   }
 
@@ -183,6 +165,7 @@ export class Agent {
   /** Stopping changes nothing in the kernel. */
   async run(signal: AbortSignal): Promise<void> {
     const { options, datapath } = this.#parts;
+    this.#stopped = new Promise((resolve) => signal.addEventListener("abort", () => resolve()));
     const repeat = async (wakeup: Wakeup, firstPause: number, body: () => Promise<number>): Promise<void> => {
       signal.addEventListener("abort", () => wakeup.notify());
       for (let pause = firstPause; !signal.aborted; ) {
@@ -195,25 +178,47 @@ export class Agent {
     // The table must name every backend in the maps before a hook can.
     await runInSlices(this.#services.adopt());
     await runInSlices(this.#range.adopt());
+    for (const feature of this.#features.keys()) await feature.adopt?.();
+    datapath.followSockets(EARLIER_RUN, false);
     await this.#syncNode();
     const table = this.#table;
-    if (!table) {
-      await runInSlices(this.#maglevTables.adopt());
-      await runInSlices(this.failover.adopt());
-    }
     await Promise.all([
       repeat(this.#wakeups.node, 0, () => this.#syncNode()),
       repeat(this.#wakeups.services, 0, () => this.#syncServices()),
       repeat(this.#wakeups.audit, Infinity, () => this.#audit()),
-      ...(table
-        ? [repeat(this.#wakeups.table, 0, async () => table.check())]
-        : [
-            repeat(this.#wakeups.routes, 0, () => this.#syncRoutes()),
-            repeat(this.#wakeups.maglev, Infinity, () => runInSlices(this.#maglev.sync())),
-            repeat(this.#wakeups.failover, 0, () => runInSlices(this.failover.step())),
-          ]),
+      table
+        ? repeat(this.#wakeups.table, 0, async () => table.check())
+        : repeat(this.#wakeups.routes, 0, () => this.#syncRoutes()),
+      ...Array.from(this.#features, ([feature, wakeup]) =>
+        repeat(wakeup, 0, () => this.#stepFeature(feature)),
+      ),
     ]);
-    await this.failover.stop();
+    for (const feature of this.#features.keys()) await feature.stop?.();
+  }
+
+  #startFeature(start: StartFeature): [Feature, Wakeup] {
+    const wakeup = new Wakeup();
+    const replanDevices = (): Promise<void> =>
+      new Promise((resolve) => {
+        this.#afterNodeSync.push(resolve);
+        // No sync comes after that.
+        void this.#stopped?.then(resolve);
+        this.#nodeChanged();
+      });
+    return [
+      start({ ...this.#parts, table: this.#table, wake: () => wakeup.notify(), replanDevices }),
+      wakeup,
+    ];
+  }
+
+  /** A feature that fails must not stop the Services. */
+  async #stepFeature(feature: Feature): Promise<number> {
+    try {
+      return (await feature.step?.()) ?? Infinity;
+    } catch (error) {
+      this.#parts.log.error(`${messageOf(error).replace(/\.$/, "")}. It will be tried again.`);
+      return RETRY_MS;
+    }
   }
 
   #legacyFollowers(): Followers {
@@ -222,30 +227,18 @@ export class Agent {
         const table = tableOf(frontend);
         if (table !== undefined) this.#routes[familyOf(frontend.addr)].count(table, frontend.addr, change);
       },
-      follow: (port) => this.#follow(port),
     };
-  }
-
-  #follow(port: StoredPort): void {
-    this.#maglevTables.follow(port);
-    try {
-      if (this.#tracked.follow(port)) this.#parts.datapath.followSockets();
-    } catch (error) {
-      this.#parts.log.error(`${messageOf(error)} It will be tried again.`);
-    }
-    this.failover.portChanged(port);
   }
 
   *#plan(owner: OwnerId): Generator<void, Plan | undefined> {
     if (!this.#takesConnections) return undefined;
     const plan = yield* planOwner(owner, this.#parts.store, this.#parts.options, this.#kernel);
-    if (plan && this.#table)
-      for (const notice of legacyFeatureNotices(plan)) this.#parts.events.emit("notice", plan.owner, notice);
     return plan && (this.apiServerFallback?.keep(plan) ?? plan);
   }
 
   #onChange(change: Change): void {
     const { store, health } = this.#parts;
+    if (change.kind === "NodeSummary") return;
     // The first view marks everything.
     const owners = this.#viewArrived ? affectedBy(change, store) : [];
     if (owners === "all") this.#services.markBacklog(allOwners(store));
@@ -282,7 +275,9 @@ export class Agent {
     this.#nodeDirty = false;
     this.#nodeBusy = true;
     const pathsBefore = this.#node.paths;
+    const waiting = this.#afterNodeSync.splice(0);
     await runInSlices(this.#node.sync(node, hasView));
+    for (const resolve of waiting) resolve();
     this.#uplinks = this.#node.servedUplinks;
     if (this.#node.paths !== pathsBefore) this.#forRoutes((routes) => routes.pathsChanged());
     this.#nodeBusy = false;
@@ -293,6 +288,7 @@ export class Agent {
 
   async #syncServices(): Promise<number> {
     if (!this.#nodeSyncedWithView) return Infinity;
+    for (const { holdsServices } of this.#features.keys()) if (holdsServices) return HELD_MS;
     const { events, health } = this.#parts;
     const services = this.#services;
     const retry = services.failures > 0 && this.#retries.dueInMs === 0;
@@ -306,7 +302,6 @@ export class Agent {
     if (!this.#node.failed) this.#reportHealth();
     events.emit("idle");
     this.#wakeups.routes.notify();
-    if (this.#maglev.pending) this.#wakeups.maglev.notify();
     if (services.queued > 0) this.#wakeups.services.notify();
     return Math.min(
       services.failures > 0 ? this.#retries.dueInMs : Infinity,
@@ -367,10 +362,11 @@ export class Agent {
       events.emit("repaired", "entry", node.entries + datapath.writes - writes);
     });
     const table = this.#table;
-    for (const maps of [this.#maps, this.#rangeMaps, ...(table ? [] : [this.#maglevTables])])
-      await attempt(async () => void events.emit("repaired", "entry", await runInSlices(maps.audit())));
-    await attempt(() => runInSlices(table ? table.audit() : this.#tracked.prune()));
-    if (!table) this.failover.rewrite();
+    for (const part of [this.#maps, this.#rangeMaps, ...this.#features.keys()])
+      await attempt(async () => {
+        if (part.audit) events.emit("repaired", "entry", await runInSlices(part.audit()));
+      });
+    if (table) await attempt(() => runInSlices(table.audit()));
     this.#range.recheck();
     this.#wakeups.services.notify();
     this.#forRoutes((routes) => routes.requestAudit());

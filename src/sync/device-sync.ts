@@ -1,20 +1,13 @@
-import { isDeepStrictEqual } from "node:util";
 import type { Logger } from "pino";
 import { HOOKS } from "../datapath/attach/device-hooks.ts";
 import type { UdpPicks } from "../datapath/conntrack/udp-picks.ts";
 import type { Datapath } from "../datapath/datapath.ts";
 import { sameFields } from "../datapath/maps/stored-port.ts";
 import { codeOf, messageOf } from "../fault.ts";
-import type { Hook } from "../native.ts";
-import { type DevicePlan, legacyProgramsFor, type Network, programsFor } from "../plan/devices.ts";
+import { type DevicePlan, hasIngressHook, legacyProgramsFor } from "../plan/devices.ts";
+import type { DeviceNeeds, Programs } from "./feature.ts";
 
-export type Programs = Partial<Record<Hook, string>>;
-
-/** Where a feature joins. It sees each plan before any hook changes, and names the devices that get its programs. */
-export type DeviceFeature = (
-  devices: readonly DevicePlan[],
-  network: Network,
-) => ReadonlyMap<number, Programs>;
+const USUAL_PROGRAMS: Programs = { ingress: "fl_ingress", egress: "fl_egress" };
 
 /** Keeps each device's entry in fl_devices, and the programs on its hooks. */
 export class DeviceSync {
@@ -27,7 +20,8 @@ export class DeviceSync {
   /** The plan of each device whose entry and hooks are in place. */
   readonly #applied = new Map<number, DevicePlan>();
   readonly #failures = new Map<number, string>();
-  #featurePrograms: ReadonlyMap<number, Programs> = new Map();
+  #programs: Programs = USUAL_PROGRAMS;
+  #withEgress: ReadonlySet<number> = new Set();
 
   constructor(datapath: Datapath, log: Logger, picks?: UdpPicks) {
     this.#picks = picks;
@@ -55,11 +49,14 @@ export class DeviceSync {
     return this.#applied.get(index)?.entry.role === "pod";
   }
 
-  /** From the next `apply` on, these devices have a feature's programs in place of the core's. */
-  usePrograms(programs: ReadonlyMap<number, Programs>): void {
-    for (const index of [...programs.keys(), ...this.#featurePrograms.keys()])
-      if (!isDeepStrictEqual(programs.get(index), this.#featurePrograms.get(index))) this.forget(index);
-    this.#featurePrograms = programs;
+  /** Takes what all features need, for the next `apply`. */
+  meet(needs: readonly DeviceNeeds[]): void {
+    const programs = needs.find((each) => each.programs)?.programs ?? USUAL_PROGRAMS;
+    const withEgress = new Set(needs.flatMap(({ egress }) => egress));
+    for (const index of this.#known)
+      if (programs !== this.#programs || withEgress.has(index) !== this.#withEgress.has(index))
+        this.forget(index);
+    [this.#programs, this.#withEgress] = [programs, withEgress];
   }
 
   /** Takes the hooks, and then the entry, from every device but these. */
@@ -133,6 +130,13 @@ export class DeviceSync {
     return true;
   }
 
+  #programsOf(device: DevicePlan): Partial<Programs> {
+    return {
+      ...(hasIngressHook(device) && { ingress: this.#programs.ingress }),
+      ...(this.#withEgress.has(device.link.index) && { egress: this.#programs.egress }),
+    };
+  }
+
   /** Returns how many hooks it had to attach, or undefined if it failed. That must not stop the other devices. */
   #attach(device: DevicePlan): number | undefined {
     const { loaded, deviceHooks } = this.#datapath;
@@ -140,8 +144,8 @@ export class DeviceSync {
     const overtake = loaded.packetPath === "legacy" ? device.entry.filtered : device.hasPolicy;
     let attached = 0;
     try {
-      const core = loaded.packetPath === "legacy" ? legacyProgramsFor(device.entry) : programsFor(device);
-      const programs = this.#featurePrograms.get(index) ?? core;
+      const programs =
+        loaded.packetPath === "legacy" ? legacyProgramsFor(device.entry) : this.#programsOf(device);
       for (const hook of HOOKS) {
         const program = programs[hook];
         if (program === undefined) deviceHooks.detach(index, hook);

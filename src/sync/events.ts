@@ -1,8 +1,7 @@
 import type { EventEmitter } from "node:events";
 import type { WriteError } from "../datapath/maps/table.ts";
-import type { PortEjection } from "../features/failover/ejections.ts";
 import type { Change } from "../model/store.ts";
-import type { Notice, Owner, Plan, PortName } from "../plan/plan.ts";
+import type { Notice, Owner, Plan } from "../plan/plan.ts";
 import type { OwnerId } from "./planner.ts";
 
 /** What the sync loop tells logs, metrics and health ports. It needs none of them. */
@@ -22,8 +21,6 @@ export type SyncEvents = EventEmitter<{
   repaired: [what: "entry" | "hook" | "pin" | "route" | "table", count: number];
   /** A hand-back has begun to leave new connections to another proxy, or has given that up. */
   takesConnections: [on: boolean];
-  /** Failover has taken a backend out. */
-  ejected: [port: PortName, ejection: PortEjection];
   /** The loop is between two rounds. */
   idle: [];
 }>;

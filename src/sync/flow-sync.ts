@@ -6,7 +6,7 @@ import type { Element } from "../datapath/nftables/set.ts";
 import type { NftTable } from "../datapath/nftables/table.ts";
 import { Upgrade, type UpgradeParts } from "../datapath/state/upgrade.ts";
 import { messageOf } from "../fault.ts";
-import { type DevicePlan, programsFor } from "../plan/devices.ts";
+import { type DevicePlan, hasIngressHook } from "../plan/devices.ts";
 import type { TableSyncParts } from "./table-sync.ts";
 
 /** Looks after the open flows that the packet path cannot keep right by itself. */
@@ -22,7 +22,14 @@ export class FlowSync {
     const conntrack = native.openConntrack();
     this.picks = new UdpPicks(table, tables, services, timeouts.udpStream);
     this.#upgrade = handover instanceof Upgrade ? handover : undefined;
-    this.#parts = { conntrack, table, tables, picks: this.picks, timeouts, second: program("fl_second") };
+    this.#parts = {
+      conntrack,
+      table,
+      tables,
+      picks: this.picks,
+      timeouts,
+      second: () => program("fl_second"),
+    };
     table.include(() => this.#firstPicks);
 
     const foreign = new ForeignFlows(conntrack, tables, this.picks);
@@ -52,7 +59,7 @@ export class FlowSync {
   /** Comes after the table is written, and before any device is hooked. */
   *moveOldFlows(devices: readonly DevicePlan[]): Generator<void> {
     if (!this.#upgrade?.unfinished) return;
-    const hooked = devices.filter((device) => programsFor(device).ingress).map(({ link }) => link.index);
+    const hooked = devices.filter(hasIngressHook).map(({ link }) => link.index);
     yield* this.#upgrade.moveFlows(this.#parts, hooked);
   }
 }

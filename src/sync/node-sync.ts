@@ -9,8 +9,9 @@ import type { NodeRecord } from "../model/records.ts";
 import type { Native } from "../native.ts";
 import { type DevicePlan, whyUnserved } from "../plan/devices.ts";
 import { type NodePlan, planNode } from "../plan/node.ts";
-import { type DeviceFeature, DeviceSync } from "./device-sync.ts";
+import { DeviceSync } from "./device-sync.ts";
 import { FastDevices } from "./fast-devices.ts";
+import type { Feature } from "./feature.ts";
 import { NetworkCache } from "./network-cache.ts";
 import type { SyncOptions } from "./options.ts";
 import type { TableSync } from "./table-sync.ts";
@@ -22,7 +23,7 @@ export class NodeSync {
   readonly #native: Native;
   /** The legacy path has none. */
   readonly #table: TableSync | undefined;
-  readonly #feature: DeviceFeature | undefined;
+  readonly #features: readonly Feature[];
   readonly #datapath: Datapath;
   readonly #options: SyncOptions;
   readonly #log: Logger;
@@ -44,10 +45,10 @@ export class NodeSync {
     datapath: Datapath,
     options: SyncOptions,
     log: Logger,
-    table?: TableSync,
-    feature?: DeviceFeature,
+    table: TableSync | undefined,
+    features: readonly Feature[],
   ) {
-    this.#feature = feature;
+    this.#features = features;
     this.#table = table;
     this.#native = native;
     this.#datapath = datapath;
@@ -143,7 +144,7 @@ export class NodeSync {
     this.#warnOfUnserved(plan, before);
     if (this.#table) yield* this.#table.followNode(plan, this.#keepEntries);
     const devices = plan.devices.filter(({ entry }) => !this.#table || entry.role !== "filter_exit");
-    if (this.#feature) this.#devices.usePrograms(this.#feature(devices, network));
+    this.#devices.meet(this.#features.flatMap((feature) => feature.planDevices?.(devices, network) ?? []));
     if (this.#table) yield* this.#table.flows.moveOldFlows(devices);
     yield* this.#devices.releaseAllBut(devices);
     yield* this.#devices.apply(devices, this.#keepEntries);

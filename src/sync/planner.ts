@@ -43,7 +43,7 @@ export function affectedBy(change: Change, store: Store): OwnerId[] | "all" {
       slice ? [`Service ${slice.service}`] : [],
     );
   }
-  if (change.kind === "ServiceCIDR") return [];
+  if (change.kind === "ServiceCIDR" || change.kind === "NodeSummary") return [];
   if (change.kind !== "Node") return [`${change.kind} ${change.key}`];
   const { before, after } = change;
   return before?.zone === after?.zone && before?.addresses.join() === after?.addresses.join() ? [] : "all";

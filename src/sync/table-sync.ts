@@ -30,7 +30,7 @@ export class TableSync {
   readonly services: ServiceSets;
   readonly range: RangeSets;
   readonly flows: FlowSync;
-  readonly #table: NftTable;
+  readonly table: NftTable;
   readonly #tables: Tables;
   readonly #parts: TableSyncParts;
   readonly #node: Group;
@@ -40,7 +40,7 @@ export class TableSync {
   #complaint: string | undefined;
 
   constructor(table: NftTable, tables: Tables, parts: TableSyncParts) {
-    this.#table = table;
+    this.table = table;
     this.#tables = tables;
     this.#parts = parts;
     this.services = new ServiceSets(table, tables, parts.options);
@@ -52,7 +52,7 @@ export class TableSync {
   }
 
   get failed(): boolean {
-    return this.#table.failed;
+    return this.table.failed;
   }
 
   /**
@@ -61,23 +61,28 @@ export class TableSync {
    */
   *followNode(plan: NodePlan, keepEntries: boolean): Generator<void> {
     this.#node.set(nodeElements(this.#tables, plan, { ...this.#parts.options, keepEntries }));
-    if (this.#started) return this.#table.commit();
+    if (this.#started) return this.table.commit();
     try {
       this.#readListeners();
-      yield* this.flows.startTable(this.#table.start());
+      yield* this.flows.startTable(this.table.start());
     } catch (error) {
       throw new Fault(`${messageOf(error).replace(/^./, (first) => first.toUpperCase())}.`, { cause: error });
     }
-    this.#table.takeRewrites();
+    this.table.takeRewrites();
     this.#started = true;
+  }
+
+  /** Writes what a feature has changed. Until the table is first written, that has it all. */
+  commit(): void {
+    if (this.#started) this.table.commit();
   }
 
   /** Returns how long to wait until the next call. */
   check(): number {
     if (!this.#started) return CHECK_MS;
     try {
-      this.#table.check();
-      if (++this.#checks % CHECKS_FOR_LISTENERS === 0 && this.#readListeners()) this.#table.commit();
+      this.table.check();
+      if (++this.#checks % CHECKS_FOR_LISTENERS === 0 && this.#readListeners()) this.table.commit();
       this.#complaint = undefined;
     } catch (error) {
       if (messageOf(error) !== this.#complaint)
@@ -89,12 +94,12 @@ export class TableSync {
   }
 
   *audit(): Generator<void> {
-    if (this.#started) yield* this.#table.audit();
+    if (this.#started) yield* this.table.audit();
     this.#reportRewrites();
   }
 
   #reportRewrites(): void {
-    const rewrites = this.#table.takeRewrites();
+    const rewrites = this.table.takeRewrites();
     if (rewrites > 0) this.#parts.events.emit("repaired", "table", rewrites);
   }
 

@@ -8,6 +8,7 @@ import {
   serviceOn,
 } from "../kernel/failover/support.ts";
 import { useApiServer, useLab } from "../lab/fixtures.ts";
+import { nodeObject } from "../lab/objects/build.ts";
 import { until } from "../lab/wait.ts";
 
 describe("failover with an API server", { tags: ["ci"] }, () => {
@@ -34,6 +35,9 @@ describe("failover with an API server", { tags: ["ci"] }, () => {
   });
 
   it("tells of a dead node on its Node", async () => {
+    // Its address then comes by the watch.
+    await store.delete(nodeObject(lab.nodeB));
+    await store.apply(nodeObject(lab.nodeB));
     const { web, dial } = await serviceOn(lab, [lab.podOnA, lab.podOnB], { serve: true });
     const mend = await cutOff(lab, lab.nodeB);
     await dialUntilEjected(lab, web, () => dial(lab.client));

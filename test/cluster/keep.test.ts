@@ -1,7 +1,10 @@
 /** @module-tag ci */
 import { describe, expect, it } from "vitest";
+import { countEntries } from "../../src/datapath/state/migrate.ts";
+import { loadNative } from "../../src/native.ts";
+import { dialWhile } from "../kernel/failover/support.ts";
 import { hiddenClients, KEEP, kept, MAGLEV, newPort, picksUp, withKey } from "../kernel/keep/support.ts";
-import { hold } from "../kernel/sharing/support.ts";
+import { addRules, hold } from "../kernel/sharing/support.ts";
 import { commandOf, releaseOf } from "../lab/agent.ts";
 import { families, ipv4, protocols } from "../lab/family.ts";
 import { useApiServer, useLab } from "../lab/fixtures.ts";
@@ -9,6 +12,7 @@ import type { Host } from "../lab/host.ts";
 import { KubeProxy } from "../lab/kube-proxy.ts";
 import type { Lab } from "../lab/lab.ts";
 import { tablesOf } from "../lab/maps.ts";
+import { filterOnlyPodBridge } from "../lab/network/network.ts";
 import { until } from "../lab/wait.ts";
 import { wiringOf } from "./differential/wirings.ts";
 
@@ -18,7 +22,11 @@ describe.each([1, 2, 3, 4, 5, 6, 7, 8].map(wiringOf))("with %j", (wiring) => {
   const lab = useLab({ ...wiring, agents: withKey() });
 
   it("each backend sees its outside client", { tags: wiring.cni === "routed" ? ["long"] : [] }, async () => {
+    if (wiring.uplink === "bridged")
+      await Promise.all(lab.nodes.map((node) => filterOnlyPodBridge(node, wiring.cni)));
     expect(await hiddenClients(lab)).toEqual([]);
+    const receipts = loadNative().openMap(`${lab.nodeA.bpffs}/fairlead/maps/fl_receipts`);
+    expect(countEntries(receipts)).toBe(12);
   });
 });
 
@@ -88,10 +96,59 @@ describe("a backend whose node reads no notes sees the entry node, and gets no n
   });
 });
 
+describe.each(["nodeA", "nodeB"] as const)("with release 0.2.0 on %s", (old) => {
+  const lab = useLab({ agents: false });
+
+  it("the nodes keep each other's clients, and a connection moves between them", async () => {
+    const build = commandOf(releaseOf("0.2.0"));
+    await Promise.all(
+      lab.nodes.map((node) => lab.startAgent(node, { ...withKey(), ...(node === lab[old] && { build }) })),
+    );
+    expect(await hiddenClients(lab)).toEqual([]);
+
+    const web = await kept(lab, lab.podOnB, { annotations: { ...KEEP, ...MAGLEV } });
+    await until("pick-up", () => tablesOf(lab[old]).settings.get(0)?.picksUp);
+    for (const protocol of protocols) {
+      const address = web.loadBalancerIP(ipv4);
+      await lab.route(address, lab.nodeB);
+      const socket = await hold(lab.outside, address, 80, { protocol });
+      const first = await socket.ask();
+      await lab.route(address, lab.nodeA);
+      expect(await socket.ask(), protocol).toEqual(first);
+    }
+  });
+});
+
+describe("while the entry node is upgraded from 0.2.0", () => {
+  const lab = useLab({ cni: "routed", agents: false });
+
+  it("no denied client gets in", async () => {
+    await lab.startAgent(lab.nodeA, { ...withKey(), build: commandOf(releaseOf("0.2.0")) });
+    await lab.startAgent(lab.nodeB, withKey());
+    const address = (await kept(lab, lab.podOnB)).loadBalancerIP(ipv4);
+    for (let i = 0; i < 100; i++) await hold(lab.outside, address, 80, {});
+    const denial = `ip saddr ${lab.outside.address(ipv4)} drop`;
+    await addRules(
+      lab.nodeB,
+      "inet denial",
+      `chain forward { type filter hook forward priority -10; ${denial}; }`,
+    );
+    const dials = await dialWhile(
+      () => lab.outside.dial(address, 80, { timeout: 300 }),
+      200,
+      async () => {
+        await lab.agent(lab.nodeA).stop();
+        await lab.startAgent(lab.nodeA, withKey());
+      },
+    );
+    expect([dials.length > 20, dials.filter(({ error }) => !error)]).toEqual([true, []]);
+  });
+});
+
 describe.each(["nftables", "iptables"] as const)("beside kube-proxy in %s mode", (mode) => {
   const lab = useLab({ store, cni: "routed", agents: false });
 
-  it("nothing is picked up until it, its rules and its connections have gone", {
+  it("leaves kube-proxy's connections as they are, though they could move", {
     tags: mode === "iptables" ? ["long"] : [],
   }, async () => {
     const web = await kept(lab, lab.podOnB, { annotations: { ...KEEP, ...MAGLEV } });
@@ -100,18 +157,13 @@ describe.each(["nftables", "iptables"] as const)("beside kube-proxy in %s mode",
     const socket = await hold(lab.outside, web.loadBalancerIP(ipv4), 80, {});
     const first = await socket.ask();
 
-    const restartFinds = async (cause: RegExp) => {
-      const flags = ["--healthz-bind-address=127.0.0.1:1", "--metrics-bind-address="];
-      const agent = lab.spawnAgent(lab.nodeA, withKey(...flags));
-      await agent.logged(cause);
-      expect(await socket.ask()).toEqual(first);
-      return agent;
-    };
-    await (await restartFinds(/not picked up: .*kube-proxy/)).stop();
+    lab.spawnAgent(lab.nodeA, withKey("--healthz-bind-address=127.0.0.1:1", "--metrics-bind-address="));
+    await lab.agent(lab.nodeA).logged(/"programmed"/);
+    await lab.startAgent(lab.nodeB, withKey());
+    await picksUp(lab);
+    expect(await socket.ask()).toEqual(first);
     await proxy.stop();
     await KubeProxy.cleanup(lab.nodeA);
-    await restartFinds(/not picked up: conntrack still carries a connection to 203/);
-    await socket.reset();
-    await picksUp({ nodes: [lab.nodeA] });
+    expect(await socket.ask()).toEqual(first);
   });
 });

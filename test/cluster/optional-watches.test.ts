@@ -83,7 +83,9 @@ describe("other Nodes", { tags: ["ci"] }, () => {
 
   it("are watched while a Service has failover", async () => {
     await start();
-    const web = await lab.service({ annotations: { "fairlead/failover": "false" } });
+    const web = await lab.service({
+      annotations: { "fairlead/failover": "false" },
+    });
     expect(openWatches()).toBe(0);
     await web.update({ annotations: { "fairlead/failover": "true" } });
     await expect.poll(openWatches, eventually).toBe(1);

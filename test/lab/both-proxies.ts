@@ -1,6 +1,7 @@
 /** Runs the tests of one set-up under Fairlead, and again under the real kube-proxy to show that the set-up is sound. */
 import { afterAll, describe } from "vitest";
 import { ApiServer } from "./api/server.ts";
+import { KeyFile } from "./cluster-key.ts";
 import { families, protocols } from "./family.ts";
 import { use } from "./fixtures.ts";
 import type { Host } from "./host.ts";
@@ -105,6 +106,7 @@ type Tests = (cluster: Cluster, isFairlead: boolean) => void;
 /** Call this once in a file, whose set-ups then share an API server. The runs on kube-proxy get the tag. */
 export function useBothProxies(
   tag: "ci" | "long" = "ci",
+  { alsoWithKeep = false } = {},
 ): (name: string, setUp: SetUp, tests: Tests) => void {
   let api: Promise<ApiServer> | undefined;
   afterAll(async () => (await api)?.close());
@@ -118,6 +120,15 @@ export function useBothProxies(
         use(() => Cluster.start(setUp)),
         true,
       ));
+    if (alsoWithKeep) {
+      const flags = [...(setUp.flags ?? []), new KeyFile().flag, "--client-address=keep"];
+      describe(`${name}, Fairlead with keep`, { tags: ["long"] }, () =>
+        tests(
+          use(() => Cluster.start({ ...setUp, flags })),
+          true,
+        ),
+      );
+    }
     describe(`${name}, kube-proxy`, { tags: [tag] }, () =>
       tests(
         use(() => withKubeProxy(setUp)),

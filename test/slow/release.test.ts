@@ -110,7 +110,7 @@ describe("a Service that keeps its clients", { tags: ["long"] }, () => {
     expect(first[0]?.client).toBe(lab.outside.address(ipv4));
     for (const node of lab.nodes) {
       await lab.agent(node).stop();
-      await lab.startAgent(node, successor());
+      await lab.startAgent(node, successor(options.flags));
       expect(await ask(), node.name).toEqual(first);
     }
   });
@@ -120,13 +120,12 @@ describe("a Service that keeps its clients", { tags: ["long"] }, () => {
 const GONE = [
   "run --frontend-routes",
   "status.devices[].egress: string",
-  ...["maglev", "loads", "attempts", "ejected", "flows"].flatMap((map) => [
+  ...["loads", "flows"].flatMap((map) => [
     `metric fairlead_map_entries{map="fl_${map}"}`,
     `metric fairlead_map_max_entries{map="fl_${map}"}`,
   ]),
-  ...`unhooked_device flow_table_full no_nat_port no_nat_address no_route forwarding_off ttl_exceeded too_big
-    early_fragment answer_rate_limit rewrite_failed flow_evicted queue_full fragmenter_busy no_flow bad_note
-    stale_note declined_note`
+  ...`unhooked_device flow_table_full no_nat_port no_nat_address no_route forwarding_off too_big
+    early_fragment answer_rate_limit rewrite_failed flow_evicted queue_full fragmenter_busy no_flow`
     .split(/\s+/)
     .flatMap((reason) => [
       `status.drops.${reason}`,

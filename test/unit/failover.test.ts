@@ -15,7 +15,7 @@ it("takes out the first to fail, up to half of each set and never all of it", ()
     const inSets = { cluster: all.filter((b) => b.inClusterSet), local: all.filter((b) => b.inLocalSet) };
     const findings = failing.map((backend): [Backend, Finding] => [
       backend,
-      { cause: "silent", since: BigInt(backend.port), until: 99n },
+      { cause: "silent", since: BigInt(backend.port), until: 99n, lasting: false },
     ]);
     const out = planEjections(findings.reverse(), {
       cluster: inSets.cluster.length,
@@ -35,11 +35,12 @@ it("takes out the first to fail, up to half of each set and never all of it", ()
 });
 
 describe("an outlier", () => {
-  /** Fails at a time, and gives the seconds until its next check. */
+  /** Fails at a time, and gives the seconds until a check that it passes would let it return. */
   function hold(outliers: Outliers, at: number): number {
     outliers.confirm("a", "silent", BigInt(at) * SECOND);
     let seconds = 0;
-    while (outliers.due(BigInt(at + seconds) * SECOND).length === 0) seconds++;
+    const time = () => BigInt(at + seconds) * SECOND;
+    while (outliers.due(time()).length === 0 || outliers.isHeld("a", time())) seconds++;
     return seconds;
   }
 
@@ -50,6 +51,16 @@ describe("an outlier", () => {
       return hold(outliers, at);
     });
     expect(holds).toEqual([3, 6, 12, 24, 48, 60, 60, 3]);
+  });
+
+  it("is checked after 3 s however long it is held, and only a second failure makes its fault a lasting one", () => {
+    const outliers = new Outliers();
+    hold(outliers, 0);
+    outliers.release("a");
+    outliers.confirm("a", "silent", 10n * SECOND);
+    expect([outliers.due(13n * SECOND), outliers.get("a")?.lasting]).toEqual([["a"], false]);
+    outliers.confirm("a", "silent", 13n * SECOND);
+    expect(outliers.get("a")?.lasting).toBe(true);
   });
 
   it("keeps its place, and does not lapse, while it waits for its check", () => {

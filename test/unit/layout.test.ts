@@ -3,10 +3,12 @@ import { describe, expect, it } from "vitest";
 import { codecFor } from "../../src/datapath/maps/codec.ts";
 import type { Layout } from "../../src/datapath/maps/layout.ts";
 import { MAGLEV_PART } from "../../src/features/algorithms/maglev.ts";
+import { KEEP_OBJECT_PATH } from "../../src/features/keep/maps.ts";
 import { canonical } from "../../src/model/address.ts";
-import { type CType, LEGACY_OBJECT_PATH, loadNative, OBJECT_PATH } from "../../src/native.ts";
+import { type CType, LEGACY_OBJECT_PATH, loadNative } from "../../src/native.ts";
 
-const [shapes = [], legacyShapes = []] = [OBJECT_PATH, LEGACY_OBJECT_PATH].map((path) =>
+// The first has all the maps of the usual object too.
+const [shapes = [], legacyShapes = []] = [KEEP_OBJECT_PATH, LEGACY_OBJECT_PATH].map((path) =>
   loadNative().openObject(path).maps(),
 );
 const typesOf = (name: string, among = shapes) => {
@@ -35,12 +37,23 @@ const udpFlow: Layout["udp_flows"] = [
   {
     backend: { service: 7, endpoint: { addr: "::2", port: 53 } },
     tag: 9,
+    features: 5,
     started: 1n,
     seen: 2n,
     checked: 3n,
   },
 ];
+const loadKey = { addr: "fd00::2", port: 80, protocol: "tcp", pod: 5 } as const;
 const samples: Layout = {
+  reply_on: [0, true],
+  failover_on: [0, true],
+  loads_on: [0, true],
+  moves_on: [0, true],
+  load_counts: [loadKey, { open: 2n, created: 3n }],
+  load_flows: [udpFlow[0], { backend: loadKey, loadCreated: 3n, since: 4n }],
+  notes: [udpFlow[0], { dialled: udpFlow[0], validUntil: 1n, sequence: 2, ruling: "waive" }],
+  to_loosen: [udpFlow[0], true],
+  keep_counts: [1, 2n],
   zones: [65535, 7],
   affinity: [
     { service: 7, client: "::" },
@@ -209,12 +222,12 @@ const samples: Layout = {
   loads: [{ addr: "10.244.1.2", port: 8080, protocol: "tcp" }, 3n],
   attempts: [
     { addr: "fd00::2", port: 53, protocol: "udp" },
-    { answeredAt: 1n, failingSince: 2n, errorAt: 3n, unanswered: 2 },
+    { answeredAt: 1n, failingSince: 2n, errorAt: 3n, unanswered: 2, service: 7 },
   ],
   suspects: [{ service: 7, endpoint: { addr: "10.244.1.2", port: 0 } }, true],
   ejected: [
     { service: 7, endpoint: { addr: "fd00::2", port: 80 } },
-    { since: 1n, until: 2n, cause: "dead_node", fromClusterSet: false, fromLocalSet: true },
+    { since: 1n, until: 2n, cause: "dead_node", fromClusterSet: false, fromLocalSet: true, lasting: true },
   ],
   heard: [
     { addr: "10.0.0.2", port: 0, protocol: "any" },
@@ -255,8 +268,8 @@ const samples: Layout = {
 
 /** The maps whose entries differ from those of the legacy path. */
 const conntrackSamples: Record<string, unknown[]> = {
-  backends: [samples.backends[0], { ...samples.backends[1], id: 2_097_151, zone: 65535 }],
-  devices: [2, { role: "uplink_port", bridgePort: true, clientsArePods: false }],
+  backends: [samples.backends[0], { ...samples.backends[1], id: 2_097_151, zone: 65535, pod: 9 }],
+  devices: [2, { role: "uplink_port", bridgePort: true, clientsArePods: false, headerless: true }],
   wiring: [0, { hasFilteredPods: true }],
   settings: [
     0,
@@ -266,15 +279,22 @@ const conntrackSamples: Record<string, unknown[]> = {
       podSockets: true,
       masqueradeAll: false,
       clientAddress: "hide",
+      algorithm: "maglev",
+      failover: true,
     },
   ],
+};
+
+const legacySamples: Record<string, unknown[]> = {
+  attempts: [samples.attempts[0], { ...samples.attempts[1], service: undefined }],
+  ejected: [samples.ejected[0], { ...samples.ejected[1], lasting: undefined }],
 };
 
 describe("the map layouts", () => {
   it.each(Object.entries(samples))("%s has the same fields in C and TypeScript", (name, entry) => {
     const cases = [
       { types: typesOf(name), sample: conntrackSamples[name] ?? entry },
-      { types: typesOf(name, legacyShapes), sample: entry },
+      { types: typesOf(name, legacyShapes), sample: legacySamples[name] ?? entry },
     ].filter(({ types }) => types[0]);
     expect(cases).not.toEqual([]);
     for (const { types, sample } of cases)

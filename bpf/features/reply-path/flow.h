@@ -6,19 +6,6 @@
 
 #define IPV4_MORE_FRAGMENTS 0x2000
 
-INLINE struct tuple reversed(const struct tuple *tuple)
-{
-	return (struct tuple){tuple->dst,   tuple->src,      tuple->dport,
-	                      tuple->sport, tuple->protocol, {}};
-}
-
-INLINE bool has_ports(const struct packet *pkt)
-{
-	enum protocol protocol = pkt->tuple.protocol;
-
-	return protocol == PROTOCOL_TCP || protocol == PROTOCOL_UDP || protocol == PROTOCOL_SCTP;
-}
-
 /* For a packet whose IP header is parsed. An ICMP error counts as a reply to what it quotes. */
 INLINE bool parse_reply(struct __sk_buff *skb, struct packet *pkt)
 {

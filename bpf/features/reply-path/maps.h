@@ -23,6 +23,7 @@ struct arrival {
 	__u64 seen;        /* nanoseconds on the monotonic clock */
 };
 
+MAP(fl_reply_on, ARRAY, 0, __u32, bool, 1);
 MAP(fl_reply_nics, HASH, ON_DEMAND, __u32, struct reply_nic, 4096);
 /*
  * By the tuple of the flow's replies. Any request puts an evicted entry back, so the map needs room

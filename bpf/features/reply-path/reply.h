@@ -10,9 +10,9 @@
 #include "features/reply-path/flow.h"
 #include "features/reply-path/maps.h"
 #include "features/reply-path/route.h"
+#include "packet/segment.h"
 
 #define LEAVE_AS_ROUTED TC_ACT_UNSPEC
-#define UDP_HEADER_BYTES 8
 
 /* The kernel sends a datagram's fragments in order, so the first one leaves a note for the rest. */
 INLINE const struct arrival *find_arrival(struct __sk_buff *skb, struct packet *pkt)
@@ -77,7 +77,7 @@ INLINE int send_to_sender(struct __sk_buff *skb, const struct arrival *arrival)
 }
 
 /* A reply that this redirects comes here again, on the right NIC, and then goes on. */
-INLINE int steer_reply(struct __sk_buff *skb)
+SUBPROG int steer_reply(struct __sk_buff *skb)
 {
 	struct packet pkt = {};
 	struct bpf_fib_lookup route;

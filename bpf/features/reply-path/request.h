@@ -13,9 +13,9 @@
 INLINE bool is_outside_request(struct __sk_buff *skb, const struct tuple *dialled)
 {
 	const struct device *device = receiving_device(skb);
-	struct search search = {};
+	struct frontend frontend = {};
 
-	return device && find_frontend(dialled, &search) &&
+	return device && look_up_frontend(dialled, &frontend) &&
 	       locate_client(dialled, device).origin == ORIGIN_OUTSIDE;
 }
 
@@ -32,19 +32,19 @@ INLINE bool is_served_by_routing(struct __sk_buff *skb, const struct tuple *repl
 	       route.ifindex == known->ifindex;
 }
 
-INLINE void note_request(struct __sk_buff *skb)
+SUBPROG int note_request(struct __sk_buff *skb, const struct packet *request)
 {
-	struct packet pkt = {};
 	struct macs macs;
 
-	if (!parse_ip(skb, &pkt) || !has_ports(&pkt) || !parse_ports(skb, &pkt) ||
-	    !is_frontend_port(&pkt.tuple))
-		return;
+	if (!request)
+		return 0;
 
-	const struct reply_nic *nic = get_reply_nic(skb->ifindex);
+	struct packet pkt = *request;
+	const struct reply_nic *nic =
+	        is_frontend_port(&pkt.tuple) ? get_reply_nic(skb->ifindex) : NULL;
 
 	if (!nic || bpf_skb_load_bytes(skb, 0, &macs, sizeof(macs)))
-		return;
+		return 0;
 
 	struct tuple reply = reversed(&pkt.tuple);
 	struct arrival *known = bpf_map_lookup_elem(&fl_arrivals, &reply);
@@ -52,14 +52,14 @@ INLINE void note_request(struct __sk_buff *skb)
 
 	if (known && known->ifindex == arrival.ifindex && same_mac(known->reply.dst, macs.src)) {
 		known->seen = arrival.seen;
-		return;
+		return 0;
 	}
 	if (known && known->ifindex != arrival.ifindex && !nic->to_sender &&
 	    is_served_by_routing(skb, &reply, known, arrival.seen))
-		return;
+		return 0;
 	if (!is_outside_request(skb, &pkt.tuple))
-		return;
+		return 0;
 	__builtin_memcpy(arrival.reply.dst, macs.src, ETH_ALEN);
 	__builtin_memcpy(arrival.reply.src, macs.dst, ETH_ALEN);
-	bpf_map_update_elem(&fl_arrivals, &reply, &arrival, BPF_ANY);
+	return bpf_map_update_elem(&fl_arrivals, &reply, &arrival, BPF_ANY);
 }

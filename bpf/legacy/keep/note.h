@@ -15,7 +15,7 @@
 #pragma once
 
 #include "lib/maps.h"
-#include "lib/siphash.h"
+#include "features/keep/siphash.h"
 
 #define NOTE_VERSION 1
 #define NOTE_UDP_LENGTH 4

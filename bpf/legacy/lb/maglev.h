@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Looks a client up in its Service's Maglev table, which src/features/algorithms/maglev.ts builds. */
+/* Looks a client up in its Service's Maglev table, which src/features/algorithms/maglev.ts builds.
+ */
 #pragma once
 
 #include "lib/hash.h"

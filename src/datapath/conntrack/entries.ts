@@ -15,13 +15,21 @@ export function sameEnds(a: CtTuple, b: CtTuple): boolean {
   return a.sport === b.sport && a.dport === b.dport && a.src === b.src && a.dst === b.dst;
 }
 
-/** The entries whose destination was translated, by us or by another program. They are read a batch at a time. */
-export function* dnatEntries(
+/** They are read a batch at a time. */
+export function* entriesWith(
+  conntrack: Conntrack,
+  filter: Partial<CtFilter> & Pick<CtFilter, "status">,
+): Generator<CtEntry> {
+  for (const family of filter.family ? [filter.family] : FAMILIES) {
+    conntrack.list({ ...filter, family });
+    for (let batch = conntrack.nextEntries(); batch; batch = conntrack.nextEntries()) yield* batch;
+  }
+}
+
+/** The entries whose destination was translated, by us or by another program. */
+export function dnatEntries(
   conntrack: Conntrack,
   filter: Partial<Omit<CtFilter, "status">> = {},
 ): Generator<CtEntry> {
-  for (const family of filter.family ? [filter.family] : FAMILIES) {
-    conntrack.list({ ...filter, family, status: CT_FLAGS.dnat });
-    for (let batch = conntrack.nextEntries(); batch; batch = conntrack.nextEntries()) yield* batch;
-  }
+  return entriesWith(conntrack, { ...filter, status: CT_FLAGS.dnat });
 }

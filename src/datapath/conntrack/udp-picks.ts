@@ -23,6 +23,8 @@ export interface UdpPick {
   readonly dialled: CtTuple;
   readonly backend: BackendKey;
   readonly tag: number;
+  /** See bpf/features/seams.h. */
+  readonly features?: number;
 }
 
 /** A flow that another packet path has opened is in no zone of ours, so its tag asks for none. */
@@ -109,13 +111,13 @@ export class UdpPicks {
   }
 
   /** A flow with no zone counts as a stream at once: were it evicted, no hash would lead back to its entry. */
-  #tellTc({ dialled, backend, tag }: UdpPick): void {
+  #tellTc({ dialled, backend, tag, features = 0 }: UdpPick): void {
     const { udp_flows, udp_streams } = this.#tables;
     const seen = now();
     const known = udp_streams.get(dialled) ?? udp_flows.get(dialled);
     if (known && seen - known.seen < this.#streamNs) return;
     const [map, started] = tag & TAG.zone ? [udp_flows, seen] : [udp_streams, 0n];
     if (known) udp_streams.delete(dialled);
-    map.set(dialled, { backend, tag, started, seen, checked: 0n });
+    map.set(dialled, { backend, tag, features, started, seen, checked: 0n });
   }
 }

@@ -1,4 +1,3 @@
-import type { Cause } from "../../features/failover/plan.ts";
 import type { FastDevice } from "../../plan/fast-path.ts";
 import type {
   Algorithm,
@@ -56,9 +55,10 @@ export interface BackendEntry {
   onThisNode: boolean;
   inClusterSet: boolean;
   inLocalSet: boolean;
-  /** The legacy path has neither. */
+  /** The legacy path has none of these. */
   id?: number;
   zone?: number;
+  pod?: number;
 }
 
 export interface BackendKey {
@@ -66,23 +66,8 @@ export interface BackendKey {
   endpoint: Endpoint;
 }
 
-export interface EjectionEntry {
-  since: bigint;
-  until: bigint;
-  cause: Cause;
-  fromClusterSet: boolean;
-  fromLocalSet: boolean;
-}
-
 export interface Target extends Endpoint {
   protocol: Transport | "any";
-}
-
-export interface Attempts {
-  answeredAt: bigint;
-  failingSince: bigint;
-  errorAt: bigint;
-  unanswered: number;
 }
 
 export interface CidrKey {
@@ -120,28 +105,22 @@ export interface Timeouts {
 
 export type ReplyPath = "device" | "sender" | "route";
 
-/** The first field is that of the conntrack path alone, and those after `clientAddress` of the legacy one. */
+/** The first field is that of the conntrack path alone, and those after `failover` of the legacy one. */
 export interface Settings {
   udpStreamSeconds?: number;
   nodeNetns: bigint;
   podSockets: boolean;
   masqueradeAll: boolean;
   clientAddress: ClientAddressMode;
+  algorithm: Algorithm;
+  failover: boolean;
   natSecret: bigint;
   seconds: Timeouts;
   firstNatPort: number;
   lastNatPort: number;
   spillNatPorts: boolean;
   replyPath: ReplyPath;
-  algorithm: Algorithm;
   picksUp: boolean;
-  failover: boolean;
-}
-
-export interface ClusterKey {
-  /** Sixteen bytes. */
-  secret: number[];
-  id: number;
 }
 
 export interface Tuple {
@@ -156,6 +135,7 @@ export interface Tuple {
 export interface UdpFlow {
   backend: BackendKey;
   tag: number;
+  features: number;
   started: bigint;
   seen: bigint;
   checked: bigint;
@@ -226,14 +206,13 @@ export interface Event {
   origin: FlowEntry["translation"]["origin"];
 }
 
-/** The key and value of each map that the agent reads or writes. */
+/** The key and value of each map that the agent reads or writes. A feature adds its own to this interface. */
 export interface Layout {
   frontends: [FrontendKey, FrontendEntry];
   services: [number, ServiceEntry];
   names: [number, PortName];
   slots: [{ service: number; slot: number; set: BackendSet }, Endpoint];
   backends: [BackendKey, BackendEntry];
-  maglev: [{ service: number; part: number }, { slots: Uint16Array }];
   ranges: [CidrKey & { service: number }, boolean];
   ext_ranges: [CidrKey & { service: number }, boolean];
   ports: [number, PortUse];
@@ -248,7 +227,6 @@ export interface Layout {
   udp_streams: [Omit<Tuple, "hook">, UdpFlow];
   version: [number, bigint];
   settings: [number, Settings];
-  keys: [number, ClusterKey];
   addresses: [string, NodeAddress];
   devices: [number, DeviceEntry];
   wiring: [number, Wiring];
@@ -259,12 +237,6 @@ export interface Layout {
   flow_table: [number, FlowTableEntry];
   handover: [number, "none" | "attaching" | "importing"];
   connections: [number, bigint];
-  loads: [Target, bigint];
-  attempts: [Target, Attempts];
-  suspects: [BackendKey, boolean];
-  ejected: [BackendKey, EjectionEntry];
-  heard: [Target, { servedAt: bigint; refusedAt: bigint }];
-  listen_until: [number, bigint];
   /** Entry 0 is the time at which the monitor's lease ends, and entry 1 counts lost events. */
   monitor: [number, bigint];
   fast_devices: [number, FastDevice];

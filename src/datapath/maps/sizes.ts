@@ -1,4 +1,3 @@
-import { MAGLEV_PARTS } from "../../features/algorithms/maglev.ts";
 import type { BpfObject } from "../../native.ts";
 
 export interface Limits {
@@ -33,9 +32,11 @@ const SIZES: Readonly<Record<string, readonly [keyof Limits, number]>> = {
   fl_backends: ["maxBackends", 1],
   fl_slots: ["maxBackends", 1],
   fl_loads: ["maxBackends", 1 / 8],
+  fl_load_counts: ["maxBackends", 1 / 8],
+  fl_load_flows: ["maxFlows", 1 / 2],
   fl_attempts: ["maxBackends", 1 / 8],
   fl_ejected: ["maxBackends", 1 / 16],
-  fl_maglev: ["maxMaglevTables", MAGLEV_PARTS],
+  fl_maglev: ["maxMaglevTables", 16],
   fl_flows: ["maxFlows", 2],
   fl_flow_ids: ["maxFlows", 1],
   fl_free_ids: ["maxFlows", 1],

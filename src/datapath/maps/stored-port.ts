@@ -131,9 +131,18 @@ export class StoredPort {
   /** Returns a write that must follow once all backends are adopted, if this one has no id of its own yet. */
   adoptBackend(
     { addr, port }: Endpoint,
-    { state, node, onThisNode, inClusterSet, inLocalSet, id = 0, zone = 0 }: BackendEntry,
+    { state, node, onThisNode, inClusterSet, inLocalSet, id = 0, zone = 0, pod }: BackendEntry,
   ): (() => void) | undefined {
-    const backend: Backend = { state, node, addr, port, onThisNode, inClusterSet, inLocalSet };
+    const backend: Backend = {
+      state,
+      node,
+      addr,
+      port,
+      onThisNode,
+      inClusterSet,
+      inLocalSet,
+      pod: pod || undefined,
+    };
     const key = backendId(backend);
     this.backends.set(key, backend);
     if (this.#marksBackendPorts) this.#maps.uses.count(backend.port, "udpOrSctpBackend", 1);
@@ -144,11 +153,11 @@ export class StoredPort {
 
   /** No spread, which is slow. */
   #entryOf(key: string, backend: Backend): Layout["backends"] {
-    const { state, node, onThisNode, inClusterSet, inLocalSet } = backend;
+    const { state, node, onThisNode, inClusterSet, inLocalSet, pod = 0 } = backend;
     const { id = 0, zone = 0 } = this.mirror?.name(key, backend) ?? {};
     return [
       { service: this.id, endpoint: backend },
-      { state, node, onThisNode, inClusterSet, inLocalSet, id, zone },
+      { state, node, onThisNode, inClusterSet, inLocalSet, id, zone, pod },
     ];
   }
 

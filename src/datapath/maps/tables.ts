@@ -5,53 +5,6 @@ import { Table } from "./table.ts";
 
 export type Tables = { readonly [N in keyof Layout]: Table<Layout[N][0], Layout[N][1]> };
 
-const NAMES: readonly (keyof Layout)[] = [
-  "frontends",
-  "services",
-  "names",
-  "slots",
-  "backends",
-  "maglev",
-  "ranges",
-  "ext_ranges",
-  "ports",
-  "port_ranges",
-  "port_spans",
-  "cluster_ips",
-  "svc_cidrs",
-  "svc_bounds",
-  "zones",
-  "affinity",
-  "udp_flows",
-  "udp_streams",
-  "version",
-  "settings",
-  "keys",
-  "addresses",
-  "devices",
-  "wiring",
-  "macs",
-  "pod_cidrs",
-  "flows",
-  "flow_ports",
-  "flow_table",
-  "handover",
-  "connections",
-  "loads",
-  "attempts",
-  "suspects",
-  "ejected",
-  "heard",
-  "listen_until",
-  "monitor",
-  "fast_devices",
-  "fast_path",
-  "fast_packets",
-  "xdp_devices",
-  "xdp_packets",
-  "drops",
-];
-
 function sumOverCpus(cpus: number): Codec<bigint> {
   return {
     size: 8 * cpus,
@@ -76,18 +29,27 @@ export function exists({ map }: Pick<Table<unknown, unknown>, "map">): boolean {
   return map !== ABSENT;
 }
 
-/** The object gives the layouts, and need not be loaded. */
+/** The object gives the layouts, and need not be loaded. Each map is opened when it is first used. */
 export function openTables(object: BpfObject, cpus: number, open: (name: string) => BpfMap): Tables {
   const shapes = new Map(object.maps().map((shape) => [shape.name, shape]));
-  const tables = NAMES.map((short): [string, Table<unknown, unknown>] => {
-    const name = `fl_${short}`;
+  const tableOf = (name: string): Table<unknown, unknown> => {
     const shape = shapes.get(name);
-    if (!shape) return [short, new Table(name, ABSENT, NO_BYTES, NO_BYTES)];
+    if (!shape) return new Table(name, ABSENT, NO_BYTES, NO_BYTES);
     if (!shape.key || !shape.value) throw new Error(`the BPF object has no BTF for ${name}`);
     const value = shape.type.startsWith("percpu_") ? sumOverCpus(cpus) : codecFor(shape.value);
-    return [short, new Table<unknown, unknown>(name, open(name), codecFor(shape.key), value)];
-  });
-  return Object.fromEntries(tables) as unknown as Tables;
+    return new Table<unknown, unknown>(name, open(name), codecFor(shape.key), value);
+  };
+  const opened: Record<string, Table<unknown, unknown>> = {};
+  const get = (_: unknown, short: string): unknown => {
+    opened[short] ??= tableOf(`fl_${short}`);
+    return opened[short];
+  };
+  return new Proxy(opened, { get }) as unknown as Tables;
+}
+
+/** For a map of one entry that tells the programs whether a feature is in use. The legacy path has none. */
+export function setSwitch(table: Table<number, boolean>, on: boolean): void {
+  if (exists(table) && table.get(0) !== on) table.set(0, on);
 }
 
 export function dropReasonsOf(object: BpfObject): string[] {
@@ -107,6 +69,7 @@ const BOUNDED: readonly (keyof Layout)[] = [
   "port_ranges",
   "cluster_ips",
   "loads",
+  "load_counts",
   "attempts",
   "ejected",
   "flows",

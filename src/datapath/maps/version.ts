@@ -5,7 +5,6 @@ import type { Tables } from "./tables.ts";
 const CHECKED_BY_FLOWS = [
   "frontends",
   "backends",
-  "ejected",
   "addresses",
   "ports",
   "port_ranges",
@@ -26,7 +25,12 @@ export class Version {
     const { version } = tables;
     this.#table = version;
     this.#sealed = Boolean(version.get(0));
-    for (const name of CHECKED_BY_FLOWS) tables[name].beforeWrite = () => this.unseal();
+    for (const name of CHECKED_BY_FLOWS) this.cover(tables[name]);
+  }
+
+  /** From now on, a write to the table has every UDP flow check its backend. */
+  cover(table: { beforeWrite: () => void }): void {
+    table.beforeWrite = () => this.unseal();
   }
 
   unseal(): void {

@@ -70,13 +70,15 @@ export const ct = {
   direction: keyed("ct", 1, FAMILY),
   status: keyed("ct", 2, NUMBER),
   mark: keyed("ct", 3, NUMBER),
+  /** A flow with none ends the rule. */
+  helper: keyed("ct", 6, DEVICE_NAME),
   originalZone: keyed("ct", 17, ZONE, ORIGINAL),
   originalSaddr: (family: Family): Selector =>
     keyed("ct", family === "IPv4" ? 19 : 21, ADDRESS[family], ORIGINAL),
   replyDaddr: (family: Family): Selector => keyed("ct", family === "IPv4" ? 20 : 22, ADDRESS[family], REPLY),
 } as const;
 
-export const CT_STATE = { invalid: 0x01, untracked: 0x40 } as const;
+export const CT_STATE = { invalid: 0x01, related: 0x04, untracked: 0x40 } as const;
 export const CT_STATUS = { confirmed: 0x08, snat: 0x10, dnat: 0x20 } as const;
 export const CT_DIRECTION = { original: ORIGINAL, reply: REPLY } as const;
 

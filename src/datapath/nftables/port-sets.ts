@@ -25,6 +25,14 @@ export interface PortSetsParts {
   udpBackendStopped(id: number, backend: Backend): void;
 }
 
+/** A backend that serves, and that new flows are to pass over for now. */
+export interface Avoidance {
+  readonly cluster: boolean;
+  readonly local: boolean;
+  /** Its open UDP flows are to leave it too. */
+  readonly movesFlows: boolean;
+}
+
 interface Named extends BackendName {
   backend: Backend;
 }
@@ -64,6 +72,7 @@ export class PortSets implements PortMirror {
   #ranges: Partial<Record<RangeMap, { revision: number; cidrs: readonly string[] }>> | undefined;
   /** With session affinity, the backend that all slots hold. */
   #affine: string | undefined;
+  #avoided: ReadonlyMap<string, Avoidance> | undefined;
 
   constructor(parts: PortSetsParts, port: PortState) {
     this.#parts = parts;
@@ -129,7 +138,27 @@ export class PortSets implements PortMirror {
     this.#parts.udpBackendStopped(named.id, named.backend);
   }
 
+  /** Takes all such backends of the port. It may come in the middle of an update. */
+  avoid(avoided: ReadonlyMap<string, Avoidance>): void {
+    const keys = new Set([...avoided.keys(), ...(this.#avoided?.keys() ?? [])]);
+    const named = [...keys].flatMap((key) => this.#named.get(key) ?? []);
+    const before = named.flatMap((each) => this.#elementsOf(each));
+    this.#avoided = avoided.size > 0 ? avoided : undefined;
+    this.#parts.table.replace(
+      before,
+      named.flatMap((each) => this.#elementsOf(each)),
+    );
+    this.#followSlots();
+  }
+
   follow(): void {
+    this.#followSlots();
+    this.#followRanges();
+    // Last, since no slot names them any more.
+    if (this.#named.size > this.#port.backends.size) this.#releaseSurplus();
+  }
+
+  #followSlots(): void {
     const { table } = this.#parts;
     const [cluster, local] = [this.#tagsOf("cluster"), this.#tagsOf("local")];
     const sameTags = (a: readonly number[], b: readonly number[]): boolean =>
@@ -142,9 +171,6 @@ export class PortSets implements PortMirror {
       if (!sameTags(before, after)) table.replace(slotElements(key, before), slotElements(key, after));
     }
     [this.#clusterTags, this.#localTags] = [cluster, local];
-    this.#followRanges();
-    // Last, since no slot names them any more.
-    if (this.#named.size > this.#port.backends.size) this.#releaseSurplus();
   }
 
   get #isUdp(): boolean {
@@ -193,7 +219,8 @@ export class PortSets implements PortMirror {
     ];
     if (onThisNode) elements.push([SETS.localBackends[family], id, addr]);
     if (zone) elements.push([SETS.zones, id, zone]);
-    if (zone && state !== "down") elements.push([SETS.udpBackends, id, this.#service]);
+    if (zone && state !== "down" && !this.#avoided?.get(backendId({ addr, port }))?.movesFlows)
+      elements.push([SETS.udpBackends, id, this.#service]);
     return elements;
   }
 
@@ -212,12 +239,14 @@ export class PortSets implements PortMirror {
     if (!entry || count === 0) return NONE;
     const mode = entry.clientAddress === "default" ? this.#parts.clientAddress : entry.clientAddress;
     const hides = mode === "hide" && set === "cluster" && name?.owner === "service";
+    const isAvoided = (key: string = ""): boolean => this.#avoided?.get(key)?.[set] === true;
+    const others = this.#avoided && slots[set].slice(0, count).filter((key) => !isAvoided(key));
+    const [members, size] = others?.length ? [others, others.length] : [slots[set], count];
+    const nth = (i: number): string | undefined => members[(this.#parts.rotation + id + i) % size];
+    const affine = entry.affinitySeconds ? this.#affineBackend(set, count) : undefined;
     const keys = entry.affinitySeconds
-      ? [this.#affineBackend(set, count)]
-      : Array.from(
-          { length: Math.min(count, 64) },
-          (_, i) => slots[set][(this.#parts.rotation + id + i) % count],
-        );
+      ? [isAvoided(affine) ? nth(0) : affine]
+      : Array.from({ length: Math.min(size, 64) }, (_, i) => nth(i));
     return keys.flatMap((key = "") => {
       const named = backends.has(key) ? this.#named.get(key) : undefined;
       return named

@@ -1,6 +1,6 @@
 import type { NftCommand } from "../../native-nftables.ts";
 import { TRANSPORTS } from "../../plan/plan.ts";
-import { type RuleOptions, timeoutMs } from "./chain.ts";
+import { type Chain, type RuleOptions, timeoutMs } from "./chain.ts";
 import type { NftSet } from "./set.ts";
 import { ALL_SETS, SETS } from "./sets.ts";
 import { slotChains } from "./slot-rules.ts";
@@ -33,6 +33,12 @@ export function ruleset(options: RuleOptions): NftCommand[] {
     { op: "delete table" },
     { op: "add table" },
     ...ALL_SETS.map((set) => set.create(timeoutOf.get(set))),
+    ...addChains(chains),
+  ];
+}
+
+export function addChains(chains: readonly Chain[]): NftCommand[] {
+  return [
     ...chains.map(({ name, base }): NftCommand => ({ op: "add chain", chain: name, ...(base && { base }) })),
     ...chains.flatMap(({ name, rules }) =>
       rules.map((rule): NftCommand => ({ op: "add rule", chain: name, expressions: rule.flat() })),

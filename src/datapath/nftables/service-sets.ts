@@ -6,7 +6,7 @@ import type { RangeFrontend } from "../maps/port-blocks.ts";
 import type { Tables } from "../maps/tables.ts";
 import { BackendIds, Zones } from "./backend-ids.ts";
 import { FrontendSets } from "./frontend-sets.ts";
-import { PortSets, type PortSetsParts } from "./port-sets.ts";
+import { type Avoidance, PortSets, type PortSetsParts } from "./port-sets.ts";
 import type { Element } from "./set.ts";
 import { SETS } from "./sets.ts";
 import type { NftTable } from "./table.ts";
@@ -69,6 +69,11 @@ export class ServiceSets implements ServiceMirror {
     for (const [service, port] of this.#ports)
       for (const { id, backend } of port.udpBackends) backends.set(id, { service, endpoint: backend });
     return backends;
+  }
+
+  /** Fills a port's slots without these backends, by their `backendId`. The next commit writes that. */
+  avoid(service: number, backends: ReadonlyMap<string, Avoidance>): void {
+    this.#ports.get(service)?.avoid(backends);
   }
 
   mirror(frontends: () => Iterable<StoredFrontend>): void {

@@ -21,7 +21,7 @@ export const TABLE: NftTableName = { family: "inet", name: "fairlead" };
 
 export type FamilySets = Readonly<Record<Family, NftSet>>;
 
-function inEachFamily(name: string, options: (address: Field) => SetOptions): FamilySets {
+export function familySets(name: string, options: (address: Field) => SetOptions): FamilySets {
   return {
     IPv4: new NftSet(`${name}4`, options(ADDRESS.IPv4)),
     IPv6: new NftSet(`${name}6`, options(ADDRESS.IPv6)),
@@ -53,7 +53,7 @@ const slots: SetOptions = {
 };
 /** One for each protocol, since nft 1.0.6 cannot load a rule that looks for a protocol in an interval. */
 const portRanges = (protocol: string): FamilySets =>
-  inEachFamily(`${protocol}_port_ranges`, (address) => ({
+  familySets(`${protocol}_port_ranges`, (address) => ({
     key: [address, PORT],
     data: [PRIORITY],
     intervals: true,
@@ -69,7 +69,7 @@ const paths = (address: Field): SetOptions => ({ key: [address, address], interv
 const remembered = { dynamic: true, expires: true } as const;
 /** One for each protocol, since `nft` can list at most five fields. */
 const events = (protocol: string): FamilySets =>
-  inEachFamily(`${protocol}_events`, (address) => ({
+  familySets(`${protocol}_events`, (address) => ({
     key: [address, PORT, address, PORT, PRIORITY],
     ...remembered,
   }));
@@ -78,12 +78,12 @@ export const SETS = {
   // What acts on a tag.
 
   /** From an id to the backend. One of port ranges has no port. */
-  backends: inEachFamily("backends", (address) => ({ key: [PRIORITY], data: [address, PORT] })),
-  rangeBackends: inEachFamily("range_backends", (address) => ({ key: [PRIORITY], data: [address] })),
+  backends: familySets("backends", (address) => ({ key: [PRIORITY], data: [address, PORT] })),
+  rangeBackends: familySets("range_backends", (address) => ({ key: [PRIORITY], data: [address] })),
   /** From the id of a UDP backend, or a drop reason, to its conntrack zone. */
   zones: new NftSet("zones", { key: [PRIORITY], data: [ZONE], ...declared(["meta priority"], "ct zone") }),
   /** The zone and address of each UDP backend that has stopped serving, until it has been silent for a stream's timeout. */
-  stoppedBackends: inEachFamily("stopped_backends", (address) => ({
+  stoppedBackends: familySets("stopped_backends", (address) => ({
     key: [ZONE, address],
     typeof: { key: [TYPEOF["ct original zone"], TYPEOF[address.size === 4 ? "ip saddr" : "ip6 saddr"]] },
     maxElements: TAG.id,
@@ -96,7 +96,7 @@ export const SETS = {
     ...remembered,
   }),
   /** The subnets of the node's bridges, each from itself to itself. */
-  bridgeSubnets: inEachFamily("bridge_subnets", paths),
+  bridgeSubnets: familySets("bridge_subnets", paths),
 
   // What finds a frontend for a packet with no tag. The data is a FRONTEND of tag.ts.
 
@@ -104,26 +104,26 @@ export const SETS = {
   ports: new NftSet("ports", { key: [PORT] }),
   /** The same, of those that are not in `frontends`. */
   otherPorts: new NftSet("other_ports", { key: [PORT] }),
-  frontends: inEachFamily("frontends", byAddress),
-  hostIps: inEachFamily("host_ips", byAddress),
-  nodePorts: inEachFamily("node_ports", byPort),
-  hostPorts: inEachFamily("host_ports", byPort),
+  frontends: familySets("frontends", byAddress),
+  hostIps: familySets("host_ips", byAddress),
+  nodePorts: familySets("node_ports", byPort),
+  hostPorts: familySets("host_ports", byPort),
   /** The keys of those three, since before Linux 6.5 a rule cannot ask whether a map has a key. */
-  hostIpKeys: inEachFamily("host_ip_keys", (address) => ({ key: byAddress(address).key })),
-  nodePortKeys: inEachFamily("node_port_keys", () => ({ key: byPort().key })),
-  hostPortKeys: inEachFamily("host_port_keys", () => ({ key: byPort().key })),
+  hostIpKeys: familySets("host_ip_keys", (address) => ({ key: byAddress(address).key })),
+  nodePortKeys: familySets("node_port_keys", () => ({ key: byPort().key })),
+  hostPortKeys: familySets("host_port_keys", () => ({ key: byPort().key })),
   tcpPortRanges: portRanges("tcp"),
   udpPortRanges: portRanges("udp"),
   sctpPortRanges: portRanges("sctp"),
-  nodePortAddresses: inEachFamily("node_port_addresses", paths),
+  nodePortAddresses: familySets("node_port_addresses", paths),
   /** The host processes that keep their address from a frontend. */
-  listeners: inEachFamily("listeners", (address) => ({ key: [address, PROTOCOL, PORT] })),
+  listeners: familySets("listeners", (address) => ({ key: [address, PROTOCOL, PORT] })),
 
   // What picks a backend for such a packet.
 
-  sourceRanges: inEachFamily("source_ranges", sourceRanges),
-  externalRanges: inEachFamily("external_ranges", sourceRanges),
-  podCidrs: inEachFamily("pod_cidrs", paths),
+  sourceRanges: familySets("source_ranges", sourceRanges),
+  externalRanges: familySets("external_ranges", sourceRanges),
+  podCidrs: familySets("pod_cidrs", paths),
   /** By name: a saved ruleset with the index of a device that is missing would not load. */
   uplinks: new NftSet("uplinks", { key: [DEVICE_NAME] }),
   /** Each service and set that has a backend. */
@@ -134,7 +134,7 @@ export const SETS = {
   slots8: new NftSet("slots8", slots),
   slots64: new NftSet("slots64", slots),
   /** The id and address of each backend on this node. */
-  localBackends: inEachFamily("local_backends", (address) => ({ key: [PRIORITY, address] })),
+  localBackends: familySets("local_backends", (address) => ({ key: [PRIORITY, address] })),
   /** From the id of each UDP backend that is serving to its service. */
   udpBackends: new NftSet("udp_backends", { key: [PRIORITY], data: [PRIORITY] }),
 
@@ -142,9 +142,9 @@ export const SETS = {
 
   /** The families in which it is guarded now. */
   guarded: new NftSet("guarded", { key: [FAMILY] }),
-  clusterIps: inEachFamily("cluster_ips", (address) => ({ key: [address] })),
-  otherClusterIps: inEachFamily("other_cluster_ips", (address) => ({ key: [address] })),
-  serviceCidrs: inEachFamily("service_cidrs", paths),
+  clusterIps: familySets("cluster_ips", (address) => ({ key: [address] })),
+  otherClusterIps: familySets("other_cluster_ips", (address) => ({ key: [address] })),
+  serviceCidrs: familySets("service_cidrs", paths),
 
   // What packets write.
 
@@ -166,7 +166,7 @@ export const SETS = {
     }),
   },
   /** The service to which a UDP frontend has just led a datagram. */
-  udpFrontends: inEachFamily("udp_frontends", (address) => ({
+  udpFrontends: familySets("udp_frontends", (address) => ({
     key: [PRIORITY, address, PORT],
     ...remembered,
   })),

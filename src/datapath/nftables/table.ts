@@ -7,6 +7,8 @@ import { noteOpenings } from "../iptables/openings.ts";
 import { sumOfHashes } from "../maps/digest.ts";
 import { WriteError } from "../maps/table.ts";
 import type { Pins } from "../state/pins.ts";
+import type { Chain } from "./chain.ts";
+import { addChains } from "./ruleset.ts";
 import type { Element, NftSet } from "./set.ts";
 import { ALL_SETS, TABLE } from "./sets.ts";
 import { commandsFor, recordOf, Transaction } from "./transaction.ts";
@@ -19,6 +21,18 @@ const RETRY_MS = 1000;
 
 /** Gives every element that some part of the agent has added, and not deleted. */
 export type Contents = () => Iterable<Element>;
+
+/** What a feature has in the table while it is in use. It may use only the kinds of expression that the core does. */
+export interface Extension {
+  readonly name: string;
+  /** Each with the timeout of its elements, if they expire. */
+  readonly sets: readonly (readonly [NftSet, timeoutMs?: number])[];
+  readonly chains: readonly Chain[];
+}
+
+function commandsOf({ sets, chains }: Extension): NftCommand[] {
+  return [...sets.map(([set, timeoutMs]) => set.create(timeoutMs)), ...addChains(chains)];
+}
 
 function idOf([set, ...values]: Element): string {
   return set.name + JSON.stringify(values);
@@ -62,8 +76,9 @@ export class NftTable {
   readonly nftables: Nftables;
   readonly #native: Native;
   readonly #pins: Pins;
-  readonly #ruleset: readonly NftCommand[];
-  readonly #rulesHash: string;
+  readonly #core: readonly NftCommand[];
+  #extensions: readonly Extension[] = [];
+  #rulesHash: string | undefined;
   readonly #contents: Contents[] = [];
   /** For each set, the sum of its elements' hashes, and how often it has been changed. */
   readonly #digests = new Map(ALL_SETS.map((set) => [set, { sum: 0, changes: 0 }]));
@@ -80,8 +95,7 @@ export class NftTable {
     this.nftables = native.openNftables();
     this.#native = native;
     this.#pins = pins;
-    this.#ruleset = ruleset;
-    this.#rulesHash = createHash("sha256").update(JSON.stringify(ruleset)).digest("hex").slice(0, 16);
+    this.#core = ruleset;
   }
 
   /** Whether the last attempt to write the table failed. */
@@ -91,6 +105,23 @@ export class NftTable {
 
   include(contents: Contents): void {
     this.#contents.push(contents);
+  }
+
+  /** Adds a feature's chains, or takes them away. Its sets stay. If the kernel refuses, this throws and nothing changes. */
+  extend(extension: Extension, on: boolean): void {
+    if (on === this.#extensions.includes(extension)) return;
+    const removal = (["flush chain", "delete chain"] as const).flatMap((op) =>
+      extension.chains.map(({ name }): NftCommand => ({ op, chain: name })),
+    );
+    if (this.#pending) this.check();
+    if (this.#pending) this.#send(on ? commandsOf(extension) : removal);
+    const others = this.#extensions.filter((each) => each !== extension);
+    this.#extensions = on ? [...others, extension].sort((a, b) => a.name.localeCompare(b.name)) : others;
+    this.#rulesHash = undefined;
+    for (const [set] of extension.sets)
+      if (!on) this.#digests.delete(set);
+      else this.#digests.set(set, { sum: 0, changes: 0 });
+    if (this.#pending) this.#pin();
   }
 
   add(element: Element): void {
@@ -217,9 +248,14 @@ export class NftTable {
     else this.#rebuild();
   }
 
+  get #ruleset(): NftCommand[] {
+    return [...this.#core, ...this.#extensions.flatMap(commandsOf)];
+  }
+
   /** A pin, which a reboot removes, names the table that this node's maps belong with. */
   #pinName(): string | undefined {
     const table = this.nftables.table(TABLE);
+    this.#rulesHash ??= createHash("sha256").update(JSON.stringify(this.#ruleset)).digest("hex").slice(0, 16);
     return table && !table.dormant
       ? `${PIN_PREFIX}${table.handle}-${table.rules}-${this.#rulesHash}`
       : undefined;
@@ -245,6 +281,10 @@ export class NftTable {
     this.#pending = new Transaction();
     this.#rewrites++;
     for (const digest of this.#digests.values()) digest.changes++;
+    this.#pin();
+  }
+
+  #pin(): void {
     for (const name of this.#pins.list("")) if (name.startsWith(PIN_PREFIX)) this.#pins.remove("", name);
     const name = this.#pinName();
     if (name) this.#pins.note("", name);

@@ -41,10 +41,10 @@ export const HISTORY: History = {
       fl_frontends: extend(4),
     },
     3: {
-      fl_settings: keep(0, 8, 16),
+      fl_settings: keep(0, 8, 24),
       fl_devices: keep(32, 35, 4),
       fl_wiring: keep(4, 5, 4),
-      fl_backends: extend(8),
+      fl_backends: extend(12),
       fl_frontends: copy,
       fl_port_ranges: copy,
       fl_svc_bounds: copy,

@@ -16,6 +16,7 @@ import { FLOW_MAPS, type FlowTablePlan, planFlowTable } from "./flow-table.ts";
 import { Handover, type HandoverParts } from "./handover.ts";
 import { HISTORY, LEGACY_HISTORY, type PacketPath } from "./layouts.ts";
 import { conversionsFor, copyEntries, type History, needsCopy, sizeFor } from "./migrate.ts";
+import { addObject, type Handles, loadIntoKernel, named } from "./objects.ts";
 import type { Pins } from "./pins.ts";
 import { Upgrade } from "./upgrade.ts";
 
@@ -23,14 +24,6 @@ import { Upgrade } from "./upgrade.ts";
 export const FAST_PROGRAMS: readonly string[] = ["fl_fast_ingress", "fl_fast_egress"];
 /** Without the fast path these have one entry. The first is SHORTCUTS of bpf/legacy/fast/maps.h. */
 const FAST_MAP_SIZES: Readonly<Record<string, number>> = { fl_shortcuts: 4096, fl_shortened: 65_536 };
-
-/** What to do when the kernel refuses the BPF object. */
-export function loadRemedy(error: unknown): string {
-  if (codeOf(error) === "ENOMEM") return "Give the agent more memory, or lower its --max-* flags.";
-  return codeOf(error) === "EPERM"
-    ? "Check that no seccomp profile, security module or user namespace keeps this process from bpf()."
-    : "Fairlead needs Linux 6.1.5 or later, not PREEMPT_RT, with CONFIG_BPF_SYSCALL, CONFIG_BPF_JIT, CONFIG_CGROUP_BPF and CONFIG_NET_CLS_BPF.";
-}
 
 export interface Loaded {
   readonly packetPath: PacketPath;
@@ -43,6 +36,11 @@ export interface Loaded {
   readonly handover: Handover | Upgrade;
   map(name: string): BpfMap;
   program(name: string): BpfProgram;
+  /**
+   * Loads a feature's own object on these maps. Its programs and further maps then count as these do. If the kernel
+   * refuses, those that a more privileged process has pinned will do.
+   */
+  addObject(path: string): Promise<Tables>;
   /** Pins again whatever has lost its pin, and returns how many that was. */
   repin(): number;
   /** Lets go of the maps and programs, which then live only by their pins and hooks. */
@@ -64,25 +62,6 @@ export function lockState(native: Native, pins: Pins, tries: number = 4): { clos
     throw new Fault(
       `Cannot use ${pins.root}: ${messageOf(error)}. Mount bpffs writable, or pass another --bpf-root.`,
     );
-  }
-}
-
-/** The verifier's verdict is the last thing that it says before its statistics. */
-function verdictOf(log: string): string | undefined {
-  const lines = log.split("\n").filter((line) => line.trim() !== "");
-  const end = lines.findLastIndex((line) => line.startsWith("processed "));
-  return end > 0
-    ? lines[end - 1]
-    : lines.find((line) => /fail|error/i.test(line) && !line.includes("RLIMIT"));
-}
-
-/** On another thread, since the verifier would delay health checks. */
-async function loadIntoKernel(object: BpfObject): Promise<void> {
-  try {
-    await object.loadInBackground();
-  } catch (error) {
-    const verdict = verdictOf((error as { log?: string }).log ?? "") ?? messageOf(error);
-    throw new Fault(`The kernel refused the BPF object (${verdict}). ${loadRemedy(error)}`, { cause: error });
   }
 }
 
@@ -162,10 +141,13 @@ function startFlowTable(parts: HandoverParts, keepsFlows: boolean, layout: numbe
   return handover;
 }
 
-const NO_FLOW_TABLE: ReturnType<typeof shapeLegacyObject> = {
-  flowTable: { maxFlows: 0, keep: false, warnings: [] },
-  skipped: [],
-};
+/** Only an upgrade needs fl_second, and the verifier takes its time. */
+function shapeObject(object: BpfObject, pins: Pins): ReturnType<typeof shapeLegacyObject> {
+  const upgrades = (["maps", ...pins.retired()] as const).some((folder) => pins.has(folder, "fl_flows"));
+  const skipped = upgrades ? [] : ["fl_second"];
+  for (const name of skipped) object.skip(name);
+  return { flowTable: { maxFlows: 0, keep: false, warnings: [] }, skipped };
+}
 
 function shapeLegacyObject(
   native: Native,
@@ -183,6 +165,15 @@ export function objectPath(packetPath: PacketPath): string {
   return packetPath === "legacy" ? LEGACY_OBJECT_PATH : OBJECT_PATH;
 }
 
+function pinAll(pins: Pins, { maps, programs }: Handles, version: number, hasNewMaps: boolean): void {
+  if (hasNewMaps || pins.version() !== version) {
+    // A feature's own programs would go on using the old maps.
+    for (const name of pins.list("programs")) if (!programs.has(name)) pins.remove("programs", name);
+    pins.replaceMaps(maps, version);
+  }
+  for (const [name, handle] of programs) pins.put("programs", name, handle);
+}
+
 /** Loads the programs on top of an earlier run's maps, and pins what is new. Attaches nothing. */
 export async function loadDatapath(
   native: Native,
@@ -197,7 +188,9 @@ export async function loadDatapath(
   const stored = pins.version() ?? history.version;
   const object = native.openObject(objectPath(packetPath));
   const cpus = native.possibleCpus();
-  const { flowTable, skipped } = legacy ? shapeLegacyObject(native, object, pins, limits) : NO_FLOW_TABLE;
+  const { flowTable, skipped } = legacy
+    ? shapeLegacyObject(native, object, pins, limits)
+    : shapeObject(object, pins);
   resizeMaps(object, { ...limits, maxFlows: flowTable.maxFlows || limits.maxFlows }, cpus);
   const converts = (map: string): boolean => conversionsFor(map, stored, history).length > 0;
   const { toCopy, warnings, fresh } = inherit(native, object, pins, converts, flowTable.keep);
@@ -220,9 +213,11 @@ export async function loadDatapath(
   const handover = legacy
     ? startFlowTable({ native, pins, phase: tables.handover, map, program }, flowTable.keep, stored)
     : new Upgrade(native, pins);
-  if (fresh.size > 0 || pins.version() !== history.version) pins.replaceMaps(maps, history.version);
-  for (const [name, handle] of programs) pins.put("programs", name, handle);
-  for (const name of pins.list("programs")) if (!programs.has(name)) pins.remove("programs", name);
+  // A feature's own maps are good for the whole layout.
+  for (const name of legacy || stored !== history.version ? [] : pins.list("maps"))
+    if (!maps.has(name)) maps.set(name, native.openMap(pins.path("maps", name)));
+  for (const name of skipped) pins.remove("programs", name);
+  pinAll(pins, { maps, programs }, history.version, fresh.size > 0);
 
   return {
     packetPath,
@@ -233,6 +228,7 @@ export async function loadDatapath(
     handover,
     map,
     program,
+    addObject: (path) => addObject(native, pins, { maps, programs }, path),
     repin(): number {
       pins.note("", `layout-${history.version}`);
       return pins.restore("maps", maps) + pins.restore("programs", programs);
@@ -241,10 +237,4 @@ export async function loadDatapath(
       for (const handle of [...maps.values(), ...programs.values()]) handle.close();
     },
   };
-}
-
-function named<T>(handles: ReadonlyMap<string, T>, name: string): T {
-  const handle = handles.get(name);
-  if (!handle) throw new Error(`the BPF object has no ${name}`);
-  return handle;
 }

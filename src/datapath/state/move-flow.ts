@@ -94,7 +94,13 @@ export class FlowMover {
     const unreplied = key.hook === "ingress" && plain && !(plain.status & CT_FLAGS.seenReply);
     const bypassed = key.protocol === "udp" && backend?.phase === "open" && unreplied;
     const progress = wanted && !bypassed && backend && progressOf(client, backend, this.#timeouts);
-    const entry = progress && { original, reply: reversed(sent), ...progress, mark: plain?.mark ?? 0 };
+    const entry = progress && {
+      original,
+      reply: reversed(sent),
+      ...progress,
+      status: progress.status | (client.restored ? CT_FLAGS.helper : 0),
+      mark: plain?.mark ?? 0,
+    };
     return whileNoted(this.#pins, plain, () => {
       if (plain) this.#conntrack.delete(plain.original);
       const created = entry ? this.#create(entry) : false;

@@ -20,6 +20,9 @@ export interface OldEntry {
   readonly fromClient: boolean;
   /** Whether conntrack sees a packet after the translation. */
   readonly entersStack: boolean;
+  /** For a client whose address is kept: this is the entry node, or the backend's. */
+  readonly sendsNotes: boolean;
+  readonly restored: boolean;
   readonly phase: (typeof PHASES)[number];
   readonly seen: bigint;
 }
@@ -30,7 +33,7 @@ const KEY = { src: 0, dst: 16, sport: 32, dport: 34, protocol: 36, hook: 37, siz
 /** An entry begins with its `to`. */
 const ENTRY = { service: 40, exit: 60, side: 61 } as const;
 const LAYOUT_1 = { size: 112, phase: 68, started: 72, seen: 80, checked: 88 } as const;
-const LAYOUT_2 = { size: 152, phase: 96, started: 112, seen: 120, checked: 128 } as const;
+const LAYOUT_2 = { size: 152, sendsNotes: 88, phase: 96, started: 112, seen: 120, checked: 128 } as const;
 const [EXIT_STACK, EXIT_RESTORE] = [0, 5];
 const FIRST_INDEX = Buffer.alloc(4);
 
@@ -83,6 +86,8 @@ export class OldMaps {
       service: value.readUInt32LE(ENTRY.service),
       fromClient: value[ENTRY.side] === 0,
       entersStack: value[ENTRY.exit] === EXIT_STACK || value[ENTRY.exit] === EXIT_RESTORE,
+      sendsNotes: "sendsNotes" in this.#at && value[this.#at.sendsNotes] === 1,
+      restored: value[ENTRY.exit] === EXIT_RESTORE,
       phase: PHASES[value[this.#at.phase] ?? 0] ?? "silent",
       seen: value.readBigUInt64LE(this.#at.seen),
     };

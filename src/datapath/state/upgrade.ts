@@ -16,7 +16,6 @@ import { DeviceHooks } from "../attach/device-hooks.ts";
 import { FilterExits } from "../attach/filter-exits.ts";
 import { FrontendRoutes } from "../attach/frontend-routes.ts";
 import { Links } from "../attach/links.ts";
-import { SOCK_OPS } from "../attach/socket-hooks.ts";
 import { servingBackend } from "../conntrack/owners.ts";
 import { elementOf, takenOver, type UdpPick, type UdpPicks } from "../conntrack/udp-picks.ts";
 import type { Timeouts } from "../maps/layout.ts";
@@ -36,7 +35,7 @@ export interface UpgradeParts {
   readonly tables: Tables;
   readonly picks: UdpPicks;
   /** Runs behind the old ingress programs. */
-  readonly second: BpfProgram;
+  second(): BpfProgram;
   readonly timeouts: Timeouts;
 }
 
@@ -45,9 +44,9 @@ const RENEW_HOLD_MS = 1000;
 /** Half of what the kernel lets a set hold that packets fill. */
 const MOST_FIRST_PICKS = 32_768;
 
-function pickOf(tables: Tables, key: OldKey, { service, to }: OldEntry): UdpPick | undefined {
+function pickOf(tables: Tables, key: OldKey, { service, to, sendsNotes }: OldEntry): UdpPick | undefined {
   const backend = servingBackend(tables, [service], { addr: to.dst, port: to.dport });
-  return backend && takenOver(key, backend, to.src !== key.src);
+  return backend && { ...takenOver(key, backend, to.src !== key.src), features: Number(sendsNotes) };
 }
 
 /** Runs the steps with the table's hold on. The hold lapses by itself if the agent dies. */
@@ -109,7 +108,7 @@ export class Upgrade {
     const hooks = new DeviceHooks(this.#native, this.#pins);
     for (const index of devices) {
       try {
-        yield hooks.attachSecond(index, parts.second);
+        yield hooks.attachSecond(index, parts.second());
       } catch {
         // The slots serve this device until its hook is swapped, though with no client's own affinity.
       }
@@ -124,8 +123,7 @@ export class Upgrade {
   *finish(): Generator<void, number> {
     if (!this.unfinished) return 0;
     const links = new Links(this.#native, this.#pins);
-    for (const name of links.names())
-      if (name === SOCK_OPS || /^(xdp|second)-/.test(name)) yield links.remove(name);
+    for (const name of links.names()) if (/^(xdp|second)-/.test(name)) yield links.remove(name);
     const hooks = new DeviceHooks(this.#native, this.#pins);
     for (const { index } of this.#native.links()) yield hooks.detachSecond(index);
     new FilterExits(this.#native).remove();

@@ -1,28 +1,47 @@
+import type { StoredPort } from "../../datapath/maps/stored-port.ts";
 import { WriteError } from "../../datapath/maps/table.ts";
-import type { SyncEvents } from "../../sync/events.ts";
-import type { MaglevTables } from "./maglev-tables.ts";
+import type { Feature, Seams } from "../../sync/feature.ts";
+import { runInSlices } from "../../time-slices.ts";
+import { MaglevTables } from "./maglev-tables.ts";
 
 /** A table that did not fit is tried again this much later, since each try builds it anew. */
 const RETRY_MS = 10_000;
 
 /** Writes the Maglev tables that are due, one at a time. */
-export class MaglevSync {
+export class Maglev implements Feature {
   readonly #tables: MaglevTables;
-  readonly #events: SyncEvents;
+  readonly #events: Seams["events"];
   /** By service id, when a table whose write failed may be tried again. */
   #retryAt = new Map<number, number>();
 
-  constructor(tables: MaglevTables, events: SyncEvents) {
-    this.#tables = tables;
+  constructor({ datapath, options, events, wake }: Seams) {
+    this.#tables = new MaglevTables(datapath.loaded.tables, options.algorithm);
     this.#events = events;
+    // After a round, so that the Services are served first.
+    events.on("idle", () => this.pending && wake());
   }
 
   get pending(): boolean {
     return this.#tables.due.length > 0;
   }
 
-  /** Returns how long its loop may sleep. */
-  *sync(): Generator<void, number> {
+  followPort(port: StoredPort): void {
+    this.#tables.follow(port);
+  }
+
+  adopt(): Promise<void> {
+    return runInSlices(this.#tables.adopt());
+  }
+
+  step(): Promise<number> {
+    return runInSlices(this.#sync());
+  }
+
+  audit(): Generator<void, number> {
+    return this.#tables.audit();
+  }
+
+  *#sync(): Generator<void, number> {
     const before = this.#retryAt;
     this.#retryAt = new Map();
     for (const id of this.#tables.due) {

@@ -1,10 +1,11 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import { isOnNode } from "../../datapath/conntrack/owners.ts";
 import type { Target } from "../../datapath/maps/layout.ts";
 import type { Tables } from "../../datapath/maps/tables.ts";
+import { targetOf } from "../../datapath/maps/target.ts";
 import type { Listener } from "./listener.ts";
 import type { NodeCheck } from "./node-check.ts";
 import type { Cause } from "./plan.ts";
-import { targetOf } from "./ports.ts";
 import type { Prober, Reply } from "./prober.ts";
 import { likeliestToAnswer } from "./sample.ts";
 import type { Suspect } from "./suspects.ts";
@@ -58,8 +59,9 @@ export function checkBackend(
   return listener.during([target], async (heard) => {
     const [own, others] = [new Set<Reply>(), new Set<Reply>()];
     const serves = (): boolean => own.has("answered") || heard.served(target);
-    // A firewall on the way may refuse too, and then from its own address.
-    const refuses = (): boolean => own.has("refused") && heard.refused(target);
+    // A firewall on the way may refuse too, and then from its own address. The node's own refusal passes no hook.
+    const refuses = (): boolean =>
+      own.has("refused") && (heard.refused(target) || isOnNode(tables, target.addr));
     const askOthers = async (): Promise<boolean> => {
       await sleep(HEAD_START_MS);
       if (serves() || refuses()) return false;

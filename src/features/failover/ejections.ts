@@ -1,4 +1,3 @@
-import { isDeepStrictEqual } from "node:util";
 import { now } from "../../clock.ts";
 import type { BackendKey, Layout } from "../../datapath/maps/layout.ts";
 import type { Tables } from "../../datapath/maps/tables.ts";
@@ -32,7 +31,8 @@ export function* writeEjections(
   for (const [id, [key]] of stored) if (!wanted.has(id)) yield ejected.delete(key);
   for (const [id, ejection] of wanted) {
     const { service, backend, ...entry } = ejection;
-    if (!isDeepStrictEqual(stored.get(id)?.[1], entry)) ejected.set({ service, endpoint: backend }, entry);
+    const key = { service, endpoint: backend };
+    if (!ejected.holds(key, entry)) ejected.set(key, entry);
     if (stored.get(id)?.[1].since !== entry.since) onAdded(ejection);
     yield;
   }

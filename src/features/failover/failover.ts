@@ -1,47 +1,40 @@
-import type { Logger } from "pino";
 import { MILLISECOND, now } from "../../clock.ts";
 import type { StoredPort } from "../../datapath/maps/stored-port.ts";
 import { WriteError } from "../../datapath/maps/table.ts";
-import type { Tables } from "../../datapath/maps/tables.ts";
+import { setSwitch, type Tables } from "../../datapath/maps/tables.ts";
+import { targetId } from "../../datapath/maps/target.ts";
 import { messageOf } from "../../fault.ts";
-import type { Store } from "../../model/store.ts";
 import { type Backend, backendId } from "../../plan/plan.ts";
-import type { SyncEvents } from "../../sync/events.ts";
-import { each } from "../../time-slices.ts";
+import type { Feature, Seams } from "../../sync/feature.ts";
+import { each, runInSlices } from "../../time-slices.ts";
 import { type BackendCheckParts, checkBackend } from "./backend-check.ts";
-import { BackendsByNode } from "./backends-by-node.ts";
 import { CheckPool } from "./check-pool.ts";
 import { backendKeyId, type PortEjection, writeEjections } from "./ejections.ts";
 import { Listener } from "./listener.ts";
 import { NodeCheck } from "./node-check.ts";
 import { Outliers } from "./outliers.ts";
+import { PacketPath } from "./packet-path.ts";
 import { type Cause, type Finding, planEjections } from "./plan.ts";
-import type { TrackedPorts } from "./ports.ts";
+import { FailoverPorts } from "./ports.ts";
 import { Prober } from "./prober.ts";
+import type { EjectionReporter } from "./reports.ts";
 import { type Suspect, Suspects } from "./suspects.ts";
 
 const POLL_MS = 100;
 /** A later deadline is in no hurry, and many are written together. */
 const RENEW_WITHIN = 1000n * MILLISECOND;
 
-export interface FailoverParts {
-  readonly tables: Tables;
-  readonly ports: TrackedPorts;
-  readonly store: Store;
-  readonly nodeName: string;
-  readonly events: SyncEvents;
-  readonly log: Logger;
-  /** Has `step` called soon. */
-  wake(): void;
-}
-
 /** Probes the suspects, keeps those that fail in fl_ejected, and probes them again until they answer. */
-export class Failover {
+export class Failover implements Feature {
   readonly prober: Prober = new Prober();
-  readonly #parts: FailoverParts;
+  readonly #seams: Seams;
+  readonly #tables: Tables;
+  readonly #ports: FailoverPorts;
+  /** The legacy path has none. */
+  readonly #packetPath: PacketPath | undefined;
+  readonly #report: EjectionReporter;
   readonly #checks: BackendCheckParts;
   readonly #suspects: Suspects;
-  readonly #byNode: BackendsByNode;
   /** By `backendKeyId`, and by name. */
   readonly #backends = new Outliers();
   readonly #nodes = new Outliers();
@@ -51,69 +44,101 @@ export class Failover {
   #writeAt: bigint | undefined;
   /** The ids of the ports that have a backend out. */
   #ejecting = new Set<number>();
+  /** Whether the programs watch the backends. Undefined has that written again. */
+  #on: boolean | undefined;
 
-  constructor(parts: FailoverParts) {
-    const { tables, ports } = parts;
-    const shared = { prober: this.prober, listener: new Listener(tables) };
-    this.#parts = parts;
-    this.#byNode = new BackendsByNode(ports);
+  constructor(seams: Seams, report: EjectionReporter) {
+    const { datapath, table, native, store, options } = seams;
+    const { tables } = datapath.loaded;
+    const ports = new FailoverPorts(options.failover);
+    const shared = { tables, prober: this.prober, listener: new Listener(tables) };
+    this.#seams = seams;
+    this.#tables = tables;
+    this.#ports = ports;
+    this.#report = report;
+    this.#packetPath = table && new PacketPath(table, tables, native);
     this.#checks = {
       ...shared,
-      tables,
-      nodes: new NodeCheck({ ...parts, ...shared, backends: this.#byNode, deadNodes: this.#nodes }),
+      nodes: new NodeCheck({ ...shared, store, ports, nodeName: options.nodeName, deadNodes: this.#nodes }),
     };
     this.#suspects = new Suspects(tables, ports);
     this.#firstChecks = new CheckPool((error) => this.#failed(error));
     this.#rechecks = new CheckPool((error) => this.#failed(error));
+    datapath.version.cover(tables.ejected);
+    store.want("NodeSummary", options.failover);
   }
 
-  /** Goes on with an earlier run's ejections, once its ports are followed. */
-  *adopt(): Generator<void> {
-    const { tables, ports } = this.#parts;
+  get pending(): boolean {
+    return this.#on !== this.#ports.byId.size > 0;
+  }
+
+  async adopt(): Promise<void> {
     this.#checks.listener.reset();
-    yield* each(tables.ejected.entries(), ([key, { cause, since, until }]) => {
-      const backend = ports.withFailover.get(key.service)?.backends.get(backendId(key.endpoint));
-      if (backend && cause === "dead_node") this.#nodes.adopt(backend.node, { cause, since, until });
-      else if (backend) this.#backends.adopt(backendKeyId(key), { cause, since, until });
-    });
-    this.rewrite();
+    for (const [key, { cause, since, until, lasting = false }] of this.#tables.ejected.entries()) {
+      const backend = this.#ports.byId.get(key.service)?.backends.get(backendId(key.endpoint));
+      const finding = { cause, since, until, lasting };
+      if (backend && cause === "dead_node") this.#nodes.adopt(backend.node, finding);
+      else if (backend) this.#backends.adopt(backendKeyId(key), finding);
+    }
+    this.#rewrite();
+    await this.step();
   }
 
-  portChanged({ id, backends }: StoredPort): void {
-    const hasFailover = this.#parts.ports.withFailover.has(id);
-    const hasDeadNode = (): boolean => [...backends.values()].some(({ node }) => this.#nodes.get(node));
-    this.#byNode.portChanged();
-    if (this.#ejecting.has(id) || (hasFailover && this.#nodes.size > 0 && hasDeadNode())) this.rewrite();
-    else if (hasFailover) this.#parts.wake();
+  followPort(port: StoredPort): void {
+    const matters = this.#ports.follow(port);
+    this.#seams.store.want("NodeSummary", this.#ports.asking.size > 0 || this.#seams.options.failover);
+    if (!matters) return;
+    const hasDeadNode = (): boolean => [...port.backends.values()].some(({ node }) => this.#nodes.get(node));
+    if (this.#ejecting.has(port.id) || (this.#nodes.size > 0 && hasDeadNode())) this.#rewrite();
+    else if (this.pending) this.#seams.wake();
   }
 
-  /** Has fl_ejected compared with what it should hold, at once or by a time. */
-  rewrite(by: bigint = now()): void {
-    if (this.#writeAt === undefined || by < this.#writeAt) this.#writeAt = by;
-    this.#parts.wake();
-  }
-
-  /** Returns how long its loop may sleep. */
-  *step(): Generator<void, number> {
+  async step(): Promise<number> {
     const time = now();
     for (const outliers of [this.#backends, this.#nodes]) if (outliers.expire(time)) this.#writeAt = time;
     try {
-      if (this.#writeAt !== undefined && this.#writeAt <= time) yield* this.#write();
-      if (this.#parts.ports.withFailover.size > 0)
-        yield* this.#suspects.poll(time, (suspect) => this.#take(suspect));
+      if (this.#writeAt !== undefined && this.#writeAt <= time) await runInSlices(this.#write());
+      if (this.#on) await this.#packetPath?.pollAttempts(this.#ports);
+      if (this.#on) await runInSlices(this.#suspects.poll(time, (suspect) => this.#take(suspect)));
+      if (this.pending) this.#switch(this.#ports.byId.size > 0);
     } catch (error) {
       this.#failed(error);
       this.#writeAt = time + RENEW_WITHIN;
     }
     this.#startRechecks(this.#nodes, time, (name) => this.#recheckNode(name));
     this.#startRechecks(this.#backends, time, (id) => this.#recheckBackend(id));
-    return this.#parts.ports.withFailover.size > 0 || this.#writeAt !== undefined ? POLL_MS : Infinity;
+    return this.#on || this.#writeAt !== undefined ? POLL_MS : Infinity;
+  }
+
+  /** Also removes what the programs have recorded of backends that are gone. */
+  *audit(): Generator<void, number> {
+    const { attempts } = this.#tables;
+    this.#on = undefined;
+    this.#rewrite();
+    const { services } = yield* this.#ports.buildIndex();
+    yield* each(attempts.entries(), ([target]) => services.has(targetId(target)) || attempts.delete(target));
+    return 0;
   }
 
   /** Waits for the checks that are running, since they use the maps. */
   async stop(): Promise<void> {
     this.prober.stop();
     await Promise.all([this.#firstChecks.ended(), this.#rechecks.ended()]);
+  }
+
+  /** A hook that cannot be attached is tried again by the agent's audit. */
+  #switch(on: boolean): void {
+    const { datapath } = this.#seams;
+    setSwitch(this.#tables.failover_on, on);
+    this.#packetPath?.enable(on);
+    this.#on = on;
+    datapath.followSockets("failover", on);
+  }
+
+  /** Has fl_ejected compared with what it should hold, at once or by a time. */
+  #rewrite(by: bigint = now()): void {
+    if (this.#writeAt === undefined || by < this.#writeAt) this.#writeAt = by;
+    this.#seams.wake();
   }
 
   #take(suspect: Suspect): boolean {
@@ -128,14 +153,14 @@ export class Failover {
   #startRechecks(outliers: Outliers, time: bigint, recheck: (key: string) => Promise<void>): void {
     for (const key of outliers.due(time)) {
       if (!this.#rechecks.isFull) this.#rechecks.start(key, () => recheck(key));
-      else if (outliers.postpone(key, time)) this.rewrite(time + RENEW_WITHIN);
+      else if (outliers.postpone(key, time)) this.#rewrite(time + RENEW_WITHIN);
     }
   }
 
   /** With no verdict, the ejection is left to lapse. */
   async #recheckBackend(id: string): Promise<void> {
     const [service, endpoint = ""] = id.split(" ");
-    const port = this.#parts.ports.withFailover.get(Number(service));
+    const port = this.#ports.byId.get(Number(service));
     const backend = port?.backends.get(endpoint);
     if (!port || !backend) return this.#backends.release(id);
     const suspect = { id, port, backend, hadError: true };
@@ -154,40 +179,46 @@ export class Failover {
 
   async #recheckNode(name: string): Promise<void> {
     // Once Kubernetes has taken its backends out too, nothing is left to probe it for.
-    if ((await this.#byNode.on(name)).length === 0) return this.#nodes.release(name);
+    if ((await this.#ports.backendsOn(name)).length === 0) return this.#nodes.release(name);
     const verdict = await this.#checks.nodes.check(name);
     if (verdict === "dead") this.#record(this.#nodes, name, "dead_node");
     if (verdict === "alive") this.#release(this.#nodes, name, { node: name });
   }
 
+  /** Several suspects may share one check of their node, and only a later one shows that the fault lasts. */
   #confirm({ id, backend }: Suspect, cause: Cause): void {
-    if (cause === "dead_node") this.#record(this.#nodes, backend.node, cause);
-    else this.#record(this.#backends, id, cause);
+    if (cause !== "dead_node") this.#record(this.#backends, id, cause);
+    else if (!this.#nodes.get(backend.node)) this.#record(this.#nodes, backend.node, cause);
   }
 
   #record(outliers: Outliers, key: string, cause: Cause): void {
-    const isNew = !outliers.get(key);
+    const onlyRenews = outliers.get(key)?.lasting;
     outliers.confirm(key, cause, now());
-    this.rewrite(isNew ? now() : now() + RENEW_WITHIN);
+    this.#rewrite(onlyRenews ? now() + RENEW_WITHIN : now());
   }
 
   #release(outliers: Outliers, key: string, what: object): void {
+    if (outliers.isHeld(key, now())) return;
     outliers.release(key);
-    this.#parts.log.info(what, "It no longer fails its probes, and gets traffic again.");
-    this.rewrite();
+    this.#seams.log.info(what, "It no longer fails its probes, and gets traffic again.");
+    this.#rewrite();
   }
 
   *#write(): Generator<void> {
-    const { tables, ports, events } = this.#parts;
-    const ejections: PortEjection[] = [];
+    const ports = this.#ports.byId;
+    const [ejections, added]: [PortEjection[], PortEjection[]] = [[], []];
     this.#writeAt = undefined;
-    for (const port of this.#backends.size + this.#nodes.size > 0 ? ports.withFailover.values() : [])
+    for (const port of this.#backends.size + this.#nodes.size > 0 ? ports.values() : [])
       ejections.push(...(yield* this.#plan(port)));
     this.#ejecting = new Set(ejections.map(({ service }) => service));
-    yield* writeEjections(tables, ejections, (ejection) => {
-      const name = ports.withFailover.get(ejection.service)?.name;
-      if (name) events.emit("ejected", name, ejection);
+    // The slots come first, so that whoever reads fl_ejected knows them to have followed.
+    this.#packetPath?.avoid(ejections);
+    yield* writeEjections(this.#tables, ejections, (ejection) => {
+      const name = ports.get(ejection.service)?.name;
+      if (name) this.#report(name, ejection);
+      if (name?.protocol === "tcp") added.push(ejection);
     });
+    if (this.#packetPath && added.length > 0) yield* this.#packetPath.releaseHandshakes(added);
   }
 
   *#plan({ id: service, backends, entry }: StoredPort): Generator<void, PortEjection[]> {
@@ -202,7 +233,7 @@ export class Failover {
   }
 
   #failed(error: unknown): void {
-    if (error instanceof WriteError) this.#parts.events.emit("failed", undefined, error);
-    else this.#parts.log.error(`A check of failover's failed: ${messageOf(error)}. It will be tried again.`);
+    if (error instanceof WriteError) this.#seams.events.emit("failed", undefined, error);
+    else this.#seams.log.error(`A check of failover's failed: ${messageOf(error)}. It will be tried again.`);
   }
 }

@@ -1,7 +1,7 @@
 import { now, SECOND } from "../../clock.ts";
 import type { Target } from "../../datapath/maps/layout.ts";
 import type { Tables } from "../../datapath/maps/tables.ts";
-import { targetId } from "./ports.ts";
+import { targetId } from "../../datapath/maps/target.ts";
 
 /** Longer than any check. It only matters if the agent dies during one. */
 const LEASE = 60n * SECOND;
@@ -18,7 +18,7 @@ export function hostOf(addr: string): Target {
   return { addr, port: 0, protocol: "any" };
 }
 
-/** Has the programs tell which targets send packets. See bpf/legacy/failover/heard.h. */
+/** Has the programs tell which targets send packets. See bpf/features/failover/watch.h. */
 export class Listener {
   readonly #tables: Tables;
   /** How many checks listen for each target. */

@@ -1,11 +1,11 @@
 import type { Target } from "../../datapath/maps/layout.ts";
 import type { Tables } from "../../datapath/maps/tables.ts";
-import { objectKey } from "../../model/records.ts";
+import { type NodeAddressesRecord, objectKey } from "../../model/records.ts";
 import type { Store } from "../../model/store.ts";
 import { MAX_NODE_NAME } from "../../plan/backends.ts";
-import type { BackendsByNode } from "./backends-by-node.ts";
 import { hostOf, type Listener } from "./listener.ts";
 import type { Outliers } from "./outliers.ts";
+import type { FailoverPorts } from "./ports.ts";
 import type { Prober, Reply } from "./prober.ts";
 import { likeliestToAnswer, sample } from "./sample.ts";
 
@@ -21,13 +21,19 @@ export interface NodeCheckParts {
   readonly tables: Tables;
   readonly store: Store;
   readonly nodeName: string;
-  readonly backends: BackendsByNode;
+  readonly ports: FailoverPorts;
   readonly deadNodes: Outliers;
   readonly prober: Prober;
   readonly listener: Listener;
 }
 
 type Addresses = readonly string[];
+
+/** Undefined until they are listed. Manifests have only whole Nodes. */
+export function knownNodes(store: Store): ReadonlyMap<string, NodeAddressesRecord> | undefined {
+  const kind = (["NodeAddresses", "NodeSummary"] as const).find((each) => store.isListed(each));
+  return kind && store.all(kind);
+}
 
 function probesOf(addresses: Addresses): Target[] {
   return addresses
@@ -60,11 +66,11 @@ export class NodeCheck {
    * from there meanwhile, and if the cluster has other nodes, one of them must answer the same probe.
    */
   async #check(name: string): Promise<NodeVerdict> {
-    const { tables, backends, deadNodes, prober, listener } = this.#parts;
+    const { tables, ports, deadNodes, prober, listener } = this.#parts;
     const { addresses, others } = this.#nodes(name);
     // A dead node's address may be lost with its Node, or with the API server. Its backends can still show that it is back.
     if (addresses.length === 0 && !deadNodes.get(name)) return "unknown";
-    const pods = await backends.on(name);
+    const pods = await ports.backendsOn(name);
     const podProbes = likeliestToAnswer(
       pods.filter(({ port, protocol }) => port && protocol === "tcp"),
       PODS_PROBED,
@@ -92,7 +98,7 @@ export class NodeCheck {
   #nodes(suspect: string): { addresses: Addresses; others: Addresses[] } {
     const { store, nodeName, deadNodes } = this.#parts;
     const [named, others]: [Addresses[], Addresses[]] = [[], []];
-    for (const [key, { addresses }] of store.all("NodeAddresses")) {
+    for (const [key, { addresses }] of knownNodes(store) ?? []) {
       const name = key.slice(objectKey("", "").length);
       const short = name.slice(0, MAX_NODE_NAME);
       if (short === suspect) named.push(name === nodeName ? [] : addresses);

@@ -10,7 +10,7 @@ const GRACE = 5n * SECOND;
 
 /** The backends, or the nodes, that have failed their probes, and when each is to be probed again. */
 export class Outliers {
-  readonly #failing = new Map<string, Finding & { checkAt: bigint }>();
+  readonly #failing = new Map<string, Finding & { checkAt: bigint; heldUntil: bigint }>();
   /** How long each was last held, and when it was last found failing. The oldest comes first. */
   readonly #history = new Map<string, { hold: bigint; at: bigint }>();
 
@@ -24,17 +24,27 @@ export class Outliers {
 
   /** For what an earlier run found. */
   adopt(key: string, finding: Finding): void {
-    this.#failing.set(key, { ...finding, checkAt: finding.until - GRACE });
+    this.#failing.set(key, { ...finding, checkAt: finding.until - GRACE, heldUntil: 0n });
   }
 
   confirm(key: string, cause: Cause, now: bigint): void {
     const [before, past] = [this.#failing.get(key), this.#history.get(key)];
     const doubled = past && now - past.at < FORGET_AFTER ? 2n * past.hold : RECHECK;
     const hold = before ? (past?.hold ?? RECHECK) : doubled < LONGEST_HOLD ? doubled : LONGEST_HOLD;
-    const checkAt = now + (before ? RECHECK : hold);
-    this.#failing.set(key, { cause, since: before?.since ?? now, until: checkAt + GRACE, checkAt });
+    const [checkAt, heldUntil] = [now + RECHECK, before?.heldUntil ?? now + hold];
+    const until = (heldUntil > checkAt ? heldUntil : checkAt) + GRACE;
+    const since = before?.since ?? now;
+    this.#failing.set(key, { cause, since, until, lasting: before !== undefined, checkAt, heldUntil });
     this.#history.delete(key);
     this.#history.set(key, { hold, at: now });
+  }
+
+  /** For one that has passed its check. If it must stay out for longer, it is checked again then. */
+  isHeld(key: string, now: bigint): boolean {
+    const outlier = this.#failing.get(key);
+    if (!outlier || outlier.heldUntil <= now) return false;
+    this.#failing.set(key, { ...outlier, checkAt: outlier.heldUntil });
+    return true;
   }
 
   release(key: string): void {

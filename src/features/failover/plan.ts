@@ -14,6 +14,8 @@ export interface Finding {
   readonly cause: Cause;
   readonly since: bigint;
   readonly until: bigint;
+  /** It has failed a later check too, so the fault is no short one, and UDP flows move. */
+  readonly lasting: boolean;
 }
 
 export interface Ejection extends Finding {
@@ -38,11 +40,12 @@ export function planEjections(
   const room = { cluster: mostEjected(sizes.cluster), local: mostEjected(sizes.local) };
   return failing
     .toSorted(([, a], [, b]) => Number(a.since - b.since))
-    .map(([backend, { cause, since, until }]) => ({
+    .map(([backend, { cause, since, until, lasting }]) => ({
       backend,
       cause,
       since,
       until,
+      lasting,
       fromClusterSet: backend.inClusterSet && room.cluster-- > 0,
       fromLocalSet: backend.inLocalSet && room.local-- > 0,
     }))

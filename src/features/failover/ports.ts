@@ -1,63 +1,67 @@
-import type { Endpoint, Target } from "../../datapath/maps/layout.ts";
+import type { Target } from "../../datapath/maps/layout.ts";
 import type { StoredPort } from "../../datapath/maps/stored-port.ts";
-import type { Table } from "../../datapath/maps/table.ts";
-import type { Tables } from "../../datapath/maps/tables.ts";
-import { type Algorithm, algorithmOf, backendId } from "../../plan/plan.ts";
-import { each, filter } from "../../time-slices.ts";
+import { targetId, targetOf } from "../../datapath/maps/target.ts";
+import { each, runInSlices } from "../../time-slices.ts";
 
-export function targetOf({ name }: Pick<StoredPort, "name">, { addr, port }: Endpoint): Target {
-  return { addr, port, protocol: name?.protocol ?? "any" };
+const FRESH_MS = 1000;
+
+/** Of the backends that are not down. */
+export interface BackendIndex {
+  readonly byNode: ReadonlyMap<string, readonly Target[]>;
+  /** By `targetId`, a port that has the backend. */
+  readonly services: ReadonlyMap<string, number>;
 }
 
-export function targetId(target: Target): string {
-  return `${backendId(target)}/${target.protocol}`;
-}
+/** The ports that have failover. `has_failover` in BPF has the same rules. */
+export class FailoverPorts {
+  readonly byId: Map<number, StoredPort> = new Map();
+  /** Also those with no choice of backends yet. */
+  readonly asking: Set<number> = new Set();
+  readonly #byDefault: boolean;
+  #index: Promise<BackendIndex> | undefined;
+  #builtAt = 0;
+  #changed = false;
 
-/** The ports whose connections the programs keep track of, by service id. `tracking_for` in BPF has the same rules. */
-export class TrackedPorts {
-  readonly withFailover: Map<number, StoredPort> = new Map();
-  readonly withLoads: Map<number, StoredPort> = new Map();
-  readonly #tables: Tables;
-  readonly #defaults: { readonly algorithm: Algorithm; readonly failover: boolean };
-
-  constructor(tables: Tables, defaults: { algorithm: Algorithm; failover: boolean }) {
-    this.#tables = tables;
-    this.#defaults = defaults;
+  constructor(byDefault: boolean) {
+    this.#byDefault = byDefault;
   }
 
-  /** Returns whether the port is tracked. */
+  /** Returns whether the port has failover, or had it until now. */
   follow(port: StoredPort): boolean {
     const { id, entry } = port;
-    const algorithm = algorithmOf(entry, this.#defaults.algorithm);
-    const failover = entry?.failover === "default" ? this.#defaults.failover : entry?.failover === "true";
-    const hasChoice = entry !== undefined && Math.max(entry.clusterCount, entry.localCount) > 1;
-    if (failover && hasChoice) this.withFailover.set(id, port);
-    else this.withFailover.delete(id);
-    if (algorithm === "least-connections") this.withLoads.set(id, port);
-    else this.withLoads.delete(id);
-    return this.withFailover.has(id) || this.withLoads.has(id);
+    const asks = entry?.failover === "default" ? this.#byDefault : entry?.failover === "true";
+    const hasFailover = entry !== undefined && asks && Math.max(entry.clusterCount, entry.localCount) > 1;
+    this.asking[entry && asks ? "add" : "delete"](id);
+    if (!hasFailover && !this.byId.delete(id)) return false;
+    if (hasFailover) this.byId.set(id, port);
+    this.#changed = true;
+    return true;
   }
 
-  /** Removes what the programs have recorded of backends that are gone. A count waits for its last connection. */
-  *prune(): Generator<void> {
-    yield* prune(this.#tables.attempts, this.withFailover, () => true);
-    yield* prune(this.#tables.loads, this.withLoads, (load) => load === 0n);
+  /** This takes a walk of all backends, so it may be a second old. */
+  index(): Promise<BackendIndex> {
+    if (!this.#index || (this.#changed && performance.now() - this.#builtAt > FRESH_MS)) {
+      [this.#changed, this.#builtAt] = [false, performance.now()];
+      this.#index = runInSlices(this.buildIndex());
+    }
+    return this.#index;
   }
-}
 
-function* prune<V>(
-  table: Table<Target, V>,
-  ports: ReadonlyMap<number, StoredPort>,
-  mayGo: (value: V) => boolean,
-): Generator<void> {
-  const candidates = yield* filter(table.entries(), ([, value]) => mayGo(value));
-  if (candidates.length === 0) return;
-  const current = new Set<string>();
-  for (const port of ports.values())
-    yield* each(port.backends.values(), (backend) => current.add(targetId(targetOf(port, backend))));
-  for (const [target] of candidates) {
-    const value = current.has(targetId(target)) ? undefined : table.get(target);
-    if (value !== undefined && mayGo(value)) table.delete(target);
-    yield;
+  async backendsOn(node: string): Promise<readonly Target[]> {
+    return (await this.index()).byNode.get(node) ?? [];
+  }
+
+  *buildIndex(): Generator<void, BackendIndex> {
+    const [byNode, services] = [new Map<string, Target[]>(), new Map<string, number>()];
+    for (const port of this.byId.values()) {
+      yield* each(port.backends.values(), (backend) => {
+        if (backend.state === "down") return;
+        const target = targetOf(port, backend);
+        if (!byNode.get(backend.node)?.push(target)) byNode.set(backend.node, [target]);
+        services.set(targetId(target), port.id);
+      });
+      yield;
+    }
+    return { byNode, services };
   }
 }

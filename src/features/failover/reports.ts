@@ -4,8 +4,8 @@ import { dateOf } from "../../clock.ts";
 import { objectKey } from "../../model/records.ts";
 import type { Store } from "../../model/store.ts";
 import { backendId, type Notice, nodeSubject, type PortName, type Subject } from "../../plan/plan.ts";
-import type { SyncEvents } from "../../sync/events.ts";
 import type { PortEjection } from "./ejections.ts";
+import { knownNodes } from "./node-check.ts";
 import { CAUSES } from "./plan.ts";
 
 /** What all nodes together may ask of the API server. */
@@ -21,9 +21,10 @@ export function eventDelayMs(nodes: number, draw: number): number {
   return ((0.5 + draw) * nodes * 1000) / EVENTS_PER_SECOND;
 }
 
+export type EjectionReporter = (port: PortName, ejection: PortEjection) => void;
+
 export interface ReportParts {
   readonly store: Store;
-  readonly events: SyncEvents;
   readonly log: Logger;
   readonly signal: AbortSignal;
   writeEvent(subject: Subject, notice: Notice): void;
@@ -45,19 +46,19 @@ function reportOf(port: PortName, { backend, cause, since }: PortEjection, store
 }
 
 /** Logs each ejection at once. Every node finds the same ones, so each spaces its Events by the size of the cluster. */
-export function reportEjections({ store, events, log, signal, writeEvent }: ReportParts): void {
+export function ejectionReporter({ store, log, signal, writeEvent }: ReportParts): EjectionReporter {
   /** By report: the ejection that was last logged, and when its Event was queued. The oldest comes first. */
   const told = new Map<string, { since: bigint; queuedAt: number }>();
   const queue: [Subject, Notice][] = [];
   const drain = async (): Promise<void> => {
     for (let next = queue[0]; next; next = queue[0]) {
-      const nodes = store.isListed("NodeAddresses") ? store.all("NodeAddresses").size : ASSUMED_NODES;
+      const nodes = knownNodes(store)?.size ?? ASSUMED_NODES;
       await sleep(eventDelayMs(nodes, Math.random()), undefined, { signal });
       writeEvent(...next);
       queue.shift();
     }
   };
-  events.on("ejected", (port, ejection) => {
+  return (port, ejection) => {
     const [subject, notice] = reportOf(port, ejection, store);
     const object = subject.namespace ? objectKey(subject.namespace, subject.name) : subject.name;
     const id = `${subject.uid} ${object} ${notice.message}`;
@@ -70,5 +71,5 @@ export function reportEjections({ store, events, log, signal, writeEvent }: Repo
     told.set(id, { since: ejection.since, queuedAt: before?.queuedAt ?? performance.now() });
     log.warn({ kind: subject.kind, object, reason: notice.reason }, `${object}: ${notice.message}`);
     if (!before && queue.length < MOST_QUEUED && queue.push([subject, notice]) === 1) drain().catch(() => {});
-  });
+  };
 }

@@ -1,13 +1,15 @@
 import { MILLISECOND, SECOND } from "../../clock.ts";
-import type { Attempts, BackendKey } from "../../datapath/maps/layout.ts";
+import type { BackendKey } from "../../datapath/maps/layout.ts";
 import type { StoredPort } from "../../datapath/maps/stored-port.ts";
 import type { Tables } from "../../datapath/maps/tables.ts";
+import { targetOf } from "../../datapath/maps/target.ts";
 import { type Backend, backendId } from "../../plan/plan.ts";
 import { backendKeyId } from "./ejections.ts";
-import { type TrackedPorts, targetOf } from "./ports.ts";
+import type { Attempts } from "./maps.ts";
+import type { FailoverPorts } from "./ports.ts";
 
-/** bpf/legacy/failover/attempts.h has the same number. */
-const SUSPECT_AFTER = 3;
+/** bpf/features/failover/attempts.h has the same number. */
+export const SUSPECT_AFTER: number = 3;
 /** Until then, an attempt may simply be on its way. */
 const PATIENCE = 300n * MILLISECOND;
 const RECENT_ERROR = 2n * SECOND;
@@ -26,10 +28,10 @@ export interface Suspect {
 /** Reads the suspects that the programs name, and passes over those that need no probe. */
 export class Suspects {
   readonly #tables: Tables;
-  readonly #ports: TrackedPorts;
+  readonly #ports: FailoverPorts;
   readonly #excusedAt = new WeakMap<Backend, bigint>();
 
-  constructor(tables: Tables, ports: TrackedPorts) {
+  constructor(tables: Tables, ports: FailoverPorts) {
     this.#tables = tables;
     this.#ports = ports;
   }
@@ -58,7 +60,7 @@ export class Suspects {
   }
 
   #read(key: BackendKey, now: bigint, answering: Map<StoredPort, boolean>): Suspect | "wait" | undefined {
-    const port = this.#ports.withFailover.get(key.service);
+    const port = this.#ports.byId.get(key.service);
     const backend = port?.backends.get(backendId(key.endpoint));
     const attempts = port && backend && this.#attempts(port, backend);
     if (!port || !backend || !attempts) return undefined;

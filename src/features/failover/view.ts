@@ -1,7 +1,8 @@
 import { dateOf, now } from "../../clock.ts";
-import type { BackendKey, EjectionEntry } from "../../datapath/maps/layout.ts";
+import type { BackendKey } from "../../datapath/maps/layout.ts";
 import type { Tables } from "../../datapath/maps/tables.ts";
 import type { BackendSet } from "../../plan/plan.ts";
+import type { EjectionEntry } from "./maps.ts";
 import { CAUSES, type Cause } from "./plan.ts";
 
 export interface EjectionView {

@@ -9,14 +9,17 @@ import { type KeepDefaults, needsClusterKey } from "./plan.ts";
 /** The kubelet replaces a Secret's folder by a rename, which a watch of the file would miss. */
 const POLL_MS = 2000;
 
-export interface ClusterKeyParts {
+export interface KeySource {
   /** Undefined if no file was named. */
-  readonly read: (() => readonly string[]) | undefined;
+  readonly readKeys: (() => readonly string[]) | undefined;
+  tell(subject: Subject, notice: Notice): void;
+}
+
+export interface ClusterKeyParts extends KeySource {
   readonly tables: Tables;
   readonly options: KeepDefaults & { readonly nodeName: string };
   readonly events: SyncEvents;
   readonly log: Logger;
-  tell(subject: Subject, notice: Notice): void;
 }
 
 /** Keeps the file's keys in the map. If the file is bad the last good ones stay, also over a restart. */
@@ -29,7 +32,7 @@ export class ClusterKey {
   constructor(parts: ClusterKeyParts) {
     this.#parts = parts;
     this.#refresh();
-    this.#timer = setInterval(() => this.#refresh(), POLL_MS);
+    this.#timer = setInterval(() => this.#refresh(), POLL_MS).unref();
     parts.events.on("planned", (_, plan) => plan && this.#tellIfMissing(plan));
     parts.events.on("takesConnections", (on) => {
       this.#enabled = on;
@@ -42,10 +45,10 @@ export class ClusterKey {
   }
 
   #refresh(): void {
-    const { read, tables, log } = this.#parts;
+    const { readKeys, tables, log } = this.#parts;
     const writes = tables.keys.writes;
     try {
-      writeKeys(tables, read && this.#enabled ? read() : []);
+      writeKeys(tables, readKeys && this.#enabled ? readKeys() : []);
       this.#problem = undefined;
     } catch (error) {
       const problem = messageOf(error);

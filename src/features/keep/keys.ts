@@ -1,9 +1,9 @@
 import { hkdfSync } from "node:crypto";
-import type { ClusterKey } from "../../datapath/maps/layout.ts";
 import { makeEqual } from "../../datapath/maps/node-maps.ts";
 import type { Tables } from "../../datapath/maps/tables.ts";
+import type { ClusterKey } from "./maps.ts";
 
-/** As in bpf/legacy/lib/maps.h. */
+/** As in bpf/features/keep/policy.h. */
 const SIGNING_KEY = 0;
 
 /** The map holds this, and not the text. Nodes of different releases must agree, so it never changes. */

@@ -1,15 +1,13 @@
-import type { Logger } from "pino";
 import type { ReplyPath } from "../../datapath/maps/layout.ts";
-import type { Loaded } from "../../datapath/state/load.ts";
-import type { DeviceFeature, Programs } from "../../sync/device-sync.ts";
+import { setSwitch } from "../../datapath/maps/tables.ts";
+import type { Feature, Seams } from "../../sync/feature.ts";
 import { writeNics } from "./nic-map.ts";
 import { type Nic, steeredNics } from "./plan.ts";
 
-const [INGRESS, EGRESS] = [{ ingress: "fl_ingress_nic" }, { egress: "fl_egress_nic" }];
-
-function programsOf({ link, ports }: Nic): [number, Programs][] {
-  if (ports.length === 0) return [[link.index, { ...INGRESS, ...EGRESS }]];
-  return [[link.index, EGRESS], ...ports.map(({ index }): [number, Programs] => [index, INGRESS])];
+declare module "../../datapath/maps/layout.ts" {
+  interface Layout {
+    reply_on: [number, boolean];
+  }
 }
 
 function describe(nics: readonly Nic[], toSender: boolean): string {
@@ -19,16 +17,21 @@ function describe(nics: readonly Nic[], toSender: boolean): string {
   return `Replies to outside clients on ${names} leave by the device that the request came in by. A device that has no route to its clients needs rp_filter 0 or 2.`;
 }
 
-/** --reply-path. It puts programs on the NICs only while there is a choice to make. */
-export function replyPath(way: ReplyPath | "auto", loaded: Loaded, log: Logger): DeviceFeature {
+/** --reply-path. The NICs have an egress program only while there is a choice to make. */
+export function replyPath(way: ReplyPath | "auto", { datapath: { loaded }, table, log }: Seams): Feature {
   const toSender = way === "sender";
   let said = describe([], toSender);
-  return (devices, network) => {
-    const nics = steeredNics(way, devices, network);
-    writeNics(loaded.map("fl_reply_nics"), nics, toSender);
-    const message = describe(nics, toSender);
-    if (message !== said) log.info(message);
-    said = message;
-    return new Map(nics.flatMap(programsOf));
+  // The legacy path steers replies by itself.
+  if (!table) return {};
+  return {
+    planDevices(devices, network) {
+      const nics = steeredNics(way, devices, network);
+      writeNics(loaded.map("fl_reply_nics"), nics, toSender);
+      setSwitch(loaded.tables.reply_on, nics.length > 0);
+      const message = describe(nics, toSender);
+      if (message !== said) log.info(message);
+      said = message;
+      return { egress: nics.map(({ link }) => link.index) };
+    },
   };
 }

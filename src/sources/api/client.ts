@@ -19,6 +19,8 @@ export interface ApiRequest {
   readonly body?: unknown;
   /** For a PATCH. The default is application/json. */
   readonly contentType?: string;
+  /** The default is application/json. */
+  readonly accept?: string | undefined;
   readonly signal?: AbortSignal;
   /** How long the server may send nothing. */
   readonly silenceMs?: number;
@@ -168,7 +170,7 @@ export class ApiClient {
     signal.throwIfAborted();
     const headers = {
       ...options.headers,
-      Accept: "application/json",
+      Accept: request.accept ?? "application/json",
       "User-Agent": "fairlead",
       ...(body === undefined ? {} : { "Content-Type": contentType }),
     };

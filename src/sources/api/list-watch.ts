@@ -20,6 +20,8 @@ export interface Resource {
   readonly ifForbidden?: string;
   /** The same if the server is too old to have it. */
   readonly ifAbsent?: string;
+  /** For a resource that is read as a Table, in place of a list and of an event's object. */
+  readonly table?: { readonly accept: string; objectsOf(table: unknown): unknown[] };
 }
 
 export interface ApiTuning {
@@ -114,7 +116,7 @@ export class ListWatch {
   }
 
   async #list(): Promise<void> {
-    const { kind, path, selectors } = this.#resource;
+    const { kind, path, selectors, table } = this.#resource;
     const { store, signal, log } = this.#context;
     const { pageSize, silenceMs } = this.#tuning;
     const listing = this.#listing;
@@ -129,7 +131,11 @@ export class ListWatch {
         ...(listing.paged && { limit: String(pageSize) }),
         ...(listing.next && { continue: listing.next }),
       };
-      const page = check(listPage, await this.#client.request({ path, query, signal, silenceMs }));
+      const answer = await this.#client.request({ path, query, accept: table?.accept, signal, silenceMs });
+      const page = check(
+        listPage,
+        table ? { metadata: fieldAt(answer, "metadata"), items: table.objectsOf(answer) } : answer,
+      );
       await runInSlices(this.#putAll(page.items ?? [], keys));
       listing.next = page.metadata.continue ?? "";
       version = page.metadata.resourceVersion;
@@ -161,7 +167,7 @@ export class ListWatch {
   }
 
   async #watch(resourceVersion: string): Promise<void> {
-    const { path, selectors } = this.#resource;
+    const { path, selectors, table } = this.#resource;
     const { watchSeconds, silenceMs } = this.#tuning;
     const timeoutSeconds = String(Math.ceil(watchSeconds * (1 + Math.random())));
     const query = {
@@ -171,13 +177,12 @@ export class ListWatch {
       resourceVersion,
       timeoutSeconds,
     };
-    for await (const line of this.#client.lines({ path, query, signal: this.#context.signal, silenceMs })) {
-      this.#handle(line);
-    }
+    const request = { path, query, accept: table?.accept, signal: this.#context.signal, silenceMs };
+    for await (const line of this.#client.lines(request)) this.#handle(line);
   }
 
   #handle(line: string): void {
-    const { kind } = this.#resource;
+    const { kind, table } = this.#resource;
     const resumable = this.#version;
     // If this event cannot be read, resuming would only meet it again.
     this.#version = undefined;
@@ -191,8 +196,9 @@ export class ListWatch {
     }
     const version = fieldAt(object, "metadata", "resourceVersion");
     if (typeof version !== "string" || version === "") throw new Error("an event has no resourceVersion");
-    if (type === "ADDED" || type === "MODIFIED") this.#put(object);
-    else if (type === "DELETED") this.#context.store.set(kind, keyOf(kind, object), undefined);
+    const subject = table ? table.objectsOf(object)[0] : object;
+    if (type === "ADDED" || type === "MODIFIED") this.#put(subject);
+    else if (type === "DELETED") this.#context.store.set(kind, keyOf(kind, subject), undefined);
     else if (type !== "BOOKMARK") throw new Error("an event has an unknown type");
     if (version !== resumable) this.#failures = 0;
     this.#warnedUnavailable = false;

@@ -19,7 +19,7 @@ import {
   unserved,
 } from "./support.ts";
 
-const onBoth = useBothProxies("long");
+const onBoth = useBothProxies("long", { alsoWithKeep: true });
 const ci = { tags: ["ci"] };
 const everyPath = throughNodeA("outside", "pod", "node");
 const isTcp = ({ protocol }: Dial) => protocol === "TCP";

@@ -20,7 +20,7 @@ import {
   unserved,
 } from "./support.ts";
 
-const onBoth = useBothProxies("long");
+const onBoth = useBothProxies("long", { alsoWithKeep: true });
 const ci = { tags: ["ci"] };
 
 /** Has a node shut the clients of these dials out, until the test ends. */

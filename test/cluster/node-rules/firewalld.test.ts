@@ -17,7 +17,7 @@ import {
   unserved,
 } from "./support.ts";
 
-const onBoth = useBothProxies("long");
+const onBoth = useBothProxies("long", { alsoWithKeep: true });
 const ci = { tags: ["ci"] };
 
 onBoth("firewalld", { cni: "routed" }, (cluster) => {

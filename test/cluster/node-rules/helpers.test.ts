@@ -9,7 +9,7 @@ import type { Lab } from "../../lab/lab.ts";
 import type { Service } from "../../lab/objects/service.ts";
 import { addIptablesRules, python, startProgram, throughNodeA } from "./support.ts";
 
-const onBoth = useBothProxies("long");
+const onBoth = useBothProxies("long", { alsoWithKeep: true });
 
 const SET_HELPERS = `udp dport 69 ct helper set "tftp"; tcp dport 21 ct helper set "ftp";`;
 

@@ -7,7 +7,7 @@ import type { Host } from "../../lab/host.ts";
 import type { Service } from "../../lab/objects/service.ts";
 import { addIptablesRules, type Dial, faultsOf, python, startProgram, unserved } from "./support.ts";
 
-const onBoth = useBothProxies("long");
+const onBoth = useBothProxies("long", { alsoWithKeep: true });
 
 const SIDECAR_PORT = 15001;
 /** The mesh leaves this port alone, as it does the sidecar's own connections. */

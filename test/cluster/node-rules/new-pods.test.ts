@@ -10,7 +10,7 @@ import type { Process } from "../../lab/process.ts";
 import { hostPortPaths, type Path } from "../../lab/table.ts";
 import { python, startProgram, throughNodeA } from "./support.ts";
 
-const onBoth = useBothProxies("long");
+const onBoth = useBothProxies("long", { alsoWithKeep: true });
 const ci = { tags: ["ci"] };
 
 interface Target {

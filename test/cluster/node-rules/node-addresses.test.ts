@@ -8,7 +8,7 @@ import type { Host } from "../../lab/host.ts";
 import { slowdown } from "../../lab/wait.ts";
 import { type Dial, unserved } from "./support.ts";
 
-const onBoth = useBothProxies("long");
+const onBoth = useBothProxies("long", { alsoWithKeep: true });
 const ci = { tags: ["ci"] };
 
 /** GCE adds a forwarded IP as a local route. IPv6 takes an address's scope from the address itself. */

@@ -21,7 +21,7 @@ import {
   unserved,
 } from "./support.ts";
 
-const onBoth = useBothProxies("long");
+const onBoth = useBothProxies("long", { alsoWithKeep: true });
 const ci = { tags: ["ci"] };
 const everyPath = throughNodeA("outside", "pod", "node");
 

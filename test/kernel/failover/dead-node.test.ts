@@ -40,7 +40,7 @@ describe("one of two nodes dies", { tags: ["ci"] }, () => {
     const mend = await cutOff(lab, lab.nodeB);
     const outcome = await dialUntilEjected(lab, web, () => lab.client.dial(web.clusterIP(ipv4), 80));
     expect(outcome.laterFailures).toEqual([]);
-    expect(await flow.ask()).toMatchObject({ backend: "pod-a" });
+    await until("the flow to move", async () => (await flow.ask()).backend === "pod-a", 6000);
     expect(ejectedOn(lab.nodeA, sink.web)).toEqual({ [nameOf(lab.podOnB, sink.port)]: "dead_node" });
     expect(ejectedOn(lab.nodeA, ranges)).toHaveProperty([nameOf(lab.podOnB, 0)]);
     expect([off, only].map((each) => countEjected(lab.nodeA, each))).toEqual([0, 0]);

@@ -1,5 +1,6 @@
 /** @module-tag ci */
 import { rmSync } from "node:fs";
+import { setTimeout as sleep } from "node:timers/promises";
 import { beforeAll, expect, it } from "vitest";
 import { deriveKey, keyIds } from "../../../src/features/keep/keys.ts";
 import { cli } from "../../lab/cli.ts";
@@ -14,6 +15,7 @@ import { hold } from "../sharing/support.ts";
 import { kept } from "./support.ts";
 
 const [OLD, NEW] = ["o".repeat(32), "n".repeat(32)];
+const RECEIPT_LIFETIME_MS = 3000;
 const lab = useLab({ agents: false });
 const files = [new KeyFile(OLD), new KeyFile(OLD)];
 const fileOf = (node: Node) => files[node.index - 1] as KeyFile;
@@ -103,4 +105,18 @@ it("serves as before with no key, and says why", async () => {
   expect(await cli(lab.nodeA, "explain", web.name, "--from=outside").output()).not.toContain(
     "sees the client",
   );
+});
+
+it("goes on serving open flows when the entry node restarts with no key", async () => {
+  await lab.agent(lab.nodeA).stop();
+  await start(lab.nodeA);
+  const sockets = await Promise.all(
+    protocols.map((protocol) => lab.outside.open(web.loadBalancerIP(ipv4), 80, { protocol })),
+  );
+  const ask = () => Promise.all(sockets.map((socket) => socket.ask()));
+  expect((await ask()).map(({ client }) => client)).toEqual(CLIENT);
+  await lab.agent(lab.nodeA).stop();
+  await lab.startAgent(lab.nodeA);
+  await sleep(RECEIPT_LIFETIME_MS);
+  expect(await ask()).toMatchObject([{ client: CLIENT[0] }, { backend: "pod-b" }]);
 });

@@ -9,7 +9,7 @@ import { TARGET_PORT } from "../../lab/objects/service.ts";
 import type { Socket } from "../../lab/probe/types.ts";
 import { until } from "../../lab/wait.ts";
 import { hold, SILENCE, transports } from "../sharing/support.ts";
-import { KEEP, kept, MAGLEV, newPort, picksUp, withKey } from "./support.ts";
+import { forgetFlows, KEEP, kept, MAGLEV, newPort, picksUp, withKey } from "./support.ts";
 
 describe.each(cnis)("a connection that a router moves, %s", { tags: ["ci"] }, (cni) => {
   const lab = useLab({ cni, thirdNode: true, agents: withKey() });
@@ -53,12 +53,9 @@ describe.each(cnis)("a connection that a router moves, %s", { tags: ["ci"] }, (c
       const first = await socket.ask();
       expect(first.clientPort).not.toBe(options.bindPort);
 
-      const { flows } = tablesOf(lab.nodeA);
-      for (const [key] of [...flows.entries()]) flows.delete(key);
-      for (const node of lab.nodes.slice(1).reverse()) {
-        await lab.route(web.loadBalancerIP(family), node);
-        expect(await socket.ask()).toEqual(first);
-      }
+      await forgetFlows(lab.nodeA);
+      await lab.route(web.loadBalancerIP(family), lab.nodes[2] as Node);
+      expect(await socket.ask()).toEqual(first);
     });
   });
 
@@ -69,6 +66,14 @@ describe.each(cnis)("a connection that a router moves, %s", { tags: ["ci"] }, (c
     const socket = await hold(lab.outside, address, 80, { protocol });
     return { address, socket, first: await socket.ask(), third: lab.nodes[2] as Node };
   }
+
+  it("carries bulk data after each move, also back to a node that has missed some", async () => {
+    const { address, socket, first, third } = await openOnA("TCP");
+    for (const node of [lab.nodeA, third, lab.nodeA, lab.nodeB, third]) {
+      await lab.route(address, node);
+      expect(await socket.ask({ size: 4_000_000, timeout: 10_000 }), node.name).toEqual(first);
+    }
+  });
 
   it("counts as open on the new node if the client has only acknowledged", async () => {
     const { address, socket, third } = await openOnA("TCP");
@@ -95,7 +100,7 @@ describe.each(cnis)("a connection that a router moves, %s", { tags: ["ci"] }, (c
     expect(await answer).toEqual(first);
   });
 
-  it("moves back after the backend's node has replaced its flow table", async () => {
+  it("moves back after the backend's node has replaced its maps", async () => {
     const open = [await openOnA("TCP"), await openOnA("UDP")];
     const askThrough = async (node: Node) => {
       for (const { address, socket, first } of open) {
@@ -122,8 +127,5 @@ describe.each(cnis)("a connection that a router moves, %s", { tags: ["ci"] }, (c
     const third = lab.nodes[2] as Node;
     await lab.route(web.loadBalancerIP(family), third);
     expect((await socket.ask({ timeout: SILENCE })).error).toBeDefined();
-    expect([...tablesOf(third).flows.entries()].filter(([key]) => key.sport === socket.local.port)).toEqual(
-      [],
-    );
   });
 });

@@ -1,9 +1,9 @@
 /** @module-tag ci */
-import { describe, expect, it, onTestFinished } from "vitest";
+import { beforeAll, describe, expect, it, onTestFinished } from "vitest";
 import { onLan } from "../../lab/addresses.ts";
 import { useLab } from "../../lab/fixtures.ts";
 import type { Host } from "../../lab/host.ts";
-import { tablesOf, watchDrops } from "../../lab/maps.ts";
+import { watchDrops } from "../../lab/maps.ts";
 import type { Node } from "../../lab/network/node.ts";
 import { TARGET_PORT } from "../../lab/objects/service.ts";
 import { packet, TCP, UDP } from "../packets-support/build.ts";
@@ -15,10 +15,18 @@ import { kept, newPort, withKey } from "./support.ts";
 const lab = useLab({ cni: "routed", agents: withKey() });
 const sender = useSender(lab);
 
-const notedFlows = (node: Node, { sport }: Wire) =>
-  [...tablesOf(node).flows.entries()].filter(
-    ([key, { translation }]) => translation.kind === "noted" && key.sport === sport,
-  );
+/** The conntrack entries that give packets from this port another source. */
+const notedFlows = async (node: Node, { sport }: Wire) =>
+  (
+    await node
+      .run("conntrack", "--dump", "--src-nat", "--family", "ipv4")
+      .then(async (ipv4) => ipv4 + (await node.run("conntrack", "--dump", "--src-nat", "--family", "ipv6")))
+  )
+    .split("\n")
+    .filter((line) => line.includes(`sport=${sport} `));
+
+// No node reads notes until a Service asks for them.
+beforeAll(() => kept(lab, lab.podOnB));
 
 describe.each(transports)("$name", ({ family, protocol }) => {
   const claim = (changes: Partial<Claim> = {}): Claim => ({
@@ -41,7 +49,11 @@ describe.each(transports)("$name", ({ family, protocol }) => {
     const capture = await to.capture(`${filter} and less 100`);
     await sender.raw(from, wire.dst, [...notes.map((note) => notePacket(wire, note)), packet(wire)]);
     const sources = (await capture.stop()).map((line) => /IP6? (\S+)\.\d+ >/.exec(line)?.[1]);
-    return { drops: drops(), heard: [...new Set(sources)], flows: notedFlows(lab.nodeB, wire).length };
+    return {
+      drops: drops(),
+      heard: [...new Set(sources)],
+      flows: (await notedFlows(lab.nodeB, wire)).length,
+    };
   }
 
   describe("a note from the entry node", () => {
@@ -105,17 +117,27 @@ describe.each(transports)("$name", ({ family, protocol }) => {
     const stale = signedNote(ofOutside, claim({ ageSeconds: 170 }));
     await sender.raw(lab.outside, ofOutside.dst, [notePacket(ofOutside, stale)]);
     expect(drops()).toEqual({ bad_note: 1, stale_note: 1 });
-    expect([...notedFlows(lab.nodeB, ofPod), ...notedFlows(lab.nodeA, ofOutside)]).toEqual([]);
+    expect([...(await notedFlows(lab.nodeB, ofPod)), ...(await notedFlows(lab.nodeA, ofOutside))]).toEqual(
+      [],
+    );
   });
 
   it("does not vouch for a client that the node would answer by another device", async () => {
     const web = await kept(lab, lab.podOnB);
     const client = lab.outside.address(family);
-    const dial = () => lab.outside.dial(web.loadBalancerIP(family), 80, { protocol });
     await lab.nodeA.ip("link add other up type bridge");
     onTestFinished(() => lab.nodeA.ip("link delete other"));
     await lab.nodeA.ip(`route add ${client} dev other`);
-    expect(await dial()).toMatchObject({ client: lab.nodeA.address(family) });
+    await lab.nodeA.sysctl({ "ipv4/conf/eth0/rp_filter": 2 });
+    onTestFinished(() => lab.nodeA.sysctl({ "ipv4/conf/eth0/rp_filter": 1 }));
+    // The node's routes lead replies elsewhere, so only the backend can tell.
+    const heardFrom = async (service: typeof web) => {
+      const wire = { ...wireOf(lab.outside, lab.outside), dst: service.loadBalancerIP(family), dport: 80 };
+      const capture = await lab.podOnB.capture(`dst port ${TARGET_PORT}`);
+      await sender.raw(lab.outside, wire.dst, [packet(wire)]);
+      return (await capture.stop())[0];
+    };
+    expect(await heardFrom(web)).toContain(` ${lab.nodeA.address(family)}.`);
 
     const [elsewhere, here] = [onLan(99)[family.name], onLan(1)[family.name]];
     await lab.nodeA.ip(
@@ -125,9 +147,7 @@ describe.each(transports)("$name", ({ family, protocol }) => {
     onTestFinished(() => lab.nodeA.ip(`route delete ${client}`));
     for (let i = 0; i < 8; i++) {
       const other = await kept(lab, lab.podOnB);
-      expect(await lab.outside.dial(other.loadBalancerIP(family), 80, { protocol })).toMatchObject({
-        client,
-      });
+      expect(await heardFrom(other)).toContain(` ${client}.`);
     }
   });
 

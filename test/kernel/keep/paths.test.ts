@@ -6,7 +6,7 @@ import { tablesOf, watchDrops } from "../../lab/maps.ts";
 import { cnis } from "../../lab/network/network.ts";
 import { TARGET_PORT } from "../../lab/objects/service.ts";
 import { addRules, hold, ip, SILENCE, transports } from "../sharing/support.ts";
-import { hiddenClients, kept, newPort, withKey } from "./support.ts";
+import { forgetFlows, hiddenClients, kept, newPort, withKey } from "./support.ts";
 
 describe.each(cnis)("a kept client, %s", (cni) => {
   const lab = useLab({ cni, agents: withKey() });
@@ -79,12 +79,7 @@ describe.each(cnis)("a kept client, %s", (cni) => {
       // The flow there is gone before the second try, so only a second note keeps that from the pod.
       for (let i = 0; i < 2; i++) {
         expect(await dial(options)).toEqual({ error: "timeout" });
-        const { flows } = tablesOf(lab.nodeB);
-        const noted = [...flows.entries()].filter(
-          ([, { translation: t }]) => t.clientPort === options.bindPort,
-        );
-        expect(noted).toHaveLength(2);
-        for (const [key] of noted) flows.delete(key);
+        await forgetFlows(lab.nodeB);
       }
     });
   });

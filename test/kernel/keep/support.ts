@@ -1,11 +1,16 @@
+import { join } from "node:path";
+import { loadNative } from "../../../src/native.ts";
 import { KeyFile } from "../../lab/cluster-key.ts";
 import { families, protocols } from "../../lab/family.ts";
 import type { Host } from "../../lab/host.ts";
 import type { Lab } from "../../lab/lab.ts";
 import { tablesOf } from "../../lab/maps.ts";
+import { onLegacyPath } from "../../lab/network/network.ts";
+import type { Node } from "../../lab/network/node.ts";
 import type { ServiceOptions } from "../../lab/objects/service.ts";
 import { servicePaths } from "../../lab/table.ts";
 import { until } from "../../lab/wait.ts";
+import { addRules } from "../sharing/support.ts";
 
 export const KEEP = { "fairlead/client-address": "keep" };
 export const MAGLEV = { "fairlead/algorithm": "maglev" };
@@ -58,7 +63,28 @@ export async function hiddenClients(
   return faults;
 }
 
-/** Waits until the agents have found that no kube-proxy is in the way. */
+/** Waits until the agents take connections that have moved. */
 export async function picksUp({ nodes }: Pick<Lab, "nodes">): Promise<void> {
-  await until("pick-up", () => nodes.every((node) => tablesOf(node).settings.get(0)?.picksUp));
+  const takes = (node: Node) =>
+    onLegacyPath
+      ? tablesOf(node).settings.get(0)?.picksUp
+      : loadNative().openMap(join(node.bpffs, "fairlead/maps/fl_moves_on")).lookup(Buffer.alloc(4))?.[0];
+  await until("pick-up", () => nodes.every(takes));
+}
+
+/** As a full table or an operator may. */
+export async function forgetFlows(node: Node): Promise<void> {
+  const { flows } = tablesOf(node);
+  for (const [key] of [...flows.entries()]) flows.delete(key);
+  await node.run("conntrack", "--flush");
+}
+
+/** nftables matches for a note, and for its receipt. */
+export const NOTES = ["tcp flags == 0x0", "udp length 4"];
+
+/** Has the router drop what matches, from node-a and from node-b, until the test ends. The nodes must share no overlay. */
+export function lose(lab: Lab, fromA: readonly string[], fromB: readonly string[] = []): Promise<void> {
+  const chain = ({ name, index }: Node, matches: readonly string[]) =>
+    `chain from${index} {\ntype filter hook ingress device "${name}" priority 0\n${matches.map((match) => `${match} drop\n`).join("")}}`;
+  return addRules(lab.router, "netdev loss", `${chain(lab.nodeA, fromA)}\n${chain(lab.nodeB, fromB)}`);
 }

@@ -1,4 +1,5 @@
 import { describe, expect, it } from "vitest";
+import { openConnections } from "../../../src/features/algorithms/maps.ts";
 import { cliJson } from "../../lab/cli.ts";
 import { type Family, families, ipv4 } from "../../lab/family.ts";
 import { useLab } from "../../lab/fixtures.ts";
@@ -27,13 +28,8 @@ describe("round-robin and least-connections", { tags: ["ci"] }, () => {
   const counts = (web: Service, family: Family = ipv4) =>
     [lab.podOnA, lab.podOnB].map((pod) => {
       const [{ targetPort: port = 0, protocol = "" } = {}] = web.ports;
-      return Number(
-        tablesOf(lab.nodeA).loads.get({
-          addr: pod.address(family),
-          port,
-          protocol: protocol.toLowerCase() as "tcp",
-        }) ?? 0,
-      );
+      const backend = { addr: pod.address(family), port, protocol: protocol.toLowerCase() as "tcp", pod: 0 };
+      return openConnections(tablesOf(lab.nodeA), backend);
     });
   const total = (web: Service, count: number) =>
     until(`${count} open connections`, () => counts(web).reduce((a, b) => a + b) === count);
@@ -95,6 +91,21 @@ describe("round-robin and least-connections", { tags: ["ci"] }, () => {
     },
   );
 
+  it.each([
+    { how: "in one change", between: [] },
+    { how: "with no UID, after a gap", between: [[]] },
+  ])("gives a new pod at a dead pod's address its share: $how", async ({ between }) => {
+    const pod = (uid: string) => ({ host: lab.podOnB, ...(between.length === 0 && { targetRef: { uid } }) });
+    const web = await balanced({ backends: [pod("dead")], families: [ipv4] });
+    const idle = await openMany(web, [lab.client, lab.outside], 3);
+    for (const backends of [...between, [lab.podOnA, pod("new")]]) await web.setBackends(backends);
+    const shown = async () => (await cliJson(lab.nodeA, "services", web.name))[0].backends;
+    await openMany(web, [lab.client, lab.outside], 2);
+    expect(await shown()).toMatchObject([{ open: 2 }, { open: 2 }]);
+    for (const socket of idle) await socket.reset();
+    expect(await shown()).toMatchObject([{ open: 2 }, { open: 2 }]);
+  });
+
   it("stops counting what is refused, never answered, or over", async () => {
     const [tcp, udp] = [await balanced({ serve: false }), await balanced({}, "UDP")];
     await lab.podOnB.nft(
@@ -112,7 +123,7 @@ describe("round-robin and least-connections", { tags: ["ci"] }, () => {
     await Promise.all([total(tcp, 0), total(udp, 0)]);
   });
 
-  it("counts right while a full table evicts flows", async () => {
+  it("counts right while its map is full", async () => {
     const web = await balanced({}, "UDP");
     const dial = () => lab.client.dial(web.clusterIP(ipv4), 80, { protocol: "UDP" });
     for (let i = 0; i < 8; i++) await Promise.all(Array.from({ length: 50 }, dial));
@@ -120,22 +131,17 @@ describe("round-robin and least-connections", { tags: ["ci"] }, () => {
     await total(web, 0);
   });
 
-  it("counts right over restarts, also into a new flow table, and forgets a backend that is gone", async () => {
+  it("counts right over restarts, also into new maps, and forgets a backend that is gone", async () => {
     const web = await balanced({ families: [ipv4] });
     const sockets = await openMany(web, [lab.client, lab.outside], 4);
     await lab.agent(lab.nodeA).stop("SIGKILL");
     for (const socket of [sockets.shift(), sockets.pop()]) await socket?.close();
     await total(web, 6);
     await lab.startAgent(lab.nodeA, { flags: [...flags, "--max-flows=256"] });
-    await until("the new table", () => tablesOf(lab.nodeA).handover.get(0) === "none");
     for (const socket of sockets) expect(await socket.ask()).toHaveProperty("backend");
     await total(web, 6);
 
-    const entries = () =>
-      [...tablesOf(lab.nodeA).loads.entries()].filter(([{ port }]) => port === targetPort - 1);
     await web.delete();
-    await total(web, 6);
-    for (const socket of sockets) await socket.close();
-    await until("the entries to go", () => entries().length === 0);
+    await total(web, 0);
   });
 });

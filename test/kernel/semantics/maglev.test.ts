@@ -79,11 +79,12 @@ describe("Maglev", () => {
   it("leads only to backends with a table that is wrong, and repairs it", async () => {
     const web = await balanced({ families: [ipv4] });
     const [before] = await picks(web, ipv4);
-    const { maglev, flows } = tablesOf(lab.nodeA);
+    const { maglev, flows, udp_flows } = tablesOf(lab.nodeA);
     const stored = [...maglev.entries()];
     lab.agent(lab.nodeA).process.child.kill("SIGSTOP");
     for (const [key, { slots }] of stored) maglev.set(key, { slots: slots.map(() => 999) });
     for (const [key] of [...flows.entries()]) flows.delete(key);
+    for (const [key] of [...udp_flows.entries()]) udp_flows.delete(key);
     const dial = (bindPort: number) =>
       lab.outside.dial(lab.nodeA.addresses.IPv4, web.nodePort, { protocol: "UDP", bindPort });
     const meanwhile = (await Promise.all(PORTS.map(dial))).map(({ backend }) => backend);

@@ -4,6 +4,7 @@ import { cpus, release } from "node:os";
 import { describe, expect, it } from "vitest";
 import { Pins } from "../../../src/datapath/state/pins.ts";
 import { loadNative } from "../../../src/native.ts";
+import { hiddenClients, withKey } from "../../kernel/keep/support.ts";
 import { expectToSurviveKills } from "../../kernel/kills.ts";
 import { fairlead } from "../../lab/agent.ts";
 import { families, protocols } from "../../lab/family.ts";
@@ -58,7 +59,8 @@ describe("the paths", () => {
       counts.map((count) => `${count.name}: ${count.verifiedInstructions} instructions`).join("\n"),
     );
     const source = readFileSync(new URL("../../../bpf/fairlead.bpf.c", import.meta.url), "utf8");
-    expect(counts).toHaveLength(source.match(/^SEC\(/gm)?.length ?? 0);
+    // Only an upgrade loads fl_second.
+    expect(counts).toHaveLength((source.match(/^SEC\(/gm)?.length ?? 0) - 1);
     for (const { name, verifiedInstructions } of counts) {
       expect(verifiedInstructions, name).toBeGreaterThan(0);
       expect(verifiedInstructions, name).toBeLessThan(VERIFIER_LIMIT / 2);
@@ -118,6 +120,19 @@ describe("the paths", () => {
   // Each kill costs one emulated start of the agent.
   it("fails no connection and moves no flow, in 4 SIGKILLs", { tags: ["long"] }, async () => {
     await expectToSurviveKills(lab, { kills: 4, backends: 1000, pauseMs: 3000 });
+  });
+
+  it("keeps a client with an unprivileged agent, once --init-only has run", async () => {
+    const [{ nodeA, nodeB, podOnB }, { flags }] = [lab, withKey()];
+    const wrapper = ["setpriv", "--bounding-set=-all,+bpf,+net_admin,+perfmon"];
+    await Promise.all(
+      [nodeA, nodeB].map(async (node) => {
+        await lab.agent(node).stop();
+        await lab.spawnAgent(node, { flags: ["--init-only"] }).process.ended;
+        await lab.startAgent(node, { flags, wrapper });
+      }),
+    );
+    expect(await hiddenClients(lab, [podOnB])).toEqual([]);
   });
 
   it("lets go of a pod's veth that was deleted, and has logged no complaint", async () => {

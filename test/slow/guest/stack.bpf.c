@@ -1,6 +1,5 @@
 /* The programs that traffic runs through, each with TAKEN bytes of its stack taken. */
-#include "features/reply-path/reply.h"
-#include "features/reply-path/request.h"
+#include "features/seams.h"
 #include "socket.h"
 #include "tc.h"
 
@@ -23,5 +22,4 @@ char LICENSE[] SEC("license") = "Dual BSD/GPL";
 PROGRAM("cgroup/connect4", connect4, bpf_sock_addr, resolve_connect(ctx, false))
 PROGRAM("cgroup/connect6", connect6, bpf_sock_addr, resolve_connect(ctx, true))
 PROGRAM("tc", ingress, __sk_buff, serve_ingress(ctx))
-PROGRAM("tc", ingress_nic, __sk_buff, (note_request(ctx), serve_ingress(ctx)))
-PROGRAM("tc", egress_nic, __sk_buff, steer_reply(ctx))
+PROGRAM("tc", egress, __sk_buff, seam_packet_leaves(ctx))

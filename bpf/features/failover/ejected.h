@@ -1,0 +1,53 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* The backends that the agent has ejected. docs/services.md has the rules. */
+#pragma once
+
+#include "features/failover/maps.h"
+#include "lb/seams.h"
+
+/* What --failover, or the Service's annotation, says. An only backend is never ejected. */
+INLINE bool has_failover(const struct service *service)
+{
+	const struct settings *settings = get_settings();
+
+	return settings && service &&
+	       (service->failover ? service->failover == FAILOVER_TRUE : settings->failover) &&
+	       (service->cluster_count > 1 || service->local_count > 1);
+}
+
+INLINE const struct ejection *find_ejection(const struct backend_key *key)
+{
+	const struct ejection *ejection = bpf_map_lookup_elem(&fl_ejected, key);
+
+	return ejection && bpf_ktime_get_coarse_ns() < ejection->until ? ejection : NULL;
+}
+
+INLINE bool is_ejected(const struct pick *pick, const struct endpoint *backend)
+{
+	struct backend_key key = {pick->client.service, *backend};
+	const struct ejection *ejection = find_ejection(&key);
+
+	return ejection &&
+	       (pick->set == SET_LOCAL ? ejection->from_local_set : ejection->from_cluster_set);
+}
+
+/*
+ * A UDP flow outlasts a short fault, since its backend may hold a session for it. One that began
+ * after the backend's last answer has none to lose.
+ */
+SUBPROG bool must_leave_backend(const struct udp_flow *flow)
+{
+	if (!flow)
+		return false;
+
+	struct backend_key key = flow->backend;
+	struct target target = target_of(&key.endpoint, PROTOCOL_UDP);
+	const struct ejection *ejection = find_ejection(&key);
+
+	if (!ejection || ejection->lasting)
+		return ejection;
+
+	const struct attempts *attempts = bpf_map_lookup_elem(&fl_attempts, &target);
+
+	return attempts && attempts->answered_at && flow->started > attempts->answered_at;
+}
