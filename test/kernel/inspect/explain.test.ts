@@ -178,7 +178,7 @@ describe("the command", () => {
       "default/web has externalTrafficPolicy Local and no ready pod on this node. Its pods are on node-b.",
     );
     expect(text).toContain(
-      "Send traffic there, run it as a DaemonSet, or use Cluster with the annotation fairlead/client-address=keep, on the legacy packet path: every node then answers, and the pod still sees its client.",
+      "Send traffic there, run it as a DaemonSet, or use Cluster with the annotation fairlead/client-address=keep: every node then answers, and the pod still sees its client.",
     );
     expect(text).toMatch(/10\.244\.2\.2:8080 +node-b +no +on another node/);
 
