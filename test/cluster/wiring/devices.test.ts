@@ -166,6 +166,10 @@ onBoth("two guests on a bridge of the node", { prepare: addGuests }, (cluster, i
     const web = await cluster.service({ backends: [lab.podOnA] });
     const address = web.clusterIP(family);
     await server.ip(addAddress("lo", address, family));
+    // The kernel makes an IPv6 address local a moment later.
+    await expect
+      .poll(() => server.sh("ip -6 route show table local; ip route show table local"))
+      .toContain(`local ${address} `);
     await server.serve(web.port, { address });
     const backendPort = await server.serve(8080, { address });
     for (const port of [web.port, 8080]) {
