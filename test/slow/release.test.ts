@@ -1,11 +1,14 @@
 /** The two promises: what the release stored opens whole, and what it offers keeps working. */
+import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, it } from "vitest";
 import { kept, withKey } from "../kernel/keep/support.ts";
 import { commandOf, fairlead, releaseOf } from "../lab/agent.ts";
 import { ipv4, protocols } from "../lab/family.ts";
 import { useLab } from "../lab/fixtures.ts";
 import { startAndKill } from "../lab/kill-at.ts";
+import { load } from "../lab/load/load.ts";
 import { openUdpFlows } from "../lab/open-flows.ts";
+import type { Result, Socket } from "../lab/probe/types.ts";
 import { servicePaths } from "../lab/table.ts";
 import { offerOf } from "./release/offer.ts";
 import { expectToUpgrade, LONG_TIMEOUTS, successor } from "./release/upgrade.ts";
@@ -73,6 +76,34 @@ describe("a datagram of the node's that meets its flow half moved", () => {
     expect(await socket.ask()).toEqual(first);
     await lab.startAgent(lab.nodeA, successor());
     expect(await socket.ask()).toEqual(first);
+  });
+});
+
+describe("the node's UDP flows that begin while the table is being written", () => {
+  const lab = useLab({ agents: { build: commandOf(releaseOf("0.2.0")), flags: LONG_TIMEOUTS } });
+
+  it("keep their backend and source port", async () => {
+    const web = await lab.service({ backends: [lab.podOnA, lab.podOnB] });
+    const ports = [{ port: 80, targetPort: 9 }];
+    const silent = await lab.service({ type: "NodePort", backends: [lab.podOnB], ports, serve: false });
+    // The agent takes a while to read these, and so leaves time for new flows.
+    await load(lab.router, "flood-udp", lab.nodeA.address(ipv4), silent.nodePort, 10_000);
+    await lab.agent(lab.nodeA).stop();
+    const flows: { socket: Socket; first: Result }[] = [];
+    let upgraded = false;
+    const upgrade = lab.startAgent(lab.nodeA, successor()).finally(() => (upgraded = true));
+    const expectUnchanged = (some: typeof flows) =>
+      Promise.all(some.map(async ({ socket, first }) => expect(await socket.ask()).toEqual(first)));
+    while (!upgraded && flows.length < 800) {
+      const socket = await lab.nodeA.open(web.clusterIP(ipv4), web.port, { protocol: "UDP" });
+      flows.push({ socket, first: await socket.ask() });
+      await expectUnchanged(flows.slice(-3));
+      await sleep(5);
+    }
+    await upgrade;
+    for (const flow of flows) await expectUnchanged([flow]);
+    await web.setBackends([lab.podOnB]);
+    for (const { socket } of flows) expect(await socket.ask()).toMatchObject({ backend: "pod-b" });
   });
 });
 

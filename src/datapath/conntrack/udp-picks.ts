@@ -16,7 +16,7 @@ import type { Element } from "../nftables/set.ts";
 import { SETS, TABLE } from "../nftables/sets.ts";
 import type { NftTable } from "../nftables/table.ts";
 import { bits, TAG } from "../nftables/tag.ts";
-import { commandsFor } from "../nftables/transaction.ts";
+import { commandsFor, type Op } from "../nftables/transaction.ts";
 import { isOnNode, type StoredBackend, servicesAt } from "./owners.ts";
 
 export interface UdpPick {
@@ -67,13 +67,23 @@ export class UdpPicks {
     else this.#tellTc(pick);
   }
 
-  #tellSlots(pick: UdpPick): void {
-    if (this.#slotsAreFull) return;
+  /** For a flow of the node's, which the slots may have taken for a new one. */
+  overrule(pick: UdpPick): void {
+    if (!this.#tellSlots(pick)) this.#tellSlots(pick, ["delete elements", "add elements"]);
+  }
+
+  #tellSlots(pick: UdpPick, ops: readonly Op[] = ["add elements"]): boolean {
+    if (this.#slotsAreFull) return false;
     try {
-      this.#table.nftables.commit(TABLE, commandsFor("add elements", [elementOf(pick)]));
+      this.#table.nftables.commit(
+        TABLE,
+        ops.flatMap((op) => commandsFor(op, [elementOf(pick)])),
+      );
+      return true;
     } catch (error) {
       // Otherwise the set has the flow, or the table has gone and will be put back.
       this.#slotsAreFull = codeOf(error) === "ENFILE";
+      return false;
     }
   }
 

@@ -180,6 +180,8 @@ export const SETS = {
   udpEvents: events("udp"),
   sctpEvents: events("sctp"),
   monitors: new NftSet("monitors", { key: [FAMILY], ...remembered }),
+  /** The families in which the node has UDP flows of an older release that udpFlows may not know yet. */
+  adopting: new NftSet("adopting", { key: [FAMILY], dynamic: true }),
   /** The families in which an upgrade is moving flows. */
   holds: new NftSet("holds", { key: [FAMILY], ...remembered }),
 } as const;

@@ -56,6 +56,7 @@ const ETHERNET = 1;
 
 const HAS_FRONTEND: Clause = is(masked(meta.priority, FRONTEND.prefixMask), FRONTEND.prefix);
 const HAS_NO_FRONTEND: Clause = isNot(masked(meta.priority, FRONTEND.prefixMask), FRONTEND.prefix);
+const NAMES_BACKEND: Clause = hasAny(meta.priority, TAG.id & -FIRST_BACKEND_ID);
 const service: Selector = masked(meta.priority, FRONTEND.service);
 const serviceAndSet: Selector = masked(meta.priority, FRONTEND.service | FRONTEND.local);
 
@@ -146,11 +147,10 @@ function healing({ timeouts }: RuleOptions): Chain[] {
         [jump("keep")],
         [HAS_NO_FRONTEND, RETURN],
         [jump("pick")],
+        // With no zone, a flow that is not new after all finds its entry, and keeps its backend and source port.
+        [FROM_NODE, isIn(SETS.adopting, meta.nfproto), NAMES_BACKEND, clearPriorityBit(TAG.fromSlots)],
         ...inEachFamily((family) => [
-          [
-            hasAny(meta.priority, TAG.id & -FIRST_BACKEND_ID),
-            update(SETS.udpFlows[family], { key: flowOf(family), data: meta.priority }),
-          ],
+          [NAMES_BACKEND, update(SETS.udpFlows[family], { key: flowOf(family), data: meta.priority })],
         ]),
       ],
     },

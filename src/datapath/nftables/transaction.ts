@@ -1,7 +1,7 @@
 import type { NftCommand } from "../../native-nftables.ts";
 import type { Element, NftSet } from "./set.ts";
 
-type Op = "add elements" | "delete elements";
+export type Op = "add elements" | "delete elements";
 
 interface Run {
   readonly set: NftSet;

@@ -16,7 +16,7 @@ import { DeviceHooks } from "../attach/device-hooks.ts";
 import { FilterExits } from "../attach/filter-exits.ts";
 import { FrontendRoutes } from "../attach/frontend-routes.ts";
 import { Links } from "../attach/links.ts";
-import { servingBackend } from "../conntrack/owners.ts";
+import { isOnNode, servingBackend } from "../conntrack/owners.ts";
 import { elementOf, takenOver, type UdpPick, type UdpPicks } from "../conntrack/udp-picks.ts";
 import type { Timeouts } from "../maps/layout.ts";
 import type { Tables } from "../maps/tables.ts";
@@ -40,6 +40,7 @@ export interface UpgradeParts {
 }
 
 const HOLD: readonly Element[] = FAMILIES.map((family) => [SETS.holds, FAMILY_NUMBERS[family]]);
+const ADOPTING: readonly Element[] = FAMILIES.map((family) => [SETS.adopting, FAMILY_NUMBERS[family]]);
 const RENEW_HOLD_MS = 1000;
 /** Half of what the kernel lets a set hold that packets fill. */
 const MOST_FIRST_PICKS = 32_768;
@@ -83,7 +84,7 @@ export class Upgrade {
 
   /**
    * The table sees the node's own datagrams before the old programs do, and would pick for them. So this returns their
-   * picks, which must be in the table's first transaction.
+   * picks, which must be in the table's first transaction. Flows that begin meanwhile are covered by ADOPTING.
    */
   *prepare({ conntrack, tables, timeouts }: UpgradeParts): Generator<void, Element[]> {
     const picks = new Map<string, Element>();
@@ -98,7 +99,7 @@ export class Upgrade {
           picks.set(elementOf(pick).slice(1, -1).join(), elementOf(pick));
       });
     }
-    return [...picks.values()];
+    return this.unfinished ? [...ADOPTING, ...picks.values()] : [];
   }
 
   /** Comes after the table is written, and before any device's hook is changed. */
@@ -133,14 +134,16 @@ export class Upgrade {
   }
 
   /** For the node's UDP flows that began while the table was being written. */
-  *#rememberLatePicks({ tables, picks }: UpgradeParts): Generator<void> {
+  *#rememberLatePicks({ table, tables, picks }: UpgradeParts): Generator<void> {
     for (const old of this.#oldMaps()) {
       yield* each(old.clients(), (key) => {
         const client = key.protocol === "udp" && key.hook === "egress" ? old.get(key) : undefined;
         const pick = client && pickOf(tables, key, client);
-        if (pick) picks.remember(pick);
+        if (pick) picks[isOnNode(tables, key.src) ? "overrule" : "remember"](pick);
       });
     }
+    for (const element of ADOPTING) table.deleteIfPresent(element);
+    table.commit();
   }
 
   /** Yields before each flow, so that the hold is on when that moves. */
