@@ -14,7 +14,6 @@ const OUTSIDE_CLIENTS = [
   "test/cluster/{external-addresses,reachability,sockets}.test.ts",
   "test/cluster/wiring/replies.test.ts",
   "test/kernel/{packet-errors,packet-sizes,restart,tcp-flows,udp-flows}.test.ts",
-  "test/kernel/flows/{expiry,eviction,nat-ports,resize}.test.ts",
   "test/kernel/keep/{paths,packets,moves}.test.ts",
   "test/kernel/sharing/{devices,foreign-flows,one-port}.test.ts",
   "test/kernel/semantics/{claims,port-ranges,selection,service-range,source-ranges}.test.ts",
@@ -23,8 +22,8 @@ const OUTSIDE_CLIENTS = [
 /** These run with --packet-path=legacy. All others run on the conntrack path. */
 const LEGACY = [
   // What only the legacy path has.
-  "test/kernel/{fast-path,flows}/*.test.ts",
-  "test/kernel/{flow-ports,packet-bursts,packet-properties,sctp-packets,version,xdp}.test.ts",
+  "test/kernel/flows/*.test.ts",
+  "test/kernel/{flow-ports,packet-bursts,packet-properties,sctp-packets,version}.test.ts",
   "test/cluster/refusals.test.ts",
   "test/cluster/wiring/frontend-routes.test.ts",
   "test/cluster/migration/legacy-drain.test.ts",
@@ -41,22 +40,11 @@ export default defineConfig({
       project("kernel", 60_000, { exclude: LEGACY }),
       project("cluster", 60_000, { exclude: LEGACY }),
       project("legacy", 60_000, { include: LEGACY, env: { LAB_PACKET_PATH: "legacy" } }),
-      project("xdp", 60_000, { include: OUTSIDE_CLIENTS, env: { LAB_PACKET_PATH: "legacy", LAB_XDP: "1" } }),
+      project("xdp", 60_000, { include: OUTSIDE_CLIENTS, env: { LAB_XDP: "1" } }),
       project("fast-path", 60_000, {
         include: ["test/{kernel,cluster}/**/*.test.ts"],
-        exclude: [
-          "**/fast-path/**",
-          "**/kernel/table/**",
-          "**/kernel/{device-events,write-order}.test.ts",
-          "**/inspect/{bpftool,commands,explain}.test.ts",
-          "**/node-rules/**",
-          "**/keep/{loss,notes,use}.test.ts",
-          "**/{all-features,algorithms,short-fault}.test.ts",
-          "**/cluster/keep.test.ts",
-          "**/uplinks.test.ts",
-          "**/migration/{by-hand,hand-back,take-over}.test.ts",
-        ],
-        env: { LAB_PACKET_PATH: "legacy", LAB_FAST_PATH: "1" },
+        exclude: [...LEGACY, "**/fast-path/**", "**/xdp.test.ts"],
+        env: { LAB_FAST_PATH: "1" },
       }),
       // Each of these can fill the machine, so they run last and one at a time.
       project("slow", 300_000, {

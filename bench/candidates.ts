@@ -31,6 +31,6 @@ export async function openForwarders(api: ApiServer, services: number): Promise<
   };
   for (const proxy of PROXIES) await add(proxy, proxy);
   await add(CANDIDATES.fast, "Fairlead", FAST_PATH);
-  await add(WITH_XDP, "Fairlead", [XDP]);
+  await add(WITH_XDP, "Fairlead", [XDP, "--conntrack-tcp-be-liberal"]);
   return forwarders;
 }

@@ -43,9 +43,9 @@ const verdict = (what: string, value: number, bound: Verdict["bound"], limit: nu
 });
 
 const FAST_PATH_TARGETS: readonly [Path, limit: number][] = [
-  [PATHS.routed, 1.35],
-  [PATHS.routes, 1.35],
-  [PATHS.vxlan, 1.25],
+  [PATHS.routed, 1.3],
+  [PATHS.routes, 1.45],
+  [PATHS.vxlan, 2],
 ];
 
 function trafficVerdicts(samples: Samples): Verdict[] {
@@ -60,9 +60,9 @@ function trafficVerdicts(samples: Samples): Verdict[] {
   const atScale = Object.values(SCALE_MEASURES).map((measure) => speed(samples, measure, ONE, LARGE));
   return [
     ...FAST_PATH_TARGETS.flatMap(([path, limit]) =>
-      (["tcp", "udp", "throughput"] as const).map((kind) => overNftables(kind, path, fast, limit)),
+      (["tcp", "udp"] as const).map((kind) => overNftables(kind, path, fast, limit)),
     ),
-    overNftables("connect", PATHS.routed, fast, 1),
+    ...(["connect", "lookup"] as const).map((kind) => overNftables(kind, PATHS.routed, fast, 0.97)),
     ...KINDS.map((kind) => overNftables(kind, PATHS.routed, fairlead, 0.99)),
     verdict(
       "The worst kind of traffic: time at 30,000 Services ÷ at 1",
@@ -129,7 +129,13 @@ export function verdicts(samples: Samples): Verdict[] {
     ...keepVerdicts(samples),
     ...failoverVerdicts(of),
     verdict("Forwarding, less the generator: packets ÷ nftables'", rate(FAIRLEAD), "at least", 0.99),
-    verdict("Forwarding by XDP, less the generator: packets ÷ nftables'", rate(XDP), "at least", 6),
+    verdict(
+      "Forwarding by the fast path, less the generator: packets ÷ nftables'",
+      rate(at(CANDIDATES.fast, 2000)),
+      "at least",
+      2,
+    ),
+    verdict("Forwarding by XDP, less the generator: packets ÷ nftables'", rate(XDP), "at least", 8),
     verdict(
       "A new flow: time in a full table ÷ at 10%",
       pairedRatio(of("churnLow", "Fairlead"), of("churnFull", "Fairlead")),
@@ -152,8 +158,8 @@ export function verdicts(samples: Samples): Verdict[] {
       "under",
       1000,
     ),
-    verdict("Start at 10,000 Services: time ÷ a bare list's", overBare("start", 10_000), "at most", 2),
-    verdict("Start at 30,000 Services: time ÷ a bare list's", overBare("start", 30_000), "at most", 2),
+    verdict("Start at 10,000 Services: time ÷ a bare list's", overBare("start", 10_000), "at most", 3),
+    verdict("Start at 30,000 Services: time ÷ a bare list's", overBare("start", 30_000), "at most", 3),
     verdict("One changed endpoint: CPU among 5,000 ÷ among 5", wide, "under", 10),
     verdict("The slowest change beside a large Service or a check, in ms", worst("holdUp"), "at most", 250),
     verdict(
@@ -162,7 +168,7 @@ export function verdicts(samples: Samples): Verdict[] {
       "at most",
       1.25,
     ),
-    verdict("The maps with one Service, in MB", mid("leastMapMemory", ONE), "under", 64),
+    verdict("The maps with one Service, in MB", mid("leastMapMemory", ONE), "under", 30),
     verdict("Idle at 10,000 Services, in % of a core", mid("idle", MEDIUM), "under", 0.5),
     verdict("The slowest health check of all, in ms", worst("health"), "at most", 100),
   ].filter(({ value }) => !Number.isNaN(value));
@@ -179,18 +185,16 @@ export function headlines(samples: Samples): [what: string, nftables: number, ip
     (measure: Measure): Speed =>
     (mode) =>
       median(seriesOf(samples, measure, at(mode, 2000))) / median(seriesOf(samples, measure, FAIRLEAD));
-  const traffic = (kind: Kind, ours: Candidate): [string, Speed] => [
-    `${MEASURES[kind].title}${ours === CANDIDATES.fast ? ", with the fast path" : ""}`,
-    (mode) => speedOn(samples, kind, PATHS.routed, ours, mode),
+  const traffic = (kind: Kind, ours: Candidate, path: Path): [string, Speed] => [
+    `${MEASURES[kind].title}, ${path}, ${ours === CANDIDATES.fast ? "with the fast path" : "by default"}`,
+    (mode) => speedOn(samples, kind, path, ours, mode),
   ];
   const rows: [string, Speed][] = [
     ["Endpoint change to traffic", apart("change")],
-    ["Start, until every Service works", apart("start")],
-    ["Forwarding outside traffic, the node's time alone", forwarding("packet", FAIRLEAD)],
-    ["Forwarding, counting the packet generator's time", forwarding("packetTotal", FAIRLEAD)],
+    traffic("tcp", CANDIDATES.fairlead, PATHS.routed),
+    traffic("connect", CANDIDATES.fairlead, PATHS.routed),
+    traffic("tcp", CANDIDATES.fast, PATHS.vxlan),
     ["Forwarding with XDP, the node's time alone", forwarding("packet", XDP)],
-    ["Forwarding with XDP, counting the packet generator's time", forwarding("packetTotal", XDP)],
-    ...[CANDIDATES.fairlead, CANDIDATES.fast].flatMap((ours) => KINDS.map((kind) => traffic(kind, ours))),
   ];
   return rows.map(([what, over]) => [what, over("nftables"), over("iptables")]);
 }

@@ -4,6 +4,7 @@
 
 #include "features/algorithms/choose.h"
 #include "features/algorithms/load.h"
+#include "features/cache/maps.h"
 #include "features/failover/attempts.h"
 #include "features/failover/ejected.h"
 #include "features/failover/watch.h"
@@ -117,6 +118,31 @@ INLINE bool seam_shows_client(const struct frontend *frontend, struct client cli
 {
 	return keeps_client(frontend, client, get_service(frontend->service)) &&
 	       reads_notes(backend);
+}
+
+/* The cache asks these three, since no other feature sees a packet that it carries. */
+
+INLINE bool seam_needs_every_packet(__u64 now)
+{
+	const __u64 *until = look_up_index(&fl_listen_until, 0);
+
+	return until && now < *until;
+}
+
+INLINE bool seam_needs_datagrams(const struct tuple *dialled)
+{
+	const struct udp_flow *flow = look_up_udp_flow(dialled);
+
+	return flow && flow->features;
+}
+
+/* tc still runs a device's egress program for a cached packet, but XDP does not. */
+INLINE bool seam_needs_egress(const struct tuple *leaving, __u32 ifindex)
+{
+	const struct reply_nic *nic = get_reply_nic(ifindex);
+	const struct arrival *request = nic ? bpf_map_lookup_elem(&fl_arrivals, leaving) : NULL;
+
+	return request && (nic->to_sender || request->ifindex != ifindex);
 }
 
 /* fairlead.bpf.c calls the rest. */

@@ -100,7 +100,6 @@ export async function run(
   const { log, lostLines } = createLog(config.logLevel);
   for (const warning of config.warnings) log.warn(warning);
   if (config.whyAlgorithm) log.info(config.whyAlgorithm);
-  if (config.whyPacketPath) log.warn(config.whyPacketPath);
   const { source, client } = await chooseSource(config);
   requirePrivileges();
   const cgroup = locate(CGROUP2, config.cgroupRoot);
@@ -152,6 +151,7 @@ export async function run(
     apiServer: client?.address,
     features: features({
       replyPath: config.replyPath,
+      sysctls: config.sysctls,
       readKeys: clusterKeyFile === undefined ? undefined : () => readKeyFile(clusterKeyFile),
       tell: (subject, notice) => reporter.notice(subject, notice),
       writeEvent,
@@ -185,7 +185,7 @@ export async function run(
   for (const warning of applySysctls(config.sysctls)) log.warn(warning);
   const legacy =
     config.packetPath === "legacy"
-      ? startLegacyJobs({ native, datapath, agent, reporter, options: config, events, log })
+      ? startLegacyJobs({ native, datapath, reporter, options: config, events, log })
       : undefined;
   for (const problem of [...loaded.warnings, ...forwardingProblems(native.addresses())]) log.warn(problem);
   for (const problem of coverageProblems(cgroup)) log.warn(problem);

@@ -1,5 +1,6 @@
-import { XDP_REASONS } from "../datapath/attach/xdp-hooks.ts";
 import { NEARLY_FULL } from "../datapath/maps/sizes.ts";
+import { WHY_NO_TCP } from "../features/cache/conntrack-settings.ts";
+import { XDP_REASONS } from "../features/cache/xdp-hooks.ts";
 import { keyIds } from "../features/keep/keys.ts";
 import { keepTables } from "../inspect/kept-flows.ts";
 import { agentIsRunning, isHandingOver, openState } from "../inspect/state.ts";
@@ -11,7 +12,6 @@ import {
   mapUse,
   socketHooks,
 } from "../inspect/status.ts";
-import { WHY_NO_TCP } from "./fast-path.ts";
 import { type Cell, duration, heading, type OutputFlags, print, printJson, table } from "./output.ts";
 
 function fastPathRows({ udp, tcp, paused, packets }: FastPathStatus): Cell[][] {

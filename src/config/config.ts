@@ -11,7 +11,6 @@ import { chooseAlgorithm } from "./algorithm.ts";
 import { conntrackDefaults, conntrackSysctls, flowTimeouts } from "./conntrack.ts";
 import type { Flags } from "./flags.ts";
 import { InvalidConfig } from "./invalid.ts";
-import { choosePacketPath } from "./packet-path.ts";
 import { UserInput, type Values } from "./user-input.ts";
 
 export interface Config extends SyncOptions, DatapathOptions, Limits {
@@ -37,8 +36,6 @@ export interface Config extends SyncOptions, DatapathOptions, Limits {
   /** Set if an IPVS scheduler chose it. */
   readonly whyAlgorithm: string | undefined;
   readonly packetPath: PacketPath;
-  /** Set if another option chose it. */
-  readonly whyPacketPath: string | undefined;
   /** Each of these three runs a one-off job in place of the agent. */
   readonly cleanup: boolean;
   readonly initOnly: boolean;
@@ -249,7 +246,7 @@ export function configFrom(flags: Flags): Config {
     serviceMetrics: values.serviceMetrics ?? false,
     ...howItIsServed(values),
     ...algorithm,
-    ...choosePacketPath(input),
+    packetPath: input.values.packetPath ?? "conntrack",
     timeouts: flowTimeouts(values),
     sysctls: conntrackSysctls(values, cpus().length),
     defaultSysctls: conntrackDefaults(values, cpus().length),

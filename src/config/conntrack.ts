@@ -51,9 +51,9 @@ function withoutZeros(wanted: Record<string, number | undefined>): Sysctls {
   return Object.fromEntries(Object.entries(wanted).flatMap(([path, n]) => (n ? [[path, String(n)]] : [])));
 }
 
-function forFastPath(values: Values): Record<string, number> {
+function forCache(values: Values): Record<string, number> {
   return {
-    // The last data that conntrack sees of a connection may be acknowledged by the fast path.
+    // The last data that conntrack sees of a connection may be acknowledged by a cached segment.
     [`${CONNTRACK}tcp_timeout_unacknowledged`]: flowTimeouts(values).tcpEstablished,
     // Once it has missed 2 GB, conntrack would take a reset's sequence number for an old one.
     [`${CONNTRACK}tcp_ignore_invalid_rst`]: 1,
@@ -67,7 +67,7 @@ export function conntrackSysctls(values: Values, cpus: number): Sysctls {
     [`${CONNTRACK}tcp_timeout_established`]: seconds(values.tcpEstablished),
     [`${CONNTRACK}tcp_timeout_close_wait`]: seconds(values.tcpCloseWait),
     [`${CONNTRACK}tcp_be_liberal`]: Number(values.tcpBeLiberal ?? false),
-    ...(values.fastPath ? forFastPath(values) : {}),
+    ...(values.fastPath || (values.xdp ?? "off") !== "off" ? forCache(values) : {}),
     [`${CONNTRACK}udp_timeout`]: seconds(values.udp),
     [`${CONNTRACK}udp_timeout_stream`]: seconds(values.udpStream),
   });

@@ -77,7 +77,7 @@ export const OPTIONS = {
   algorithm: { syntax: "algorithm", flag: "algorithm", help: ["name", "how a backend is picked: random (default), maglev, round-robin or least-connections"] },
   ipvsScheduler: { syntax: "text", flag: "ipvs-scheduler", field: "ipvs.scheduler" },
   failover: { syntax: "bool", flag: "failover", help: ["", "probe backends that stop answering, and take them out"] },
-  packetPath: { syntax: "packetPath", flag: "packet-path", help: ["path", "what carries packets: conntrack, or legacy as --fast-path and --xdp need"] },
+  packetPath: { syntax: "packetPath", flag: "packet-path", help: ["path", "what carries packets: conntrack (default), or legacy as in 0.2.0"] },
   replyPath: { syntax: "replyPath", flag: "reply-path", help: ["way", "how replies to outside clients leave: auto (default), by the arrival device, to the sender's MAC address, or by route"] },
   natPorts: { syntax: "portRange", flag: "nat-port-range", help: ["first-last", "the only source ports for masquerade (default: any that is free)"] },
 

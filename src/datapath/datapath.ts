@@ -4,7 +4,6 @@ import type { Algorithm, ClientAddressMode } from "../plan/plan.ts";
 import { DeviceHooks } from "./attach/device-hooks.ts";
 import { Links } from "./attach/links.ts";
 import { attachSocketHooks, SOCK_OPS, SOCKET_HOOKS } from "./attach/socket-hooks.ts";
-import { XdpHooks, type XdpMode } from "./attach/xdp-hooks.ts";
 import type { ReplyPath, Settings, Timeouts } from "./maps/layout.ts";
 import { Version } from "./maps/version.ts";
 import type { RuleOptions } from "./nftables/chain.ts";
@@ -14,7 +13,6 @@ import type { Loaded } from "./state/load.ts";
 import type { Pins } from "./state/pins.ts";
 
 export interface DatapathOptions extends RuleOptions {
-  readonly xdp: XdpMode;
   readonly podSockets: boolean;
   readonly masqueradeAll: boolean;
   readonly clientAddress: ClientAddressMode;
@@ -33,7 +31,6 @@ const LEGACY_NAT_PORTS = [12000, 29999] as const;
 export class Datapath {
   readonly loaded: Loaded;
   readonly deviceHooks: DeviceHooks;
-  readonly xdpHooks: XdpHooks;
   readonly pins: Pins;
   readonly version: Version;
   /** The legacy path has none. */
@@ -48,7 +45,6 @@ export class Datapath {
   constructor(native: Native, pins: Pins, loaded: Loaded, options: DatapathOptions & { cgroup: string }) {
     this.loaded = loaded;
     this.deviceHooks = new DeviceHooks(native, pins);
-    this.xdpHooks = new XdpHooks(native, pins, loaded, options.xdp);
     this.pins = pins;
     this.version = new Version(loaded.tables);
     this.#native = native;

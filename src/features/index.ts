@@ -1,10 +1,12 @@
 /** Every feature. Each joins the agent by the seams of sync/feature.ts. */
 import type { Registry } from "prom-client";
 import type { ReplyPath } from "../datapath/maps/layout.ts";
+import type { Sysctls } from "../host/sysctls.ts";
 import type { Notice, Subject } from "../plan/plan.ts";
 import type { StartFeature } from "../sync/feature.ts";
 import { LeastConnections } from "./algorithms/least-connections.ts";
 import { Maglev } from "./algorithms/maglev-sync.ts";
+import { Cache } from "./cache/cache.ts";
 import { Failover } from "./failover/failover.ts";
 import { addFailoverMetrics } from "./failover/metrics.ts";
 import { ejectionReporter } from "./failover/reports.ts";
@@ -16,6 +18,8 @@ export interface Surroundings {
   readonly replyPath: ReplyPath | "auto";
   /** Undefined if no file was named. */
   readonly readKeys: (() => readonly string[]) | undefined;
+  /** What the flags ask for. */
+  readonly sysctls: Sysctls;
   readonly registry: Registry;
   readonly signal: AbortSignal;
   /** Logs, and writes an Event. Repeats are held back. */
@@ -34,5 +38,6 @@ export function features(around: Surroundings): StartFeature[] {
     },
     (seams) => new Keep(seams, around),
     (seams) => replyPath(around.replyPath, seams),
+    (seams) => new Cache(seams, around.sysctls),
   ];
 }

@@ -1,10 +1,10 @@
 import { now } from "../clock.ts";
 import { SOCK_OPS, SOCKET_HOOKS } from "../datapath/attach/socket-hooks.ts";
 import { dropCounter } from "../datapath/counts.ts";
-import type { XdpState } from "../datapath/maps/layout.ts";
 import { flagFor } from "../datapath/maps/sizes.ts";
 import { boundedTables, dropReasonsOf } from "../datapath/maps/tables.ts";
 import { countEntries } from "../datapath/state/migrate.ts";
+import type { XdpState } from "../features/cache/maps.ts";
 import type { Hook } from "../native.ts";
 import type { State } from "./state.ts";
 
@@ -84,7 +84,8 @@ export interface FastPathStatus {
 }
 
 export function fastPathStatus({ tables }: State): FastPathStatus {
-  const { udp = false, tcp = false, until = 0n } = tables.fast_path.get(0) ?? {};
+  const stored = tables.fast_path.get(0);
+  const { udp = false, tcp = false, until = 0n } = stored?.xdpOnly ? {} : (stored ?? {});
   const paused = udp && until < now();
   return { udp, tcp, paused, packets: Number(tables.fast_packets.get(0) ?? 0) };
 }

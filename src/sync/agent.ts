@@ -135,10 +135,6 @@ export class Agent {
     this.#nodeChanged();
   }
 
-  checkFastDevices(): void {
-    this.#node.fastDevices.checkLinks();
-  }
-
   /** Until now, a Service whose slices have not been listed would look as if it had no backends. */
   viewArrived(): void {
     this.#viewArrived = true;

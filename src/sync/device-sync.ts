@@ -22,6 +22,7 @@ export class DeviceSync {
   readonly #failures = new Map<number, string>();
   #programs: Programs = USUAL_PROGRAMS;
   #withEgress: ReadonlySet<number> = new Set();
+  #wrap: DeviceNeeds["wrap"];
 
   constructor(datapath: Datapath, log: Logger, picks?: UdpPicks) {
     this.#picks = picks;
@@ -57,6 +58,7 @@ export class DeviceSync {
       if (programs !== this.#programs || withEgress.has(index) !== this.#withEgress.has(index))
         this.forget(index);
     [this.#programs, this.#withEgress] = [programs, withEgress];
+    this.#wrap = needs.find(({ wrap }) => wrap)?.wrap;
   }
 
   /** Takes the hooks, and then the entry, from every device but these. */
@@ -131,10 +133,11 @@ export class DeviceSync {
   }
 
   #programsOf(device: DevicePlan): Partial<Programs> {
-    return {
+    const programs = {
       ...(hasIngressHook(device) && { ingress: this.#programs.ingress }),
       ...(this.#withEgress.has(device.link.index) && { egress: this.#programs.egress }),
     };
+    return this.#wrap?.(device, programs) ?? programs;
   }
 
   /** Returns how many hooks it had to attach, or undefined if it failed. That must not stop the other devices. */

@@ -16,6 +16,8 @@ export interface DeviceNeeds {
   readonly egress: readonly number[];
   /** In place of the usual ones, on every device. */
   readonly programs?: Programs;
+  /** Has the last word on a device's programs, and so can run ahead of them. */
+  readonly wrap?: (device: DevicePlan, programs: Partial<Programs>) => Partial<Programs>;
 }
 
 /** What the agent gives a feature. */

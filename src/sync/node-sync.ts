@@ -1,16 +1,14 @@
 import type { Logger } from "pino";
 import { FilterExits } from "../datapath/attach/filter-exits.ts";
-import { XDP_REASONS } from "../datapath/attach/xdp-hooks.ts";
 import type { Datapath } from "../datapath/datapath.ts";
 import { writeNode } from "../datapath/maps/node-maps.ts";
 import { removeTable } from "../datapath/nftables/table.ts";
 import { Fault, messageOf } from "../fault.ts";
 import type { NodeRecord } from "../model/records.ts";
 import type { Native } from "../native.ts";
-import { type DevicePlan, whyUnserved } from "../plan/devices.ts";
+import { whyUnserved } from "../plan/devices.ts";
 import { type NodePlan, planNode } from "../plan/node.ts";
 import { DeviceSync } from "./device-sync.ts";
-import { FastDevices } from "./fast-devices.ts";
 import type { Feature } from "./feature.ts";
 import { NetworkCache } from "./network-cache.ts";
 import type { SyncOptions } from "./options.ts";
@@ -30,7 +28,6 @@ export class NodeSync {
   readonly #cache: NetworkCache;
   readonly #devices: DeviceSync;
   readonly #filterExits: FilterExits;
-  readonly fastDevices: FastDevices;
   /** The filtered veths that have no macvlan yet, with the error if there was one. */
   #withoutExit = new Map<number, string>();
   /** The devices that netlink events have named since the last `sync`. */
@@ -56,7 +53,6 @@ export class NodeSync {
     this.#log = log;
     this.#cache = new NetworkCache(native, (index) => datapath.deviceHooks.isFiltered(index));
     this.#filterExits = new FilterExits(native);
-    this.fastDevices = new FastDevices(native, datapath);
     this.#devices = new DeviceSync(datapath, log, table?.flows.picks);
   }
 
@@ -109,7 +105,7 @@ export class NodeSync {
     }
   }
 
-  /** Puts right what others have changed, and has the next `sync` list the devices and check XDP. */
+  /** Puts right what others have changed, and has the next `sync` list the devices. */
   *audit(): Generator<void, { entries: number; hooks: number }> {
     const addresses = this.#plan ? writeNode(this.#datapath.loaded.tables, this.#plan, this.#keepEntries) : 0;
     const { entries, hooks } = yield* this.#devices.audit(this.#keepEntries);
@@ -148,16 +144,7 @@ export class NodeSync {
     if (this.#table) yield* this.#table.flows.moveOldFlows(devices);
     yield* this.#devices.releaseAllBut(devices);
     yield* this.#devices.apply(devices, this.#keepEntries);
-    if (this.#table) return;
-    yield* this.#syncFilterExits(plan.filters);
-    yield* this.fastDevices.sync(
-      this.#options.fastPath ? plan.devices : [],
-      (index) => readAll || named.has(index),
-    );
-
-    const uplinks = uplinksOf(plan);
-    const sameUplinks = uplinks.join() === uplinksOf(before).join();
-    if (readAll || !sameUplinks || uplinks.some((index) => named.has(index))) this.#syncXdp(plan.devices);
+    if (!this.#table) yield* this.#syncFilterExits(plan.filters);
   }
 
   /** A pod's device does not depend on those of other pods, so it need not wait for a plan of them all. */
@@ -205,20 +192,4 @@ export class NodeSync {
   #forgetDevices(): void {
     for (const { link } of this.#plan?.devices ?? []) this.#devices.forget(link.index);
   }
-
-  /** tc serves whatever XDP does not, so a device without it is an error only if the operator insists. */
-  #syncXdp(devices: readonly DevicePlan[]): void {
-    for (const { link, state } of this.#datapath.xdpHooks.apply(devices)) {
-      const tunnel = link.kind !== "" && link.kind !== "veth" && link.kind !== "bond";
-      const level = state !== "on" && this.#options.xdp === "on" && !tunnel ? "error" : "info";
-      this.#log[level](
-        { device: link.name },
-        state === "on" ? `${link.name} has XDP.` : `${link.name} stays on tc: ${XDP_REASONS[state]}.`,
-      );
-    }
-  }
-}
-
-function uplinksOf(plan: NodePlan | undefined): number[] {
-  return (plan?.devices ?? []).filter(({ entry }) => entry.role === "uplink").map(({ link }) => link.index);
 }

@@ -1,7 +1,8 @@
-import type { XdpMode } from "../datapath/attach/xdp-hooks.ts";
 import type { Timeouts } from "../datapath/maps/layout.ts";
 import type { NodePolicy } from "../plan/node.ts";
 import type { Algorithm, ClientAddressMode } from "../plan/plan.ts";
+
+export type XdpMode = "off" | "auto" | "on";
 
 export interface SyncOptions extends NodePolicy {
   readonly nodeName: string;

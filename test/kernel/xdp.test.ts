@@ -1,9 +1,9 @@
-import { beforeAll, describe, expect, it } from "vitest";
+import { beforeAll, describe, expect, it, onTestFinished } from "vitest";
 import { cli } from "../lab/cli.ts";
-import { families, protocols } from "../lab/family.ts";
+import { families, ipv4, protocols } from "../lab/family.ts";
 import { useLab } from "../lab/fixtures.ts";
 import { tablesOf } from "../lab/maps.ts";
-import { allowXdp } from "../lab/network/network.ts";
+import { allowXdp, XDP } from "../lab/network/network.ts";
 import { servicePaths } from "../lab/table.ts";
 import { startTraffic } from "../lab/traffic.ts";
 import { until } from "../lab/wait.ts";
@@ -14,7 +14,7 @@ const forwarded = () => Number(tablesOf(lab.nodeA).xdp_packets.get(0));
 const status = () => cli(lab.nodeA, "status").output();
 const restart = async (mode: string) => {
   await lab.agent(lab.nodeA).stop();
-  return lab.startAgent(lab.nodeA, { flags: [`--xdp=${mode}`] });
+  return lab.startAgent(lab.nodeA, { flags: [...XDP, `--xdp=${mode}`] });
 };
 
 it("leaves a device that could not send the frames on tc, and says why", async () => {
@@ -29,7 +29,7 @@ it("does not reset a NIC again that an earlier run found unable to send them", a
   await lab.nodeA.sh("ip tuntap add nic mode tap; ip address add 198.18.0.1/24 dev nic; ip link set nic up");
   const shown = async () => JSON.parse(await lab.nodeA.run("ip", "-json", "link", "show", "nic"))[0];
   tablesOf(lab.nodeA).xdp_devices.set((await shown()).ifindex, "no_transmit");
-  await lab.startAgent(lab.nodeA, { flags: ["--xdp=auto"] });
+  await lab.startAgent(lab.nodeA, { flags: XDP });
   expect(await status()).toMatch(/^nic +off: it cannot transmit XDP frames/m);
   await restart("off");
   await restart("auto");
@@ -58,7 +58,8 @@ describe("with an uplink that can", () => {
         const [peer, peerPort] = path.to(lab, web, family);
         const socket = await lab.outside.open(peer, peerPort, { protocol });
         const before = forwarded();
-        for (let i = 0; i < 20; i++)
+        // A packet that is longer than any before it takes the stack.
+        for (let i = 19; i >= 0; i--)
           expect(await socket.ask({ size: 16 + 61 * i })).toMatchObject({ backend: "pod-b", peer });
         expect(forwarded() - before, path.name).toBeGreaterThan(30);
       }
@@ -80,6 +81,29 @@ describe("with an uplink that can", () => {
       await web.setBackends([]);
       expect(await socket.ask()).toEqual({ error: "ECONNREFUSED" });
     });
+  });
+
+  it("attaches at a jumbo MTU, and leaves the longest frames to tc", async () => {
+    await restart("off");
+    const setMtu = async (mtu: number) => {
+      for (const node of lab.nodes) await lab.router.ip(`link set ${node.name} mtu ${mtu}`);
+      for (const node of lab.nodes) await node.ip(`link set eth0 mtu ${mtu}`);
+      await lab.router.ip(`link set wan mtu ${mtu}`);
+      await lab.outside.ip(`link set eth0 mtu ${mtu}`);
+    };
+    await setMtu(9000);
+    onTestFinished(() => setMtu(1500));
+    await restart("auto");
+    expect(await status()).toMatch(/^eth0 +on$/m);
+    const web = await lab.service({ type: "NodePort", backends: [lab.nodeB] });
+    const socket = await lab.outside.open(lab.nodeA.address(ipv4), web.nodePort, { protocol: "UDP" });
+    const carried = [];
+    for (const size of [100, 8000]) {
+      const before = forwarded();
+      for (let i = 0; i < 10; i++) expect(await socket.ask({ size })).toMatchObject({ backend: "node-b" });
+      carried.push(forwarded() > before);
+    }
+    expect(carried).toEqual([true, false]);
   });
 
   it("is switched off and on under load, with no loss", async () => {
@@ -125,10 +149,10 @@ describe("with an overlay", () => {
   const bridged = useLab({ cni: "bridge", agents: false });
 
   it.each(families)(
-    "leaves to tc what must go into it, and forwards to a node's own address: $name",
+    "wraps what must go into it, and forwards to a node's own address: $name",
     async (family) => {
       await allowXdp(bridged.router, bridged.nodeA);
-      const agent = await bridged.startAgent(bridged.nodeA, { flags: ["--xdp=on"] });
+      const agent = await bridged.startAgent(bridged.nodeA, { flags: [...XDP, "--xdp=on"] });
       const count = () => Number(tablesOf(bridged.nodeA).xdp_packets.get(0));
       const carried = [];
       for (const backend of [bridged.podOnB, bridged.nodeB]) {
@@ -144,7 +168,7 @@ describe("with an overlay", () => {
         /^flannel\.1 +off: its driver cannot run XDP/m,
       );
       await agent.stop();
-      expect([carried, agent.complaints]).toEqual([[false, true], []]);
+      expect([carried, agent.complaints]).toEqual([[true, true], []]);
     },
   );
 });

@@ -2,7 +2,7 @@ import { readFileSync } from "node:fs";
 import { fileURLToPath } from "node:url";
 import { podRange } from "./addresses.ts";
 import { bareEnv } from "./host.ts";
-import { FAST_PATH, onLegacyPath, withFastPath, withXdp } from "./network/network.ts";
+import { FAST_PATH, onLegacyPath, withFastPath, withXdp, XDP } from "./network/network.ts";
 import type { Node } from "./network/node.ts";
 import type { HttpResponse } from "./probe/types.ts";
 import type { Outcome, Process } from "./process.ts";
@@ -59,9 +59,8 @@ export class Agent {
       // The size belongs to the whole machine.
       "--conntrack-max-per-core": "0",
       ...(onLegacyPath && build === fairlead ? { "--packet-path": "legacy" } : {}),
-      ...(withXdp ? { "--xdp": "auto" } : {}),
     };
-    const fast = withFastPath && build === fairlead ? FAST_PATH : [];
+    const fast = build === fairlead ? [...(withFastPath ? FAST_PATH : []), ...(withXdp ? XDP : [])] : [];
     const words = [
       ...wrapper,
       ...build,

@@ -19,7 +19,7 @@ it("holds Fairlead against its rival, whichever way a measure points, and only w
     "nftables: one node": [nftables],
   });
   const found = verdicts({
-    throughput: onOneNode(10, 20),
+    throughput: { "Fairlead: one node": [10], "nftables: one node": [20] },
     udp: onOneNode(10, 20),
     change: { "Fairlead, 2,000": [10], "nftables, 2,000": [700], "iptables, 2,000": [240] },
   });

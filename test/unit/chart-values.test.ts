@@ -139,17 +139,18 @@ it("turns failover on, and takes every algorithm", async () => {
     expect(await agentConfig({ failover: true, algorithm })).toMatchObject({ failover: true, algorithm });
 });
 
-it.each([{}, { config: { conntrack: { tcpBeLiberal: false, udpTimeout: "9s" } } }])(
-  "makes conntrack liberal for the fast path, with %j",
-  async (values) => {
-    const { fastPath, sysctls, warnings } = await agentConfig({ ...values, fastPath: true });
-    expect({ fastPath, warnings }).toEqual({ fastPath: true, warnings: [] });
-    expect(sysctls).toMatchObject({
-      "/proc/sys/net/netfilter/nf_conntrack_tcp_be_liberal": "1",
-      "/proc/sys/net/netfilter/nf_conntrack_tcp_timeout_unacknowledged": "86400",
-    });
-  },
-);
+it.each([
+  { fastPath: true },
+  { xdp: "auto" },
+  { fastPath: true, config: { conntrack: { tcpBeLiberal: false, udpTimeout: "9s" } } },
+])("makes conntrack liberal for the cache, with %j", async (values) => {
+  const { fastPath, sysctls, warnings } = await agentConfig(values);
+  expect({ fastPath, warnings }).toEqual({ fastPath: "fastPath" in values, warnings: [] });
+  expect(sysctls).toMatchObject({
+    "/proc/sys/net/netfilter/nf_conntrack_tcp_be_liberal": "1",
+    "/proc/sys/net/netfilter/nf_conntrack_tcp_timeout_unacknowledged": "86400",
+  });
+});
 
 it("mounts the Secret that it makes, or an existing one, where the agent reads its key", async () => {
   const values = { clientAddress: "keep", algorithm: "maglev" };

@@ -346,17 +346,9 @@ describe("the IPVS scheduler", () => {
 describe("the packet path", () => {
   it("is conntrack's, unless the legacy one is asked for", () => {
     expect([read().packetPath, read("--packet-path=legacy").packetPath]).toEqual(["conntrack", "legacy"]);
-    expect(read("--failover --algorithm=maglev --client-address=keep").packetPath).toBe("conntrack");
-  });
-
-  it.each(["--fast-path", "--xdp=auto"])("is the legacy one with %s", (flag) => {
-    expect(read(flag)).toMatchObject({
-      packetPath: "legacy",
-      whyPacketPath: expect.stringContaining("firewall"),
-    });
-    expect(problems(`${flag} --packet-path=conntrack`)).toEqual([
-      expect.stringContaining("only on the legacy path"),
-    ]);
+    expect(read("--failover --algorithm=maglev --client-address=keep --fast-path --xdp=on").packetPath).toBe(
+      "conntrack",
+    );
   });
 
   it("takes its mark from the flag or the file, and refuses a bit that a mark lacks", () => {

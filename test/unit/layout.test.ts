@@ -233,8 +233,8 @@ const samples: Layout = {
     { addr: "10.0.0.2", port: 0, protocol: "any" },
     { servedAt: 1n, refusedAt: 2n },
   ],
-  fast_devices: [4, { bridge: 3, from: true, past: false, peer: true }],
-  fast_path: [0, { until: 5n, udp: true, tcp: false }],
+  fast_devices: [4, { bridge: 3, from: true, past: false, peer: true, to: true, tunnel: false }],
+  fast_path: [0, { until: 5n, udp: true, tcp: false, xdpOnly: true, generation: 7 }],
   fast_packets: [0, 9n],
   listen_until: [0, 5n],
   flow_ports: [8080, { to: false, from: true, spilled: true }],
@@ -286,6 +286,8 @@ const conntrackSamples: Record<string, unknown[]> = {
 };
 
 const legacySamples: Record<string, unknown[]> = {
+  fast_devices: [4, { bridge: 3, from: true, past: false, peer: true }],
+  fast_path: [0, { until: 5n, udp: true, tcp: false }],
   attempts: [samples.attempts[0], { ...samples.attempts[1], service: undefined }],
   ejected: [samples.ejected[0], { ...samples.ejected[1], lasting: undefined }],
 };

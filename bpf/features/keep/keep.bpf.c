@@ -24,7 +24,8 @@ SEC("tc")
 int fl_keep_ingress(struct __sk_buff *skb)
 {
 	/* A pod could have set it. */
-	skb->tc_index = 0;
+	if (!is_cache_index(skb->tc_index))
+		skb->tc_index = 0;
 
 	int verdict = receive(skb);
 

@@ -28,7 +28,8 @@ so each of those has its default here too.
 {{- $_ = set $config "metricsBindAddress" (include "fairlead.metricsAddress" .) }}
 {{- with .Values.clusterCIDR }}{{ $_ = set $config "clusterCIDR" . }}{{ end }}
 {{- with .Values.nodePortAddresses }}{{ $_ = set $config "nodePortAddresses" . }}{{ end }}
-{{- if .Values.fastPath }}{{ $_ = set $config "conntrack" (merge (dict "tcpBeLiberal" true) ($config.conntrack | default dict)) }}{{ end }}
+{{- $caches := or .Values.fastPath (ne .Values.xdp "off") }}
+{{- if $caches }}{{ $_ = set $config "conntrack" (merge (dict "tcpBeLiberal" true) ($config.conntrack | default dict)) }}{{ end }}
 {{- toYaml $config }}
 {{- end }}
 
@@ -38,7 +39,7 @@ so each of those has its default here too.
   "algorithm" .Values.algorithm
   "client-address" .Values.clientAddress
   "cluster-cidr" .Values.clusterCIDR
-  "conntrack-tcp-be-liberal" (.Values.fastPath | empty | ternary "" "true")
+  "conntrack-tcp-be-liberal" ($caches | empty | ternary "" "true")
   "fast-path" (.Values.fastPath | empty | ternary "" "true")
   "failover" (.Values.failover | empty | ternary "" "true")
   "max-flows" (.Values.maxFlows | empty | ternary "" (.Values.maxFlows | int | toString))

@@ -1,4 +1,3 @@
-import type { FastDevice } from "../../plan/fast-path.ts";
 import type {
   Algorithm,
   BackendSet,
@@ -88,8 +87,6 @@ export interface PortUse {
   udpOrSctpBackend: boolean;
   sctpFrontend: boolean;
 }
-
-export type XdpState = "on" | "no_driver" | "busy" | "no_transmit";
 
 export interface Timeouts {
   tcpOpening: number;
@@ -239,12 +236,7 @@ export interface Layout {
   connections: [number, bigint];
   /** Entry 0 is the time at which the monitor's lease ends, and entry 1 counts lost events. */
   monitor: [number, bigint];
-  fast_devices: [number, FastDevice];
-  fast_path: [number, { until: bigint; udp: boolean; tcp: boolean }];
-  xdp_devices: [number, XdpState];
   /** The values of these three are sums over all CPUs. */
-  fast_packets: [number, bigint];
-  xdp_packets: [number, bigint];
   drops: [string, bigint];
 }
 

@@ -49,6 +49,9 @@ export const HISTORY: History = {
       fl_port_ranges: copy,
       fl_svc_bounds: copy,
       fl_version: copy,
+      fl_fast_path: drop,
+      fl_fast_devices: drop,
+      fl_xdp_devices: copy,
     },
   },
 };
@@ -56,5 +59,11 @@ export const HISTORY: History = {
 export const LEGACY_HISTORY: History = {
   version: 2,
   steps: HISTORY.steps,
-  back: { fl_settings: keep(0, 8, 64), fl_devices: drop, fl_wiring: drop, fl_backends: keep(0, 68, 68) },
+  back: {
+    fl_settings: keep(0, 8, 64),
+    fl_devices: drop,
+    fl_wiring: drop,
+    fl_fast_devices: drop,
+    fl_backends: keep(0, 68, 68),
+  },
 };

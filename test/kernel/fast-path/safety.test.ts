@@ -3,15 +3,15 @@ import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, it, onTestFinished } from "vitest";
 import { cli } from "../../lab/cli.ts";
-import { ipv4 } from "../../lab/family.ts";
+import { type Family, families, ipv4, protocols } from "../../lab/family.ts";
 import { useLab } from "../../lab/fixtures.ts";
 import type { Host } from "../../lab/host.ts";
 import { tablesOf } from "../../lab/maps.ts";
 import { cnis, FAST_PATH } from "../../lab/network/network.ts";
 import { TARGET_PORT } from "../../lab/objects/service.ts";
-import type { Server } from "../../lab/probe/types.ts";
 import { slowdown, until } from "../../lab/wait.ts";
-import { carriedBy, carriedWhileAsking, sendAcross } from "./support.ts";
+import { onLink } from "../sharing/support.ts";
+import { askUntilStopped, carriedBy, carriedWhileAsking, sendAcross } from "./support.ts";
 
 const UDP = { protocol: "UDP" } as const;
 let nextPort = 9000;
@@ -20,10 +20,6 @@ const WITHIN_MS = 1000;
 
 const chain = (table: string, hook: string, rule: string) =>
   `table inet ${table} {\nchain ${hook} {\ntype filter hook ${hook} priority -10\n${rule}\n}\n}`;
-
-async function lastArrival(server: Server, sentAt: readonly number[]): Promise<number> {
-  return Math.max(...(await server.received()).map(({ text }) => sentAt[Number(text)] ?? -Infinity));
-}
 
 describe.each(cnis)("the fast path only repeats the stack, %s", { tags: ["ci"] }, (cni) => {
   const lab = useLab({ cni, agents: { flags: FAST_PATH } });
@@ -37,19 +33,49 @@ describe.each(cnis)("the fast path only repeats the stack, %s", { tags: ["ci"] }
     return { port, server, socket: await from.open(pod.address(ipv4), port, UDP) };
   }
 
-  it.each([
-    [
-      "a deny rule",
-      (port: number) => lab.nodeA.nft(chain(`deny${port}`, "forward", `udp dport ${port} drop`)),
-    ],
-    ["a route", (port: number) => lab.nodeA.ip(`rule add dport ${port} blackhole`)],
-  ])("obeys %s within a second", async (_, change) => {
-    const { port, server, socket } = await streamTo(lab.podOnB);
-    const before = carriedBy(lab.nodeA);
-    const sentAt = await sendAcross(socket, () => change(port));
-    expect(carriedBy(lab.nodeA) - before).toBeGreaterThan(10);
-    expect(await lastArrival(server, sentAt)).toBeLessThan(WITHIN_MS);
-  });
+  /** Each stops a port's traffic from the client to pod-b. */
+  const changes: Record<string, (family: Family, protocol: string, port: number) => Promise<unknown>> = {
+    "a deny rule": (_, __, port) => lab.nodeA.nft(chain(`deny${port}`, "forward", `th dport ${port} drop`)),
+    "a route": ({ name }, _, port) =>
+      lab.nodeA.run("ip", `-${name.slice(-1)}`, "rule", "add", "dport", `${port}`, "blackhole"),
+    "an xfrm policy": (family, protocol, port) =>
+      lab.nodeA.ip(
+        `xfrm policy add dst ${lab.podOnB.address(family)} proto ${protocol} dport ${port} dir out action block`,
+      ),
+    async "a neighbour"(family) {
+      const [{ gateway, dev }] = JSON.parse(
+        await lab.nodeA.run("ip", "-j", "route", "get", lab.podOnB.address(family)),
+      );
+      const [{ lladdr }] = JSON.parse(
+        await lab.nodeA.run("ip", "-j", "neighbour", "show", gateway, "dev", dev),
+      );
+      const setMac = (mac: string) => lab.nodeA.ip(`neighbour replace ${gateway} lladdr ${mac} dev ${dev}`);
+      onTestFinished(async () => {
+        await setMac(lladdr);
+        await sleep(WITHIN_MS);
+      });
+      await setMac("02:00:00:00:0b:ad");
+    },
+  };
+
+  it.each(Object.keys(changes).flatMap((what) => families.map((family) => ({ what, family }))))(
+    "obeys $what within a second, in $family.name TCP and UDP",
+    async ({ what, family }) => {
+      const port = nextPort++;
+      await lab.podOnB.serve(port);
+      const sockets = [];
+      for (const protocol of protocols) {
+        const socket = await lab.client.open(lab.podOnB.address(family), port, { protocol });
+        expect((await carriedWhileAsking(socket, 20, lab.nodeA))[0]).toBeGreaterThan(20);
+        sockets.push(socket);
+      }
+      const lastServed = Promise.all(sockets.map(askUntilStopped));
+      for (const protocol of what === "an xfrm policy" ? ["tcp", "udp"] : [""])
+        await changes[what]?.(family, protocol, port);
+      const changedAt = performance.now();
+      for (const at of await lastServed) expect(at - changedAt).toBeLessThan(WITHIN_MS);
+    },
+  );
 
   it("follows an address to a new pod, with another veth and MAC address, within a second", async () => {
     const [old, next] = [await lab.addPod(lab.nodeA), await lab.addPod(lab.nodeA)];
@@ -68,7 +94,7 @@ describe.each(cnis)("the fast path only repeats the stack, %s", { tags: ["ci"] }
     expect(sentAt.filter((at, i) => at > WITHIN_MS && !arrived.has(i))).toEqual([]);
   });
 
-  it("takes no shortcut for what the stack masquerades, nor for a forged tuple of its result", async () => {
+  it("repeats a masquerade, but not for a forged tuple of its result", async () => {
     const { port, server, socket } = await streamTo(lab.outside);
     const before = carriedBy(lab.nodeA);
     await socket.send({ text: "true" });
@@ -92,7 +118,7 @@ describe.each(cnis)("the fast path only repeats the stack, %s", { tags: ["ci"] }
         await each.send({ text });
     await lab.client.ip(`address delete ${client}/32 dev lo`);
     expect((await server.received()).map(({ text }) => text)).toEqual(Array(21).fill("true"));
-    expect(carriedBy(lab.nodeA)).toBe(before);
+    expect(carriedBy(lab.nodeA) - before).toBeGreaterThan(10);
   });
 
   it("gives a neighbour nothing for a flow's tuple and MAC address", async () => {
@@ -121,6 +147,40 @@ describe.each(cnis)("the fast path only repeats the stack, %s", { tags: ["ci"] }
     expect((await server.received()).map(({ text }) => text)).toEqual(Array(20).fill("true"));
     expect(carriedBy(lab.nodeA) - before).toBeGreaterThan(10);
     await neighbour.remove();
+  });
+
+  it.runIf(cni === "routed")(
+    "gives a new pod at the last one's device index none of its packets",
+    async () => {
+      const old = await lab.addPod(lab.nodeA);
+      const [index, { socket, port }] = [await indexOf(old), await streamTo(old)];
+      const next = await lab.addHost("next", onLink(9, 2));
+      const before = carriedBy(lab.nodeA);
+      const capture = await next.capture(`udp port ${port}`, "any");
+      await sendAcross(socket, () =>
+        lab.nodeA
+          .ip(
+            `link delete ${old.veth}`,
+            `link add next index ${index} up type veth peer name eth0 netns ${next.namespace}`,
+          )
+          .then(() => next.ip("link set eth0 up")),
+      );
+      expect([carriedBy(lab.nodeA) - before > 10, await capture.stop()]).toEqual([true, []]);
+    },
+  );
+
+  it("leaves a flow with a helper, and a flow of a packet a second, to the stack", async () => {
+    const { socket: helped, port } = await streamTo(lab.podOnA, lab.client, false);
+    const { socket: slow } = await streamTo(lab.podOnA, lab.client, false);
+    await lab.nodeA.nft(`table inet helpers {
+      ct helper tftp { type "tftp" protocol udp; }
+      chain prerouting { type filter hook prerouting priority -10; udp dport ${port} ct helper set tftp; }
+    }`);
+    expect(await carriedWhileAsking(helped, 20, lab.nodeA)).toEqual([0]);
+    for (let i = 0; i < 5; i++) {
+      expect(await carriedWhileAsking(slow, 1, lab.nodeA)).toEqual([0]);
+      await sleep(600);
+    }
   });
 
   it("keeps a device's tc filters and its qdisc in the path", async () => {
@@ -169,22 +229,6 @@ describe.each(cnis)("the fast path only repeats the stack, %s", { tags: ["ci"] }
     await learning("on");
   });
 
-  it("obeys a changed neighbour within a second", async () => {
-    const { server, socket } = await streamTo(lab.podOnB);
-    const [{ gateway, dev }] = JSON.parse(
-      await lab.nodeA.run("ip", "-j", "route", "get", lab.podOnB.address(ipv4)),
-    );
-    const [{ lladdr }] = await until("the neighbour", async () => {
-      await socket.send({ text: "first" });
-      const known = JSON.parse(await lab.nodeA.run("ip", "-j", "neighbour", "show", gateway, "dev", dev));
-      return known[0]?.lladdr && known;
-    });
-    const setMac = (mac: string) => lab.nodeA.ip(`neighbour replace ${gateway} lladdr ${mac} dev ${dev}`);
-    onTestFinished(() => setMac(lladdr));
-    const sentAt = await sendAcross(socket, () => setMac("02:00:00:00:0b:ad"));
-    expect(await lastArrival(server, sentAt)).toBeLessThan(WITHIN_MS);
-  });
-
   it("moves a UDP flow off a removed backend with its next datagram", async () => {
     const web = await lab.service({ backends: [lab.podOnA] });
     await lab.podOnB.backendServer(TARGET_PORT);
@@ -202,7 +246,7 @@ describe.each(cnis)("the fast path only repeats the stack, %s", { tags: ["ci"] }
     await expect.poll(mayStartThere).toBe(true);
     const attach = `
       const native = (await import("node:module")).createRequire(${JSON.stringify(import.meta.url)})("../../../build/Release/fairlead.node");
-      const program = native.openProgram("${nodeA.bpffs}/fairlead/programs/fl_filter_exit");
+      const program = native.openProgram("${nodeA.bpffs}/fairlead/programs/fl_egress");
       native.linkTcx(program, ${index}, "ingress").pin("${nodeA.bpffs}/theirs");`;
     await nodeA.run(process.execPath, "--input-type=module", "-e", attach);
     // The periodic check is 30 s away.

@@ -30,3 +30,15 @@ export async function sendAcross(socket: Socket, change: () => Promise<unknown>)
   await changed;
   return sentAt.map((at) => at - changedAt);
 }
+
+/** Asks every 10 ms, and gives when the last question was sent that got an answer. */
+export async function askUntilStopped(socket: Socket): Promise<number> {
+  let lastServed = -Infinity;
+  for (let i = 0; i < 300; i++) {
+    const sentAt = performance.now();
+    if ((await socket.ask()).error) break;
+    lastServed = sentAt;
+    await sleep(10);
+  }
+  return lastServed;
+}

@@ -27,8 +27,9 @@ export const withFastPath = process.env.LAB_FAST_PATH === "1";
 /** Set for the tests of what only the legacy packet path has. */
 export const onLegacyPath = process.env.LAB_PACKET_PATH === "legacy";
 /** How many more times to ask on a socket. The fast path carries no part of a single exchange. */
-export const REPEATS = withFastPath ? 8 : 0;
+export const REPEATS = withFastPath || withXdp ? 8 : 0;
 export const FAST_PATH: readonly string[] = ["--fast-path", "--conntrack-tcp-be-liberal"];
+export const XDP: readonly string[] = ["--xdp=auto", "--conntrack-tcp-be-liberal"];
 export const cnis: readonly [CniName, ...CniName[]] = withXdp ? ["routed"] : ["bridge", "routed"];
 
 /** As with a NIC, frames then arrive with their checksums, and the other end takes what XDP sends. */

@@ -1,12 +1,9 @@
+import { Links } from "../../datapath/attach/links.ts";
+import type { Loaded } from "../../datapath/state/load.ts";
+import type { Pins } from "../../datapath/state/pins.ts";
 import { codeOf } from "../../fault.ts";
 import type { Link, Native } from "../../native.ts";
-import type { DevicePlan } from "../../plan/devices.ts";
-import type { XdpState } from "../maps/layout.ts";
-import type { Loaded } from "../state/load.ts";
-import type { Pins } from "../state/pins.ts";
-import { Links } from "./links.ts";
-
-export type XdpMode = "off" | "auto" | "on";
+import type { XdpState } from "./maps.ts";
 
 /** Why a device stays on tc. */
 export const XDP_REASONS: Readonly<Record<Exclude<XdpState, "on">, string>> = {
@@ -20,30 +17,26 @@ export class XdpHooks {
   readonly #native: Native;
   readonly #links: Links;
   readonly #loaded: Loaded;
-  readonly #mode: XdpMode;
   #applied = false;
 
-  constructor(native: Native, pins: Pins, loaded: Loaded, mode: XdpMode) {
+  constructor(native: Native, pins: Pins, loaded: Loaded) {
     this.#native = native;
     this.#links = new Links(native, pins);
     this.#loaded = loaded;
-    this.#mode = mode;
   }
 
   /**
    * Returns the devices whose state has changed, and at first all. Frames go only to a device whose entry
    * says "on".
    */
-  apply(devices: readonly DevicePlan[]): { link: Link; state: XdpState }[] {
+  apply(uplinks: readonly Link[]): { link: Link; state: XdpState }[] {
     const table = this.#loaded.tables.xdp_devices;
-    const uplinks =
-      this.#mode === "off" ? [] : devices.filter((d) => d.entry.role === "uplink" && !d.entry.headerless);
-    const wanted = new Set(uplinks.map(({ link }) => link.index));
+    const wanted = new Set(uplinks.map(({ index }) => index));
     for (const [index] of [...table.entries()]) if (!wanted.has(index)) table.delete(index);
     for (const name of this.#links.names()) {
       if (name.startsWith("xdp-") && !wanted.has(Number(name.slice(4)))) this.#links.remove(name);
     }
-    const changed = uplinks.flatMap(({ link }) => {
+    const changed = uplinks.flatMap((link) => {
       const before = table.get(link.index);
       const state = this.#attach(link, before);
       if (state !== before) table.set(link.index, state);

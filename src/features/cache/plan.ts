@@ -1,13 +1,9 @@
-import type { Hook } from "../native.ts";
-import type { DevicePlan } from "./devices.ts";
+import type { Hook } from "../../native.ts";
+import type { DevicePlan } from "../../plan/devices.ts";
+import type { FastDevice } from "./maps.ts";
 
-/** What a shortcut may do with a device. bpf/legacy/fast/maps.h describes the fields. */
-export interface FastDevice {
-  readonly bridge: number;
-  readonly from: boolean;
-  readonly past: boolean;
-  readonly peer: boolean;
-}
+/** What must not be skipped on a device: someone else's tc program on a hook, or work that a veth with no offloads does. */
+export type Work = Hook | "offloads";
 
 /** These send a frame as it is, with no need of its route. A physical device has no kind. */
 const KINDS: ReadonlySet<string> = new Set([
@@ -23,12 +19,12 @@ const KINDS: ReadonlySet<string> = new Set([
 ]);
 
 /**
- * A shortcut skips all that comes after our program at ingress, so no one else may have a program there. At egress it
- * skips a device only if that has no qdisc, and no other work to do.
+ * Nothing is cached that another tc program judges. A device is skipped only if it has no qdisc, and no other work
+ * to do.
  */
 export function planFastDevices(
   devices: readonly DevicePlan[],
-  hasWork: (index: number, hook: Hook) => boolean,
+  hasWork: (index: number, work: Work) => boolean,
 ): Map<number, FastDevice> {
   const usable = devices.filter(
     ({ link, entry }) =>
@@ -39,12 +35,15 @@ export function planFastDevices(
       // A bridge hides the port that a packet came in by.
       const isBridge = link.kind === "bridge";
       const aboveIt = link.master === 0 || (entry.bridgePort && !hasWork(link.master, "ingress"));
-      const isBare = link.qdisc === "noqueue" && !hasWork(link.index, "egress");
+      const to = !hasWork(link.index, "egress") && !(entry.bridgePort && hasWork(link.master, "egress"));
+      const isBare = to && link.qdisc === "noqueue" && !hasWork(link.index, "offloads");
       const device: FastDevice = {
         bridge: entry.bridgePort ? link.master : 0,
         from: !isBridge && aboveIt && !hasWork(link.index, "ingress"),
         past: isBridge && isBare,
         peer: link.kind === "veth" && link.peerElsewhere && entry.role === "pod" && isBare,
+        to,
+        tunnel: link.kind === "vxlan" && isBare,
       };
       return [link.index, device];
     }),
