@@ -34,8 +34,7 @@ find_program(CLANG clang REQUIRED)
 find_program(LLVM_STRIP llvm-strip REQUIRED)
 
 file(GLOB_RECURSE bpf_headers CONFIGURE_DEPENDS bpf/*.h)
-foreach(source bpf/fairlead.bpf.c bpf/features/cache/cache.bpf.c bpf/features/keep/keep.bpf.c
-               bpf/legacy/legacy.bpf.c)
+foreach(source bpf/fairlead.bpf.c bpf/features/cache/cache.bpf.c bpf/features/keep/keep.bpf.c)
   get_filename_component(name ${source} NAME_WE)
   add_custom_command(
     OUTPUT ${PROJECT_SOURCE_DIR}/dist/${name}.bpf.o

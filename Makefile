@@ -7,7 +7,7 @@
 #   make test                      lint, then the unit, kernel and cluster tests
 #   make test T=kernel N=hostPort  no lint; only files that match T and test names that match N
 #   make test-ci                   make test, the cases tagged ci, then test/slow
-#   make test-full                 make test-ci, the cases tagged long, then the rest of the legacy path's;
+#   make test-full                 make test-ci, the cases tagged long, then the suite with the cache on;
 #                                  with T or N, whatever matches
 #   make soak                      the churn test, 20 times as long
 #   make bench                     speed beside kube-proxy; rewrites the figures in the docs
@@ -29,7 +29,7 @@ demo: build
 
 test: build $(if $(FILTER),,lint)
 	@scripts/setup.sh lab cluster
-	@scripts/test.sh --project=unit --project=kernel --project=cluster --project=legacy $(or $(FILTER),--tagsFilter='!ci && !long')
+	@scripts/test.sh --project=unit --project=kernel --project=cluster $(or $(FILTER),--tagsFilter='!ci && !long')
 
 slow-tools:
 	@scripts/setup.sh lab cluster qemu package kubelet
@@ -48,7 +48,6 @@ test-ci: test slow-tools
 # A filter gets one run over all projects, since it may match nothing in some of them.
 test-full: $(if $(FILTER),build slow-tools,test-ci) long-tools
 	@scripts/test.sh $(or $(FILTER),--project='!fast-path' --tagsFilter=long)
-	@$(if $(FILTER),,scripts/test.sh --project=legacy --tagsFilter='ci && !long')
 	@$(if $(FILTER),,scripts/test.sh --project=xdp --project=fast-path --tagsFilter='!long')
 
 soak: build

@@ -19,16 +19,6 @@ const OUTSIDE_CLIENTS = [
   "test/kernel/semantics/{claims,port-ranges,selection,service-range,source-ranges}.test.ts",
 ];
 
-/** These run with --packet-path=legacy. All others run on the conntrack path. */
-const LEGACY = [
-  // What only the legacy path has.
-  "test/kernel/flows/*.test.ts",
-  "test/kernel/{flow-ports,packet-bursts,packet-properties,sctp-packets,version}.test.ts",
-  "test/cluster/refusals.test.ts",
-  "test/cluster/wiring/frontend-routes.test.ts",
-  "test/cluster/migration/legacy-drain.test.ts",
-];
-
 export default defineConfig({
   test: {
     // Tests run as root, and a cache would leave root's files in the work tree.
@@ -37,13 +27,12 @@ export default defineConfig({
     maxWorkers: 2,
     projects: [
       project("unit", 20_000),
-      project("kernel", 60_000, { exclude: LEGACY }),
-      project("cluster", 60_000, { exclude: LEGACY }),
-      project("legacy", 60_000, { include: LEGACY, env: { LAB_PACKET_PATH: "legacy" } }),
+      project("kernel", 60_000),
+      project("cluster", 60_000),
       project("xdp", 60_000, { include: OUTSIDE_CLIENTS, env: { LAB_XDP: "1" } }),
       project("fast-path", 60_000, {
         include: ["test/{kernel,cluster}/**/*.test.ts"],
-        exclude: [...LEGACY, "**/fast-path/**", "**/xdp.test.ts"],
+        exclude: ["**/fast-path/**", "**/xdp.test.ts"],
         env: { LAB_FAST_PATH: "1" },
       }),
       // Each of these can fill the machine, so they run last and one at a time.

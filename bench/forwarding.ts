@@ -1,5 +1,6 @@
 /** What it costs a node to pass a UDP packet from outside on to a backend on another node. */
 
+import { setTimeout as sleep } from "node:timers/promises";
 import { tablesOf } from "../test/lab/maps.ts";
 import { untilIdle } from "./cpus.ts";
 import { flood, nanoseconds, prepareEmpty } from "./flood.ts";
@@ -19,6 +20,8 @@ export interface Forwarder {
 /** As in tools/flood.h. */
 const FLOWS = 1000;
 const FRAMES = 64_000;
+/** Whole batches, in which no flow comes twice. */
+const ONE_EACH = 960;
 
 /** The router sends frames to node-a, and drops them as they come back on their way to node-b. */
 async function prepare({ testbed, by }: Forwarder): Promise<Tool> {
@@ -54,6 +57,12 @@ export async function measureForwarding(
   for (const { name, testbed } of floods.filter(({ by }) => by === "xdp")) {
     const share = Number(tablesOf(testbed.lab.nodeA).xdp_packets.get(0)) / (rounds * FRAMES);
     if (share < 0.95) throw new Error(`XDP carried only ${share} of the packets of ${name}.`);
+  }
+  for (const round of range(rounds)) {
+    await sleep(1000);
+    const overhead = await nanoseconds("The generator", empty, ONE_EACH);
+    for (const { name, sender } of rotated(floods, round))
+      record("slowPacket", name, (await nanoseconds(name, sender, ONE_EACH)) - overhead);
   }
   for (const { testbed } of forwarders) await testbed.lab.close();
 }

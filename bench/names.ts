@@ -13,6 +13,8 @@ export type Candidate = (typeof CANDIDATES)[keyof typeof CANDIDATES];
 
 export const WITH_XDP = "Fairlead with XDP";
 
+export const overVxlan = (name: string): string => `${name} over VXLAN`;
+
 export const PATHS = {
   routed: "one node",
   bridge: "one node, bridge",

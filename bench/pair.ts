@@ -1,11 +1,11 @@
-/** A copy of the lab whose two nodes both run one candidate, and have served every kind of traffic. */
+/** A copy of the lab whose two nodes both run one candidate. */
 import type { ApiServer } from "../test/lab/api/server.ts";
 import { KubeProxy } from "../test/lab/kube-proxy.ts";
 import { Lab } from "../test/lab/lab.ts";
 import { type CniName, FAST_PATH } from "../test/lab/network/network.ts";
 import type { Node } from "../test/lab/network/node.ts";
 import { CANDIDATES, type Candidate } from "./names.ts";
-import { type Live, PROGRAMS_ON_A, PROGRAMS_ON_B, TO_POD_A, TO_POD_B } from "./objects.ts";
+import { PROGRAMS_ON_A, PROGRAMS_ON_B, TO_POD_A, TO_POD_B } from "./objects.ts";
 import { progress } from "./progress.ts";
 import { startClient, startServer, type Tool } from "./tools.ts";
 
@@ -25,19 +25,6 @@ async function startProxy(candidate: Candidate, lab: Lab, node: Node, api: ApiSe
   else await lab.startAgent(node, { flags: candidate === CANDIDATES.fast ? FAST_PATH : [] });
 }
 
-/** Once an outside client has used a port, the legacy path looks up all TCP on that port in its flow table. */
-async function serveOutsideClients(lab: Lab, node: Node, services: readonly Live[]): Promise<void> {
-  for (const { externalIP, ports } of services) {
-    await lab.route(externalIP, node);
-    // No answer is needed, and the benchmark's servers do not speak the probe's protocol.
-    await Promise.all(
-      ports.map(({ port, protocol }) =>
-        lab.outside.dial(externalIP, port, { protocol: protocol === "UDP" ? "UDP" : "TCP", timeout: 30 }),
-      ),
-    );
-  }
-}
-
 export async function openPair(candidate: Candidate, cni: CniName, api: ApiServer): Promise<NodePair> {
   progress(`Two nodes with ${candidate}, ${cni}`);
   const lab = await Lab.start({ cni, store: api, agents: false });
@@ -46,7 +33,7 @@ export async function openPair(candidate: Candidate, cni: CniName, api: ApiServe
   // In this order, the routes end up at node-a.
   for (const node of hasProxy(candidate) ? [lab.nodeB, lab.nodeA] : []) {
     await startProxy(candidate, lab, node, api);
-    await serveOutsideClients(lab, node, services);
+    for (const { externalIP } of services) await lab.route(externalIP, node);
   }
   const clients = { pod: await startClient(lab.client), outside: await startClient(lab.outside) };
   return { candidate, cni, lab, clients };

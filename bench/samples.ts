@@ -27,6 +27,7 @@ export const MEASURES = {
   slowP99: { title: "p99", unit: "ms" },
   packetTotal: { title: "with generator and sink", unit: "ns a packet" },
   packet: { title: "the node's CPU", unit: "ns a packet" },
+  slowPacket: { title: "at one a second in each flow", unit: "ns a packet" },
   packetRate: { title: "rate", unit: "million a CPU-second" },
   churnLow: { title: "at 10% of the table", unit: "thousand new flows a CPU-second" },
   churnFull: { title: "at 100%", unit: "thousand new flows a CPU-second" },

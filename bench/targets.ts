@@ -1,5 +1,5 @@
 /** What Fairlead aims for, as figures that are worked out from one run's samples. */
-import { CANDIDATES, type Candidate, PATHS, type Path, WITH_XDP } from "./names.ts";
+import { CANDIDATES, type Candidate, overVxlan, PATHS, type Path, WITH_XDP } from "./names.ts";
 import { pairedRatio, type Series, seriesOf, speed, speedOn } from "./ratios.ts";
 import {
   at,
@@ -136,6 +136,20 @@ export function verdicts(samples: Samples): Verdict[] {
       2,
     ),
     verdict("Forwarding by XDP, less the generator: packets ÷ nftables'", rate(XDP), "at least", 8),
+    verdict(
+      "The same over VXLAN",
+      speed(samples, "packet", at(overVxlan(WITH_XDP), 2000), at(overVxlan("nftables"), 2000)),
+      "at least",
+      5,
+    ),
+    ...[CANDIDATES.fast, WITH_XDP].map((name) =>
+      verdict(
+        `Forwarding flows of one packet a second, ${name}: packets ÷ nftables'`,
+        speed(samples, "slowPacket", at(name, 2000), NFTABLES),
+        "at least",
+        0.95,
+      ),
+    ),
     verdict(
       "A new flow: time in a full table ÷ at 10%",
       pairedRatio(of("churnLow", "Fairlead"), of("churnFull", "Fairlead")),

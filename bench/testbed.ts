@@ -6,6 +6,7 @@ import { Agent } from "../test/lab/agent.ts";
 import type { ApiServer } from "../test/lab/api/server.ts";
 import { KubeProxy } from "../test/lab/kube-proxy.ts";
 import { Lab } from "../test/lab/lab.ts";
+import type { CniName } from "../test/lab/network/network.ts";
 import type { Process } from "../test/lab/process.ts";
 import { until } from "../test/lab/wait.ts";
 import { MEASURED, nowMs, untilIdle } from "./cpus.ts";
@@ -27,8 +28,8 @@ export class Testbed {
   }
 
   /** Without an API server, Fairlead reads the lab's manifests. */
-  static async open(api?: ApiServer): Promise<Testbed> {
-    const lab = await Lab.start({ cni: "routed", agents: false, ...(api ? { store: api } : {}) });
+  static async open(api?: ApiServer, cni: CniName = "routed"): Promise<Testbed> {
+    const lab = await Lab.start({ cni, agents: false, ...(api ? { store: api } : {}) });
     await Promise.all([startServer(lab.podOnA, "a"), startServer(lab.podOnB, "b")]);
     return new Testbed(lab, await startClient(lab.client));
   }

@@ -9,8 +9,7 @@ cd "$(dirname "$0")/.."
 if (($# == 0)); then
   bash bpf/compile.sh bpf/fairlead.bpf.c dist/fairlead.bpf.o
   bash bpf/compile.sh bpf/features/cache/cache.bpf.c dist/cache.bpf.o
-  bash bpf/compile.sh bpf/features/keep/keep.bpf.c dist/keep.bpf.o
-  exec bash bpf/compile.sh bpf/legacy/legacy.bpf.c dist/legacy.bpf.o
+  exec bash bpf/compile.sh bpf/features/keep/keep.bpf.c dist/keep.bpf.o
 fi
 source=$1
 object=$2

@@ -55,7 +55,7 @@ INLINE enum drop_reason look_up_service_range(const struct ip_addr *addr)
 	    is_unspecified(is_ipv4(addr) ? &bounds->ipv4.addr : &bounds->ipv6.addr))
 		return DROP_NONE;
 
-	const enum cluster_ip *cluster_ip = bpf_map_lookup_elem(&fl_cluster_ips, &key.addr);
+	const enum cluster_ip *cluster_ip = look_up_held(&fl_at_ips, &key.addr);
 
 	if (cluster_ip)
 		return *cluster_ip == CLUSTER_IP_SERVED ? DROP_UNDECLARED_PORT : DROP_NONE;
@@ -101,7 +101,7 @@ INLINE void explain_admission(const struct question *question, const struct tupl
 INLINE void explain_backend(const struct question *question, struct answer *answer)
 {
 	struct backend_key key = {answer->frontend.service, question->backend};
-	const struct backend *backend = bpf_map_lookup_elem(&fl_backends, &key);
+	const struct backend *backend = look_up_held(&fl_at_backends, &key);
 	struct client client = {question->origin, question->origin == ORIGIN_POD};
 
 	if (!backend)

@@ -9,7 +9,6 @@ static Napi::Object initAddon(Napi::Env, Napi::Object exports) {
   exportDevices(exports);
   exportLink(exports);
   exportMap(exports);
-  exportNetfilter(exports);
   exportNftables(exports);
   exportObject(exports);
   exportProgram(exports);

@@ -11,7 +11,6 @@ void exportConntrack(Napi::Object exports);
 void exportDevices(Napi::Object exports);
 void exportLink(Napi::Object exports);
 void exportMap(Napi::Object exports);
-void exportNetfilter(Napi::Object exports);
 void exportNftables(Napi::Object exports);
 void exportObject(Napi::Object exports);
 void exportProgram(Napi::Object exports);

@@ -133,27 +133,6 @@ Napi::Value hasOffloads(const Call& call) {
   return Napi::Boolean::New(call.Env(), isOn(ETHTOOL_GTXCSUM) && isOn(ETHTOOL_GTSO));
 }
 
-Napi::Value addMacvlan(const Call& call) {
-  const Fields device(call[0], "device");
-  const Bytes mac = toBytes(device["mac"], "mac", ETH_ALEN);
-  Request request(RTM_NEWLINK, NLM_F_CREATE | NLM_F_EXCL);
-  auto& header = request.putHeader<ifinfomsg>();
-  header.ifi_flags = header.ifi_change = IFF_UP | IFF_NOARP;
-  nlmsghdr* message = request.message();
-  mnl_attr_put(message, IFLA_ADDRESS, mac.size, mac.data);
-  mnl_attr_put_strz(message, IFLA_IFNAME, toDeviceName(device["name"], "name").c_str());
-  mnl_attr_put_u32(message, IFLA_LINK, toDeviceIndex(device["lower"]));
-  mnl_attr_put_u32(message, IFLA_MTU, device.integer("mtu", UINT16_MAX));
-  nlattr* info = mnl_attr_nest_start(message, IFLA_LINKINFO);
-  mnl_attr_put_strz(message, IFLA_INFO_KIND, "macvlan");
-  nlattr* options = mnl_attr_nest_start(message, IFLA_INFO_DATA);
-  mnl_attr_put_u32(message, IFLA_MACVLAN_MODE, MACVLAN_MODE_PRIVATE);
-  mnl_attr_nest_end(message, options);
-  mnl_attr_nest_end(message, info);
-  request.send("add a macvlan");
-  return {};
-}
-
 Napi::Value deleteLink(const Call& call) {
   Request request(RTM_DELLINK, 0);
   request.putHeader<ifinfomsg>().ifi_index = toDeviceIndex(call[0]);
@@ -168,7 +147,6 @@ void exportDevices(Napi::Object exports) {
                           {"hasHairpin", hasHairpin},
                           {"addresses", listAddresses},
                           {"hasOffloads", hasOffloads},
-                          {"addMacvlan", addMacvlan},
                           {"deleteLink", deleteLink}});
 }
 

@@ -145,6 +145,23 @@ Napi::Value mapInfo(const Call& call) {
   return describeMap(call.Env(), map.name.c_str(), map.info).set("id", map.info.id).value();
 }
 
+Napi::Value mapEmptyCopy(const Call& call) {
+  const Map& map = self<Map>(call);
+  const uint32_t maxEntries = toInteger(call[0], "maxEntries", 1, UINT32_MAX);
+  if (!map.types)
+    throw Failure{"EINVAL", "cannot copy map " + map.name + ": its types are not known"};
+  bpf_map_create_opts options;
+  memset(&options, 0, sizeof options);
+  options.sz = sizeof options;
+  options.map_flags = map.info.map_flags;
+  options.btf_fd = map.types->btf.get();
+  options.btf_key_type_id = map.types->key;
+  options.btf_value_type_id = map.types->value;
+  const int fd = bpf_map_create(static_cast<bpf_map_type>(map.info.type), map.name.c_str(),
+                                map.info.key_size, map.info.value_size, maxEntries, &options);
+  return wrap(call.Env(), std::make_unique<Map>(Fd(check(fd, "enlarge map", map.name))));
+}
+
 Napi::Value openMap(const Call& call) {
   return wrap(call.Env(), std::make_unique<Map>(openPinned(toText(call[0], "pinned"), "map")));
 }
@@ -175,6 +192,7 @@ void exportMap(Napi::Object exports) {
                {"update", mapUpdate},
                {"delete", mapDelete},
                {"read", mapRead},
+               {"emptyCopy", mapEmptyCopy},
                {"descriptor", descriptor<Map>},
                {"pin", pin<Map>}});
   defineMethods(exports, {{"openMap", openMap}});

@@ -205,8 +205,12 @@ Napi::Value objectMap(const Call& call) {
   const ElfObject& object = self<ElfObject>(call);
   const std::string name = toText(call[0], "name");
   object.requireLoaded();
-  const int fd = bpf_map__fd(object.findMap(name));
-  return wrap(call.Env(), std::make_unique<Map>(duplicate(fd, name)));
+  auto map = std::make_unique<Map>(duplicate(bpf_map__fd(object.findMap(name)), name));
+  const int btf = bpf_object__btf_fd(object.elf.get());
+  for (const DeclaredMap& declared : object.maps)
+    if (declared.name == name && btf >= 0)
+      map->types.reset(new Map::Types{duplicate(btf, name), declared.keyType, declared.valueType});
+  return wrap(call.Env(), std::move(map));
 }
 
 Napi::Value objectProgram(const Call& call) {

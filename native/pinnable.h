@@ -27,6 +27,13 @@ struct Map : Resource {
   const std::string name;
   // What the kernel copies for one entry, which for a per-CPU map is more than info.value_size.
   const size_t valueBytes;
+
+  // Kept from the object, since to get a map's BTF back from the kernel takes CAP_SYS_ADMIN.
+  struct Types {
+    Fd btf;
+    uint32_t key, value;
+  };
+  std::shared_ptr<Types> types;
 };
 
 struct Program : Resource {

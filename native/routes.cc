@@ -93,22 +93,6 @@ Napi::Value findRoute(const Call& call) {
   }
 }
 
-Napi::Value setRoute(const Call& call) {
-  const Fields route(call[0], "route");
-  Request request(RTM_NEWROUTE, NLM_F_CREATE | NLM_F_REPLACE);
-  rtmsg& header = putDestination(request, route["address"]);
-  header.rtm_protocol = kOwner;
-  header.rtm_type = RTN_UNICAST;
-  header.rtm_flags = RTNH_F_ONLINK;
-  nlmsghdr* message = request.message();
-  mnl_attr_put_u32(message, RTA_TABLE, route.integer("table", UINT32_MAX));
-  mnl_attr_put_u32(message, RTA_OIF, toDeviceIndex(route["index"]));
-  putAddress(request, RTA_PREFSRC, toAddress(route["source"], "source"));
-  putAddress(request, RTA_GATEWAY, toAddress(route["gateway"], "gateway"));
-  request.send("set a route");
-  return {};
-}
-
 Napi::Value deleteRoute(const Call& call) {
   const Fields route(call[0], "route");
   Request request(RTM_DELROUTE, 0);
@@ -178,13 +162,6 @@ void putRule(Request& request, const Call& call) {
   putPort(request, FRA_DPORT_RANGE, rule.integer("dport", UINT16_MAX));
 }
 
-Napi::Value addRule(const Call& call) {
-  Request request(RTM_NEWRULE, NLM_F_CREATE | NLM_F_EXCL);
-  putRule(request, call);
-  request.send("add a routing rule");
-  return {};
-}
-
 Napi::Value deleteRule(const Call& call) {
   Request request(RTM_DELRULE, 0);
   putRule(request, call);
@@ -197,10 +174,8 @@ Napi::Value deleteRule(const Call& call) {
 void exportRoutes(Napi::Object exports) {
   defineMethods(exports, {{"routes", listRoutes},
                           {"findRoute", findRoute},
-                          {"setRoute", setRoute},
                           {"deleteRoute", deleteRoute},
                           {"rules", listRules},
-                          {"addRule", addRule},
                           {"deleteRule", deleteRule}});
 }
 

@@ -38,6 +38,8 @@ export interface BpfMap extends Handle {
   info(): MapShape & { id: number };
   /** For storing it in a map of maps. Valid until `close()`. */
   descriptor(): number;
+  /** A new map of another size, with the same name and types. Only for one that `BpfObject.map` gave. */
+  emptyCopy(maxEntries: number): BpfMap;
   lookup(key: Buffer): Buffer | undefined;
   update(key: Buffer, value: Buffer, only?: "create" | "replace"): void;
   /** False if there was no such entry. */
@@ -197,8 +199,6 @@ export interface Native {
   addresses(index?: number): LinkAddress[];
   /** Whether a device transmits with checksum and TCP segmentation offload. False if it is gone. */
   hasOffloads(name: string): boolean;
-  /** In private mode, up, and without ARP. */
-  addMacvlan(device: { name: string; lower: number; mac: Buffer; mtu: number }): void;
   /** The device may be gone. */
   deleteLink(index: number): void;
   /**
@@ -211,15 +211,9 @@ export interface Native {
   routes(family: "IPv4" | "IPv6", index?: number): Route[];
   /** The route that a ping from this node would take, if there is one. */
   findRoute(address: string): Route | undefined;
-  /** Adds or replaces one of protocol "kernel". The gateway is taken to be on the link. */
-  setRoute(route: Omit<Route, "local"> & { gateway: string }): void;
   deleteRoute(route: Pick<Route, "table" | "address">): void;
   rules(family: "IPv4" | "IPv6"): Rule[];
-  addRule(family: "IPv4" | "IPv6", rule: Rule): void;
   deleteRule(family: "IPv4" | "IPv6", rule: Rule): void;
-
-  /** iptables has its chains there too, unless it is the legacy one. */
-  hasNftChain(family: "IPv4" | "IPv6", table: string, chain: string): boolean;
 
   openConntrack(): Conntrack;
   openNftables(): Nftables;
@@ -233,7 +227,6 @@ export interface Native {
 
 export const OBJECT_PATH: string = fileURLToPath(new URL("../dist/fairlead.bpf.o", import.meta.url));
 export const OBJECT_FOLDER: URL = new URL("../dist/", import.meta.url);
-export const LEGACY_OBJECT_PATH: string = fileURLToPath(new URL("../dist/legacy.bpf.o", import.meta.url));
 
 /** The Debian package of each library that the addon needs, itself or through libbpf. */
 const PACKAGES: Readonly<Record<string, string>> = {

@@ -59,6 +59,8 @@ int sink(struct xdp_md *ctx)
 	__u32 only = 0;
 	struct run *run = bpf_map_lookup_elem(&runs, &only);
 
+	if ((void *)frame + VXLAN_HEADERS + sizeof(*frame) <= (void *)(long)ctx->data_end)
+		frame = (void *)frame + VXLAN_HEADERS;
 	if (!run || (void *)(frame + 1) > (void *)(long)ctx->data_end || frame->mark != MARK)
 		return XDP_PASS;
 	run->arrived += bpf_ntohl(frame->ip.daddr ^ run->backend) < (run->churn ? 256 : 1);

@@ -7,6 +7,7 @@
 
 #define FLOWS 1000
 #define BLANK_PORT 9
+#define VXLAN_HEADERS 50
 #define MARK 0xfa171ead
 
 /* 64 bytes. */

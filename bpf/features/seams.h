@@ -140,7 +140,7 @@ INLINE bool seam_needs_datagrams(const struct tuple *dialled)
 INLINE bool seam_needs_egress(const struct tuple *leaving, __u32 ifindex)
 {
 	const struct reply_nic *nic = get_reply_nic(ifindex);
-	const struct arrival *request = nic ? bpf_map_lookup_elem(&fl_arrivals, leaving) : NULL;
+	const struct arrival *request = nic ? look_up_held(&fl_at_arrivals, leaving) : NULL;
 
 	return request && (nic->to_sender || request->ifindex != ifindex);
 }

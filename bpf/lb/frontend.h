@@ -45,7 +45,7 @@ INLINE bool try_match(struct search *search, enum match match)
 {
 	search->key.match = match;
 
-	const struct frontend *found = bpf_map_lookup_elem(&fl_frontends, &search->key);
+	const struct frontend *found = look_up_held(&fl_at_frontends, &search->key);
 
 	if (!found || search->skip--)
 		return false;

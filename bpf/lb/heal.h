@@ -68,7 +68,7 @@ INLINE struct udp_flow *find_udp_flow(const struct tuple *dialled)
 INLINE bool udp_backend_valid(const struct udp_flow *flow, const struct frontend *frontend)
 {
 	struct backend_key key = flow->backend;
-	const struct backend *backend = bpf_map_lookup_elem(&fl_backends, &key);
+	const struct backend *backend = look_up_held(&fl_at_backends, &key);
 
 	return key.service == frontend->service && backend && backend->state != BACKEND_DOWN &&
 	       backend->id == (flow->tag & TAG_ID) && !seam_moves_flow(flow);

@@ -35,7 +35,7 @@ INLINE enum drop_reason why_set_is_empty(const struct service *service)
 INLINE const struct backend *take_backend(struct pick *pick, const struct endpoint *endpoint)
 {
 	struct backend_key key = {pick->client.service, *endpoint};
-	const struct backend *backend = bpf_map_lookup_elem(&fl_backends, &key);
+	const struct backend *backend = look_up_held(&fl_at_backends, &key);
 
 	pick->backend = key;
 	if (backend) {
@@ -83,7 +83,7 @@ INLINE const struct endpoint *get_slot(const struct pick *pick, __u32 slot)
 {
 	struct slot_key key = {pick->client.service, slot, pick->set, {}};
 
-	return bpf_map_lookup_elem(&fl_slots, &key);
+	return look_up_held(&fl_at_slots, &key);
 }
 
 INLINE enum drop_reason pick_from_set(struct pick *pick)

@@ -13,17 +13,39 @@
 		__uint(max_entries, entries);                                                      \
 	} name SEC(".maps")
 
+/*
+ * A map that begins small. The agent puts one of the full size into the holder when that is
+ * needed, and so the programs name only the holder.
+ */
+#define GROWING_MAP(name, holder, kind, flags, key_type, value_type, entries)                      \
+	struct name##_shape {                                                                      \
+		__uint(type, BPF_MAP_TYPE_##kind);                                                 \
+		__uint(map_flags, flags);                                                          \
+		__type(key, key_type);                                                             \
+		__type(value, value_type);                                                         \
+		__uint(max_entries, entries);                                                      \
+	} name SEC(".maps");                                                                       \
+	struct {                                                                                   \
+		__uint(type, BPF_MAP_TYPE_ARRAY_OF_MAPS);                                          \
+		__type(key, __u32);                                                                \
+		__uint(max_entries, 1);                                                            \
+		__array(values, struct name##_shape);                                              \
+	} holder SEC(".maps") = {.values = {&name}}
+
 /* Entries take memory only once they exist. */
 #define ON_DEMAND BPF_F_NO_PREALLOC
 #define SIZED_BY_AGENT 1
 
 /* Services and hostPorts. */
 
-MAP(fl_frontends, HASH, ON_DEMAND, struct frontend_key, struct frontend, SIZED_BY_AGENT);
-MAP(fl_services, HASH, ON_DEMAND, __u32, struct service, SIZED_BY_AGENT);
+GROWING_MAP(fl_frontends, fl_at_frontends, HASH, ON_DEMAND, struct frontend_key, struct frontend,
+            SIZED_BY_AGENT);
+GROWING_MAP(fl_services, fl_at_services, HASH, ON_DEMAND, __u32, struct service, SIZED_BY_AGENT);
 MAP(fl_names, HASH, ON_DEMAND, __u32, struct service_name, SIZED_BY_AGENT);
-MAP(fl_slots, HASH, ON_DEMAND, struct slot_key, struct endpoint, SIZED_BY_AGENT);
-MAP(fl_backends, HASH, ON_DEMAND, struct backend_key, struct backend, SIZED_BY_AGENT);
+GROWING_MAP(fl_slots, fl_at_slots, HASH, ON_DEMAND, struct slot_key, struct endpoint,
+            SIZED_BY_AGENT);
+GROWING_MAP(fl_backends, fl_at_backends, HASH, ON_DEMAND, struct backend_key, struct backend,
+            SIZED_BY_AGENT);
 /* loadBalancerSourceRanges, and the annotation's source ranges for all external frontends. */
 MAP(fl_ranges, LPM_TRIE, ON_DEMAND, struct range_key, bool, SIZED_BY_AGENT);
 MAP(fl_ext_ranges, LPM_TRIE, ON_DEMAND, struct range_key, bool, SIZED_BY_AGENT);
@@ -41,7 +63,8 @@ MAP(fl_version, ARRAY, 0, __u32, __u64, 1);
 
 /* The Service range. */
 
-MAP(fl_cluster_ips, HASH, ON_DEMAND, struct ip_addr, enum cluster_ip, SIZED_BY_AGENT);
+GROWING_MAP(fl_cluster_ips, fl_at_ips, HASH, ON_DEMAND, struct ip_addr, enum cluster_ip,
+            SIZED_BY_AGENT);
 MAP(fl_svc_cidrs, LPM_TRIE, ON_DEMAND, struct cidr_key, bool, 4096);
 MAP(fl_svc_bounds, ARRAY, 0, __u32, struct service_bounds, 1);
 
@@ -67,7 +90,7 @@ MAP(fl_sockets, SK_STORAGE, ON_DEMAND, int, struct dialled, 0);
 
 MAP(fl_drops, PERCPU_HASH, 0, enum drop_reason, __u64, 64);
 /* The agent makes each Service's entry, and the programs count in it. */
-MAP(fl_connections, HASH, ON_DEMAND, __u32, __u64, SIZED_BY_AGENT);
+GROWING_MAP(fl_connections, fl_at_counts, HASH, ON_DEMAND, __u32, __u64, SIZED_BY_AGENT);
 
 enum {
 	MONITOR_LEASE,
@@ -85,6 +108,14 @@ INLINE void *look_up_index(void *map, __u32 index)
 	return bpf_map_lookup_elem(map, &index);
 }
 
+/* A holder is never empty, but the verifier cannot know. */
+INLINE void *look_up_held(void *holder, const void *key)
+{
+	void *map = look_up_index(holder, 0);
+
+	return map ? bpf_map_lookup_elem(map, key) : NULL;
+}
+
 INLINE const struct settings *get_settings(void)
 {
 	return look_up_index(&fl_settings, 0);
@@ -92,7 +123,7 @@ INLINE const struct settings *get_settings(void)
 
 INLINE const struct service *get_service(__u32 id)
 {
-	return look_up_index(&fl_services, id);
+	return look_up_held(&fl_at_services, &id);
 }
 
 INLINE const struct device *get_device(__u32 ifindex)

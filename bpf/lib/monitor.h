@@ -57,7 +57,7 @@ INLINE void count_drop(enum drop_reason reason, __u32 service, const struct tupl
 INLINE void count_connection(enum event_kind kind, enum origin origin, const struct tuple *dialled,
                              const struct backend_key *backend)
 {
-	__u64 *count = look_up_index(&fl_connections, backend->service);
+	__u64 *count = look_up_held(&fl_at_counts, &backend->service);
 
 	if (count && kind != EVENT_MOVE)
 		__sync_fetch_and_add(count, 1);

@@ -43,9 +43,6 @@ failover: false
 # This also sets nf_conntrack_tcp_be_liberal, tcp_ignore_invalid_rst and tcp_timeout_unacknowledged.
 fastPath: false
 
-# "conntrack", or "legacy" for the path that does its own NAT and goes round the node's firewall. Empty: the agent chooses.
-packetPath: ""
-
 # A small container that opens a DROP policy in legacy iptables for Services. Nodes with only iptables-nft need none.
 iptablesLegacy: true
 
@@ -130,7 +127,7 @@ handBack: false
 # Hands back also what kube-proxy would not serve or guard. For one node, give that label the value "force".
 forceHandBack: false
 
-# How long a take-over from IPVS mode waits for open connections. On the legacy packet path, so does a hand-back.
+# How long a take-over from IPVS mode waits for open connections.
 drainSeconds: 300
 
 # kube-proxy's metricsBindAddress. A hand-back asks there whether kube-proxy runs.

@@ -46,8 +46,7 @@ export function groups(lab: Lab): Group[] {
   ];
 }
 
-/** What needs --packet-path=legacy. */
-export function legacyGroups({ outside, nodeA }: Lab): Group[] {
+export function keptGroups({ outside, nodeA }: Lab): Group[] {
   const kept = { kind: "NodePort of node-a", addresses: nodeA.addresses, port: 30081, backend: "pod-b" };
   return [
     { title: "From outside, with keep", client: outside, frontends: [{ ...kept, mustSeeClient: true }] },

@@ -7,7 +7,7 @@ import { KeyFile } from "../../test/lab/cluster-key.ts";
 import { Lab } from "../../test/lab/lab.ts";
 import { type CniName, cnis } from "../../test/lab/network/network.ts";
 import { TARGET_PORT } from "../../test/lab/objects/service.ts";
-import { groups, legacyGroups, showConnections } from "./connections.ts";
+import { groups, keptGroups, showConnections } from "./connections.ts";
 import { openShell } from "./shell.ts";
 
 const hosts = {
@@ -36,23 +36,14 @@ try {
   const lab = await Lab.start({ cni, agents: false });
   const manifests = join(lab.folder, "examples");
   cpSync(fileURLToPath(new URL("../../examples", import.meta.url)), manifests, { recursive: true });
-  const key = new KeyFile();
-  const startAgents = (...flags: string[]): Promise<unknown> =>
-    Promise.all(lab.nodes.map((node) => lab.startAgent(node, { source: ["--manifests", manifests], flags })));
-  const stopAgents = (): Promise<unknown> => Promise.all(lab.nodes.map((node) => lab.agent(node).stop()));
+  const options = { source: ["--manifests", manifests], flags: [new KeyFile().flag] };
   await Promise.all([
     ...[lab.podOnA, lab.podOnB].map((pod) => pod.backendServer(TARGET_PORT)),
-    startAgents(),
+    ...lab.nodes.map((node) => lab.startAgent(node, options)),
   ]);
 
   const total = { made: 0, failed: 0 };
-  await showConnections(groups(lab), total);
-  if (total.failed === 0) {
-    console.log("\nRestarting the agents with --packet-path=legacy.");
-    await stopAgents();
-    await startAgents("--packet-path=legacy", key.flag);
-    await showConnections(legacyGroups(lab), total);
-  }
+  await showConnections([...groups(lab), ...keptGroups(lab)], total);
   const { made, failed } = total;
   console.log(
     failed > 0 ? `\n${failed} of ${made} connections failed.` : `\nAll ${made} connections were answered.`,
@@ -61,8 +52,6 @@ try {
     for (const node of lab.nodes) console.error(`\nThe log of ${node.name}:\n${lab.agent(node).output}`);
 
   if (shellOn) {
-    await stopAgents();
-    await startAgents();
     await openShell(lab[hosts[shellOn]], manifests);
   } else {
     console.log("To look around: make demo SHELL_ON=node-a");

@@ -1,15 +1,13 @@
 import { rmSync } from "node:fs";
 import { DeviceHooks } from "../datapath/attach/device-hooks.ts";
-import { FilterExits } from "../datapath/attach/filter-exits.ts";
-import { FrontendRoutes } from "../datapath/attach/frontend-routes.ts";
 import { Links } from "../datapath/attach/links.ts";
 import { removeTable } from "../datapath/nftables/table.ts";
 import { lockState } from "../datapath/state/load.ts";
+import { removeOldMacvlans, removeOldRoutes } from "../datapath/state/old-wiring.ts";
 import { Pins } from "../datapath/state/pins.ts";
 import { endRestoredUdp, IN_USE } from "../features/keep/flows.ts";
 import { requirePrivileges } from "../host/capabilities.ts";
 import { BPFFS, locate } from "../host/mounts.ts";
-import { releaseNat } from "../migration/legacy-nat-hold.ts";
 import { loadNative } from "../native.ts";
 import { removeLegacyAcceptRules } from "./legacy-iptables.ts";
 
@@ -20,12 +18,12 @@ export async function removeFairlead(bpfRoot: string | undefined): Promise<Pins>
   const pins = new Pins(locate(BPFFS, bpfRoot));
   const lock = lockState(native, pins);
   try {
-    new FrontendRoutes(native).removeAll();
+    removeOldRoutes(native);
     const links = new Links(native, pins);
     for (const name of links.names()) links.remove(name);
     const hooks = new DeviceHooks(native, pins);
     for (const { index } of native.links()) hooks.release(index);
-    new FilterExits(native).remove();
+    removeOldMacvlans(native);
     removeTable(native, pins);
     if (pins.has("", IN_USE)) endRestoredUdp(native);
     rmSync(pins.root, { recursive: true });
@@ -33,8 +31,6 @@ export async function removeFairlead(bpfRoot: string | undefined): Promise<Pins>
     lock.close();
   }
   await removeLegacyAcceptRules(pins);
-  // A node with no nft, or no nftables, has had no take-over.
-  await releaseNat().catch(() => {});
   return pins;
 }
 

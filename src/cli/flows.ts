@@ -1,6 +1,7 @@
 import { type FilterFlags, filterFrom, unknownService } from "../inspect/filter.ts";
-import { type Flow, readFlows } from "../inspect/flows.ts";
+import type { Flow } from "../inspect/flows.ts";
 import { openState } from "../inspect/state.ts";
+import { readTrackedFlows } from "../inspect/tracked-flows.ts";
 import { duration, heading, type OutputFlags, print, table, warn } from "./output.ts";
 
 const PAGE = 500;
@@ -41,7 +42,7 @@ export async function flows({ bpfRoot, output, ...filters }: OutputFlags & Filte
   unknownService(state.tables, filters).forEach(warn);
   const widths: number[] = [];
   let printed = 0;
-  for (const page of pages(readFlows(state), wanted)) {
+  for (const page of pages(readTrackedFlows(state), wanted)) {
     if (output === "json") {
       await print(page.map((flow) => `${printed++ === 0 ? "[" : ","}\n${JSON.stringify(flow)}`).join(""));
       continue;

@@ -8,10 +8,8 @@ import { Pins } from "../datapath/state/pins.ts";
 import { keepListening } from "../health/listen.ts";
 import { probeRoutes } from "../health/probes.ts";
 import { BPFFS, locate } from "../host/mounts.ts";
-import { readFlows } from "../inspect/flows.ts";
 import { handBack } from "../migration/hand-back.ts";
 import { KubeProxyCheck } from "../migration/kube-proxy-check.ts";
-import { drainLegacyFlows } from "../migration/legacy-drain.ts";
 import { Store } from "../model/store.ts";
 import { nodeSubject } from "../plan/plan.ts";
 import { removeFairlead } from "./cleanup.ts";
@@ -42,18 +40,11 @@ async function untilKubeProxyServes(
   log: Logger,
   signal: AbortSignal,
 ): Promise<void> {
-  const { agent, datapath, store, health, state, writeEvent } = running;
+  const { store, health, writeEvent } = running;
   while (!health.programmed) await sleep(100, undefined, { signal });
   const check = new KubeProxyCheck(store, config);
-  const progress =
-    config.packetPath === "legacy"
-      ? drainLegacyFlows(
-          { check, agent, datapath, drainMs: config.drainMs, flows: () => readFlows(state) },
-          signal,
-        )
-      : handBack(check, signal);
   let [last, polls] = ["", 0];
-  for await (const { state: phase, message } of progress) {
+  for await (const { state: phase, message } of handBack(check, signal)) {
     polls = message === last ? polls + 1 : 1;
     last = message;
     if (polls === 1) log.info({ handBack: phase }, message);

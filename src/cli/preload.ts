@@ -12,8 +12,7 @@ export async function preloadPrograms(config: Config): Promise<string[]> {
   try {
     const native = loadNative();
     // The check has the kernel load its modules. The agent says what a kernel lacks.
-    if (config.packetPath === "legacy" || whyUnsupported(native, ruleset(config)) || !needsPreload())
-      return [];
+    if (whyUnsupported(native, ruleset(config)) || !needsPreload()) return [];
     await preload(native, new Pins(locate(BPFFS, config.bpfRoot)), config);
     return [];
   } catch (error) {

@@ -6,13 +6,7 @@ import { readKeyFile } from "../config/key-file.ts";
 import { Datapath } from "../datapath/datapath.ts";
 import { whyUnsupported } from "../datapath/kernel-support.ts";
 import { ruleset } from "../datapath/nftables/ruleset.ts";
-import {
-  loadDatapath,
-  lockState,
-  objectPath,
-  refuseNewerLayout,
-  refuseOtherNamespace,
-} from "../datapath/state/load.ts";
+import { loadDatapath, lockState, refuseNewerLayout, refuseOtherNamespace } from "../datapath/state/load.ts";
 import { Pins } from "../datapath/state/pins.ts";
 import { Fault } from "../fault.ts";
 import { features } from "../features/index.ts";
@@ -26,7 +20,6 @@ import { unlessChosen } from "../host/conntrack.ts";
 import { coverageProblems } from "../host/coverage.ts";
 import { BPFFS, CGROUP2, locate } from "../host/mounts.ts";
 import { applySysctls, forwardingProblems } from "../host/sysctls.ts";
-import type { State } from "../inspect/state.ts";
 import { addFairleadMetrics } from "../metrics/agent.ts";
 import { addKubeProxyMetrics } from "../metrics/kube-proxy.ts";
 import { addMapMetrics } from "../metrics/maps.ts";
@@ -43,7 +36,6 @@ import type { SyncEvents } from "../sync/events.ts";
 import { Health } from "../sync/health.ts";
 import { nodeOf } from "../sync/planner.ts";
 import { Reporter } from "../sync/reporter.ts";
-import { startLegacyJobs } from "./legacy-jobs.ts";
 import { createLog } from "./log.ts";
 
 /** Each source's libraries are loaded only when it is used. */
@@ -55,32 +47,15 @@ export async function chooseSource(config: Config): Promise<{ source: Source; cl
   return { source: apiSource(client), client };
 }
 
-function stateOf(native: Native, { pins, loaded, table }: Datapath): State {
-  const { packetPath, tables, map, program } = loaded;
-  return {
-    native,
-    pins,
-    packetPath,
-    nftables: table?.nftables,
-    tables,
-    object: native.openObject(objectPath(packetPath)),
-    openMap: map,
-    openProgram: program,
-  };
-}
-
 function refuseUnsupportedKernel(native: Native, config: Config): void {
-  const cause = config.packetPath === "conntrack" && whyUnsupported(native, ruleset(config));
+  const cause = whyUnsupported(native, ruleset(config));
   if (cause) throw new Fault(cause);
 }
 
 /** What a job beside the agent gets to see. */
 export interface Running {
-  readonly agent: Agent;
-  readonly datapath: Datapath;
   readonly store: Store;
   readonly health: Health;
-  readonly state: State;
   writeEvent(subject: Subject, notice: Notice): void;
 }
 
@@ -164,7 +139,7 @@ export async function run(
   });
   if (client) client.fallbackAddresses = () => agent.apiServerFallback?.fallbackAddresses();
   addFairleadMetrics(registry, events, datapath, () => agent.pending);
-  addMapMetrics(registry, loaded, datapath.table?.nftables, config.serviceMetrics);
+  addMapMetrics(registry, datapath, config.serviceMetrics);
   events.on("notice", (owner, notice) => reporter.notice(owner, notice));
   events.on("repaired", (what, count) => reporter.repaired(what, count));
   events.on("failed", (owner, error) => reporter.failed(owner, error));
@@ -175,18 +150,18 @@ export async function run(
     events,
     serves: (address) => servesNodePorts(address, nodeOf(store, config), config.nodePortAddresses),
   });
-  const acceptRules =
-    datapath.table &&
-    keepAcceptRules({ ...config, native, pins, log, healthCheckPorts: () => nodePorts.ports });
+  const acceptRules = keepAcceptRules({
+    ...config,
+    native,
+    pins,
+    log,
+    healthCheckPorts: () => nodePorts.ports,
+  });
   const watch = native.watchLinks((overrun, indexes) => agent.devicesChanged(overrun, indexes));
   log.info({ node: config.nodeName, cgroup, pins: pins.root, copied: loaded.copied }, "started");
   // In a pod these are read-only, and the init container has set them or said why not.
   for (const problem of applySysctls(unlessChosen(config.defaultSysctls))) log.debug(problem);
   for (const warning of applySysctls(config.sysctls)) log.warn(warning);
-  const legacy =
-    config.packetPath === "legacy"
-      ? startLegacyJobs({ native, datapath, reporter, options: config, events, log })
-      : undefined;
   for (const problem of [...loaded.warnings, ...forwardingProblems(native.addresses())]) log.warn(problem);
   for (const problem of coverageProblems(cgroup)) log.warn(problem);
 
@@ -197,20 +172,12 @@ export async function run(
     void view.podsComplete.then(() => agent.viewComplete("Pod"));
   };
   try {
-    const job = beside?.({
-      agent,
-      datapath,
-      store,
-      health,
-      writeEvent,
-      state: stateOf(native, datapath),
-    });
-    await Promise.all([agent.run(signal), feed(), legacy?.run(signal), job?.then(() => ended.abort())]);
+    const job = beside?.({ store, health, writeEvent });
+    await Promise.all([agent.run(signal), feed(), job?.then(() => ended.abort())]);
     loaded.close();
   } finally {
     watch.close();
-    legacy?.close();
-    acceptRules?.close();
+    acceptRules.close();
     nodePorts.close();
     lock.close();
     log.info("stopped; the kernel goes on serving");

@@ -5,7 +5,6 @@ import { targetOf } from "../datapath/maps/target.ts";
 import { Fault } from "../fault.ts";
 import { openConnections } from "../features/algorithms/maps.ts";
 import { describeEjection, type EjectionView, ejectionOf } from "../features/failover/view.ts";
-import { readFlows } from "../inspect/flows.ts";
 import {
   KIND_NAMES,
   ownerOf,
@@ -16,6 +15,7 @@ import {
   showFrontend,
 } from "../inspect/ports.ts";
 import { openState } from "../inspect/state.ts";
+import { readTrackedFlows } from "../inspect/tracked-flows.ts";
 import { shown } from "../model/text.ts";
 import { algorithmOf, type Backend } from "../plan/plan.ts";
 import { type Cell, heading, type OutputFlags, print, printJson, table } from "./output.ts";
@@ -173,7 +173,7 @@ export async function services(name: string | undefined, { bpfRoot, output }: Ou
   const flows = new Map<string, number>();
   for (const { serviceId, backend, state } of name === undefined && output === "table"
     ? []
-    : readFlows(pinned)) {
+    : readTrackedFlows(pinned)) {
     if (serviceId === 0 || state === "closed") continue;
     for (const key of [`${serviceId} ${backend}`, `${serviceId} ${backend.replace(/\d+$/, "*")}`])
       flows.set(key, (flows.get(key) ?? 0) + 1);

@@ -34,7 +34,7 @@ export async function status({ bpfRoot, output }: OutputFlags): Promise<void> {
     fastPath: fastPathStatus(state),
     drops: dropCounts(state),
     clusterKeys: keyIds(state.tables),
-    picksUp: (state.tables.settings.get(0)?.picksUp ?? keepTables(state)?.moves_on.get(0)) === true,
+    picksUp: keepTables(state)?.moves_on.get(0) === true,
   };
   if (output === "json") return printJson(report);
 

@@ -1,7 +1,7 @@
 import { cpus, hostname } from "node:os";
 import type { DatapathOptions } from "../datapath/datapath.ts";
+import type { ReplyPath } from "../datapath/maps/layout.ts";
 import { DEFAULT_LIMITS, type Limits } from "../datapath/maps/sizes.ts";
-import type { PacketPath } from "../datapath/state/layouts.ts";
 import type { BindAddress } from "../health/http.ts";
 import type { Sysctls } from "../host/sysctls.ts";
 import { familyOf, isLoopback, UNSPECIFIED } from "../model/address.ts";
@@ -18,6 +18,7 @@ export interface Config extends SyncOptions, DatapathOptions, Limits {
   readonly master: string | undefined;
   readonly cgroupRoot: string | undefined;
   readonly bpfRoot: string | undefined;
+  readonly replyPath: ReplyPath | "auto";
   readonly clusterKeyFile: string | undefined;
   /** Undefined turns the server off. */
   readonly healthzAddress: BindAddress | undefined;
@@ -35,7 +36,6 @@ export interface Config extends SyncOptions, DatapathOptions, Limits {
   readonly warnings: readonly string[];
   /** Set if an IPVS scheduler chose it. */
   readonly whyAlgorithm: string | undefined;
-  readonly packetPath: PacketPath;
   /** Each of these three runs a one-off job in place of the agent. */
   readonly cleanup: boolean;
   readonly initOnly: boolean;
@@ -246,7 +246,6 @@ export function configFrom(flags: Flags): Config {
     serviceMetrics: values.serviceMetrics ?? false,
     ...howItIsServed(values),
     ...algorithm,
-    packetPath: input.values.packetPath ?? "conntrack",
     timeouts: flowTimeouts(values),
     sysctls: conntrackSysctls(values, cpus().length),
     defaultSysctls: conntrackDefaults(values, cpus().length),

@@ -18,15 +18,12 @@ function seconds(milliseconds: number | undefined): number | undefined {
 
 export function flowTimeouts(values: Values): Timeouts {
   return {
-    tcpOpening: 120,
     tcpEstablished: seconds(values.tcpEstablished) ?? KUBE_PROXY.establishedSeconds,
     tcpHalfClosed: seconds(values.tcpCloseWait) ?? KUBE_PROXY.closeWaitSeconds,
     // As long as Linux stays in TIME_WAIT.
     tcpClosed: 60,
     udp: seconds(values.udp) ?? 30,
     udpStream: seconds(values.udpStream) ?? 120,
-    tcpUnackedData: 300,
-    tcpUnackedFin: 120,
     // Seven heartbeats at the usual interval.
     sctp: 210,
   };

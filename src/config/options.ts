@@ -25,7 +25,6 @@ export type Syntax =
   | "clientAddress"
   | "algorithm"
   | "replyPath"
-  | "packetPath"
   | "bit"
   | "xdpMode";
 
@@ -77,7 +76,6 @@ export const OPTIONS = {
   algorithm: { syntax: "algorithm", flag: "algorithm", help: ["name", "how a backend is picked: random (default), maglev, round-robin or least-connections"] },
   ipvsScheduler: { syntax: "text", flag: "ipvs-scheduler", field: "ipvs.scheduler" },
   failover: { syntax: "bool", flag: "failover", help: ["", "probe backends that stop answering, and take them out"] },
-  packetPath: { syntax: "packetPath", flag: "packet-path", help: ["path", "what carries packets: conntrack (default), or legacy as in 0.2.0"] },
   replyPath: { syntax: "replyPath", flag: "reply-path", help: ["way", "how replies to outside clients leave: auto (default), by the arrival device, to the sender's MAC address, or by route"] },
   natPorts: { syntax: "portRange", flag: "nat-port-range", help: ["first-last", "the only source ports for masquerade (default: any that is free)"] },
 
@@ -110,7 +108,7 @@ export const OPTIONS = {
   cgroupRoot: { syntax: "text", flag: "cgroup-root", help: ["dir", "the cgroup2 folder above every process of the node (default: found)"] },
   bpfRoot: { syntax: "text", flag: "bpf-root", help: ["dir", "a mounted bpffs (default: found)"] },
 
-  drainTime: { syntax: "duration", flag: "drain-time", help: ["time", "how long a take-over from IPVS mode, or either move on the legacy packet path, waits for open connections (default: 5m)"] },
+  drainTime: { syntax: "duration", flag: "drain-time", help: ["time", "how long a take-over from IPVS mode waits for open connections (default: 5m)"] },
   forceHandBack: { syntax: "bool", flag: "force-hand-back", help: ["", "hand back also what kube-proxy would not serve or guard"] },
   kubeProxyMetrics: { syntax: "address", flag: "kube-proxy-metrics-address", help: ["ip:port", "where hand-back asks kube-proxy (default: 127.0.0.1:10249)"] },
 

@@ -144,7 +144,6 @@ export const SCHEMAS = {
   clientAddress: oneOf(...CLIENT_ADDRESS_MODES),
   algorithm: oneOf(...ALGORITHMS),
   replyPath: oneOf("auto", "device", "sender", "route"),
-  packetPath: oneOf("conntrack", "legacy"),
   bit: between(0, 31),
   xdpMode: oneOf("off", "auto", "on"),
 } satisfies Record<Syntax, z.ZodType>;

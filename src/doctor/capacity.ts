@@ -1,10 +1,7 @@
 import { existsSync, readFileSync } from "node:fs";
-import { lastRefusals } from "../datapath/maps/refusals.ts";
 import { NEARLY_FULL } from "../datapath/maps/sizes.ts";
-import { readFlows } from "../inspect/flows.ts";
 import { hostListeners, type Listener } from "../inspect/listeners.ts";
 import { KIND_NAMES, ownerNames, type StoredFrontend } from "../inspect/ports.ts";
-import type { State } from "../inspect/state.ts";
 import { mapUse } from "../inspect/status.ts";
 import { familyOf, UNSPECIFIED, withPort } from "../model/address.ts";
 import { type Finding, fatal, notChecked, ok, orOk, warning } from "./finding.ts";
@@ -13,7 +10,6 @@ import type { NodeUnderCheck } from "./node.ts";
 /** Checks of limited resources: ports, map entries and conntrack entries. */
 
 const CONNTRACK = "/proc/sys/net/netfilter/nf_conntrack";
-const [MINUTE, HOUR] = [60, 3600];
 const NOT_INSTALLED = notChecked("Fairlead has no maps here yet.", "Run doctor again after the install.");
 
 function overlap(listener: Listener, frontend: StoredFrontend): boolean {
@@ -56,39 +52,18 @@ function fullness(what: string, entries: number, size: number, remedy: string): 
     : [];
 }
 
-/** A table that is full of finished UDP exchanges is healthy, since new flows evict them. */
-function flowTable(state: State, flows: number, size: number): Finding[] {
-  const refusals = lastRefusals(state.tables)
-    .filter(({ secondsAgo }) => secondsAgo < HOUR)
-    .map(({ secondsAgo, cause, remedy }) =>
-      (secondsAgo < MINUTE ? fatal : warning)(
-        `A new connection was refused ${Math.max(0, Math.round(secondsAgo))} s ago: ${cause}.`,
-        remedy,
-      ),
-    );
-  if (refusals.length > 0 || flows < NEARLY_FULL * size) return refusals;
-  let lasting = 0;
-  for (const flow of readFlows(state))
-    if (flow.serviceId !== 0 && (flow.state === "established" || flow.state === "half-closed")) lasting++;
-  return fullness("fl_flows", 2 * lasting, 2 * size, "Raise --max-flows.");
-}
-
 export function maps(node: NodeUnderCheck): Finding[] {
   const state = node.state();
   if (!state) return [NOT_INSTALLED];
   const findings = mapUse(state).flatMap(({ name, entries, maxEntries, flag }) =>
-    name === "fl_flows"
-      ? flowTable(state, entries / 2, maxEntries / 2)
-      : fullness(
-          name,
-          entries,
-          maxEntries,
-          flag
-            ? `Raise ${flag}.`
-            : "Its size is fixed. Remove devices or addresses that the node does not use.",
-        ),
+    fullness(
+      name,
+      entries,
+      maxEntries,
+      flag ? `Raise ${flag}.` : "Its size is fixed. Remove devices or addresses that the node does not use.",
+    ),
   );
-  return orOk(findings, "Every map has room, and no flow was refused in the last hour.");
+  return orOk(findings, "Every map has room.");
 }
 
 export function conntrack(): Finding[] {

@@ -4,12 +4,12 @@ import type { State } from "../inspect/state.ts";
 import { deviceStatus } from "../inspect/status.ts";
 import { firstFew } from "../model/text.ts";
 import { type Hook, loadNative, type TcFilter } from "../native.ts";
-import { hasIngressHook, legacyProgramsFor, whyUnserved } from "../plan/devices.ts";
-import { causeAndRemedy, type Finding, fatal, ok, orOk, warning } from "./finding.ts";
+import { hasIngressHook, whyUnserved } from "../plan/devices.ts";
+import { causeAndRemedy, type Finding, ok, orOk, warning } from "./finding.ts";
 import type { NodeUnderCheck } from "./node.ts";
 
 /** Finds a qdisc or filter that keeps our clsact filter off a device. Neither is in the way of a TCX link. */
-function obstacle(name: string, index: number, hooks: readonly Hook[]): [string, string] | undefined {
+function obstacle(name: string, index: number): [string, string] | undefined {
   const native = loadNative();
   if (native.ingressQdisc(index) === "ingress") {
     return [
@@ -17,39 +17,32 @@ function obstacle(name: string, index: number, hooks: readonly Hook[]): [string,
       `Upgrade to Linux 6.6, or turn off what adds it, such as the CNI's bandwidth plugin, and run: tc qdisc del dev ${name} ingress`,
     ];
   }
-  const hook = hooks.find((one) =>
-    native.filters(index, one).some(({ priority, kind }) => priority === 1 && kind !== "bpf"),
-  );
-  return (
-    hook && [
-      `${name} has another kind of ${hook} filter at priority 1, which Fairlead needs on a kernel with no TCX.`,
-      "Upgrade to Linux 6.6, or move that filter to priority 2 or later.",
-    ]
-  );
+  if (!native.filters(index, "ingress").some(({ priority, kind }) => priority === 1 && kind !== "bpf"))
+    return undefined;
+  return [
+    `${name} has another kind of ingress filter at priority 1, which Fairlead needs on a kernel with no TCX.`,
+    "Upgrade to Linux 6.6, or move that filter to priority 2 or later.",
+  ];
 }
 
 export function devices(node: NodeUnderCheck): Finding[] {
   const state = node.state();
   const statuses = new Map((state ? deviceStatus(state) : []).map((status) => [status.index, status]));
   // The nftables table serves a device that has no hook, only with a rougher choice of backend.
-  const report = state?.packetPath === "legacy" ? fatal : warning;
   const findings = node.unserved().map((link) => warning(...causeAndRemedy(whyUnserved(link))));
   const unhooked: string[] = [];
   for (const { link, entry } of node.devices().filter((device) => device.link.up)) {
     const status = statuses.get(link.index);
     // The agent knows the Node's addresses, and so knows the role better.
     const known = { ...entry, ...state?.tables.devices.get(link.index) };
-    const usual = { ingress: hasIngressHook({ link, entry: known }), egress: false };
-    const programs = state?.packetPath === "legacy" ? legacyProgramsFor(known) : usual;
-    const missing = HOOKS.filter((hook) => programs[hook] && !status?.[hook]);
-    if (missing.length === 0) continue;
-    const found = obstacle(link.name, link.index, missing);
-    if (found && !hasTcx(loadNative())) findings.push(report(...found));
-    else if (status) unhooked.push(`${link.name} (${missing.join(" and ")})`);
+    if (!hasIngressHook({ link, entry: known }) || status?.ingress) continue;
+    const found = obstacle(link.name, link.index);
+    if (found && !hasTcx(loadNative())) findings.push(warning(...found));
+    else if (status) unhooked.push(`${link.name} (ingress)`);
   }
   if (unhooked.length > 0)
     findings.push(
-      report(
+      warning(
         `Fairlead is not attached to ${firstFew(unhooked)}.`,
         "Start the agent. If it runs, its log says why it cannot attach.",
       ),

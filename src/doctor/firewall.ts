@@ -4,6 +4,7 @@ import { hostListeners } from "../inspect/listeners.ts";
 import { FAMILIES, familyOf } from "../model/address.ts";
 import type { Family } from "../model/records.ts";
 import { firstFew } from "../model/text.ts";
+import { loadNative } from "../native.ts";
 import { type Finding, fatal, notChecked, orOk, warning } from "./finding.ts";
 import { NOT_FOR_PODS, type NodeUnderCheck } from "./node.ts";
 import { type Packet, type RuleTable, verdicts } from "./rules.ts";
@@ -62,7 +63,11 @@ function podSamples(node: NodeUnderCheck, family: Family): Sample[] {
       .map(({ link }) => link.name),
   );
   const all = routes(family);
-  const own = new Set(node.devices().flatMap(({ entry }) => [entry.sourceIpv4, entry.sourceIpv6]));
+  const own = new Set(
+    loadNative()
+      .addresses()
+      .map(({ address }) => address),
+  );
   const route = all.find((one) => {
     if (!podDevices.has(one.device) || NOT_FOR_PODS.test(one.device)) return false;
     // The IPv6 list has the local table too: the node's addresses and each subnet's anycast one.
@@ -78,8 +83,6 @@ function podSamples(node: NodeUnderCheck, family: Family): Sample[] {
   const toPod = { hook: "forward", family, protocol: "tcp", dst: pod, oif: route.device } as const;
   const uplink = defaultDevice(family);
   const remedy = "Accept forwarded traffic from and to the pods' CIDR there.";
-  // The legacy path translates ahead of conntrack, which then sees no NAT.
-  const translated = node.state()?.packetPath !== "legacy";
   return [
     {
       what: `${family} traffic between pods`,
@@ -90,11 +93,9 @@ function podSamples(node: NodeUnderCheck, family: Family): Sample[] {
     // A cluster may have no outside clients.
     {
       what: `${family} Service traffic from outside to the pod ${pod}`,
-      packet: { ...toPod, src: OUTSIDE[family], iif: uplink, translated },
+      packet: { ...toPod, src: OUTSIDE[family], iif: uplink, translated: true },
       report: warning,
-      remedy: translated
-        ? "Add this rule there, since no other table can open it: ct status dnat accept"
-        : remedy,
+      remedy: "Add this rule there, since no other table can open it: ct status dnat accept",
     },
   ];
 }

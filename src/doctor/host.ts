@@ -4,7 +4,7 @@ import { whyUnsupported } from "../datapath/kernel-support.ts";
 import { resizeMaps } from "../datapath/maps/sizes.ts";
 import type { RuleOptions } from "../datapath/nftables/chain.ts";
 import { ruleset } from "../datapath/nftables/ruleset.ts";
-import { HISTORY, LEGACY_HISTORY } from "../datapath/state/layouts.ts";
+import { HISTORY } from "../datapath/state/layouts.ts";
 import { loadRemedy } from "../datapath/state/objects.ts";
 import { Pins } from "../datapath/state/pins.ts";
 import { messageOf } from "../fault.ts";
@@ -85,10 +85,7 @@ export function agent(node: NodeUnderCheck): Finding[] {
         "Start it, or remove its state with `fairlead cleanup`.",
       ),
     );
-  const state =
-    (pins.version() ?? 0) >= LEGACY_HISTORY.version && (pins.version() ?? 0) <= HISTORY.version
-      ? node.state()
-      : undefined;
+  const state = pins.version() === HISTORY.version ? node.state() : undefined;
   if (state && isHandingOver(state))
     findings.push(
       warning(

@@ -13,13 +13,6 @@ import type { Chain, Packet } from "./rules.ts";
 export function packetPath(node: NodeUnderCheck): Finding[] {
   const state = node.state();
   if (!state) return [ok("The agent will write its nftables table.")];
-  if (!state.nftables)
-    return [
-      warning(
-        "This node is on the legacy packet path. Service traffic goes round prerouting rules, conntrack's NAT and helpers, and may miss forward rules, IPsec policies, routing by mark and a mesh's sidecars.",
-        "Run the agent with --packet-path=conntrack, unless it needs an option that only the legacy path has.",
-      ),
-    ];
   const fault = whyNotAgentsTable(state.nftables, state.pins);
   if (fault) return [fatal(fault.cause, fault.remedy)];
   return [ok(`The nftables table ${TABLE.family} ${TABLE.name} is the one that the agent wrote.`)];
@@ -37,7 +30,7 @@ function isClosed({ policy, rules }: Chain, ourChain: string): boolean {
 
 export async function acceptRules(node: NodeUnderCheck): Promise<Finding[]> {
   const state = node.state();
-  if (state?.packetPath !== "conntrack") return [ok("No ACCEPT rules are due in iptables.")];
+  if (!state) return [ok("No ACCEPT rules are due in iptables.")];
   const needed = notedPorts(state.pins).length > 0 ? ["FORWARD", "INPUT"] : ["FORWARD"];
   const { tables, unread } = await node.ruleset();
   const findings = tables

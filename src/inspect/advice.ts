@@ -147,8 +147,6 @@ function noLocalBackend(frontend: StoredFrontend, { name, backends }: Port): Out
 
 const UNREACHABLE: Readonly<Record<string, readonly [cause: string, remedy: string]>> = {
   no_route: ["this node has no route to it", "Check the CNI's routes."],
-  no_nat_address: ["the device towards it has no source address", "Give that device or the Node one."],
-  forwarding_off: ["IP forwarding is off", "Set net.ipv4.ip_forward and net.ipv6.conf.all.forwarding to 1."],
 };
 
 export function whyUnreachable(reason: string): string {

@@ -1,5 +1,5 @@
 import { codecFor } from "../datapath/maps/codec.ts";
-import type { Endpoint, FrontendEntry, Tuple } from "../datapath/maps/layout.ts";
+import type { Endpoint, FrontendEntry } from "../datapath/maps/layout.ts";
 import { runProgram } from "../datapath/maps/query.ts";
 import type { BackendSet, FrontendKey, Transport } from "../plan/plan.ts";
 import type { State } from "./state.ts";
@@ -28,8 +28,6 @@ export interface Answer {
   readonly byNote: boolean;
 }
 
-export type KernelFlowState = "opening" | "answered" | "established" | "half_closed" | "closed" | "gone";
-
 /** The input fields come first in a query's struct. The rest is zero, for the program to fill in. */
 function asker<Asked, Query>(state: State, programName: string, struct: string): (asked: Asked) => Query {
   const type = state.object.struct(struct);
@@ -48,15 +46,9 @@ function asker<Asked, Query>(state: State, programName: string, struct: string):
 
 export function askAboutConnections(state: State): (question: Question) => Answer {
   const ask = asker<Question, { answer: Answer }>(state, "fl_explain", "connection_query");
-  if (state.packetPath === "legacy") return (question) => ask(question).answer;
   return (question) => {
     const { answer } = ask(question);
     const unreachable = answer.eligible && !state.native.findRoute(question.backend.addr);
     return { ...answer, exitReason: unreachable ? "no_route" : "none" };
   };
-}
-
-export function askAboutFlows(state: State): (key: Tuple) => KernelFlowState {
-  const ask = asker<Tuple, { state: KernelFlowState }>(state, "fl_flow_state", "flow_query");
-  return (key) => ask(key).state;
 }

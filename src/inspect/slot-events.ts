@@ -1,6 +1,7 @@
 /** The flows and drops that the nftables table decides, of which no BPF program hears. */
 import { now } from "../clock.ts";
 import { cidrKey, type Endpoint, type Event } from "../datapath/maps/layout.ts";
+import { openTables, type Tables } from "../datapath/maps/tables.ts";
 import { FAMILY_NUMBERS } from "../datapath/nftables/fields.ts";
 import { readElements } from "../datapath/nftables/read.ts";
 import type { Element } from "../datapath/nftables/set.ts";
@@ -31,7 +32,7 @@ function renewLease(nftables: Nftables): void {
   }
 }
 
-function findBackend({ tables }: State, service: number, id: number): Endpoint | undefined {
+function findBackend(tables: Tables, service: number, id: number): Endpoint | undefined {
   const { clusterCount = 0, localCount = 0 } = tables.services.get(service) ?? {};
   for (const [set, count] of [
     ["cluster", clusterCount],
@@ -58,8 +59,13 @@ function originOf({ tables }: State, client: string): Event["origin"] {
  */
 export function watchSlotEvents(state: State): () => Event[] {
   const { nftables } = state;
-  if (!nftables) return () => [];
   const ask = askAboutConnections(state);
+  let { tables } = state;
+  // A map may have been replaced by a larger one.
+  const lookAgain = (service: number, id: number): Endpoint | undefined => {
+    tables = openTables(state.object, state.native.possibleCpus(), state.openMap);
+    return findBackend(tables, service, id);
+  };
   const eventOf = (dialled: Event["dialled"], id: number): Event => {
     const frontend = { addr: dialled.dst, port: dialled.dport };
     const { protocol, src: client } = dialled;
@@ -72,7 +78,8 @@ export function watchSlotEvents(state: State): () => Event[] {
       skip: 0,
     }).frontend;
     const reason = Object.entries(DROP_REASONS).find(([, number]) => number === id)?.[0];
-    const backend = (reason ? undefined : findBackend(state, service, id)) ?? frontend;
+    const backend =
+      (reason ? undefined : (findBackend(tables, service, id) ?? lookAgain(service, id))) ?? frontend;
     const to = { ...dialled, dst: backend.addr, dport: backend.port || dialled.dport };
     const origin = originOf(state, client);
     return {
@@ -92,7 +99,7 @@ export function watchSlotEvents(state: State): () => Event[] {
         readElements(nftables, SETS[`${protocol}Events`][family]),
       )) {
         const [src, sport, dst, dport, tag] = values as [string, number, string, number, number];
-        const dialled = { src, sport, dst, dport, protocol, hook: "ingress" } as const;
+        const dialled = { src, sport, dst, dport, protocol } as const;
         found.set(`${protocol} ${values.join()}`, () => eventOf(dialled, tag & TAG.id));
       }
     }

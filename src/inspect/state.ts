@@ -1,23 +1,28 @@
 import { existsSync } from "node:fs";
 import { openTables, type Tables } from "../datapath/maps/tables.ts";
-import { HISTORY, LEGACY_HISTORY, type PacketPath } from "../datapath/state/layouts.ts";
-import { objectPath, refuseNewerLayout } from "../datapath/state/load.ts";
+import { HISTORY } from "../datapath/state/layouts.ts";
+import { refuseNewerLayout } from "../datapath/state/load.ts";
 import { Pins } from "../datapath/state/pins.ts";
 import { Upgrade } from "../datapath/state/upgrade.ts";
 import { codeOf, Fault, messageOf } from "../fault.ts";
 import { BPFFS, locate } from "../host/mounts.ts";
-import { type BpfMap, type BpfObject, type BpfProgram, loadNative, type Native } from "../native.ts";
+import {
+  type BpfMap,
+  type BpfObject,
+  type BpfProgram,
+  loadNative,
+  type Native,
+  OBJECT_PATH,
+} from "../native.ts";
 import type { Nftables } from "../native-nftables.ts";
 
 /** The pinned state, opened for reading. It needs no agent. */
 export interface State {
   readonly native: Native;
   readonly pins: Pins;
-  readonly packetPath: PacketPath;
   readonly object: BpfObject;
   readonly tables: Tables;
-  /** The legacy path has no table. */
-  readonly nftables: Nftables | undefined;
+  readonly nftables: Nftables;
   openMap(name: string): BpfMap;
   openProgram(name: string): BpfProgram;
 }
@@ -45,19 +50,17 @@ export function openState(bpfRoot: string | undefined): State {
   const openProgram = (name: string): BpfProgram =>
     opened(() => native.openProgram(pins.path("programs", name)));
   refuseNewerLayout(pins);
-  if ((pins.version() ?? HISTORY.version) < LEGACY_HISTORY.version) {
+  if ((pins.version() ?? HISTORY.version) < HISTORY.version) {
     throw new Fault(
       `The state in ${pins.root} has layout ${pins.version()}, of an older Fairlead. Use that release's command, or upgrade the agent first.`,
     );
   }
-  const packetPath = pins.version() === LEGACY_HISTORY.version ? "legacy" : "conntrack";
-  const object = native.openObject(objectPath(packetPath));
+  const object = native.openObject(OBJECT_PATH);
   return {
     native,
     pins,
-    packetPath,
     object,
-    nftables: packetPath === "legacy" ? undefined : native.openNftables(),
+    nftables: native.openNftables(),
     tables: openTables(object, native.possibleCpus(), openMap),
     openMap,
     openProgram,
@@ -74,6 +77,6 @@ export function agentIsRunning({ native, pins }: Pick<State, "native" | "pins">)
 }
 
 /** While this holds, flows may still be in the old table, where no command sees them. */
-export function isHandingOver({ native, pins, tables, packetPath }: State): boolean {
-  return packetPath === "legacy" ? tables.handover.get(0) !== "none" : new Upgrade(native, pins).unfinished;
+export function isHandingOver({ native, pins }: State): boolean {
+  return new Upgrade(native, pins).unfinished;
 }

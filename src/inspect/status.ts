@@ -1,6 +1,7 @@
 import { now } from "../clock.ts";
 import { SOCK_OPS, SOCKET_HOOKS } from "../datapath/attach/socket-hooks.ts";
 import { dropCounter } from "../datapath/counts.ts";
+import { limitOf } from "../datapath/maps/growing.ts";
 import { flagFor } from "../datapath/maps/sizes.ts";
 import { boundedTables, dropReasonsOf } from "../datapath/maps/tables.ts";
 import { countEntries } from "../datapath/state/migrate.ts";
@@ -28,11 +29,11 @@ export interface DeviceStatus {
 
 type Attachment = "tcx" | "clsact" | null;
 
-export function mapUse({ tables }: Pick<State, "tables">): MapUse[] {
+export function mapUse({ tables, pins }: State): MapUse[] {
   return boundedTables(tables).map(({ name, map }) => ({
     name,
     entries: countEntries(map),
-    maxEntries: map.info().maxEntries,
+    maxEntries: limitOf(pins, { name, map }),
     flag: flagFor(name) ?? null,
   }));
 }
@@ -53,10 +54,12 @@ function targetOf({ native, pins }: State, name: string): number {
 }
 
 export function socketHooks(state: State): { hook: string; cgroupId: number | null }[] {
-  const { attempts, loads } = state.tables;
+  const { attempts, load_counts } = state.tables;
   // connect() records its attempts with or without that hook.
   const followsSockets =
-    state.pins.has("links", SOCK_OPS) || !attempts.entries().next().done || !loads.entries().next().done;
+    state.pins.has("links", SOCK_OPS) ||
+    !attempts.entries().next().done ||
+    !load_counts.entries().next().done;
   const hooks = followsSockets ? [...SOCKET_HOOKS, SOCK_OPS] : SOCKET_HOOKS;
   return hooks.map((hook) => ({ hook, cgroupId: targetOf(state, hook) || null }));
 }

@@ -3,7 +3,6 @@ import { isOnNode, servingBackend } from "../datapath/conntrack/owners.ts";
 import { withPort } from "../model/address.ts";
 import { type Conntrack, type CtEntry, TCP_STATES } from "../native-conntrack.ts";
 import { type Hint, silentBackend } from "./hint.ts";
-import { legacyStuckFlows } from "./legacy-stuck-flows.ts";
 import type { State } from "./state.ts";
 import { serviceEntries } from "./tracked-flows.ts";
 
@@ -44,7 +43,6 @@ function suspects(state: State, conntrack: Conntrack): { entry: CtEntry; hint: H
 
 /** Conntrack need not know an entry's age, so this takes a second if any handshake is under way. */
 export function stuckFlows(state: State): Hint[] {
-  if (state.packetPath === "legacy") return legacyStuckFlows(state);
   const conntrack = state.native.openConntrack();
   try {
     const handshakes = suspects(state, conntrack);

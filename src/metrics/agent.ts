@@ -50,7 +50,7 @@ export function addFairleadMetrics(
     labelNames: ["what"],
     registers: [registry],
   });
-  for (const what of ["entry", "hook", "pin", "route", "table"]) repairs.inc({ what }, 0);
+  for (const what of ["entry", "hook", "pin", "table"]) repairs.inc({ what }, 0);
   events.on("repaired", (what, count) => repairs.inc({ what }, count));
   mapFull(registry, events);
 }

@@ -1,9 +1,10 @@
 import { readFileSync } from "node:fs";
 import type { Registry } from "prom-client";
 import { connectionCounter, dropCounter } from "../datapath/counts.ts";
+import type { Datapath } from "../datapath/datapath.ts";
+import { limitOf } from "../datapath/maps/growing.ts";
 import { batches } from "../datapath/maps/table.ts";
 import { boundedTables, type Tables } from "../datapath/maps/tables.ts";
-import type { Loaded } from "../datapath/state/load.ts";
 import type { BpfMap } from "../native.ts";
 import type { Nftables } from "../native-nftables.ts";
 import { runInSlices } from "../time-slices.ts";
@@ -39,7 +40,7 @@ function trackedFlows(): number {
   return Number(readFileSync("/proc/sys/net/netfilter/nf_conntrack_count", "utf8"));
 }
 
-function* connectionCounts(tables: Tables, nftables: Nftables | undefined): Generator<void, Sample[]> {
+function* connectionCounts(tables: Tables, nftables: Nftables): Generator<void, Sample[]> {
   const connectionsOf = connectionCounter(tables, nftables);
   const samples: Sample[] = [];
   for (const [id, { owner, namespace, name, port, protocol, ipVersion }] of tables.names.entries()) {
@@ -52,23 +53,20 @@ function* connectionCounts(tables: Tables, nftables: Nftables | undefined): Gene
 
 export function addMapMetrics(
   registry: Registry,
-  { tables, dropReasons, packetPath }: Loaded,
-  nftables: Nftables | undefined,
+  { loaded: { tables, dropReasons }, pins, table: { nftables } }: Datapath,
   perService: boolean,
 ): void {
   const entriesOf = sharedCounts();
   const add = collectedIn(registry);
   add("fairlead_map_max_entries", "The size of each map", ["map"], () =>
-    boundedTables(tables).map(({ name, map }) => [{ map: name }, map.info().maxEntries]),
+    boundedTables(tables).map(({ name, map }) => [{ map: name }, limitOf(pins, { name, map })]),
   );
   add("fairlead_map_entries", "The entries that each map holds", ["map"], async () => {
     const samples: Sample[] = [];
     for (const { name, map } of boundedTables(tables)) samples.push([{ map: name }, await entriesOf(map)]);
     return samples;
   });
-  add("fairlead_flows", "Flows that the node tracks", [], async () =>
-    packetPath === "legacy" ? Math.ceil((await entriesOf(tables.flows.map)) / 2) : trackedFlows(),
-  );
+  add("fairlead_flows", "Flows that the node tracks", [], trackedFlows);
   add(
     "fairlead_drops_total",
     "Packets and connections that were dropped or refused, by reason",

@@ -10,10 +10,7 @@ export interface HandBackProgress {
 const POLL_MS = 1000;
 
 /** Checks kube-proxy again and again. Throws an AbortError on the signal. */
-export async function* poll(
-  check: KubeProxyCheck,
-  signal: AbortSignal,
-): AsyncGenerator<Obstacle | undefined> {
+async function* poll(check: KubeProxyCheck, signal: AbortSignal): AsyncGenerator<Obstacle | undefined> {
   for (let pause = POLL_MS; ; await sleep(pause, undefined, { signal })) {
     const started = performance.now();
     const obstacle = await check.obstacle();
@@ -21,10 +18,6 @@ export async function* poll(
     pause = Math.max(POLL_MS, 3 * (performance.now() - started));
     yield obstacle;
   }
-}
-
-export function waitingFor({ reason }: Obstacle): HandBackProgress {
-  return { state: "waiting", message: `Fairlead goes on serving. ${reason}` };
 }
 
 /**
@@ -38,7 +31,7 @@ export async function* handBack(
 ): AsyncGenerator<HandBackProgress> {
   for await (const obstacle of poll(check, signal)) {
     if (!obstacle) break;
-    yield waitingFor(obstacle);
+    yield { state: "waiting", message: `Fairlead goes on serving. ${obstacle.reason}` };
   }
   yield {
     state: "draining",

@@ -11,7 +11,6 @@ import type { Native } from "../native.ts";
 import { readTextFile } from "../text-file.ts";
 import { savedTables } from "./iptables.ts";
 import { isRunning } from "./kube-proxy.ts";
-import { holdNatIfNeeded, isNatHeld, releaseNat } from "./legacy-nat-hold.ts";
 import { deleteTable, KUBE_PROXY_TABLE, nftTables } from "./nftables.ts";
 import { MARK_CHAIN, planRemoval, removeChains } from "./remove-chains.ts";
 import { IpvsLeftovers } from "./remove-ipvs.ts";
@@ -55,26 +54,18 @@ async function removeRules(cniConfDir: string): Promise<string[]> {
   const [saved, tables] = await Promise.all([savedTables(), nftTables()]);
   const cniUsesMark = cniMentions(cniConfDir, MARK_CHAIN);
   const removals = saved.map((table) => planRemoval(table, cniUsesMark));
-  const due = removals.filter(({ commands }) => commands.length > 0);
-  const doomed = tables.filter(({ name }) => name === KUBE_PROXY_TABLE);
-  if (due.length + doomed.length > 0) await holdNatIfNeeded(saved, tables);
-  for (const removal of due) await removeChains(removal);
-  for (const table of doomed) await deleteTable(table);
+  for (const removal of removals.filter(({ commands }) => commands.length > 0)) await removeChains(removal);
+  for (const table of tables.filter(({ name }) => name === KUBE_PROXY_TABLE)) await deleteTable(table);
   return [...new Set(removals.flatMap(({ kept }) => kept))];
 }
 
 /** Each call does what is left to do, so the command may be stopped anywhere. */
 async function step(native: Native, cniConfDir: string, overdue: boolean): Promise<TakeOverProgress> {
-  const draining = {
-    state: "draining",
-    message: "Carrying the connections that kube-proxy opened.",
-  } as const;
   const ipvs = IpvsLeftovers.find(native);
-  if (ipvs && (await drainIpvs(ipvs, overdue))) return draining;
+  if (ipvs && (await drainIpvs(ipvs, overdue)))
+    return { state: "draining", message: "Carrying the connections that kube-proxy opened." };
   const kept = await removeRules(cniConfDir);
   await ipvs?.remove();
-  if (!overdue && (await isNatHeld())) return draining;
-  await releaseNat();
   const rest = kept.length > 0 ? ` The node still needs ${kept.join(" and ")}, in which no Service is.` : "";
   return { state: "done", message: `kube-proxy's rules are gone from this node.${rest}` };
 }

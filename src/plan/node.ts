@@ -2,7 +2,6 @@ import { canonicalCidr, contains, familyOf, inFamily, isLoopback } from "../mode
 import type { NodeRecord } from "../model/records.ts";
 import type { Link } from "../native.ts";
 import { type DevicePlan, hasKnownFraming, type Network, type PodDetection, planDevices } from "./devices.ts";
-import type { FilterPlan } from "./filters.ts";
 import type { NodeAddress, Wiring } from "./plan.ts";
 
 export interface NodePolicy {
@@ -15,7 +14,6 @@ export interface NodePolicy {
 
 export interface NodePlan {
   readonly devices: readonly DevicePlan[];
-  readonly filters: FilterPlan;
   /** Devices of a kind that the programs cannot read, such as IPoIB. */
   readonly unserved: readonly Link[];
   readonly addresses: ReadonlyMap<string, NodeAddress>;
@@ -23,7 +21,6 @@ export interface NodePlan {
   readonly subnets: readonly string[];
   readonly bridgeSubnets: readonly string[];
   readonly podCidrs: readonly string[];
-  readonly macs: readonly string[];
   readonly wiring: Wiring;
 }
 
@@ -103,40 +100,21 @@ function podCidrs(node: NodeRecord | undefined, how: PodDetection): readonly str
   return how.by === "node-cidrs" ? (node?.podCIDRs ?? []) : [];
 }
 
-/** A bridge hands up frames for its own address, for each port's, and for that of a device above it. */
-function localMacs(devices: readonly DevicePlan[]): string[] {
-  const takesBridged = ({ link, entry }: DevicePlan): boolean =>
-    entry.bridgePort || (entry.role !== "filter_exit" && ["bridge", "macvlan", "vlan"].includes(link.kind));
-  return [...new Set(devices.filter(takesBridged).map(({ entry }) => entry.mac))];
-}
-
-function planWiring(devices: readonly DevicePlan[], { ready, missing }: FilterPlan): Wiring {
-  const [tunnel, another] = devices.filter(
-    ({ link, entry }) => link.external && link.up && !entry.bridgePort,
-  );
-  return {
-    externalTunnel: tunnel && !another ? tunnel.link.index : 0,
-    hasFilteredPods: ready.size + missing.length > 0,
-  };
-}
-
 export function planNode(seen: Network, node: NodeRecord | undefined, policy: NodePolicy): NodePlan {
-  // The sort is stable. It keeps the choice of a source from depending on which device was read last.
+  // The sort is stable. It keeps the plan from depending on which device was read last.
   const addresses = seen.addresses
     .filter((a) => (a.flags & FAILED_OR_TENTATIVE) === 0)
     .sort((a, b) => a.index - b.index);
   const network = { ...seen, addresses };
-  const { devices, filters } = planDevices(network, node, policy.podDetection);
+  const devices = planDevices(network, node, policy.podDetection);
   const bridges = new Set(seen.links.filter(({ kind }) => kind === "bridge").map(({ index }) => index));
   return {
     devices,
-    filters,
     unserved: seen.links.filter((link) => link.up && link.master === 0 && !hasKnownFraming(link)),
     addresses: planAddresses(network, node, policy),
     subnets: subnetsOf(addresses),
     bridgeSubnets: subnetsOf(addresses.filter(({ index }) => bridges.has(index))),
     podCidrs: podCidrs(node, policy.podDetection),
-    macs: localMacs(devices),
-    wiring: planWiring(devices, filters),
+    wiring: { hasFilteredPods: devices.some(({ hasPolicy }) => hasPolicy) },
   };
 }

@@ -139,20 +139,14 @@ export interface NodeAddress {
 }
 
 export interface DeviceEntry {
-  readonly sourceIpv4: string;
-  readonly sourceIpv6: string;
-  readonly role: "uplink" | "pod" | "pod_bridge" | "loopback" | "uplink_port" | "filter_exit";
+  readonly role: "uplink" | "pod" | "pod_bridge" | "loopback" | "uplink_port";
   readonly bridgePort: boolean;
   readonly clientsArePods: boolean;
   readonly tunnel: boolean;
-  readonly standsFor: number;
-  readonly mac: string;
   readonly headerless: boolean;
-  readonly filtered: boolean;
 }
 
 export interface Wiring {
-  readonly externalTunnel: number;
   readonly hasFilteredPods: boolean;
 }
 

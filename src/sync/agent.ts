@@ -1,14 +1,11 @@
 import type { Logger } from "pino";
-import { FrontendRoutes } from "../datapath/attach/frontend-routes.ts";
 import { type Datapath, EARLIER_RUN } from "../datapath/datapath.ts";
-import { type Followers, ServiceMaps } from "../datapath/maps/service-maps.ts";
+import { ServiceMaps } from "../datapath/maps/service-maps.ts";
 import { ServiceRangeMaps } from "../datapath/maps/service-range.ts";
 import { messageOf } from "../fault.ts";
-import { familyOf } from "../model/address.ts";
-import type { Family, Kind } from "../model/records.ts";
+import type { Kind } from "../model/records.ts";
 import type { Change, Store } from "../model/store.ts";
 import type { Native } from "../native.ts";
-import { tableOf } from "../plan/frontend-routes.ts";
 import type { Owner, Plan } from "../plan/plan.ts";
 import { runInSlices } from "../time-slices.ts";
 import { ApiServerFallback } from "./api-server-fallback.ts";
@@ -28,7 +25,6 @@ import {
   withPortRanges,
 } from "./planner.ts";
 import { RetryPacer } from "./retry-pacer.ts";
-import { RouteSync } from "./route-sync.ts";
 import { ServiceRangeSync } from "./service-range-sync.ts";
 import { ServiceSync } from "./service-sync.ts";
 import { TableSync } from "./table-sync.ts";
@@ -57,19 +53,16 @@ const HELD_MS = 10;
 export class Agent {
   readonly apiServerFallback: ApiServerFallback | undefined;
   readonly #parts: AgentParts;
-  /** The legacy path has no table, and only that has routes. */
-  readonly #table: TableSync | undefined;
+  readonly #table: TableSync;
   readonly #maps: ServiceMaps;
   readonly #services: ServiceSync;
   readonly #rangeMaps: ServiceRangeMaps;
   readonly #range: ServiceRangeSync;
   readonly #features: ReadonlyMap<Feature, Wakeup>;
   readonly #node: NodeSync;
-  readonly #routes: Readonly<Record<Family, RouteSync>>;
   readonly #wakeups = {
     node: new Wakeup(),
     services: new Wakeup(),
-    routes: new Wakeup(),
     table: new Wakeup(),
     audit: new Wakeup(),
   };
@@ -78,7 +71,6 @@ export class Agent {
     hasPortRanges: (address) => this.#maps.hasPortRanges(address),
   };
   readonly #retries = new RetryPacer(RETRY_MS);
-  #uplinks: readonly number[] = [];
   #nodeProblems: string[] = [];
   /** Each is called once the next sync of the node has ended. */
   #afterNodeSync: (() => void)[] = [];
@@ -86,31 +78,19 @@ export class Agent {
   #nodeDirty = true;
   #nodeBusy = false;
   #viewArrived = false;
-  #takesConnections = true;
   /** Services wait for this, since the Node's record says which addresses serve them and who is a pod. */
   #nodeSyncedWithView = false;
 
   constructor(parts: AgentParts) {
     this.#parts = parts;
-    const routes = (family: Family): RouteSync =>
-      new RouteSync(
-        family,
-        new FrontendRoutes(parts.native),
-        (index) => this.#uplinks.includes(index),
-        parts.log,
-      );
-    this.#routes = { IPv4: routes("IPv4"), IPv6: routes("IPv6") };
     const { tables } = parts.datapath.loaded;
-    this.#table = parts.datapath.table && new TableSync(parts.datapath.table, tables, parts);
+    this.#table = new TableSync(parts.datapath.table, tables, parts);
     this.#features = new Map(parts.features.map((start) => this.#startFeature(start)));
-    this.#maps = new ServiceMaps(tables, {
-      ...(this.#table ? { mirror: this.#table.services } : this.#legacyFollowers()),
-      follow: (port) => {
-        for (const feature of this.#features.keys()) feature.followPort?.(port);
-      },
+    this.#maps = new ServiceMaps(tables, this.#table.services, (port) => {
+      for (const feature of this.#features.keys()) feature.followPort?.(port);
     });
     this.#services = new ServiceSync(this.#maps, (owner) => this.#plan(owner), parts.events);
-    this.#rangeMaps = new ServiceRangeMaps(tables, this.#table?.range);
+    this.#rangeMaps = new ServiceRangeMaps(tables, this.#table.range);
     this.#range = new ServiceRangeSync(this.#rangeMaps, parts);
     this.#node = new NodeSync(parts.native, parts.datapath, parts.options, parts.log, this.#table, [
       ...this.#features.keys(),
@@ -123,10 +103,8 @@ export class Agent {
   /** How many updates have been seen and are not in the kernel yet. */
   get pending(): number {
     const node = this.#nodeDirty || this.#nodeBusy || this.#node.failed || !this.#nodeSyncedWithView;
-    const legacy = this.#table ? [] : Object.values(this.#routes);
     const others =
-      this.#table?.failed ||
-      [this.#range, ...legacy, ...this.#features.keys()].some(({ pending }) => pending);
+      this.#table.failed || [this.#range, ...this.#features.keys()].some(({ pending }) => pending);
     return this.#services.queued + this.#services.failures + Number(node || others);
   }
 
@@ -145,16 +123,6 @@ export class Agent {
   viewComplete(kind: Owner["kind"]): void {
     this.#services.prune(kind);
     if (kind === "Service") this.#range.servicesComplete();
-    this.#wakeups.services.notify();
-  }
-
-  /** While off, the maps hold no frontend. Open TCP flows go on, and all else is left to another proxy. */
-  takeConnections(on: boolean): void {
-    if (on === this.#takesConnections) return;
-    this.#range.enable(on);
-    this.#takesConnections = on;
-    this.#parts.events.emit("takesConnections", on);
-    this.#services.markBacklog(allOwners(this.#parts.store));
     this.#wakeups.services.notify();
   }
 
@@ -177,14 +145,11 @@ export class Agent {
     for (const feature of this.#features.keys()) await feature.adopt?.();
     datapath.followSockets(EARLIER_RUN, false);
     await this.#syncNode();
-    const table = this.#table;
     await Promise.all([
       repeat(this.#wakeups.node, 0, () => this.#syncNode()),
       repeat(this.#wakeups.services, 0, () => this.#syncServices()),
       repeat(this.#wakeups.audit, Infinity, () => this.#audit()),
-      table
-        ? repeat(this.#wakeups.table, 0, async () => table.check())
-        : repeat(this.#wakeups.routes, 0, () => this.#syncRoutes()),
+      repeat(this.#wakeups.table, 0, async () => this.#table.check()),
       ...Array.from(this.#features, ([feature, wakeup]) =>
         repeat(wakeup, 0, () => this.#stepFeature(feature)),
       ),
@@ -217,17 +182,7 @@ export class Agent {
     }
   }
 
-  #legacyFollowers(): Followers {
-    return {
-      count: (frontend, change) => {
-        const table = tableOf(frontend);
-        if (table !== undefined) this.#routes[familyOf(frontend.addr)].count(table, frontend.addr, change);
-      },
-    };
-  }
-
   *#plan(owner: OwnerId): Generator<void, Plan | undefined> {
-    if (!this.#takesConnections) return undefined;
     const plan = yield* planOwner(owner, this.#parts.store, this.#parts.options, this.#kernel);
     return plan && (this.apiServerFallback?.keep(plan) ?? plan);
   }
@@ -270,12 +225,9 @@ export class Agent {
     const servicesAreWaiting = !this.#nodeSyncedWithView || this.#node.failed;
     this.#nodeDirty = false;
     this.#nodeBusy = true;
-    const pathsBefore = this.#node.paths;
     const waiting = this.#afterNodeSync.splice(0);
     await runInSlices(this.#node.sync(node, hasView));
     for (const resolve of waiting) resolve();
-    this.#uplinks = this.#node.servedUplinks;
-    if (this.#node.paths !== pathsBefore) this.#forRoutes((routes) => routes.pathsChanged());
     this.#nodeBusy = false;
     this.#nodeSyncedWithView = hasView;
     if (this.#range.setSubnets(this.#node.subnets) || servicesAreWaiting) this.#wakeups.services.notify();
@@ -297,7 +249,6 @@ export class Agent {
     this.#retries.caughtUpTo(services.waitingSince ?? Infinity);
     if (!this.#node.failed) this.#reportHealth();
     events.emit("idle");
-    this.#wakeups.routes.notify();
     if (services.queued > 0) this.#wakeups.services.notify();
     return Math.min(
       services.failures > 0 ? this.#retries.dueInMs : Infinity,
@@ -310,18 +261,6 @@ export class Agent {
     this.#parts.events.emit("roundStart");
     await runInSlices(this.#services.round());
     this.#parts.events.emit("roundEnd", { seconds: (performance.now() - started) / 1000, full });
-  }
-
-  #forRoutes(tell: (routes: RouteSync) => void): void {
-    for (const routes of Object.values(this.#routes)) tell(routes);
-    this.#wakeups.routes.notify();
-  }
-
-  async #syncRoutes(): Promise<number> {
-    const due = (): RouteSync[] => Object.values(this.#routes).filter(({ pending }) => pending);
-    for (const routes of due())
-      this.#parts.events.emit("repaired", "route", await runInSlices(routes.sync()));
-    return due().length > 0 ? 0 : Infinity;
   }
 
   #reportHealth(): void {
@@ -357,15 +296,13 @@ export class Agent {
       events.emit("repaired", "hook", node.hooks + datapath.install());
       events.emit("repaired", "entry", node.entries + datapath.writes - writes);
     });
-    const table = this.#table;
     for (const part of [this.#maps, this.#rangeMaps, ...this.#features.keys()])
       await attempt(async () => {
         if (part.audit) events.emit("repaired", "entry", await runInSlices(part.audit()));
       });
-    if (table) await attempt(() => runInSlices(table.audit()));
+    await attempt(() => runInSlices(this.#table.audit()));
     this.#range.recheck();
     this.#wakeups.services.notify();
-    this.#forRoutes((routes) => routes.requestAudit());
     return Infinity;
   }
 }

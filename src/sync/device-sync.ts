@@ -4,7 +4,7 @@ import type { UdpPicks } from "../datapath/conntrack/udp-picks.ts";
 import type { Datapath } from "../datapath/datapath.ts";
 import { sameFields } from "../datapath/maps/stored-port.ts";
 import { codeOf, messageOf } from "../fault.ts";
-import { type DevicePlan, hasIngressHook, legacyProgramsFor } from "../plan/devices.ts";
+import { type DevicePlan, hasIngressHook } from "../plan/devices.ts";
 import type { DeviceNeeds, Programs } from "./feature.ts";
 
 const USUAL_PROGRAMS: Programs = { ingress: "fl_ingress", egress: "fl_egress" };
@@ -13,8 +13,7 @@ const USUAL_PROGRAMS: Programs = { ingress: "fl_ingress", egress: "fl_egress" };
 export class DeviceSync {
   readonly #datapath: Datapath;
   readonly #log: Logger;
-  /** The legacy path has none. */
-  readonly #picks: UdpPicks | undefined;
+  readonly #picks: UdpPicks;
   /** Each device that may have an entry or our programs. */
   readonly #known: Set<number>;
   /** The plan of each device whose entry and hooks are in place. */
@@ -24,7 +23,7 @@ export class DeviceSync {
   #withEgress: ReadonlySet<number> = new Set();
   #wrap: DeviceNeeds["wrap"];
 
-  constructor(datapath: Datapath, log: Logger, picks?: UdpPicks) {
+  constructor(datapath: Datapath, log: Logger, picks: UdpPicks) {
     this.#picks = picks;
     this.#datapath = datapath;
     this.#log = log;
@@ -39,10 +38,6 @@ export class DeviceSync {
   /** Has the next `apply` check the device's hooks, though its plan is the same: it may have been replaced. */
   forget(index: number): void {
     this.#applied.delete(index);
-  }
-
-  hasFailed(index: number): boolean {
-    return this.#failures.has(index);
   }
 
   /** Whether the device is served as a pod's. */
@@ -81,14 +76,14 @@ export class DeviceSync {
       this.#known.add(device.link.index);
       this.#writeEntry(device, keepEntries);
     }
-    const picks = changed.length > 0 ? this.#picks : undefined;
-    if (picks) yield* picks.copyFromSlots();
+    if (changed.length === 0) return;
+    yield* this.#picks.copyFromSlots();
     for (const device of changed) {
       if (this.#attach(device) !== undefined) this.#applied.set(device.link.index, device);
       yield;
     }
     // For the flows that began meanwhile.
-    if (picks) yield* picks.copyFromSlots();
+    yield* this.#picks.copyFromSlots();
   }
 
   /** Puts right what others have changed. `apply` may run between its steps. */
@@ -125,8 +120,8 @@ export class DeviceSync {
   #writeEntry({ link, entry }: DevicePlan, keepEntries: boolean): boolean {
     const table = this.#datapath.loaded.tables.devices;
     const stored = table.get(link.index);
-    const { role, sourceIpv4, sourceIpv6, clientsArePods } = { ...entry, ...(keepEntries && stored) };
-    const wanted = { ...entry, role, sourceIpv4, sourceIpv6, clientsArePods };
+    const { role, clientsArePods } = { ...entry, ...(keepEntries && stored) };
+    const wanted = { ...entry, role, clientsArePods };
     if (table.holds(link.index, wanted)) return false;
     table.set(link.index, wanted);
     return true;
@@ -144,15 +139,14 @@ export class DeviceSync {
   #attach(device: DevicePlan): number | undefined {
     const { loaded, deviceHooks } = this.#datapath;
     const { index, name } = device.link;
-    const overtake = loaded.packetPath === "legacy" ? device.entry.filtered : device.hasPolicy;
     let attached = 0;
     try {
-      const programs =
-        loaded.packetPath === "legacy" ? legacyProgramsFor(device.entry) : this.#programsOf(device);
+      const programs = this.#programsOf(device);
       for (const hook of HOOKS) {
         const program = programs[hook];
         if (program === undefined) deviceHooks.detach(index, hook);
-        else if (deviceHooks.attach(index, hook, loaded.program(program), overtake) !== "kept") attached++;
+        else if (deviceHooks.attach(index, hook, loaded.program(program), device.hasPolicy) !== "kept")
+          attached++;
       }
     } catch (error) {
       this.#failed(device.link, error);

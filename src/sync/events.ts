@@ -17,10 +17,8 @@ export type SyncEvents = EventEmitter<{
   /** With the first error of each map that the update could not write to. */
   updateEnd: [owner: OwnerId, errors: readonly WriteError[]];
   roundEnd: [round: { seconds: number; full: boolean }];
-  /** Someone else had changed this many map entries, or removed this many hooks, pins, routes and rules, or parts of the table. */
-  repaired: [what: "entry" | "hook" | "pin" | "route" | "table", count: number];
-  /** A hand-back has begun to leave new connections to another proxy, or has given that up. */
-  takesConnections: [on: boolean];
+  /** Someone else had changed this many map entries, or removed this many hooks, pins or parts of the table. */
+  repaired: [what: "entry" | "hook" | "pin" | "table", count: number];
   /** The loop is between two rounds. */
   idle: [];
 }>;

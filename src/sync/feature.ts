@@ -28,8 +28,7 @@ export interface Seams {
   readonly store: Store;
   readonly events: SyncEvents;
   readonly log: Logger;
-  /** The legacy path has none. */
-  readonly table: TableSync | undefined;
+  readonly table: TableSync;
   /** Has the feature's `step` called soon. */
   wake(): void;
   /** Has `planDevices` called, and resolves once the hooks have followed. Not for `adopt`. */

@@ -4,7 +4,7 @@ import { UnzonedFlows } from "../datapath/conntrack/unzoned-flows.ts";
 import type { ServiceSets } from "../datapath/nftables/service-sets.ts";
 import type { Element } from "../datapath/nftables/set.ts";
 import type { NftTable } from "../datapath/nftables/table.ts";
-import { Upgrade, type UpgradeParts } from "../datapath/state/upgrade.ts";
+import type { Upgrade, UpgradeParts } from "../datapath/state/upgrade.ts";
 import { messageOf } from "../fault.ts";
 import { type DevicePlan, hasIngressHook } from "../plan/devices.ts";
 import type { TableSyncParts } from "./table-sync.ts";
@@ -12,16 +12,16 @@ import type { TableSyncParts } from "./table-sync.ts";
 /** Looks after the open flows that the packet path cannot keep right by itself. */
 export class FlowSync {
   readonly picks: UdpPicks;
-  readonly #upgrade: Upgrade | undefined;
+  readonly #upgrade: Upgrade;
   readonly #parts: UpgradeParts;
   #firstPicks: readonly Element[] = [];
 
   constructor(table: NftTable, services: ServiceSets, { native, datapath, options, log }: TableSyncParts) {
-    const { tables, handover, program } = datapath.loaded;
+    const { tables, upgrade, program } = datapath.loaded;
     const { timeouts } = options;
     const conntrack = native.openConntrack();
     this.picks = new UdpPicks(table, tables, services, timeouts.udpStream);
-    this.#upgrade = handover instanceof Upgrade ? handover : undefined;
+    this.#upgrade = upgrade;
     this.#parts = {
       conntrack,
       table,
@@ -51,14 +51,14 @@ export class FlowSync {
 
   /** Runs the job that first writes the table. */
   *startTable(start: Generator<void>): Generator<void> {
-    if (this.#upgrade) this.#firstPicks = yield* this.#upgrade.prepare(this.#parts);
+    this.#firstPicks = yield* this.#upgrade.prepare(this.#parts);
     yield* start;
     this.#firstPicks = [];
   }
 
   /** Comes after the table is written, and before any device is hooked. */
   *moveOldFlows(devices: readonly DevicePlan[]): Generator<void> {
-    if (!this.#upgrade?.unfinished) return;
+    if (!this.#upgrade.unfinished) return;
     const hooked = devices.filter(hasIngressHook).map(({ link }) => link.index);
     yield* this.#upgrade.moveFlows(this.#parts, hooked);
   }

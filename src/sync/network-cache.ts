@@ -1,4 +1,5 @@
 import { defaultDevices } from "../datapath/default-routes.ts";
+import { isOldMacvlan } from "../datapath/state/old-wiring.ts";
 import type { Link, LinkAddress, Native } from "../native.ts";
 import { isVirtualCable, type Network } from "../plan/devices.ts";
 
@@ -17,7 +18,7 @@ export class NetworkCache {
 
   get network(): Network {
     return {
-      links: [...this.#links.values()],
+      links: [...this.#links.values()].filter((link) => !isOldMacvlan(link)),
       addresses: this.#addresses,
       filtered: this.#filtered,
       defaultDevices: defaultDevices(this.#native),

@@ -1,8 +1,6 @@
 import type { Logger } from "pino";
-import { FilterExits } from "../datapath/attach/filter-exits.ts";
 import type { Datapath } from "../datapath/datapath.ts";
 import { writeNode } from "../datapath/maps/node-maps.ts";
-import { removeTable } from "../datapath/nftables/table.ts";
 import { Fault, messageOf } from "../fault.ts";
 import type { NodeRecord } from "../model/records.ts";
 import type { Native } from "../native.ts";
@@ -18,18 +16,13 @@ import type { TableSync } from "./table-sync.ts";
 export class NodeSync {
   /** Whether the last `sync` ended early. */
   failed: boolean = false;
-  readonly #native: Native;
-  /** The legacy path has none. */
-  readonly #table: TableSync | undefined;
+  readonly #table: TableSync;
   readonly #features: readonly Feature[];
   readonly #datapath: Datapath;
   readonly #options: SyncOptions;
   readonly #log: Logger;
   readonly #cache: NetworkCache;
   readonly #devices: DeviceSync;
-  readonly #filterExits: FilterExits;
-  /** The filtered veths that have no macvlan yet, with the error if there was one. */
-  #withoutExit = new Map<number, string>();
   /** The devices that netlink events have named since the last `sync`. */
   #named = new Set<number>();
   #mustReadAll = true;
@@ -42,35 +35,20 @@ export class NodeSync {
     datapath: Datapath,
     options: SyncOptions,
     log: Logger,
-    table: TableSync | undefined,
+    table: TableSync,
     features: readonly Feature[],
   ) {
     this.#features = features;
     this.#table = table;
-    this.#native = native;
     this.#datapath = datapath;
     this.#options = options;
     this.#log = log;
     this.#cache = new NetworkCache(native, (index) => datapath.deviceHooks.isFiltered(index));
-    this.#filterExits = new FilterExits(native);
-    this.#devices = new DeviceSync(datapath, log, table?.flows.picks);
+    this.#devices = new DeviceSync(datapath, log, table.flows.picks);
   }
 
   get needsRetry(): boolean {
-    return this.failed || this.#devices.failing || this.#withoutExit.size > 0;
-  }
-
-  /** The uplinks that have a link layer, and whose egress we serve. */
-  get servedUplinks(): number[] {
-    return (this.#plan?.devices ?? [])
-      .filter(({ link, entry }) => entry.role === "uplink" && link.up && !entry.headerless && !link.external)
-      .map(({ link }) => link.index)
-      .filter((index) => !this.#devices.hasFailed(index));
-  }
-
-  /** Changes when the device or source address of the node's own packets may have. */
-  get paths(): string {
-    return JSON.stringify([this.servedUplinks, [...(this.#plan?.addresses.keys() ?? [])]]);
+    return this.failed || this.#devices.failing;
   }
 
   get subnets(): readonly string[] {
@@ -92,9 +70,10 @@ export class NodeSync {
   *sync(node: NodeRecord | undefined, nodeKnown: boolean): Generator<void> {
     try {
       yield* this.#apply(node, nodeKnown);
-      const imported = yield* this.#datapath.loaded.handover.finish();
+      const imported = yield* this.#datapath.loaded.upgrade.finish();
       if (imported > 0) this.#log.info({ flows: imported }, "Moved the flows into the new table.");
-      if (!this.#devices.failing) this.#dropEarlierRun();
+      // Only once every hook is in place is no old program left that needs its maps.
+      if (!this.#devices.failing) this.#datapath.pins.dropRetired();
       this.failed = false;
     } catch (error) {
       if (error instanceof Fault) throw error;
@@ -113,15 +92,6 @@ export class NodeSync {
     return { entries: entries + addresses, hooks };
   }
 
-  /** Only once every hook is in place is no old program left that needs any of this. */
-  #dropEarlierRun(): void {
-    const { pins } = this.#datapath;
-    if (pins.retired().length === 0) return;
-    if (!this.#table && pins.retired().some((folder) => pins.has(folder, "fl_zones")))
-      removeTable(this.#native, pins);
-    pins.dropRetired();
-  }
-
   *#apply(node: NodeRecord | undefined, nodeKnown: boolean): Generator<void> {
     const [named, readAll, before] = [this.#named, this.#mustReadAll, this.#plan];
     this.#named = new Set();
@@ -138,13 +108,12 @@ export class NodeSync {
     this.#plan = plan;
     writeNode(this.#datapath.loaded.tables, plan, this.#keepEntries);
     this.#warnOfUnserved(plan, before);
-    if (this.#table) yield* this.#table.followNode(plan, this.#keepEntries);
-    const devices = plan.devices.filter(({ entry }) => !this.#table || entry.role !== "filter_exit");
+    yield* this.#table.followNode(plan, this.#keepEntries);
+    const { devices } = plan;
     this.#devices.meet(this.#features.flatMap((feature) => feature.planDevices?.(devices, network) ?? []));
-    if (this.#table) yield* this.#table.flows.moveOldFlows(devices);
+    yield* this.#table.flows.moveOldFlows(devices);
     yield* this.#devices.releaseAllBut(devices);
     yield* this.#devices.apply(devices, this.#keepEntries);
-    if (!this.#table) yield* this.#syncFilterExits(plan.filters);
   }
 
   /** A pod's device does not depend on those of other pods, so it need not wait for a plan of them all. */
@@ -159,27 +128,6 @@ export class NodeSync {
     const { devices } = planNode(network, node, this.#options);
     const pods = devices.filter(({ link, entry }) => entry.role === "pod" && named.has(link.index));
     return this.#devices.apply(pods, this.#keepEntries);
-  }
-
-  /** The event of each new macvlan brings the next plan, which puts it to use. */
-  *#syncFilterExits({ missing, surplus }: NodePlan["filters"]): Generator<void> {
-    const before = this.#withoutExit;
-    this.#withoutExit = new Map();
-    for (const exit of surplus) yield this.#filterExits.remove([exit]);
-    for (const veth of missing) {
-      try {
-        if (!this.#filterExits.add(veth)) this.#withoutExit.set(veth.index, "");
-      } catch (error) {
-        const cause = messageOf(error);
-        this.#withoutExit.set(veth.index, cause);
-        if (before.get(veth.index) !== cause)
-          this.#log.error(
-            { device: veth.name },
-            `The tc filter on ${veth.name} sees backends, and may drop their replies: ${cause}.`,
-          );
-      }
-      yield;
-    }
   }
 
   #warnOfUnserved(plan: NodePlan, before: NodePlan | undefined): void {

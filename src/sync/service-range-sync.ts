@@ -35,7 +35,6 @@ export class ServiceRangeSync {
   #subnets: readonly string[] = NONE;
   #knowsAllServices = false;
   #mustCompare = false;
-  #on = true;
 
   constructor(maps: ServiceRangeMaps, parts: ServiceRangeParts) {
     this.#maps = maps;
@@ -71,13 +70,6 @@ export class ServiceRangeSync {
     this.#knowsAllServices = this.#mustCompare = true;
   }
 
-  /** It goes off at once, so that nothing is refused when the frontends go. */
-  enable(on: boolean): void {
-    if (!on) this.#maps.publish(false);
-    this.#on = on;
-    this.#mustCompare = true;
-  }
-
   /** The ServiceCIDRs or the Node have changed, or someone else may have written. */
   recheck(): void {
     this.#mustCompare = true;
@@ -103,7 +95,7 @@ export class ServiceRangeSync {
     // With an entry missing, its address would count as unallocated.
     const write = (): void => {
       this.#maps.setCidrs(this.failed ? [] : this.#cidrs());
-      this.#maps.publish(this.#on && this.#parts.options.guardServiceRange);
+      this.#maps.publish(this.#parts.options.guardServiceRange);
     };
     if (!this.#attempt(write)) this.#mustCompare = true;
   }

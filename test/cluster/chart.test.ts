@@ -33,7 +33,7 @@ function helm(args: string[], input?: string): Promise<string> {
 }
 
 async function install(values: object = {}): Promise<Rendered> {
-  const input = JSON.stringify({ packetPath: "conntrack", ...values });
+  const input = JSON.stringify(values);
   const args = ["upgrade", "--install", "--reset-values", "fairlead", chart, "-f", "-", "-o", "json"];
   return new Rendered(JSON.parse(await helm(args, input)).manifest);
 }

@@ -3,7 +3,7 @@ import { expect, it, onTestFinished } from "vitest";
 import { carriedBy } from "../kernel/fast-path/support.ts";
 import { families, protocols } from "../lab/family.ts";
 import { useApiServer } from "../lab/fixtures.ts";
-import { onLegacyPath, withFastPath } from "../lab/network/network.ts";
+import { withFastPath } from "../lab/network/network.ts";
 import { slowdown } from "../lab/wait.ts";
 import { differences, LOCALHOST } from "./differential/compare.ts";
 import { BLOCKED_BY_EACH_KIND, probeUnderNodeRules } from "./differential/node-rules.ts";
@@ -77,9 +77,7 @@ async function expectToAgree(seed: number): Promise<void> {
     const round = await Promise.all(slots.slice(0, cases - tally.cases).map((slot) => slot.advance(random)));
     await twins.sync();
     const seen = await probeRound(twins, round.flatMap(pathsOf), tally);
-    // The legacy path redirects packets past the node's rules.
-    if (!onLegacyPath && tally.mismatches.length === 0)
-      await probeUnderNodeRules(twins, randomForRules, seen, tally);
+    if (tally.mismatches.length === 0) await probeUnderNodeRules(twins, randomForRules, seen, tally);
     tally.cases += round.length;
   }
   console.log(`Seed ${seed}, ${tally.cases} cases:`, Object.fromEntries(tally.counts));
@@ -99,7 +97,7 @@ async function expectToAgree(seed: number): Promise<void> {
     "dropped for lack of an address",
     "refused for lack of a port",
     LOCALHOST,
-    ...(onLegacyPath ? [] : BLOCKED_BY_EACH_KIND),
+    ...BLOCKED_BY_EACH_KIND,
     ...Object.keys(differences),
   ];
   expect([...tally.counts.keys()]).toEqual(

@@ -107,7 +107,7 @@ describe.each(["nodeA", "nodeB"] as const)("with release 0.2.0 on %s", (old) => 
     expect(await hiddenClients(lab)).toEqual([]);
 
     const web = await kept(lab, lab.podOnB, { annotations: { ...KEEP, ...MAGLEV } });
-    await until("pick-up", () => tablesOf(lab[old]).settings.get(0)?.picksUp);
+    await until("pick-up", () => (tablesOf(lab[old]).settings.get(0) as { picksUp?: boolean }).picksUp);
     for (const protocol of protocols) {
       const address = web.loadBalancerIP(ipv4);
       await lab.route(address, lab.nodeB);

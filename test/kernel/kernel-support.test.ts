@@ -45,7 +45,7 @@ const LACKS: [string, () => Promise<string[]>][] = [
 ];
 
 it.each(LACKS)("refuses to start on a kernel that lacks it, and names %s", async (name, wrapper) => {
-  const agent = lab.spawnAgent(lab.nodeA, { wrapper: await wrapper(), flags: ["--packet-path=conntrack"] });
+  const agent = lab.spawnAgent(lab.nodeA, { wrapper: await wrapper() });
   const { code, stderr } = await agent.process.ended;
   expect(stderr).toMatch(new RegExp(`^fairlead: The kernel lacks .*${name}.*\\. Use a kernel .*\\n$`));
   expect(stderr).not.toContain(", and the");

@@ -3,7 +3,7 @@ import { families, ipv4, protocols } from "../lab/family.ts";
 import { useLab } from "../lab/fixtures.ts";
 import type { Host } from "../lab/host.ts";
 import { watchDrops } from "../lab/maps.ts";
-import { cnis, onLegacyPath } from "../lab/network/network.ts";
+import { cnis } from "../lab/network/network.ts";
 import type { Service } from "../lab/objects/service.ts";
 import { servicePaths } from "../lab/table.ts";
 import {
@@ -169,7 +169,6 @@ describe.each(cnis)("%s", (cni) => {
       expect(errors.filter(({ checksum }) => checksum !== "right")).toEqual([]);
       expect(drops).toEqual({
         no_backend: 400,
-        ...(onLegacyPath && { answer_rate_limit: 400 - errors.length }),
       });
     });
 
@@ -198,11 +197,11 @@ describe.each(cnis)("%s", (cni) => {
         expect(drops).toEqual({});
       });
 
-      it("takes fragments that come before their first, which the legacy path counts as lost", async () => {
+      it("takes fragments that come before their first", async () => {
         const early = fragments(datagram(target(), { payload }), 800).reverse();
         const { datagrams, drops } = await exchange(early, backend());
-        expect(datagrams).toMatchObject(onLegacyPath ? [] : [{ checksum: "right" }]);
-        expect(drops).toEqual(onLegacyPath ? { early_fragment: 1 } : {});
+        expect(datagrams).toMatchObject([{ checksum: "right" }]);
+        expect(drops).toEqual({});
       });
 
       // IPv6 forbids it.

@@ -5,7 +5,6 @@ import { families, ipv4 } from "../lab/family.ts";
 import { useLab } from "../lab/fixtures.ts";
 import { hooksOf, linkedPrograms } from "../lab/hooks.ts";
 import { tablesOf } from "../lab/maps.ts";
-import { onLegacyPath } from "../lab/network/network.ts";
 import { startTraffic } from "../lab/traffic.ts";
 import { slowdown, until } from "../lab/wait.ts";
 import { expectToSurviveKills } from "./kills.ts";
@@ -42,7 +41,7 @@ describe("a restart", () => {
     const after = await hooksOf(lab.nodeA);
     const names = after.map(({ hook }) => hook);
     // Four on the cgroup, and ingress on eth0, the overlay and two veths.
-    if (!onLegacyPath) expect(new Set(names).size).toBe(4 + 4);
+    expect(new Set(names).size).toBe(4 + 4);
     expect(names).toEqual(before.map(({ hook }) => hook));
     const running = [...after.map(({ program }) => program), ...(await linkedPrograms())];
     expect(before.filter(({ program }) => running.includes(program))).toEqual([]);
@@ -82,8 +81,7 @@ describe("a restart", () => {
     );
     for (const family of families)
       expect(await pod.dial(web.clusterIP(family), web.port)).toMatchObject({ backend: "pod-b" });
-    for (const socket of onLegacyPath ? [] : sockets)
-      expect(await socket.ask()).toMatchObject({ backend: "pod-b" });
+    for (const socket of sockets) expect(await socket.ask()).toMatchObject({ backend: "pod-b" });
     await lab.startAgent(lab.nodeA);
     for (const socket of sockets) expect(await socket.ask()).toMatchObject({ backend: "pod-b" });
   });

@@ -5,6 +5,9 @@ import { beforeAll, describe, expect, it } from "vitest";
 import { ServiceMaps } from "../../src/datapath/maps/service-maps.ts";
 import { rawEntries } from "../../src/datapath/maps/table.ts";
 import type { Tables } from "../../src/datapath/maps/tables.ts";
+import { ruleset } from "../../src/datapath/nftables/ruleset.ts";
+import { ServiceSets } from "../../src/datapath/nftables/service-sets.ts";
+import { NftTable } from "../../src/datapath/nftables/table.ts";
 import { loadDatapath } from "../../src/datapath/state/load.ts";
 import { Pins } from "../../src/datapath/state/pins.ts";
 import { keyOf, readObject } from "../../src/model/objects.ts";
@@ -21,6 +24,17 @@ import { tablesOf } from "../lab/maps.ts";
 import { bulkAddress, bulkClusterIP, bulkService, largeService } from "../lab/objects/bulk.ts";
 import type { ApiObject } from "../lab/objects/store.ts";
 
+const RULES = {
+  nodeName: "node-a",
+  podDetection: { by: "device" },
+  localhostNodePorts: true,
+  localhostHostPorts: true,
+  masqueradeAll: false,
+  masqueradeBit: 14,
+  masqueradePorts: undefined,
+  clientAddress: "auto",
+  timeouts: { udp: 30, udpStream: 120 },
+} as const;
 const lab = useLab({ agents: false });
 const store: Store = new Store((change) => sync.mark(affectedBy(change, store) as OwnerId[]));
 let tables: Tables;
@@ -67,7 +81,8 @@ beforeAll(async () => {
     maxMaglevTables: 10,
   };
   tables = (await loadDatapath(loadNative(), new Pins(lab.nodeA.bpffs), limits)).tables;
-  maps = new ServiceMaps(tables);
+  const table = new NftTable(loadNative(), new Pins(lab.nodeA.bpffs), ruleset(RULES));
+  maps = new ServiceMaps(tables, new ServiceSets(table, tables, RULES), () => {});
   const options = { nodeName: "node-a", allowExternalIps: true } as SyncOptions;
   sync = new ServiceSync(
     maps,
@@ -76,6 +91,7 @@ beforeAll(async () => {
     { owners: 100, steps: 200, milliseconds: 0 },
   );
   finish(sync.adopt());
+  finish(table.start());
   sync.prune("Service");
   for (let i = 0; i < 1000; i++) apply(bulkService(i, 1));
   finishAll();

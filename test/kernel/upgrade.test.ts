@@ -40,24 +40,12 @@ describe("a running node", () => {
         `--max-backends=${size}`,
         `--max-affinities=${size}`,
       );
-      expect(tablesOf(lab.nodeA).slots.map.info().maxEntries).toBe(size);
+      expect(tablesOf(lab.nodeA).names.map.info().maxEntries).toBe(size / 2);
+      expect((await agent.metrics()).get('fairlead_map_max_entries{map="fl_slots"}')).toBe(size);
       expect((await agent.metrics()).get("fairlead_map_writes_total")).toBe(0);
     }
     expect((await stopTraffic()).faults).toEqual([]);
     expect(readdirSync(root()).filter((name) => /retired|staged/.test(name))).toEqual([]);
-  });
-
-  it("goes to the legacy path and back, and serves on each", async () => {
-    const web = await lab.service({ type: "NodePort", backends: [lab.podOnA, lab.podOnB] });
-    const early = await lab.client.open(web.clusterIP(ipv4), web.port);
-    const legacy = await restart("--packet-path=legacy");
-    expect(await lab.nodeA.run("nft", "list", "tables")).not.toContain("fairlead");
-    const stopTraffic = await startTraffic(lab, web);
-    const agent = await restart();
-    expect((await stopTraffic()).faults).toEqual([]);
-    expect((await early.ask()).error).toBeUndefined();
-    expect([...legacy.complaints, ...agent.complaints]).toEqual([]);
-    expect(readdirSync(root()).filter((name) => /retired|staged|layout/.test(name))).toEqual(["layout-3"]);
   });
 
   it("refuses an agent in another network namespace", async () => {
@@ -76,7 +64,7 @@ describe("a running node", () => {
   it("keeps a map's size, and says so, rather than lose entries to a smaller one", async () => {
     await lab.apply(...bulkService(0, 200));
     const agent = await restart("--max-backends=100");
-    expect(agent.complaints[0]?.msg).toMatch(/keeps its size of 524288.*Raise --max-backends/);
+    expect(agent.complaints[0]?.msg).toMatch(/keeps its size of 16384.*Raise --max-backends/);
     expect([...tablesOf(lab.nodeA).backends.entries()].length).toBeGreaterThan(200);
   });
 

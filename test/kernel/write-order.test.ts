@@ -259,7 +259,7 @@ function start(limits?: RoundLimits) {
   }
   const openNftables = () => new Proxy(native.openNftables(), { get: watched<Nftables> });
   const table = new NftTable({ ...native, openNftables }, new Pins(lab.nodeA.bpffs), ruleset(OPTIONS));
-  const maps = new ServiceMaps(faulty, { mirror: new ServiceSets(table, faulty, OPTIONS) });
+  const maps = new ServiceMaps(faulty, new ServiceSets(table, faulty, OPTIONS), () => {});
   const sync = new ServiceSync(maps, plan, new EventEmitter() as SyncEvents, limits);
   finish(sync.adopt());
   finish(table.start());

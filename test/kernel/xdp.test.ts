@@ -14,7 +14,9 @@ const forwarded = () => Number(tablesOf(lab.nodeA).xdp_packets.get(0));
 const status = () => cli(lab.nodeA, "status").output();
 const restart = async (mode: string) => {
   await lab.agent(lab.nodeA).stop();
-  return lab.startAgent(lab.nodeA, { flags: [...XDP, `--xdp=${mode}`] });
+  const agent = await lab.startAgent(lab.nodeA, { flags: [...XDP, `--xdp=${mode}`] });
+  await agent.idle();
+  return agent;
 };
 
 it("leaves a device that could not send the frames on tc, and says why", async () => {

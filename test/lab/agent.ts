@@ -2,7 +2,7 @@ import { readFileSync } from "node:fs";
 import { fileURLToPath } from "node:url";
 import { podRange } from "./addresses.ts";
 import { bareEnv } from "./host.ts";
-import { FAST_PATH, onLegacyPath, withFastPath, withXdp, XDP } from "./network/network.ts";
+import { FAST_PATH, withFastPath, withXdp, XDP } from "./network/network.ts";
 import type { Node } from "./network/node.ts";
 import type { HttpResponse } from "./probe/types.ts";
 import type { Outcome, Process } from "./process.ts";
@@ -58,7 +58,6 @@ export class Agent {
       "--bpf-root": node.bpffs,
       // The size belongs to the whole machine.
       "--conntrack-max-per-core": "0",
-      ...(onLegacyPath && build === fairlead ? { "--packet-path": "legacy" } : {}),
     };
     const fast = build === fairlead ? [...(withFastPath ? FAST_PATH : []), ...(withXdp ? XDP : [])] : [];
     const words = [

@@ -385,9 +385,7 @@ describe("a kubeadm cluster under steady traffic", { tags: ["long"] }, () => {
       await replaceBackends();
     });
 
-    it("shows a pod its outside client through the other node, on the legacy path", async () => {
-      await upgrade("--set=packetPath=legacy");
-      await rollout("fairlead");
+    it("shows a pod its outside client through the other node", async () => {
       const selector = { app: "web", node: nodeA.name };
       await cluster.apply(service("kept", { port: 80, targetPort: 8080, nodePort: 30090 }, { selector }));
       const sees = (address: string) =>

@@ -13,7 +13,7 @@ import { servicePaths } from "../lab/table.ts";
 import { offerOf } from "./release/offer.ts";
 import { expectToUpgrade, LONG_TIMEOUTS, successor } from "./release/upgrade.ts";
 
-const LEGACY_FLAGS: readonly string[] = ["--xdp=auto", "--failover", "--fast-path"];
+const OPTIONS: readonly string[] = ["--xdp=auto", "--failover", "--fast-path"];
 
 describe.each([
   { version: "0.2.0", cni: "bridge", flags: ["--socket-lb=host"], killed: false, tags: [] },
@@ -24,7 +24,7 @@ describe.each([
     killed: true,
     tags: [],
   },
-  { version: "0.2.0", cni: "bridge", flags: LEGACY_FLAGS, killed: true, tags: ["long"] },
+  { version: "0.2.0", cni: "bridge", flags: OPTIONS, killed: true, tags: ["long"] },
   { version: "0.1.0", cni: "bridge", flags: [], killed: true, tags: [] },
   { version: "0.1.0", cni: "bridge", flags: ["--socket-lb=host"], killed: false, tags: ["long"] },
   {
@@ -41,7 +41,7 @@ describe.each([
   it(
     `keeps every flow in an upgrade${killed ? " whose agent is killed at each step" : ""}`,
     { tags: [...tags] },
-    () => expectToUpgrade(lab, { killed, flags: flags.filter((flag) => !LEGACY_FLAGS.includes(flag)) }),
+    () => expectToUpgrade(lab, { killed, flags: flags.filter((flag) => !OPTIONS.includes(flag)) }),
   );
 });
 

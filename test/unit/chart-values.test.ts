@@ -98,7 +98,7 @@ it("passes the pod's own values to both DaemonSets, and keeps their selectors", 
 
 it("gives the values that the release lacks their defaults, as --reuse-values needs", async () => {
   const added =
-    "probePort tolerations priorityClassName affinity podLabels podAnnotations nodePortAddresses maxFlows logLevel socketLB clientAddress clusterKey algorithm failover fastPath packetPath iptablesLegacy replyPath takeOver handBack forceHandBack drainSeconds kubeProxyMetricsAddress";
+    "probePort tolerations priorityClassName affinity podLabels podAnnotations nodePortAddresses maxFlows logLevel socketLB clientAddress clusterKey algorithm failover fastPath iptablesLegacy replyPath takeOver handBack forceHandBack drainSeconds kubeProxyMetricsAddress";
   const without = await render(Object.fromEntries(added.split(" ").map((name) => [name, null])));
   // Each rendering has a key of its own.
   const keyless = ({ objects }: Rendered) =>
@@ -106,18 +106,9 @@ it("gives the values that the release lacks their defaults, as --reuse-values ne
   expect(keyless(without)).toEqual(keyless(await render()));
 });
 
-it("passes the packet path and the reply path on", async () => {
-  const values = { packetPath: "conntrack", replyPath: "auto" };
+it("passes the reply path on", async () => {
+  const values = { replyPath: "sender" };
   expect(await agentConfig(values)).toMatchObject(values);
-  expect(await agentConfig({ packetPath: "legacy" })).toMatchObject({ packetPath: "legacy" });
-  expect((await render()).agent.args?.join()).not.toContain("--packet-path");
-});
-
-it("has the legacy path's alerts only for that path", async () => {
-  const alerts = async (packetPath: string) =>
-    JSON.stringify((await render({ packetPath, alerts: { enabled: true } })).find("PrometheusRule"));
-  expect(await alerts("")).not.toContain("flow_table_full");
-  expect(await alerts("legacy")).toMatch(/FairleadMapFull.*flow_table_full/);
 });
 
 it.each<[object, string[]]>([

@@ -344,13 +344,6 @@ describe("the IPVS scheduler", () => {
 });
 
 describe("the packet path", () => {
-  it("is conntrack's, unless the legacy one is asked for", () => {
-    expect([read().packetPath, read("--packet-path=legacy").packetPath]).toEqual(["conntrack", "legacy"]);
-    expect(read("--failover --algorithm=maglev --client-address=keep --fast-path --xdp=on").packetPath).toBe(
-      "conntrack",
-    );
-  });
-
   it("takes its mark from the flag or the file, and refuses a bit that a mark lacks", () => {
     const lines = [
       "",

@@ -5,14 +5,13 @@ import type { Layout } from "../../src/datapath/maps/layout.ts";
 import { MAGLEV_PART } from "../../src/features/algorithms/maglev.ts";
 import { KEEP_OBJECT_PATH } from "../../src/features/keep/maps.ts";
 import { canonical } from "../../src/model/address.ts";
-import { type CType, LEGACY_OBJECT_PATH, loadNative } from "../../src/native.ts";
+import { type CType, loadNative } from "../../src/native.ts";
+import type { DeviceEntry } from "../../src/plan/plan.ts";
 
 // The first has all the maps of the usual object too.
-const [shapes = [], legacyShapes = []] = [KEEP_OBJECT_PATH, LEGACY_OBJECT_PATH].map((path) =>
-  loadNative().openObject(path).maps(),
-);
-const typesOf = (name: string, among = shapes) => {
-  const shape = among.find((each) => each.name === `fl_${name}`);
+const shapes = loadNative().openObject(KEEP_OBJECT_PATH).maps();
+const typesOf = (name: string) => {
+  const shape = shapes.find((each) => each.name === `fl_${name}`);
   return [shape?.key, shape?.value] as [CType, CType];
 };
 
@@ -21,15 +20,6 @@ function roundTrip(type: CType, value: unknown) {
   codecFor(type).write(buffer, 0, value);
   return codecFor(type).read(buffer, 0);
 }
-
-const tuple = {
-  src: "10.0.0.1",
-  dst: "fd00::2",
-  sport: 1,
-  dport: 65535,
-  protocol: "udp",
-  hook: "egress",
-} as const;
 
 // The compiler holds these against the TypeScript types, and the test holds them against the C ones.
 const udpFlow: Layout["udp_flows"] = [
@@ -101,7 +91,16 @@ const samples: Layout = {
   ],
   backends: [
     { service: 7, endpoint: { addr: "::", port: 1 } },
-    { state: "terminating", node: "node-a", onThisNode: true, inClusterSet: false, inLocalSet: true },
+    {
+      state: "terminating",
+      node: "node-a",
+      onThisNode: true,
+      inClusterSet: false,
+      inLocalSet: true,
+      id: 2_097_151,
+      zone: 65535,
+      pod: 9,
+    },
   ],
   maglev: [{ service: 7, part: 15 }, { slots: Uint16Array.from({ length: MAGLEV_PART }, (_, i) => 30 * i) }],
   ranges: [{ prefixLength: 152, service: 7, addr: "198.51.100.0" }, true],
@@ -135,27 +134,11 @@ const samples: Layout = {
     0,
     {
       nodeNetns: 2n ** 63n,
-      natSecret: 5n,
-      seconds: {
-        tcpOpening: 1,
-        tcpEstablished: 2,
-        tcpHalfClosed: 3,
-        tcpClosed: 4,
-        udp: 5,
-        udpStream: 6,
-        tcpUnackedData: 7,
-        tcpUnackedFin: 8,
-        sctp: 9,
-      },
-      firstNatPort: 1,
-      lastNatPort: 2,
+      udpStreamSeconds: 2,
       podSockets: true,
       masqueradeAll: false,
-      spillNatPorts: true,
       clientAddress: "keep",
-      replyPath: "sender",
       algorithm: "random",
-      picksUp: true,
       failover: true,
     },
   ],
@@ -163,63 +146,10 @@ const samples: Layout = {
   addresses: ["::1", { nodePorts: true, hostPorts: false }],
   devices: [
     2,
-    {
-      sourceIpv4: "10.0.0.1",
-      sourceIpv6: "::",
-      role: "pod_bridge",
-      bridgePort: false,
-      clientsArePods: true,
-      tunnel: true,
-      standsFor: 3,
-      mac: "02:00:0a:ff:00:01",
-      headerless: false,
-      filtered: true,
-    },
+    { role: "uplink_port", bridgePort: true, clientsArePods: false, headerless: true } as DeviceEntry,
   ],
-  wiring: [0, { externalTunnel: 4, hasFilteredPods: true }],
-  macs: ["ee:ee:ee:ee:ee:0e", true],
+  wiring: [0, { hasFilteredPods: true }],
   pod_cidrs: [{ prefixLength: 48, addr: "fd00:10:244::" }, true],
-  flows: [
-    tuple,
-    {
-      translation: {
-        to: tuple,
-        service: 7,
-        ifindex: 2,
-        replyMacs: [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12],
-        exit: "hairpin",
-        side: "backend",
-        origin: "outside",
-        podDevice: true,
-        backendOnThisNode: false,
-        masquerade: true,
-        kind: "direct",
-        followsClosed: true,
-        frontend: "203.0.113.1",
-        frontendPort: 80,
-        clientPort: 50000,
-        sendsNotes: true,
-        pickedUp: false,
-        nextHopFits: 1400,
-        nextHopIfindex: 3,
-      },
-      phase: "finished",
-      started: 1n,
-      seen: 2n,
-      checked: 3n,
-      hasSent: true,
-      hasAcked: false,
-      answered: true,
-      hasReplies: false,
-      tracking: 3,
-      load: "counted",
-      notedSyn: 8,
-      sent: 4,
-      acked: 5,
-      ref: { id: 6, generation: 7 },
-    },
-  ],
-  loads: [{ addr: "10.244.1.2", port: 8080, protocol: "tcp" }, 3n],
   attempts: [
     { addr: "fd00::2", port: 53, protocol: "udp" },
     { answeredAt: 1n, failingSince: 2n, errorAt: 3n, unanswered: 2, service: 7 },
@@ -237,27 +167,6 @@ const samples: Layout = {
   fast_path: [0, { until: 5n, udp: true, tcp: false, xdpOnly: true, generation: 7 }],
   fast_packets: [0, 9n],
   listen_until: [0, 5n],
-  flow_ports: [8080, { to: false, from: true, spilled: true }],
-  flow_table: [
-    0,
-    {
-      idsUsed: 1,
-      sweepNext: 2,
-      sweepBudget: 3,
-      scanNext: 4,
-      scanAfter: 5n,
-      cautiousScanAfter: 12n,
-      scanSpared: 13,
-      sweptNs: 11n,
-      finished: 10,
-      unanswered: 8,
-      handshakes: 9,
-      pickedUp: 14,
-      fullAt: 6n,
-      noNatPortAt: 7n,
-    },
-  ],
-  handover: [0, "importing"],
   connections: [7, 9n],
   monitor: [1, 2n],
   xdp_devices: [2, "no_transmit"],
@@ -266,41 +175,9 @@ const samples: Layout = {
   drops: ["no_local_backend", 3n],
 };
 
-/** The maps whose entries differ from those of the legacy path. */
-const conntrackSamples: Record<string, unknown[]> = {
-  backends: [samples.backends[0], { ...samples.backends[1], id: 2_097_151, zone: 65535, pod: 9 }],
-  devices: [2, { role: "uplink_port", bridgePort: true, clientsArePods: false, headerless: true }],
-  wiring: [0, { hasFilteredPods: true }],
-  settings: [
-    0,
-    {
-      nodeNetns: 2n ** 63n,
-      udpStreamSeconds: 2,
-      podSockets: true,
-      masqueradeAll: false,
-      clientAddress: "hide",
-      algorithm: "maglev",
-      failover: true,
-    },
-  ],
-};
-
-const legacySamples: Record<string, unknown[]> = {
-  fast_devices: [4, { bridge: 3, from: true, past: false, peer: true }],
-  fast_path: [0, { until: 5n, udp: true, tcp: false }],
-  attempts: [samples.attempts[0], { ...samples.attempts[1], service: undefined }],
-  ejected: [samples.ejected[0], { ...samples.ejected[1], lasting: undefined }],
-};
-
 describe("the map layouts", () => {
   it.each(Object.entries(samples))("%s has the same fields in C and TypeScript", (name, entry) => {
-    const cases = [
-      { types: typesOf(name), sample: conntrackSamples[name] ?? entry },
-      { types: typesOf(name, legacyShapes), sample: legacySamples[name] ?? entry },
-    ].filter(({ types }) => types[0]);
-    expect(cases).not.toEqual([]);
-    for (const { types, sample } of cases)
-      expect(types.map((type, i) => roundTrip(type, sample[i]))).toEqual(sample);
+    expect(typesOf(name).map((type, i) => roundTrip(type, entry[i]))).toEqual(entry);
   });
 
   it("have no hidden padding in a key", () => {
@@ -308,9 +185,7 @@ describe("the map layouts", () => {
       type?.kind === "struct"
         ? type.fields.reduce((left, f) => left - f.type.size + holes(f.type), type.size)
         : 0;
-    expect(
-      [...shapes, ...legacyShapes].filter((shape) => holes(shape.key) > 0).map((shape) => shape.name),
-    ).toEqual([]);
+    expect(shapes.filter((shape) => holes(shape.key) > 0).map((shape) => shape.name)).toEqual([]);
   });
 
   it("give every address back as the model spells it", () => {

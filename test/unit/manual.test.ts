@@ -16,14 +16,11 @@ const pages = [
 it("documents every drop reason, and no others", () => {
   const reasonsIn = (header: string) =>
     [...read(header).matchAll(/^\tDROP_(?!NONE)(\w+)/gm)].map(([, name = ""]) => name.toLowerCase()).sort();
-  const [usual = [], legacy = []] = ["troubleshooting.md", "legacy-path.md"].map((page) =>
-    firstColumn(section(page, "Drop reasons")),
-  );
+  const usual = firstColumn(section("troubleshooting.md", "Drop reasons"));
   expect(usual).toContain("no_backend");
   expect(usual.toSorted()).toEqual(reasonsIn("bpf/lib/layout.h"));
   // Only the programs drop for keep's reasons, so the table has no tag for those.
   expect(usual).toEqual(expect.arrayContaining(Object.keys(DROP_REASONS)));
-  expect(legacy.sort()).toEqual(reasonsIn("bpf/legacy/lib/layout.h").filter((each) => !usual.includes(each)));
 });
 
 it("documents every annotation, and no others", () => {

@@ -38,7 +38,7 @@ MAP(fl_load_sockets, SK_STORAGE, ON_DEMAND, int, struct share, 0);
 
 INLINE struct load_key load_key_of(const struct backend_key *key, enum protocol protocol)
 {
-	const struct backend *backend = bpf_map_lookup_elem(&fl_backends, key);
+	const struct backend *backend = look_up_held(&fl_at_backends, key);
 
 	return (struct load_key){key->endpoint.addr, key->endpoint.port, protocol, 0,
 	                         backend ? backend->pod : 0};

@@ -22,7 +22,8 @@ struct maglev_part {
 	__u16 slots[MAGLEV_PART]; /* of the Cluster set */
 };
 
-MAP(fl_maglev, HASH, ON_DEMAND, struct maglev_key, struct maglev_part, SIZED_BY_AGENT);
+GROWING_MAP(fl_maglev, fl_at_maglev, HASH, ON_DEMAND, struct maglev_key, struct maglev_part,
+            SIZED_BY_AGENT);
 
 /* Nodes of different releases must agree, so this never changes. */
 INLINE __u32 hash_client(const struct ip_addr *addr, __u16 port)
@@ -48,7 +49,7 @@ SUBPROG __u32 maglev_slot(const struct pick *pick, __u32 skip)
 	__u16 port = service->affinity_seconds ? 0 : pick->client_port;
 	__u32 entry = (hash_client(&pick->client.client, port) % MAGLEV_SIZE + skip) % MAGLEV_SIZE;
 	struct maglev_key key = {pick->client.service, entry / MAGLEV_PART};
-	const struct maglev_part *part = bpf_map_lookup_elem(&fl_maglev, &key);
+	const struct maglev_part *part = look_up_held(&fl_at_maglev, &key);
 	__u64 index = entry % MAGLEV_PART;
 
 	/* The verifier learns no bound from a remainder, and clang must not drop the test. */

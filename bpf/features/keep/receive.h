@@ -64,7 +64,7 @@ SUBPROG bool is_for_this_node(struct __sk_buff *skb, const struct tuple *wire, _
 		return false;
 
 	struct backend_key key = {service, {wire->dst, wire->dport, {}}};
-	const struct backend *backend = bpf_map_lookup_elem(&fl_backends, &key);
+	const struct backend *backend = look_up_held(&fl_at_backends, &key);
 
 	return (backend && backend->on_this_node) || is_node_address(&key.endpoint.addr) ||
 	       (look_up_route(skb, wire, skb->ifindex, 0, &route) && leads_to_pod(route.ifindex));

@@ -64,7 +64,7 @@ SUBPROG bool backend_reads_notes(const struct tuple *dialled, const struct tuple
 	bool range = search.key.match == MATCH_PORT_RANGE;
 	struct backend_key key = {search.frontend.service,
 	                          {wire->dst, range ? 0 : wire->dport, {}}};
-	const struct backend *backend = bpf_map_lookup_elem(&fl_backends, &key);
+	const struct backend *backend = look_up_held(&fl_at_backends, &key);
 
 	return !backend || reads_notes(backend);
 }

@@ -29,7 +29,7 @@ MAP(fl_reply_nics, HASH, ON_DEMAND, __u32, struct reply_nic, 4096);
  * By the tuple of the flow's replies. Any request puts an evicted entry back, so the map needs room
  * only for the flows that await a reply.
  */
-MAP(fl_arrivals, LRU_HASH, 0, struct tuple, struct arrival, 65536);
+GROWING_MAP(fl_arrivals, fl_at_arrivals, LRU_HASH, 0, struct tuple, struct arrival, 65536);
 
 INLINE const struct reply_nic *get_reply_nic(__u32 ifindex)
 {

@@ -22,17 +22,18 @@ INLINE const struct arrival *find_arrival(struct __sk_buff *skb, struct packet *
 	bool fragment = parse_datagram_id(skb, &datagram);
 
 	if (!has_transport_header)
-		return fragment ? bpf_map_lookup_elem(&fl_arrivals, &datagram) : NULL;
+		return fragment ? look_up_held(&fl_at_arrivals, &datagram) : NULL;
 
 	const struct arrival *arrival =
-	        parse_reply(skb, pkt) ? bpf_map_lookup_elem(&fl_arrivals, &pkt->tuple) : NULL;
+	        parse_reply(skb, pkt) ? look_up_held(&fl_at_arrivals, &pkt->tuple) : NULL;
+	void *arrivals = fragment ? look_up_index(&fl_at_arrivals, 0) : NULL;
 
-	if (fragment && arrival) {
+	if (arrivals && arrival) {
 		struct arrival copy = *arrival;
 
-		bpf_map_update_elem(&fl_arrivals, &datagram, &copy, BPF_ANY);
-	} else if (fragment) {
-		bpf_map_delete_elem(&fl_arrivals, &datagram);
+		bpf_map_update_elem(arrivals, &datagram, &copy, BPF_ANY);
+	} else if (arrivals) {
+		bpf_map_delete_elem(arrivals, &datagram);
 	}
 	return arrival;
 }

@@ -47,7 +47,7 @@ SUBPROG int note_request(struct __sk_buff *skb, const struct packet *request)
 		return 0;
 
 	struct tuple reply = reversed(&pkt.tuple);
-	struct arrival *known = bpf_map_lookup_elem(&fl_arrivals, &reply);
+	struct arrival *known = look_up_held(&fl_at_arrivals, &reply);
 	struct arrival arrival = {.ifindex = nic->ifindex, .seen = bpf_ktime_get_coarse_ns()};
 
 	if (known && known->ifindex == arrival.ifindex && same_mac(known->reply.dst, macs.src)) {
@@ -61,5 +61,8 @@ SUBPROG int note_request(struct __sk_buff *skb, const struct packet *request)
 		return 0;
 	__builtin_memcpy(arrival.reply.dst, macs.src, ETH_ALEN);
 	__builtin_memcpy(arrival.reply.src, macs.dst, ETH_ALEN);
-	return bpf_map_update_elem(&fl_arrivals, &reply, &arrival, BPF_ANY);
+
+	void *arrivals = look_up_index(&fl_at_arrivals, 0);
+
+	return arrivals ? bpf_map_update_elem(arrivals, &reply, &arrival, BPF_ANY) : 0;
 }

@@ -35,6 +35,7 @@ so each of those has its default here too.
 
 {{/* The flags that named values stand for, as a YAML mapping. A value that is empty has none. */}}
 {{- define "fairlead.namedFlags" -}}
+{{- $caches := or .Values.fastPath (ne .Values.xdp "off") }}
 {{- $flags := dict
   "algorithm" .Values.algorithm
   "client-address" .Values.clientAddress
@@ -44,7 +45,6 @@ so each of those has its default here too.
   "failover" (.Values.failover | empty | ternary "" "true")
   "max-flows" (.Values.maxFlows | empty | ternary "" (.Values.maxFlows | int | toString))
   "nodeport-addresses" (join "," .Values.nodePortAddresses)
-  "packet-path" .Values.packetPath
   "reply-path" .Values.replyPath
   "socket-lb" .Values.socketLB
   "v" (get (dict "info" "0" "debug" "4") (.Values.logLevel | default ""))

@@ -7,12 +7,7 @@ metadata:
   labels:
     {{- mergeOverwrite (include "fairlead.labels" . | fromYaml) (.Values.alerts.labels | default dict) | toYaml | nindent 4 }}
 spec:
-  {{- $groups := (.Files.Get "files/alerts.yaml" | fromYaml).groups }}
-  {{- if eq (.Values.packetPath | default "") "legacy" }}
-  {{- $groups = concat $groups (.Files.Get "files/legacy-alerts.yaml" | fromYaml).groups }}
-  {{- end }}
-  groups:
-    {{- toYaml $groups | nindent 4 }}
+  {{- .Files.Get "files/alerts.yaml" | nindent 2 }}
 {{- end }}
 {{- if .Values.dashboard.enabled }}
 ---

@@ -54,10 +54,9 @@ export interface BackendEntry {
   onThisNode: boolean;
   inClusterSet: boolean;
   inLocalSet: boolean;
-  /** The legacy path has none of these. */
-  id?: number;
-  zone?: number;
-  pod?: number;
+  id: number;
+  zone: number;
+  pod: number;
 }
 
 export interface BackendKey {
@@ -89,35 +88,24 @@ export interface PortUse {
 }
 
 export interface Timeouts {
-  tcpOpening: number;
   tcpEstablished: number;
   tcpHalfClosed: number;
   tcpClosed: number;
   udp: number;
   udpStream: number;
-  tcpUnackedData: number;
-  tcpUnackedFin: number;
   sctp: number;
 }
 
 export type ReplyPath = "device" | "sender" | "route";
 
-/** The first field is that of the conntrack path alone, and those after `failover` of the legacy one. */
 export interface Settings {
-  udpStreamSeconds?: number;
+  udpStreamSeconds: number;
   nodeNetns: bigint;
   podSockets: boolean;
   masqueradeAll: boolean;
   clientAddress: ClientAddressMode;
   algorithm: Algorithm;
   failover: boolean;
-  natSecret: bigint;
-  seconds: Timeouts;
-  firstNatPort: number;
-  lastNatPort: number;
-  spillNatPorts: boolean;
-  replyPath: ReplyPath;
-  picksUp: boolean;
 }
 
 export interface Tuple {
@@ -126,7 +114,6 @@ export interface Tuple {
   sport: number;
   dport: number;
   protocol: Transport;
-  hook: "ingress" | "egress";
 }
 
 export interface UdpFlow {
@@ -138,60 +125,7 @@ export interface UdpFlow {
   checked: bigint;
 }
 
-export interface FlowEntry {
-  translation: {
-    to: Tuple;
-    service: number;
-    ifindex: number;
-    replyMacs: number[];
-    exit: "stack" | "route" | "client" | "node" | "hairpin" | "restore";
-    side: "client" | "backend";
-    origin: "pod" | "node" | "outside";
-    podDevice: boolean;
-    backendOnThisNode: boolean;
-    masquerade: boolean;
-    kind: "service" | "direct" | "noted";
-    followsClosed: boolean;
-    frontend: string;
-    frontendPort: number;
-    clientPort: number;
-    sendsNotes: boolean;
-    pickedUp: boolean;
-    nextHopFits: number;
-    nextHopIfindex: number;
-  };
-  phase: "silent" | "opening" | "open" | "finished" | "reset";
-  hasSent: boolean;
-  hasAcked: boolean;
-  answered: boolean;
-  hasReplies: boolean;
-  tracking: number;
-  load: "untracked" | "idle" | "counted" | "ended";
-  started: bigint;
-  seen: bigint;
-  checked: bigint;
-  sent: number;
-  acked: number;
-  ref: { id: number; generation: number };
-  notedSyn: number;
-}
-
-export interface FlowTableEntry {
-  idsUsed: number;
-  sweepNext: number;
-  sweepBudget: number;
-  scanNext: number;
-  scanAfter: bigint;
-  cautiousScanAfter: bigint;
-  scanSpared: number;
-  sweptNs: bigint;
-  finished: number;
-  unanswered: number;
-  handshakes: number;
-  pickedUp: number;
-  fullAt: bigint;
-  noNatPortAt: bigint;
-}
+export type Origin = "pod" | "node" | "outside";
 
 export interface Event {
   time: bigint;
@@ -200,7 +134,7 @@ export interface Event {
   service: number;
   reason: string;
   kind: "connect" | "flow" | "move" | "drop";
-  origin: FlowEntry["translation"]["origin"];
+  origin: Origin;
 }
 
 /** The key and value of each map that the agent reads or writes. A feature adds its own to this interface. */
@@ -220,23 +154,18 @@ export interface Layout {
   svc_bounds: [number, { ipv4: AddressBounds; ipv6: AddressBounds }];
   zones: [number, number];
   affinity: [{ service: number; client: string }, { endpoint: Endpoint; used: bigint }];
-  udp_flows: [Omit<Tuple, "hook">, UdpFlow];
-  udp_streams: [Omit<Tuple, "hook">, UdpFlow];
+  udp_flows: [Tuple, UdpFlow];
+  udp_streams: [Tuple, UdpFlow];
   version: [number, bigint];
   settings: [number, Settings];
   addresses: [string, NodeAddress];
   devices: [number, DeviceEntry];
   wiring: [number, Wiring];
-  macs: [string, boolean];
   pod_cidrs: [CidrKey, boolean];
-  flows: [Tuple, FlowEntry];
-  flow_ports: [number, { to: boolean; from: boolean; spilled: boolean }];
-  flow_table: [number, FlowTableEntry];
-  handover: [number, "none" | "attaching" | "importing"];
   connections: [number, bigint];
   /** Entry 0 is the time at which the monitor's lease ends, and entry 1 counts lost events. */
   monitor: [number, bigint];
-  /** The values of these three are sums over all CPUs. */
+  /** The values are sums over all CPUs. */
   drops: [string, bigint];
 }
 

@@ -1,7 +1,7 @@
 import type { NodePlan } from "../../plan/node.ts";
 import { cidrKey } from "./layout.ts";
 import type { Table } from "./table.ts";
-import { exists, type Tables } from "./tables.ts";
+import type { Tables } from "./tables.ts";
 
 /** These maps are small, so they are compared with the kernel's own copy each time. */
 export function makeEqual<K, V>(table: Table<K, V>, wanted: Iterable<readonly [K, V]>): void {
@@ -17,11 +17,11 @@ export function makeEqual<K, V>(table: Table<K, V>, wanted: Iterable<readonly [K
  * addresses. Returns how many writes that took.
  */
 export function writeNode(
-  { addresses, pod_cidrs, macs, wiring }: Tables,
+  { addresses, pod_cidrs, wiring }: Tables,
   plan: NodePlan,
   keepEntries: boolean,
 ): number {
-  const writes = (): number => addresses.writes + pod_cidrs.writes + macs.writes + wiring.writes;
+  const writes = (): number => addresses.writes + pod_cidrs.writes + wiring.writes;
   const before = writes();
   if (keepEntries) {
     for (const [address, uses] of plan.addresses) if (!addresses.get(address)) addresses.set(address, uses);
@@ -32,11 +32,6 @@ export function writeNode(
       [...new Set(plan.podCidrs)].map((cidr) => [cidrKey(cidr), true] as const),
     );
   }
-  if (exists(macs))
-    makeEqual(
-      macs,
-      plan.macs.map((mac) => [mac, true] as const),
-    );
   makeEqual(wiring, [[0, plan.wiring]]);
   return writes() - before;
 }

@@ -70,15 +70,13 @@ function widened(span: PortSpan, { first, last }: PortSpan): PortSpan {
  */
 export class PortBlocks {
   readonly #tables: Tables;
-  readonly #count: (frontend: FrontendKey & FrontendEntry, change: 1 | -1) => void;
   /** By `frontendId`, and then by their ports. */
   readonly #stored = new Map<string, Map<string, Entry>>();
   #spans = NO_SPANS;
   #mayNarrow = true;
 
-  constructor(tables: Tables, count: (frontend: FrontendKey & FrontendEntry, change: 1 | -1) => void) {
+  constructor(tables: Tables) {
     this.#tables = tables;
-    this.#count = count;
   }
 
   *adopt(): Generator<void, RangeFrontend[]> {
@@ -151,21 +149,17 @@ export class PortBlocks {
   }
 
   #remember(entry: Entry): void {
-    const [key, { frontend, ports }] = [keyOf(entry[0]), entry[1]];
+    const [key, { ports }] = [keyOf(entry[0]), entry[1]];
     const blocks = this.#stored.get(frontendId(key)) ?? new Map<string, Entry>();
-    const before = blocks.get(showSpan(ports));
     this.#stored.set(frontendId(key), blocks.set(showSpan(ports), entry));
-    this.#count({ ...key, ...frontend }, 1);
-    if (before) this.#count({ ...key, ...before[1].frontend }, -1);
   }
 
   #delete(entry: Entry): void {
-    const [key, { frontend, ports }] = [keyOf(entry[0]), entry[1]];
+    const [key, { ports }] = [keyOf(entry[0]), entry[1]];
     const blocks = this.#stored.get(frontendId(key));
     this.#tables.port_ranges.delete(entry[0]);
     blocks?.delete(showSpan(ports));
     if (blocks?.size === 0) this.#stored.delete(frontendId(key));
-    this.#count({ ...key, ...frontend }, -1);
     this.#mayNarrow = true;
   }
 }

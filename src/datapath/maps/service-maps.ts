@@ -44,17 +44,8 @@ export interface AdoptedPort {
   readonly frontends: readonly string[];
 }
 
-/** Hears of each frontend that enters the map, or is found there, and of each that leaves it. */
-export type FrontendCounter = (frontend: FrontendKey & FrontendEntry, change: 1 | -1) => void;
-
 /** Hears of each port that is found in the maps, or whose entry, slots or backends may have changed. */
 export type PortFollower = (port: StoredPort) => void;
-
-export interface Followers {
-  readonly mirror?: ServiceMirror;
-  readonly count?: FrontendCounter;
-  readonly follow?: PortFollower;
-}
 
 /** The nftables table has 22 bits for a service id. */
 const MAX_ID = 2 ** 22 - 1;
@@ -65,20 +56,18 @@ export class ServiceMaps {
   readonly #ports = new Map<string, StoredPort>();
   readonly #frontends = new Map<string, FrontendKey & FrontendEntry>();
   readonly #blocks: PortBlocks;
-  readonly #count: FrontendCounter;
   readonly #follow: PortFollower;
   readonly #ids = new Set<number>();
   #lastId = 0;
 
-  constructor(tables: Tables, { mirror, count = () => {}, follow = () => {} }: Followers = {}) {
-    this.#count = count;
+  constructor(tables: Tables, mirror: ServiceMirror, follow: PortFollower) {
     this.#follow = (port) => {
-      port.mirror?.follow();
+      port.mirror.follow();
       follow(port);
     };
-    this.#blocks = new PortBlocks(tables, count);
+    this.#blocks = new PortBlocks(tables);
     this.#maps = { tables, uses: new PortUses(tables.ports), mirror };
-    mirror?.mirror(() => this.#frontends.values());
+    mirror.mirror(() => this.#frontends.values());
   }
 
   /** Reads back what the maps hold, ids included. It yields often, so that its caller can pause. */
@@ -118,8 +107,7 @@ export class ServiceMaps {
       const frontend = frontendId(key);
       const stored = storedFrontend(key, entry, entry.service);
       this.#frontends.set(frontend, stored);
-      mirror?.replaceFrontend(undefined, stored);
-      this.#count(stored, 1);
+      mirror.replaceFrontend(undefined, stored);
       leadsTo(frontend, entry.service);
       uses.count(key.port, useOf(key), 1);
     });
@@ -228,7 +216,7 @@ export class ServiceMaps {
       return yield* stored.prepare(plan);
     } finally {
       this.#follow(stored);
-      this.#maps.mirror?.portPrepared();
+      this.#maps.mirror.portPrepared();
     }
   }
 
@@ -247,7 +235,7 @@ export class ServiceMaps {
     if (plan) return;
     this.#ports.delete(port);
     this.#ids.delete(stored.id);
-    this.#maps.mirror?.closePort(stored);
+    this.#maps.mirror.closePort(stored);
   }
 
   /** The port must have been prepared. */
@@ -256,15 +244,13 @@ export class ServiceMaps {
     const wanted = storedFrontend(frontend, frontend, this.#preparedId(port));
     const before = this.#frontends.get(id);
     if (sameFields(before, wanted)) return;
-    mirror?.publishPorts();
-    if (!before) mirror?.beforeFrontend(wanted);
+    mirror.publishPorts();
+    if (!before) mirror.beforeFrontend(wanted);
     uses.raise(frontend.port, useOf(frontend));
     tables.frontends[before ? "set" : "add"](wanted, wanted);
     this.#frontends.set(id, wanted);
-    mirror?.replaceFrontend(before, wanted);
-    this.#count(wanted, 1);
-    if (before) this.#count(before, -1);
-    else uses.count(frontend.port, useOf(frontend), 1);
+    mirror.replaceFrontend(before, wanted);
+    if (!before) uses.count(frontend.port, useOf(frontend), 1);
   }
 
   deleteFrontend(id: string): void {
@@ -272,8 +258,7 @@ export class ServiceMaps {
     if (!stored) return;
     this.#maps.tables.frontends.delete(stored);
     this.#frontends.delete(id);
-    this.#maps.mirror?.replaceFrontend(stored, undefined);
-    this.#count(stored, -1);
+    this.#maps.mirror.replaceFrontend(stored, undefined);
     this.#maps.uses.count(stored.port, useOf(stored), -1);
   }
 
@@ -284,7 +269,7 @@ export class ServiceMaps {
       spans,
       service: this.#preparedId(claim.port),
     }));
-    this.#maps.mirror?.publishPorts();
+    this.#maps.mirror.publishPorts();
     try {
       yield* this.#blocks.set(id, wanted, kept);
     } finally {
@@ -294,7 +279,7 @@ export class ServiceMaps {
 
   /** Ends a round of changes. */
   *settle(): Generator<void> {
-    this.#maps.mirror?.settle();
+    this.#maps.mirror.settle();
     yield* this.#maps.uses.settle();
     this.#blocks.settle();
   }
@@ -308,7 +293,7 @@ export class ServiceMaps {
   }
 
   #mirrorRanges(id: string): void {
-    this.#maps.mirror?.setRanges(id, this.#blocks.under(id));
+    this.#maps.mirror.setRanges(id, this.#blocks.under(id));
   }
 
   #under(id: string): readonly (Frontend & FrontendEntry)[] {

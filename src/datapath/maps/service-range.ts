@@ -48,16 +48,16 @@ class Bounds {
 /** The maps that say whose each address of the Service range is. An entry counts only once `publish` has put the bounds around it. */
 export class ServiceRangeMaps {
   readonly #tables: Tables;
-  readonly #mirror: RangeMirror | undefined;
+  readonly #mirror: RangeMirror;
   readonly #clusterIps = new Map<string, ClusterIpUse>();
   #cidrs: readonly string[] = [];
   /** They only grow, which costs a few lookups at most. */
   readonly #bounds: Readonly<Record<Family, Bounds>>;
 
-  constructor(tables: Tables, mirror?: RangeMirror) {
+  constructor(tables: Tables, mirror: RangeMirror) {
     this.#tables = tables;
     this.#mirror = mirror;
-    mirror?.mirror(this.#clusterIps);
+    mirror.mirror(this.#clusterIps);
     const { ipv4, ipv6 } = tables.svc_bounds.get(0) ?? OFF;
     this.#bounds = { IPv4: new Bounds(ipv4), IPv6: new Bounds(ipv6) };
   }
@@ -73,7 +73,7 @@ export class ServiceRangeMaps {
   *adopt(): Generator<void> {
     yield* each(this.#tables.cluster_ips.track(), ([address, use]) => this.#remember(address, use));
     this.#cidrs = Array.from(this.#tables.svc_cidrs.entries(), ([key]) => cidrOf(key));
-    this.#mirror?.guard(!this.#tables.svc_bounds.holds(0, OFF), this.#cidrs);
+    this.#mirror.guard(!this.#tables.svc_bounds.holds(0, OFF), this.#cidrs);
   }
 
   audit(): Generator<void, number> {
@@ -87,10 +87,10 @@ export class ServiceRangeMaps {
       this.#remember(address, use);
     } else {
       this.#tables.cluster_ips.delete(address);
-      this.#mirror?.replaceClusterIp(address, this.#clusterIps.get(address), undefined);
+      this.#mirror.replaceClusterIp(address, this.#clusterIps.get(address), undefined);
       this.#clusterIps.delete(address);
     }
-    this.#mirror?.settle(false);
+    this.#mirror.settle(false);
   }
 
   setCidrs(cidrs: readonly string[]): void {
@@ -107,12 +107,12 @@ export class ServiceRangeMaps {
   publish(on: boolean): void {
     const { IPv4, IPv6 } = this.#bounds;
     makeEqual(this.#tables.svc_bounds, [[0, on ? { ipv4: IPv4.entry, ipv6: IPv6.entry } : OFF]]);
-    this.#mirror?.guard(on, this.#cidrs);
-    this.#mirror?.settle(true);
+    this.#mirror.guard(on, this.#cidrs);
+    this.#mirror.settle(true);
   }
 
   #remember(address: string, use: ClusterIpUse): void {
-    this.#mirror?.replaceClusterIp(address, this.#clusterIps.get(address), use);
+    this.#mirror.replaceClusterIp(address, this.#clusterIps.get(address), use);
     this.#clusterIps.set(address, use);
     if (use === "served") this.#bounds[familyOf(address)].include(address);
   }

@@ -31,26 +31,16 @@ const SIZES: Readonly<Record<string, readonly [keyof Limits, number]>> = {
   fl_cluster_ips: ["maxFrontends", 1],
   fl_backends: ["maxBackends", 1],
   fl_slots: ["maxBackends", 1],
-  fl_loads: ["maxBackends", 1 / 8],
   fl_load_counts: ["maxBackends", 1 / 8],
   fl_load_flows: ["maxFlows", 1 / 2],
   fl_attempts: ["maxBackends", 1 / 8],
   fl_ejected: ["maxBackends", 1 / 16],
   fl_maglev: ["maxMaglevTables", 16],
-  fl_flows: ["maxFlows", 2],
-  fl_flow_ids: ["maxFlows", 1],
-  fl_free_ids: ["maxFlows", 1],
-  fl_finished: ["maxFlows", 1],
-  fl_unanswered: ["maxFlows", 1],
-  fl_handshakes: ["maxFlows", 1],
-  fl_picked_up: ["maxFlows", 1],
   fl_affinity: ["maxAffinities", 1],
 };
 
 /** Each CPU keeps up to 128 free entries of an LRU map to itself, and a map without them evicts live ones. */
 const LRU_ENTRIES_PER_CPU = 256;
-const DATAGRAMS = 8192;
-const NOTED_BACKENDS = 8192;
 const TURNS = 8192;
 
 function mapSizes(limits: Limits, cpus: number): Record<string, number> {
@@ -61,12 +51,9 @@ function mapSizes(limits: Limits, cpus: number): Record<string, number> {
   return {
     ...Object.fromEntries(sized),
     fl_affinity: Math.max(limits.maxAffinities, LRU_ENTRIES_PER_CPU * cpus),
-    fl_datagrams: Math.max(DATAGRAMS, LRU_ENTRIES_PER_CPU * cpus),
-    fl_noted: Math.max(NOTED_BACKENDS, LRU_ENTRIES_PER_CPU * cpus),
     fl_turns: Math.max(TURNS, LRU_ENTRIES_PER_CPU * cpus),
     fl_udp_flows: Math.max(Math.ceil(limits.maxFlows / 16), LRU_ENTRIES_PER_CPU * cpus),
     fl_udp_streams: Math.max(Math.ceil(limits.maxFlows / 4), LRU_ENTRIES_PER_CPU * cpus),
-    fl_scratch: cpus,
   };
 }
 

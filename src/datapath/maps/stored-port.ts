@@ -11,8 +11,7 @@ import type { Tables } from "./tables.ts";
 export interface Maps {
   readonly tables: Tables;
   readonly uses: PortUses;
-  /** The legacy path has none. */
-  readonly mirror: ServiceMirror | undefined;
+  readonly mirror: ServiceMirror;
 }
 
 const SETS: readonly BackendSet[] = ["cluster", "local"];
@@ -42,13 +41,13 @@ export class StoredPort {
   readonly backends = new Map<string, Backend>();
   /** Most ports have none. */
   ranges: Partial<Record<RangeMap, StoredRanges>> | undefined;
-  readonly mirror: PortMirror | undefined;
+  readonly mirror: PortMirror;
   readonly #maps: Maps;
 
   constructor(id: number, maps: Maps) {
     this.id = id;
     this.#maps = maps;
-    this.mirror = maps.mirror?.openPort(this);
+    this.mirror = maps.mirror.openPort(this);
   }
 
   /** When a map is full, what fits is put to use and the error is returned, not thrown. */
@@ -131,7 +130,7 @@ export class StoredPort {
   /** Returns a write that must follow once all backends are adopted, if this one has no id of its own yet. */
   adoptBackend(
     { addr, port }: Endpoint,
-    { state, node, onThisNode, inClusterSet, inLocalSet, id = 0, zone = 0, pod }: BackendEntry,
+    { state, node, onThisNode, inClusterSet, inLocalSet, id, zone, pod }: BackendEntry,
   ): (() => void) | undefined {
     const backend: Backend = {
       state,
@@ -146,15 +145,13 @@ export class StoredPort {
     const key = backendId(backend);
     this.backends.set(key, backend);
     if (this.#marksBackendPorts) this.#maps.uses.count(backend.port, "udpOrSctpBackend", 1);
-    return this.mirror?.adopt(key, backend, { id, zone }) === false
-      ? () => this.#setBackend(key, backend)
-      : undefined;
+    return this.mirror.adopt(key, backend, { id, zone }) ? undefined : () => this.#setBackend(key, backend);
   }
 
   /** No spread, which is slow. */
   #entryOf(key: string, backend: Backend): Layout["backends"] {
     const { state, node, onThisNode, inClusterSet, inLocalSet, pod = 0 } = backend;
-    const { id = 0, zone = 0 } = this.mirror?.name(key, backend) ?? {};
+    const { id, zone } = this.mirror.name(key, backend);
     return [
       { service: this.id, endpoint: backend },
       { state, node, onThisNode, inClusterSet, inLocalSet, id, zone, pod },
@@ -171,7 +168,7 @@ export class StoredPort {
     if (stored === backend) return true;
     if (!sameFields(stored, backend)) return false;
     this.backends.set(id, backend);
-    this.mirror?.changed(id, backend);
+    this.mirror.changed(id, backend);
     return true;
   }
 
@@ -182,10 +179,10 @@ export class StoredPort {
   *#setBackends(plan: PortPlan, fullMaps: WriteError[]): Generator<void> {
     let leaving: [string, Backend][] | undefined;
     const changed = yield* filter(plan.backends, (entry) => !this.#holds(...entry));
-    const added = this.mirror ? yield* filter(changed, ([id]) => !this.backends.has(id)) : [];
-    yield* each(added, (entry) => this.mirror?.name(...entry));
+    const added = yield* filter(changed, ([id]) => !this.backends.has(id));
+    yield* each(added, (entry) => this.mirror.name(...entry));
     // No frontend leads to a port that has no entry yet, so its backends may reach the table later, with others.
-    if (this.entry && added.length > 0) this.mirror?.publish();
+    if (this.entry && added.length > 0) this.mirror.publish();
     for (const [id, backend] of changed) {
       const set = (): boolean => fits(() => this.#setBackend(id, backend), fullMaps);
       if (!set()) {
@@ -206,12 +203,12 @@ export class StoredPort {
     if (counts) uses.raise(backend.port, "udpOrSctpBackend");
     tables.backends[isNew ? "add" : "set"](...this.#entryOf(id, backend));
     this.backends.set(id, backend);
-    this.mirror?.changed(id, backend);
+    this.mirror.changed(id, backend);
     if (counts) uses.count(backend.port, "udpOrSctpBackend", 1);
   }
 
   #deleteBackend(id: string, backend: Backend): void {
-    this.mirror?.leaving(id);
+    this.mirror.leaving(id);
     this.#maps.tables.backends.delete({ service: this.id, endpoint: backend });
     this.backends.delete(id);
     if (this.#marksBackendPorts) this.#maps.uses.count(backend.port, "udpOrSctpBackend", -1);

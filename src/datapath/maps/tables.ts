@@ -17,39 +17,28 @@ function sumOverCpus(cpus: number): Codec<bigint> {
   };
 }
 
-const NO_BYTES: Codec<unknown> = { size: 0, read: () => undefined, write: () => {} };
-
-/** Stands for a map that only the other packet path has. It reads as empty, and cannot be written. */
-const ABSENT = {
-  lookup: () => undefined,
-  read: () => ({ count: 0, keys: Buffer.alloc(0), values: Buffer.alloc(0) }),
-} as unknown as BpfMap;
-
-export function exists({ map }: Pick<Table<unknown, unknown>, "map">): boolean {
-  return map !== ABSENT;
-}
-
 /** The object gives the layouts, and need not be loaded. Each map is opened when it is first used. */
 export function openTables(object: BpfObject, cpus: number, open: (name: string) => BpfMap): Tables {
   const shapes = new Map(object.maps().map((shape) => [shape.name, shape]));
   const tableOf = (name: string): Table<unknown, unknown> => {
     const shape = shapes.get(name);
-    if (!shape) return new Table(name, ABSENT, NO_BYTES, NO_BYTES);
-    if (!shape.key || !shape.value) throw new Error(`the BPF object has no BTF for ${name}`);
+    if (!shape?.key || !shape.value) throw new Error(`the BPF object has no BTF for ${name}`);
     const value = shape.type.startsWith("percpu_") ? sumOverCpus(cpus) : codecFor(shape.value);
     return new Table<unknown, unknown>(name, open(name), codecFor(shape.key), value);
   };
   const opened: Record<string, Table<unknown, unknown>> = {};
   const get = (_: unknown, short: string): unknown => {
+    // `await` asks for this.
+    if (short === "then") return undefined;
     opened[short] ??= tableOf(`fl_${short}`);
     return opened[short];
   };
   return new Proxy(opened, { get }) as unknown as Tables;
 }
 
-/** For a map of one entry that tells the programs whether a feature is in use. The legacy path has none. */
+/** For a map of one entry that tells the programs whether a feature is in use. */
 export function setSwitch(table: Table<number, boolean>, on: boolean): void {
-  if (exists(table) && table.get(0) !== on) table.set(0, on);
+  if (table.get(0) !== on) table.set(0, on);
 }
 
 export function dropReasonsOf(object: BpfObject): string[] {
@@ -68,15 +57,13 @@ const BOUNDED: readonly (keyof Layout)[] = [
   "ext_ranges",
   "port_ranges",
   "cluster_ips",
-  "loads",
   "load_counts",
   "attempts",
   "ejected",
-  "flows",
   "addresses",
   "devices",
 ];
 
 export function boundedTables(tables: Tables): Pick<Table<unknown, unknown>, "name" | "map">[] {
-  return BOUNDED.map((name) => tables[name]).filter(exists);
+  return BOUNDED.map((name) => tables[name]);
 }

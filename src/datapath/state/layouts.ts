@@ -1,9 +1,6 @@
 /** How the entries of each released layout of the maps become those of the next. */
 import type { Convert, History } from "./migrate.ts";
 
-/** The legacy path does its own NAT. It stays, on layout 2, until its features have moved. */
-export type PacketPath = "conntrack" | "legacy";
-
 /** For a value that has new fields at its end, in which zero means what the earlier layout did. */
 function extend(bytes: number): Convert {
   return (key, value) => [key, Buffer.concat([value, Buffer.alloc(bytes)])];
@@ -49,21 +46,10 @@ export const HISTORY: History = {
       fl_port_ranges: copy,
       fl_svc_bounds: copy,
       fl_version: copy,
+      fl_arrivals: drop,
       fl_fast_path: drop,
       fl_fast_devices: drop,
       fl_xdp_devices: copy,
     },
-  },
-};
-
-export const LEGACY_HISTORY: History = {
-  version: 2,
-  steps: HISTORY.steps,
-  back: {
-    fl_settings: keep(0, 8, 64),
-    fl_devices: drop,
-    fl_wiring: drop,
-    fl_fast_devices: drop,
-    fl_backends: keep(0, 68, 68),
   },
 };

@@ -1,39 +1,22 @@
 import { mkdirSync } from "node:fs";
-import { getSystemErrorName } from "node:util";
 import { codeOf, Fault, messageOf } from "../../fault.ts";
-import {
-  type BpfMap,
-  type BpfObject,
-  type BpfProgram,
-  LEGACY_OBJECT_PATH,
-  type Native,
-  OBJECT_PATH,
-} from "../../native.ts";
-import { runProgram } from "../maps/query.ts";
+import { type BpfMap, type BpfObject, type BpfProgram, type Native, OBJECT_PATH } from "../../native.ts";
+import { beginSmall, GrowingMap } from "../maps/growing.ts";
 import { flagFor, type Limits, resizeMaps } from "../maps/sizes.ts";
 import { dropReasonsOf, openTables, type Tables } from "../maps/tables.ts";
-import { FLOW_MAPS, type FlowTablePlan, planFlowTable } from "./flow-table.ts";
-import { Handover, type HandoverParts } from "./handover.ts";
-import { HISTORY, LEGACY_HISTORY, type PacketPath } from "./layouts.ts";
+import { HISTORY } from "./layouts.ts";
 import { conversionsFor, copyEntries, type History, needsCopy, sizeFor } from "./migrate.ts";
 import { addObject, type Handles, loadIntoKernel, named } from "./objects.ts";
 import type { Pins } from "./pins.ts";
 import { Upgrade } from "./upgrade.ts";
 
-/** In the order of `enum hook`. */
-export const FAST_PROGRAMS: readonly string[] = ["fl_fast_ingress", "fl_fast_egress"];
-/** Without the fast path these have one entry. The first is SHORTCUTS of bpf/legacy/fast/maps.h. */
-const FAST_MAP_SIZES: Readonly<Record<string, number>> = { fl_shortcuts: 4096, fl_shortened: 65_536 };
-
 export interface Loaded {
-  readonly packetPath: PacketPath;
   readonly tables: Tables;
   readonly dropReasons: readonly string[];
   /** How many entries were copied from each of an earlier run's maps that could not be reused. */
   readonly copied: Readonly<Record<string, number>>;
   readonly warnings: readonly string[];
-  /** Moves the flows of an earlier run's table. */
-  readonly handover: Handover | Upgrade;
+  readonly upgrade: Upgrade;
   map(name: string): BpfMap;
   program(name: string): BpfProgram;
   /**
@@ -97,16 +80,12 @@ function inherit(
   object: BpfObject,
   pins: Pins,
   converts: (map: string) => boolean,
-  keepFlows: boolean,
 ): Inherited {
   const toCopy = new Map<string, BpfMap>();
   const warnings: string[] = [];
   const shapes = object.maps();
   const fresh = new Set(shapes.map(({ name }) => name));
-  const inherited = shapes.filter(
-    ({ name }) => pins.has("maps", name) && (keepFlows || !FLOW_MAPS.has(name)),
-  );
-  for (const shape of inherited) {
+  for (const shape of shapes.filter(({ name }) => pins.has("maps", name))) {
     const old = native.openMap(pins.path("maps", shape.name));
     const maxEntries = sizeFor(old, shape);
     if (maxEntries !== shape.maxEntries) {
@@ -126,45 +105,6 @@ function inherit(
   return { toCopy, warnings, fresh };
 }
 
-function startSweep(program: BpfProgram): void {
-  const { result } = runProgram(program);
-  if (result === 0) return;
-  throw new Fault(
-    `The kernel did not start the timer that expires flows (${getSystemErrorName(result)}). Check the node's memory.`,
-  );
-}
-
-function startFlowTable(parts: HandoverParts, keepsFlows: boolean, layout: number): Handover {
-  const handover = new Handover(parts);
-  if (!keepsFlows && parts.pins.has("maps", "fl_flows")) handover.begin(layout);
-  startSweep(parts.program("fl_start_sweep"));
-  return handover;
-}
-
-/** Only an upgrade needs fl_second, and the verifier takes its time. */
-function shapeObject(object: BpfObject, pins: Pins): ReturnType<typeof shapeLegacyObject> {
-  const upgrades = (["maps", ...pins.retired()] as const).some((folder) => pins.has(folder, "fl_flows"));
-  const skipped = upgrades ? [] : ["fl_second"];
-  for (const name of skipped) object.skip(name);
-  return { flowTable: { maxFlows: 0, keep: false, warnings: [] }, skipped };
-}
-
-function shapeLegacyObject(
-  native: Native,
-  object: BpfObject,
-  pins: Pins,
-  { maxFlows, fastPath }: { readonly maxFlows: number; readonly fastPath?: boolean },
-): { flowTable: FlowTablePlan; skipped: readonly string[] } {
-  if (fastPath) for (const [name, size] of Object.entries(FAST_MAP_SIZES)) object.resize(name, size);
-  const skipped = fastPath ? [] : FAST_PROGRAMS;
-  for (const name of skipped) object.skip(name);
-  return { flowTable: planFlowTable(native, pins, maxFlows), skipped };
-}
-
-export function objectPath(packetPath: PacketPath): string {
-  return packetPath === "legacy" ? LEGACY_OBJECT_PATH : OBJECT_PATH;
-}
-
 function pinAll(pins: Pins, { maps, programs }: Handles, version: number, hasNewMaps: boolean): void {
   if (hasNewMaps || pins.version() !== version) {
     // A feature's own programs would go on using the old maps.
@@ -178,22 +118,22 @@ function pinAll(pins: Pins, { maps, programs }: Handles, version: number, hasNew
 export async function loadDatapath(
   native: Native,
   pins: Pins,
-  limits: Limits & { readonly fastPath?: boolean; readonly packetPath?: PacketPath },
-  history: History = limits.packetPath === "legacy" ? LEGACY_HISTORY : HISTORY,
+  limits: Limits,
+  history: History = HISTORY,
 ): Promise<Loaded> {
-  const { packetPath = "conntrack" } = limits;
-  const legacy = packetPath === "legacy";
-  refuseNewerLayout(pins, history.version + Number(legacy));
+  refuseNewerLayout(pins, history.version);
   pins.recover();
   const stored = pins.version() ?? history.version;
-  const object = native.openObject(objectPath(packetPath));
+  const object = native.openObject(OBJECT_PATH);
   const cpus = native.possibleCpus();
-  const { flowTable, skipped } = legacy
-    ? shapeLegacyObject(native, object, pins, limits)
-    : shapeObject(object, pins);
-  resizeMaps(object, { ...limits, maxFlows: flowTable.maxFlows || limits.maxFlows }, cpus);
+  // Only an upgrade needs fl_second, and the verifier takes its time.
+  const upgrades = (["maps", ...pins.retired()] as const).some((folder) => pins.has(folder, "fl_flows"));
+  const skipped = upgrades ? [] : ["fl_second"];
+  for (const name of skipped) object.skip(name);
+  resizeMaps(object, limits, cpus);
+  const fullSizes = beginSmall(native, pins, object);
   const converts = (map: string): boolean => conversionsFor(map, stored, history).length > 0;
-  const { toCopy, warnings, fresh } = inherit(native, object, pins, converts, flowTable.keep);
+  const { toCopy, warnings, fresh } = inherit(native, object, pins, converts);
   await loadIntoKernel(object);
 
   const maps = new Map(object.maps().map(({ name }) => [name, object.map(name)]));
@@ -210,22 +150,19 @@ export async function loadDatapath(
     copied[name] = copyEntries(old, map(name), conversionsFor(name, stored, history));
     old.close();
   }
-  const handover = legacy
-    ? startFlowTable({ native, pins, phase: tables.handover, map, program }, flowTable.keep, stored)
-    : new Upgrade(native, pins);
+  for (const [name, size] of fullSizes) maps.set(name, new GrowingMap(name, size, pins, map));
   // A feature's own maps are good for the whole layout.
-  for (const name of legacy || stored !== history.version ? [] : pins.list("maps"))
+  for (const name of stored !== history.version ? [] : pins.list("maps"))
     if (!maps.has(name)) maps.set(name, native.openMap(pins.path("maps", name)));
   for (const name of skipped) pins.remove("programs", name);
   pinAll(pins, { maps, programs }, history.version, fresh.size > 0);
 
   return {
-    packetPath,
     tables,
     dropReasons,
     copied,
-    warnings: [...warnings, ...flowTable.warnings],
-    handover,
+    warnings,
+    upgrade: new Upgrade(native, pins),
     map,
     program,
     addObject: (path) => addObject(native, pins, { maps, programs }, path),

@@ -9,23 +9,9 @@ export type Convert = (key: Buffer, value: Buffer) => [key: Buffer, value: Buffe
 export interface History {
   readonly version: number;
   readonly steps: Readonly<Record<number, Readonly<Record<string, Convert>>>>;
-  /** For an agent that also opens the next layout: how that becomes its own. */
-  readonly back?: Readonly<Record<string, Convert>>;
 }
 
-/** The content of these maps need not survive a restart. */
-const TRANSIENT: ReadonlySet<string> = new Set([
-  "fl_scratch",
-  "fl_context",
-  "fl_frag_turn",
-  "fl_events",
-  "fl_shortcuts",
-  "fl_arrivals",
-  "fl_shortened",
-]);
-
 export function conversionsFor(map: string, from: number, history: History): Convert[] {
-  if (from > history.version) return [history.back?.[map] ?? []].flat();
   const versions = Array.from({ length: history.version - from }, (_, i) => from + 1 + i);
   return versions.flatMap((version) => history.steps[version]?.[map] ?? []);
 }
@@ -39,7 +25,7 @@ export function countEntries(map: BpfMap): number {
 /** The wanted size, or the present one if the map's entries would not fit the wanted size. */
 export function sizeFor(old: BpfMap, wanted: MapShape): number {
   const { maxEntries } = old.info();
-  const mayLose = TRANSIENT.has(wanted.name) || wanted.type.startsWith("lru_");
+  const mayLose = wanted.type.startsWith("lru_");
   return !mayLose && maxEntries > wanted.maxEntries && countEntries(old) > wanted.maxEntries
     ? maxEntries
     : wanted.maxEntries;
@@ -48,7 +34,7 @@ export function sizeFor(old: BpfMap, wanted: MapShape): number {
 export function needsCopy(old: BpfMap, wanted: MapShape, converted: boolean): boolean {
   const has = old.info();
   const sameEntries = has.keySize === wanted.keySize && has.valueSize === wanted.valueSize;
-  if (!sameEntries && !converted && !TRANSIENT.has(wanted.name)) {
+  if (!sameEntries && !converted) {
     throw new Fault(
       `The pinned map ${wanted.name} has entries of another size than this build's. Nothing was changed. Run the Fairlead that made it, or remove its state with \`fairlead cleanup\`.`,
     );
@@ -64,7 +50,6 @@ export function needsCopy(old: BpfMap, wanted: MapShape, converted: boolean): bo
 
 /** Returns how many entries it copied. The old programs go on using `from` meanwhile. */
 export function copyEntries(from: BpfMap, to: BpfMap, conversions: readonly Convert[]): number {
-  if (TRANSIENT.has(from.info().name)) return 0;
   let copied = 0;
   for (const stored of rawEntries(from)) {
     let entry: ReturnType<Convert> = stored;

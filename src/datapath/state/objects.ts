@@ -1,6 +1,7 @@
 /** Brings BPF objects into the kernel. */
 import { codeOf, Fault, messageOf } from "../../fault.ts";
 import type { BpfMap, BpfObject, BpfProgram, Native } from "../../native.ts";
+import { handleOf } from "../maps/growing.ts";
 import { openTables, type Tables } from "../maps/tables.ts";
 import type { Pins } from "./pins.ts";
 
@@ -46,7 +47,8 @@ export async function addObject(
   const object = native.openObject(path);
   try {
     const names = object.maps().map(({ name }) => name);
-    for (const name of names.filter((name) => maps.has(name))) object.reuse(name, named(maps, name));
+    for (const name of names.filter((name) => maps.has(name)))
+      object.reuse(name, handleOf(named(maps, name)));
     const tables = openTables(object, native.possibleCpus(), (name) => named(maps, name));
     const own = object.programs();
     try {

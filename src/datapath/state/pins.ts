@@ -4,7 +4,16 @@ import { join } from "node:path";
 import type { Handle } from "../../native.ts";
 
 export type Folder =
-  `retired-${string}` | "maps" | "programs" | "links" | "qdiscs" | "stopped" | "moving" | "incoming" | "";
+  | `retired-${string}`
+  | "maps"
+  | "programs"
+  | "links"
+  | "qdiscs"
+  | "stopped"
+  | "moving"
+  | "limits"
+  | "incoming"
+  | "";
 
 /** The folder in bpffs that holds everything of ours. What is pinned there outlives the agent. */
 export class Pins {

@@ -13,8 +13,6 @@ import type { BpfProgram, Native } from "../../native.ts";
 import type { Conntrack } from "../../native-conntrack.ts";
 import { each } from "../../time-slices.ts";
 import { DeviceHooks } from "../attach/device-hooks.ts";
-import { FilterExits } from "../attach/filter-exits.ts";
-import { FrontendRoutes } from "../attach/frontend-routes.ts";
 import { Links } from "../attach/links.ts";
 import { isOnNode, servingBackend } from "../conntrack/owners.ts";
 import { elementOf, takenOver, type UdpPick, type UdpPicks } from "../conntrack/udp-picks.ts";
@@ -27,6 +25,7 @@ import type { NftTable } from "../nftables/table.ts";
 import { FlowMover } from "./move-flow.ts";
 import { restoreNoted } from "./nat-notes.ts";
 import { type OldEntry, type OldKey, OldMaps } from "./old-maps.ts";
+import { removeOldMacvlans, removeOldRoutes } from "./old-wiring.ts";
 import type { Folder, Pins } from "./pins.ts";
 
 export interface UpgradeParts {
@@ -116,7 +115,7 @@ export class Upgrade {
     }
     for (const old of this.#oldMaps()) yield* holding(parts.table, this.#empty(old, parts));
     // These lead to a gateway that only the old egress hook knows.
-    new FrontendRoutes(this.#native).removeAll();
+    removeOldRoutes(this.#native);
     this.#flowsHaveMoved = true;
   }
 
@@ -127,7 +126,7 @@ export class Upgrade {
     for (const name of links.names()) if (/^(xdp|second)-/.test(name)) yield links.remove(name);
     const hooks = new DeviceHooks(this.#native, this.#pins);
     for (const { index } of this.#native.links()) yield hooks.detachSecond(index);
-    new FilterExits(this.#native).remove();
+    removeOldMacvlans(this.#native);
     const moved = this.#moved;
     this.#moved = 0;
     return moved;

@@ -7,7 +7,7 @@ import { targetId, targetOf } from "../../datapath/maps/target.ts";
 import { type Conntrack, TCP_STATES } from "../../native-conntrack.ts";
 import { algorithmOf } from "../../plan/plan.ts";
 import type { Feature, Seams } from "../../sync/feature.ts";
-import { each, filter, runInSlices } from "../../time-slices.ts";
+import { each, runInSlices } from "../../time-slices.ts";
 
 const SWEEP_MS = 1000;
 /** On a busy node the sweeps come less often, so that they take this share of the time. */
@@ -57,20 +57,6 @@ export class LeastConnections implements Feature {
     const rest = (performance.now() - started) / MOST_BUSY;
     this.#restUntil = performance.now() + (rest > SWEEP_MS ? rest : 0);
     return this.pending ? 0 : SWEEP_MS;
-  }
-
-  /** A count of the legacy path waits for its last connection. */
-  *audit(): Generator<void, number> {
-    const { loads } = this.#tables;
-    const idle = yield* filter(loads.entries(), ([, open]) => open === 0n);
-    const current = new Set<string>();
-    for (const port of idle.length > 0 ? this.#ports : [])
-      yield* each(port.backends.values(), (backend) => current.add(targetId(targetOf(port, backend))));
-    yield* each(
-      idle,
-      ([target]) => current.has(targetId(target)) || loads.get(target) || loads.delete(target),
-    );
-    return 0;
   }
 
   #switch(on: boolean): void {

@@ -4,7 +4,7 @@
  */
 import { createHash } from "node:crypto";
 
-/** A prime, so that any step visits every entry. bpf/legacy/lib/layout.h has the same two numbers. */
+/** A prime, so that any step visits every entry. bpf/features/algorithms/maglev.h has the same two numbers. */
 export const MAGLEV_SIZE = 31991;
 export const MAGLEV_PART = 2000;
 export const MAGLEV_PARTS: number = Math.ceil(MAGLEV_SIZE / MAGLEV_PART);

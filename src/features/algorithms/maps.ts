@@ -1,6 +1,6 @@
 /** The structs of bpf/features/algorithms, as the codecs show them. */
 import type { Target, Tuple } from "../../datapath/maps/layout.ts";
-import { exists, type Tables } from "../../datapath/maps/tables.ts";
+import type { Tables } from "../../datapath/maps/tables.ts";
 
 export interface LoadKey extends Target {
   pod: number;
@@ -17,12 +17,10 @@ declare module "../../datapath/maps/layout.ts" {
     maglev: [{ service: number; part: number }, { slots: Uint16Array }];
     loads_on: [number, boolean];
     load_counts: [LoadKey, { open: bigint; created: bigint }];
-    load_flows: [Omit<Tuple, "hook">, Share];
-    /** The legacy path's counts. */
-    loads: [Target, bigint];
+    load_flows: [Tuple, Share];
   }
 }
 
-export function openConnections({ load_counts, loads }: Tables, backend: LoadKey): number {
-  return Number((exists(loads) ? loads.get(backend) : load_counts.get(backend)?.open) ?? 0);
+export function openConnections({ load_counts }: Tables, backend: LoadKey): number {
+  return Number(load_counts.get(backend)?.open ?? 0);
 }

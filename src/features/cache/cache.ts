@@ -1,6 +1,4 @@
 import { now, SECOND } from "../../clock.ts";
-import { uint32 } from "../../datapath/state/handover.ts";
-import { Upgrade } from "../../datapath/state/upgrade.ts";
 import { messageOf } from "../../fault.ts";
 import type { Sysctls } from "../../host/sysctls.ts";
 import type { Hook, Link } from "../../native.ts";
@@ -19,8 +17,8 @@ const LEASE_NS = 5n * SECOND;
 /** In the order of fl_next_hooks. */
 const NEXT_HOOKS: readonly Hook[] = ["ingress", "egress"];
 
-function isUpgrading({ native, datapath, table }: Seams): boolean {
-  return table !== undefined && new Upgrade(native, datapath.pins).unfinished;
+function uint32(value: number): Buffer {
+  return Buffer.from(Uint32Array.of(value).buffer);
 }
 
 /** --fast-path and --xdp. With neither, it only undoes what an earlier run left. */
@@ -40,26 +38,25 @@ export class Cache implements Feature {
   #warned: string | undefined;
 
   constructor(seams: Seams, sysctls: Sysctls) {
-    const { native, datapath, options, table } = seams;
+    const { native, datapath, options } = seams;
     this.#seams = seams;
     this.#sysctls = sysctls;
     this.#fastDevices = new FastDevices(native, datapath);
     this.#xdpHooks = new XdpHooks(native, datapath.pins, datapath.loaded);
-    // The legacy path's XDP needs no cache.
-    this.#on = options.fastPath || (options.xdp !== "off" && table !== undefined);
+    this.#on = options.fastPath || options.xdp !== "off";
     const stored = datapath.loaded.tables.fast_path.get(0) as FastPath;
-    this.#state = { ...stored, xdpOnly: !options.fastPath, generation: stored.generation ?? 0 };
+    this.#state = { ...stored, xdpOnly: !options.fastPath };
   }
 
   get pending(): boolean {
-    return this.#devices !== this.#synced && !isUpgrading(this.#seams);
+    return this.#devices !== this.#synced && !this.#seams.datapath.loaded.upgrade.unfinished;
   }
 
   async adopt(): Promise<void> {
     const { datapath, table, log } = this.#seams;
     try {
-      if (this.#on && table) await datapath.loaded.addObject(CACHE_OBJECT_PATH);
-      table?.table.extend(CACHE_RULES, this.#on);
+      if (this.#on) await datapath.loaded.addObject(CACHE_OBJECT_PATH);
+      table.table.extend(CACHE_RULES, this.#on);
     } catch (error) {
       this.#on = false;
       log.error(`--fast-path and --xdp are off, and Services are served without them. ${messageOf(error)}`);
@@ -70,7 +67,7 @@ export class Cache implements Feature {
   planDevices(devices: readonly DevicePlan[]): DeviceNeeds {
     this.#devices = devices;
     this.#seams.wake();
-    if (!this.#on || !this.#seams.table) return { egress: [] };
+    if (!this.#on) return { egress: [] };
     // A device's index may be a new pod's by now.
     this.#endEntries();
     return { egress: [], wrap: (device, programs) => this.#wrap(device, programs) };
@@ -79,7 +76,7 @@ export class Cache implements Feature {
   async step(): Promise<number> {
     const [devices, changed] = [this.#devices, this.#devices !== this.#synced];
     // Until an upgrade has ended, the old release's programs are on the devices.
-    if (!devices || isUpgrading(this.#seams)) return RENEW_MS;
+    if (!devices || this.#seams.datapath.loaded.upgrade.unfinished) return RENEW_MS;
     if (await runInSlices(this.#fastDevices.sync(this.#on ? devices : [], changed))) this.#endEntries();
     if (changed) this.#syncXdp(devices);
     this.#synced = devices;
@@ -109,8 +106,8 @@ export class Cache implements Feature {
 
   /** tc serves whatever XDP does not, so a device without it is an error only if the operator insists. */
   #syncXdp(devices: readonly DevicePlan[]): void {
-    const { options, table, log } = this.#seams;
-    const wanted = options.xdp !== "off" && (this.#on || !table);
+    const { options, log } = this.#seams;
+    const wanted = options.xdp !== "off" && this.#on;
     const uplinks = devices.flatMap(({ link, entry }) =>
       wanted && entry.role === "uplink" && !entry.headerless ? [link] : [],
     );

@@ -30,8 +30,7 @@ export class Failover implements Feature {
   readonly #seams: Seams;
   readonly #tables: Tables;
   readonly #ports: FailoverPorts;
-  /** The legacy path has none. */
-  readonly #packetPath: PacketPath | undefined;
+  readonly #packetPath: PacketPath;
   readonly #report: EjectionReporter;
   readonly #checks: BackendCheckParts;
   readonly #suspects: Suspects;
@@ -56,7 +55,7 @@ export class Failover implements Feature {
     this.#tables = tables;
     this.#ports = ports;
     this.#report = report;
-    this.#packetPath = table && new PacketPath(table, tables, native);
+    this.#packetPath = new PacketPath(table, tables, native);
     this.#checks = {
       ...shared,
       nodes: new NodeCheck({ ...shared, store, ports, nodeName: options.nodeName, deadNodes: this.#nodes }),
@@ -98,7 +97,7 @@ export class Failover implements Feature {
     for (const outliers of [this.#backends, this.#nodes]) if (outliers.expire(time)) this.#writeAt = time;
     try {
       if (this.#writeAt !== undefined && this.#writeAt <= time) await runInSlices(this.#write());
-      if (this.#on) await this.#packetPath?.pollAttempts(this.#ports);
+      if (this.#on) await this.#packetPath.pollAttempts(this.#ports);
       if (this.#on) await runInSlices(this.#suspects.poll(time, (suspect) => this.#take(suspect)));
       if (this.pending) this.#switch(this.#ports.byId.size > 0);
     } catch (error) {
@@ -130,7 +129,7 @@ export class Failover implements Feature {
   #switch(on: boolean): void {
     const { datapath } = this.#seams;
     setSwitch(this.#tables.failover_on, on);
-    this.#packetPath?.enable(on);
+    this.#packetPath.enable(on);
     this.#on = on;
     datapath.followSockets("failover", on);
   }
@@ -212,13 +211,13 @@ export class Failover implements Feature {
       ejections.push(...(yield* this.#plan(port)));
     this.#ejecting = new Set(ejections.map(({ service }) => service));
     // The slots come first, so that whoever reads fl_ejected knows them to have followed.
-    this.#packetPath?.avoid(ejections);
+    this.#packetPath.avoid(ejections);
     yield* writeEjections(this.#tables, ejections, (ejection) => {
       const name = ports.get(ejection.service)?.name;
       if (name) this.#report(name, ejection);
       if (name?.protocol === "tcp") added.push(ejection);
     });
-    if (this.#packetPath && added.length > 0) yield* this.#packetPath.releaseHandshakes(added);
+    if (added.length > 0) yield* this.#packetPath.releaseHandshakes(added);
   }
 
   *#plan({ id: service, backends, entry }: StoredPort): Generator<void, PortEjection[]> {

@@ -26,7 +26,6 @@ export interface ClusterKeyParts extends KeySource {
 export class ClusterKey {
   readonly #parts: ClusterKeyParts;
   readonly #timer: NodeJS.Timeout;
-  #enabled = true;
   #problem: string | undefined;
 
   constructor(parts: ClusterKeyParts) {
@@ -34,10 +33,6 @@ export class ClusterKey {
     this.#refresh();
     this.#timer = setInterval(() => this.#refresh(), POLL_MS).unref();
     parts.events.on("planned", (_, plan) => plan && this.#tellIfMissing(plan));
-    parts.events.on("takesConnections", (on) => {
-      this.#enabled = on;
-      this.#refresh();
-    });
   }
 
   close(): void {
@@ -48,7 +43,7 @@ export class ClusterKey {
     const { readKeys, tables, log } = this.#parts;
     const writes = tables.keys.writes;
     try {
-      writeKeys(tables, readKeys && this.#enabled ? readKeys() : []);
+      writeKeys(tables, readKeys?.() ?? []);
       this.#problem = undefined;
     } catch (error) {
       const problem = messageOf(error);

@@ -30,8 +30,7 @@ export class Keep implements Feature {
   readonly #seams: Seams;
   readonly #source: KeySource;
   readonly #key: ClusterKey;
-  /** The legacy path keeps clients by itself. */
-  readonly #moves: Moves | undefined;
+  readonly #moves: Moves;
   readonly #obstacles = new Obstacles();
   /** The keys of the Services that keep their clients. */
   readonly #askers = new Set<string>();
@@ -49,8 +48,7 @@ export class Keep implements Feature {
     this.#seams = seams;
     this.#source = source;
     this.#key = new ClusterKey({ ...seams, ...source, tables: datapath.loaded.tables });
-    this.#moves = table && new Moves(table, options);
-    if (!table) return;
+    this.#moves = new Moves(table, options);
     for (const [key, service] of store.all("Service")) this.#followService(key, service);
     events.on(
       "change",
@@ -66,11 +64,11 @@ export class Keep implements Feature {
   }
 
   get pending(): boolean {
-    return this.holdsServices || (this.#state === "on" && this.#moves?.pending === true);
+    return this.holdsServices || (this.#state === "on" && this.#moves.pending);
   }
 
   followPort(port: StoredPort): void {
-    this.#moves?.follow(port);
+    this.#moves.follow(port);
     if (this.pending) this.#seams.wake();
     const asks = port.entry && port.name?.owner === "service" && asksToKeep(port.entry, this.#seams.options);
     this.#ports[asks ? "add" : "delete"](port);
@@ -81,7 +79,7 @@ export class Keep implements Feature {
     // Release 0.2.0 leaves no pin.
     const upgrades = pins.retired().some((folder) => pins.has(folder, "fl_flows"));
     const inUse = pins.has("", IN_USE) || (upgrades && this.#ports.size > 0) || this.#askers.size > 0;
-    if (!this.#moves || !inUse || !(await this.#prepare())) return;
+    if (!inUse || !(await this.#prepare())) return;
     this.#state = "on";
     if (this.#tables) this.#moves.write(this.#tables, true);
   }
@@ -103,7 +101,7 @@ export class Keep implements Feature {
       this.#state = "on";
     }
     const [tables, moves] = [this.#tables, this.#moves];
-    if (this.#state !== "on" || !tables || !moves) return Infinity;
+    if (this.#state !== "on" || !tables) return Infinity;
     this.#conntrack ??= this.#seams.native.openConntrack();
     if (moves.pending) moves.write(tables, true);
     if (moves.inUse) await runInSlices(moves.loosenEntries(tables, this.#conntrack));
@@ -114,7 +112,7 @@ export class Keep implements Feature {
 
   // biome-ignore lint/correctness/useYield: the seam takes a generator
   *audit(): Generator<void, number> {
-    if (this.#moves) this.#moves.pending = true;
+    this.#moves.pending = true;
     return 0;
   }
 
@@ -134,7 +132,7 @@ export class Keep implements Feature {
     try {
       this.#tables ??= await datapath.loaded.addObject(KEEP_OBJECT_PATH);
       datapath.pins.note("", IN_USE);
-      table?.table.extend(KEEP_RULES, true);
+      table.table.extend(KEEP_RULES, true);
       this.#reportAt = 0;
       this.#report(this.#tables);
       return true;
@@ -170,7 +168,7 @@ export class Keep implements Feature {
     this.#state = "off";
     await this.#seams.replanDevices();
     moves.write(tables, false);
-    table?.table.extend(KEEP_RULES, false);
+    table.table.extend(KEEP_RULES, false);
     datapath.pins.remove("", IN_USE);
   }
 }

@@ -11,7 +11,7 @@ export interface ClusterKey {
   id: number;
 }
 
-type Ends = Omit<Tuple, "hook">;
+type Ends = Tuple;
 
 declare module "../../datapath/maps/layout.ts" {
   interface Layout {

@@ -1,3 +1,4 @@
+import type { GrowingMap } from "../../datapath/maps/growing.ts";
 import type { ReplyPath } from "../../datapath/maps/layout.ts";
 import { setSwitch } from "../../datapath/maps/tables.ts";
 import type { Feature, Seams } from "../../sync/feature.ts";
@@ -18,14 +19,13 @@ function describe(nics: readonly Nic[], toSender: boolean): string {
 }
 
 /** --reply-path. The NICs have an egress program only while there is a choice to make. */
-export function replyPath(way: ReplyPath | "auto", { datapath: { loaded }, table, log }: Seams): Feature {
+export function replyPath(way: ReplyPath | "auto", { datapath: { loaded }, log }: Seams): Feature {
   const toSender = way === "sender";
   let said = describe([], toSender);
-  // The legacy path steers replies by itself.
-  if (!table) return {};
   return {
     planDevices(devices, network) {
       const nics = steeredNics(way, devices, network);
+      if (nics.length > 0) (loaded.map("fl_arrivals") as GrowingMap).grow();
       writeNics(loaded.map("fl_reply_nics"), nics, toSender);
       setSwitch(loaded.tables.reply_on, nics.length > 0);
       const message = describe(nics, toSender);

@@ -1,7 +1,6 @@
 /** Two labs with the same addresses and one API server: kube-proxy runs one, and Fairlead the other. */
 
 import { batches } from "../../../src/datapath/maps/table.ts";
-import { exists } from "../../../src/datapath/maps/tables.ts";
 import {
   externalRange,
   inPodRange,
@@ -17,7 +16,7 @@ import type { Host } from "../../lab/host.ts";
 import { KubeProxy } from "../../lab/kube-proxy.ts";
 import { Lab } from "../../lab/lab.ts";
 import { tablesOf } from "../../lab/maps.ts";
-import { cnis, filterOnlyPodBridge, onLegacyPath, REPEATS, type Wiring } from "../../lab/network/network.ts";
+import { cnis, filterOnlyPodBridge, REPEATS, type Wiring } from "../../lab/network/network.ts";
 import type { Node } from "../../lab/network/node.ts";
 import { nodeObject } from "../../lab/objects/build.ts";
 import { slowdown, until } from "../../lab/wait.ts";
@@ -148,14 +147,13 @@ async function serve(host: Host, sweep: string): Promise<void> {
 
 /** Empties what Fairlead remembers of flows, besides conntrack. */
 async function forgetFlows(node: Node): Promise<void> {
-  const { flows, udp_flows, udp_streams } = tablesOf(node);
-  for (const { map } of [flows, udp_flows, udp_streams].filter(exists)) {
+  const { udp_flows, udp_streams } = tablesOf(node);
+  for (const { map } of [udp_flows, udp_streams]) {
     const size = map.info().keySize;
     for (const { count, keys } of batches(map)) {
       for (let i = 0; i < count; i++) map.delete(keys.subarray(i * size, (i + 1) * size));
     }
   }
-  if (onLegacyPath) return;
   await node.nft("flush map inet fairlead udp_flows4; flush map inet fairlead udp_flows6");
 }
 
@@ -169,8 +167,7 @@ export class Twins {
   static async start(api: ApiServer, wiring: Wiring): Promise<Twins> {
     const twin = async () => Twin.prepare(await Lab.start({ ...wiring, store: api, agents: false }), wiring);
     const [theirs, ours] = await Promise.all([twin(), twin()]);
-    // The legacy path redirects packets past the bridge.
-    const translatingNodes = [...theirs.lab.nodes, ...(onLegacyPath ? [] : ours.lab.nodes)];
+    const translatingNodes = [...theirs.lab.nodes, ...ours.lab.nodes];
     if (wiring.uplink === "bridged")
       await Promise.all(translatingNodes.map((node) => filterOnlyPodBridge(node, wiring.cni ?? cnis[0])));
     const [proxies] = await Promise.all([

@@ -17,9 +17,6 @@ const PAUSE_MS = slowdown > 1 ? 25 * slowdown : 2;
 /** Below the ephemeral ports, for some of which conntrack still has kube-proxy's translation. */
 const UNUSED_PORT = 5300;
 
-/** The legacy path would cut the open connections, and legacy-drain.test.ts is about that. */
-const CONNTRACK = "--packet-path=conntrack";
-
 /** Makes kube-proxy find the legacy iptables first. */
 export async function withLegacyIptables(lab: Lab): Promise<string[]> {
   const folder = join(lab.folder, "legacy");
@@ -45,7 +42,7 @@ export async function expectRoundTrip(
   const stopTraffic = await startTraffic(lab, web, { lasting: false, localhost: false, pauseMs: PAUSE_MS });
   const underKubeProxy = await holdConnections(lab, web);
 
-  const agent = lab.spawnAgent(nodeA, { flags: [PROBES, CONNTRACK] });
+  const agent = lab.spawnAgent(nodeA, { flags: [PROBES] });
   const takeOver = startTakeOver(lab, "--drain-time=1h");
   await until("the agent", () => agent.running && isReady(lab), 30_000);
   await says(takeOver, /Waiting for kube-proxy to stop/);
@@ -77,7 +74,7 @@ export async function expectRoundTrip(
   expect(await streams.broken()).toEqual([]);
 
   await Promise.all([agent.stop(), takeOver.stop()]);
-  const handBack = startHandBack(lab, CONNTRACK);
+  const handBack = startHandBack(lab);
   await says(handBack.process, /"waiting".*kube-proxy does not run on this node/);
   expect(await isReady(lab)).toBe(false);
   const back = new KubeProxy(nodeA, api, options);

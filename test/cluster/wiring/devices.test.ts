@@ -1,6 +1,6 @@
 /** @module-tag ci */
 import { describe, expect, it } from "vitest";
-import { followed, onLink, raise, transports } from "../../kernel/sharing/support.ts";
+import { onLink, raise, transports } from "../../kernel/sharing/support.ts";
 import { inPodRange, lanRange, onLan, podRangeOf } from "../../lab/addresses.ts";
 import { pathsFrom, pathsNamed, useBothProxies } from "../../lab/both-proxies.ts";
 import { cli } from "../../lab/cli.ts";
@@ -9,9 +9,8 @@ import { families } from "../../lab/family.ts";
 import { useLab } from "../../lab/fixtures.ts";
 import type { Host } from "../../lab/host.ts";
 import type { Lab } from "../../lab/lab.ts";
-import { flowsTo } from "../../lab/maps.ts";
 import { addAddress, addAddresses, addDefaultRoutes, addLinkLocal, settle } from "../../lab/network/links.ts";
-import { cnis, filterOnlyPodBridge, onLegacyPath } from "../../lab/network/network.ts";
+import { cnis, filterOnlyPodBridge } from "../../lab/network/network.ts";
 
 const onBoth = useBothProxies();
 
@@ -28,7 +27,7 @@ for (const cni of cnis) {
       // Under br_netfilter, the kernel sends no translated packet back out of the port that it came in by.
       it("serves every path once br_netfilter leaves that bridge alone, which doctor asks for", async () => {
         const { nodes, nodeA } = cluster.lab;
-        const warnings = async () => (isFairlead && !onLegacyPath ? findingsOf(nodeA, "hairpin") : undefined);
+        const warnings = async () => (isFairlead ? findingsOf(nodeA, "hairpin") : undefined);
         expect((await warnings())?.map(({ result }) => result) ?? ["warning"]).toEqual(["warning"]);
         await Promise.all(nodes.map((node) => filterOnlyPodBridge(node, cni)));
         expect((await warnings()) ?? []).toEqual([]);
@@ -69,37 +68,14 @@ async function addFabric({ nodeA, nodeB }: Lab) {
   }
 }
 
-onBoth(
-  "routes with a source on an unnumbered fabric",
-  { cni: "routed", prepare: addFabric },
-  (cluster, isFairlead) => {
-    it.each(transports)("takes the route's source for SNAT, $name", async ({ family, protocol }) => {
-      const { lab } = cluster;
-      const web = await cluster.service({ backends: [lab.podOnB] });
-      const answer = await lab.outside.dial(lab.nodeA.address(family), web.nodePort, { protocol });
-      expect(answer).toMatchObject({ backend: "pod-b", client: onLink(9, 1)[family.name] });
-    });
-
-    // Masquerade picks among the addresses of lo by itself, whatever the route says.
-    if (!(isFairlead && onLegacyPath)) return;
-    it.each(transports)(
-      "also where that is not the first address of lo, $name",
-      async ({ family, protocol }) => {
-        const { nodeA, nodeB, outside, podOnB } = cluster.lab;
-        const source = onLink(9, 101)[family.name];
-        await nodeA.ip(...[101, 102].flatMap((host) => addAddresses(nodeA, "lo", onLink(9, host), "bits")));
-        await followed(cluster.lab, onLink(9, 102));
-        await nodeA.ip(
-          `route replace ${podRangeOf(2)[family.name]} via inet6 fe80::9:2 dev fabric src ${source}`,
-        );
-        await nodeB.ip(`route replace ${source} via inet6 fe80::9:1 dev fabric`);
-        const web = await cluster.service({ backends: [podOnB] });
-        const answer = await outside.dial(nodeA.address(family), web.nodePort, { protocol });
-        expect(answer).toMatchObject({ backend: "pod-b", client: source });
-      },
-    );
-  },
-);
+onBoth("routes with a source on an unnumbered fabric", { cni: "routed", prepare: addFabric }, (cluster) => {
+  it.each(transports)("takes the route's source for SNAT, $name", async ({ family, protocol }) => {
+    const { lab } = cluster;
+    const web = await cluster.service({ backends: [lab.podOnB] });
+    const answer = await lab.outside.dial(lab.nodeA.address(family), web.nodePort, { protocol });
+    expect(answer).toMatchObject({ backend: "pod-b", client: onLink(9, 1)[family.name] });
+  });
+});
 
 const VIP = onLan(100);
 
@@ -159,7 +135,7 @@ async function addGuests(lab: Lab) {
   guests.set(lab, hosts);
 }
 
-onBoth("two guests on a bridge of the node", { prepare: addGuests }, (cluster, isFairlead) => {
+onBoth("two guests on a bridge of the node", { prepare: addGuests }, (cluster) => {
   it.each(transports)("leaves their frames alone, $name", async ({ family, protocol }) => {
     const { lab } = cluster;
     const [client, server] = guests.get(lab) as [Host, Host];
@@ -177,8 +153,6 @@ onBoth("two guests on a bridge of the node", { prepare: addGuests }, (cluster, i
         backend: "guest-2",
         client: client.address(family),
       });
-      const flows = isFairlead ? flowsTo(lab.nodeA, port) : [];
-      expect(flows.filter(([key]) => key.dst === address)).toEqual([]);
     }
     await backendPort.close();
   });

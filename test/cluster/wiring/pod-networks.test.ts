@@ -7,14 +7,13 @@ import { addressPort, families, ipv4 } from "../../lab/family.ts";
 import { useApiServer, useLab } from "../../lab/fixtures.ts";
 import type { Lab } from "../../lab/lab.ts";
 import { addAddresses, settle } from "../../lab/network/links.ts";
-import { onLegacyPath } from "../../lab/network/network.ts";
 import { until } from "../../lab/wait.ts";
 
 const onBoth = useBothProxies();
 const annotations = { "fairlead/socket-lb": "host" };
 const fromPod = pathsNamed(/ClusterIP from a pod/);
 
-onBoth("a pod with a DNAT rule of its own", {}, (cluster, isFairlead) => {
+onBoth("a pod with a DNAT rule of its own", {}, (cluster) => {
   it.each(transports)("keeps a Service's address to itself, $name", async ({ family, protocol }) => {
     const { client, podOnB } = cluster.lab;
     const [inner, outer] = [
@@ -34,8 +33,7 @@ onBoth("a pod with a DNAT rule of its own", {}, (cluster, isFairlead) => {
     expect(await client.dial(inner.clusterIP(family), 80, { protocol })).toMatchObject({
       backend: "client",
     });
-    const backend = isFairlead && onLegacyPath && protocol === "TCP" ? "pod-b" : "client";
-    expect(await client.dial(outer.clusterIP(family), 80, { protocol })).toMatchObject({ backend });
+    expect(await client.dial(outer.clusterIP(family), 80, { protocol })).toMatchObject({ backend: "client" });
   });
 });
 

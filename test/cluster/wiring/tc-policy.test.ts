@@ -2,8 +2,8 @@ import { beforeAll, expect, it } from "vitest";
 import { SILENCE, transports } from "../../kernel/sharing/support.ts";
 import { pathsFrom, useBothProxies } from "../../lab/both-proxies.ts";
 import type { Lab } from "../../lab/lab.ts";
-import { cnis, onLegacyPath } from "../../lab/network/network.ts";
-import { addPolicy, noticed } from "./tc-policy.ts";
+import { cnis } from "../../lab/network/network.ts";
+import { addPolicy } from "./tc-policy.ts";
 
 const onBoth = useBothProxies();
 
@@ -15,7 +15,6 @@ for (const cni of cnis) {
     beforeAll(async () => {
       const { lab } = cluster;
       await addPolicy(lab, lab.podOnA);
-      for (const pod of isFairlead && onLegacyPath ? [lab.client, lab.podOnA] : []) await noticed(lab, pod);
     });
 
     it("lets through what it allows, whichever came first", async () => {

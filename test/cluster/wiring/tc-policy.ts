@@ -1,9 +1,7 @@
 import { join } from "node:path";
 import { tcObject } from "../../kernel/sharing/support.ts";
 import type { Lab } from "../../lab/lab.ts";
-import { tablesOf } from "../../lab/maps.ts";
 import type { Pod } from "../../lab/network/node.ts";
-import { until } from "../../lab/wait.ts";
 
 /** Puts policy.bpf.c on a pod's veth, at the first priority, as AWS's agent does with its own. */
 export async function addPolicy(lab: Lab, { node, veth }: Pod): Promise<void> {
@@ -13,12 +11,4 @@ export async function addPolicy(lab: Lab, { node, veth }: Pod): Promise<void> {
     tc qdisc show dev ${veth} | grep -q clsact || tc qdisc add dev ${veth} clsact
     tc filter add dev ${veth} ingress priority 1 handle 1 bpf direct-action object-pinned ${pins}/policy_from_pod
     tc filter add dev ${veth} egress priority 1 handle 1 bpf direct-action object-pinned ${pins}/policy_to_pod`);
-}
-
-/** Waits until the legacy path takes the pod's veth for filtered. */
-export async function noticed(lab: Lab, { node, veth }: Pod): Promise<void> {
-  const [{ ifindex }] = JSON.parse(await node.run("ip", "-j", "link", "show", veth));
-  const { devices } = tablesOf(node);
-  await until(`the agent to notice the filter on ${veth}`, () => devices.get(ifindex)?.filtered);
-  await lab.agent(node).idle();
 }

@@ -35,5 +35,5 @@ it.each([
     if (!info.btf_id) withoutTypes.push(info.type);
   }
   // The kernel takes no BTF for these kinds of map.
-  expect([...new Set(withoutTypes)].sort()).toEqual(folder === "maps" ? ["ringbuf"] : []);
+  expect([...new Set(withoutTypes)].sort()).toEqual(folder === "maps" ? ["array_of_maps", "ringbuf"] : []);
 });

@@ -302,25 +302,22 @@ describe("after an install", () => {
     expect(await doctor(lab, node)).toMatchObject(found(0));
   });
 
-  it("finds the legacy path, its full flow table, a narrow cgroup, a stopped agent, a bare device and a filter ahead of ours", async () => {
+  it("finds a narrow cgroup, a stopped agent, a bare device and a filter ahead of ours", async () => {
     const node = lab.nodeB;
     const pins = new Pins(node.bpffs);
     await lab.agent(node).stop();
     await cli(node, "cleanup").output();
     const narrow = join(node.cgroup, "kubepods");
     mkdirSync(narrow);
-    await lab.startAgent(node, {
-      flags: ["--cgroup-root", narrow, "--max-flows=64", "--socket-lb=host", "--packet-path=legacy"],
-    });
-    const web = await lab.service({ backends: [lab.podOnB] });
-    for (let i = 0; i < 70; i++)
-      await lab.podOnB.open(web.clusterIP(ipv4), web.port, { timeout: 50 }).catch(() => {});
+    await lab.startAgent(node, { flags: ["--cgroup-root", narrow] });
     await lab.agent(node).stop();
 
     // This puts our program where a kernel without TCX has it.
     const { veth } = lab.podOnB;
     const index = Number.parseInt(await node.run("ip", "-o", "link", "show", veth), 10);
-    for (const hook of ["ingress", "egress"]) rmSync(pins.path("links", `${hook}-${index}`));
+    rmSync(pins.path("links", `ingress-${index}`));
+    const uplink = Number.parseInt(await node.run("ip", "-o", "link", "show", "eth0"), 10);
+    rmSync(pins.path("links", `ingress-${uplink}`));
     const ours = pins.list("programs").find((name) => name.startsWith("fl_ingress")) ?? "";
     const add = `tc filter add dev ${veth} ingress prio 1 bpf da`;
     await node.sh(`tc qdisc add dev ${veth} clsact; ${add} pinned ${pins.path("programs", ours)}`);
@@ -330,13 +327,11 @@ describe("after an install", () => {
     const flags = ["--bpf-root", node.bpffs, "--cni-conf-dir", cniFolder(lab, "istio-cni")];
     expect(await doctor(lab, node, [], flags)).toMatchObject(
       found(
-        2,
+        0,
         /^warning agent: .*not running/,
-        /^warning packet-path: .*legacy.*--packet-path=conntrack/,
         /^warning cgroup: .*kubepods does not cover this node.*--cgroup-root/,
-        /^fatal devices: .*not attached to veth\d+ \(egress\)/,
+        /^warning devices: .*not attached to eth0 \(ingress\)/,
         /^warning program-order: .*ingress of veth\d+.*after drop.transport/,
-        /^fatal maps: .*refused.*flow table was full.*--max-flows/,
       ),
     );
   });

@@ -90,10 +90,12 @@ describe.each(cnis)("a kept client, %s", (cni) => {
     await socket.ask();
     const client = addressPort(socket.local.address, socket.local.port);
     const frontend = addressPort(lab.nodeA.address(family), web.nodePort);
-    const [[entry], [restored]] = [
-      await cliJson(lab.nodeA, "flows", "--client", client),
-      await cliJson(lab.nodeB, "flows", "--client", client),
-    ];
+    // An earlier test may have had the client's port.
+    const flowOn = async (node: typeof lab.nodeA) =>
+      (await cliJson(node, "flows", "--client", client)).find(
+        (flow: { frontend: string }) => flow.frontend === frontend,
+      );
+    const [entry, restored] = [await flowOn(lab.nodeA), await flowOn(lab.nodeB)];
     const backend = addressPort(lab.podOnB.address(family), TARGET_PORT);
     const both = {
       service: `default/${web.name}`,

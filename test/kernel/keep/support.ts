@@ -4,8 +4,6 @@ import { KeyFile } from "../../lab/cluster-key.ts";
 import { families, protocols } from "../../lab/family.ts";
 import type { Host } from "../../lab/host.ts";
 import type { Lab } from "../../lab/lab.ts";
-import { tablesOf } from "../../lab/maps.ts";
-import { onLegacyPath } from "../../lab/network/network.ts";
 import type { Node } from "../../lab/network/node.ts";
 import type { ServiceOptions } from "../../lab/objects/service.ts";
 import { servicePaths } from "../../lab/table.ts";
@@ -66,16 +64,12 @@ export async function hiddenClients(
 /** Waits until the agents take connections that have moved. */
 export async function picksUp({ nodes }: Pick<Lab, "nodes">): Promise<void> {
   const takes = (node: Node) =>
-    onLegacyPath
-      ? tablesOf(node).settings.get(0)?.picksUp
-      : loadNative().openMap(join(node.bpffs, "fairlead/maps/fl_moves_on")).lookup(Buffer.alloc(4))?.[0];
+    loadNative().openMap(join(node.bpffs, "fairlead/maps/fl_moves_on")).lookup(Buffer.alloc(4))?.[0];
   await until("pick-up", () => nodes.every(takes));
 }
 
 /** As a full table or an operator may. */
 export async function forgetFlows(node: Node): Promise<void> {
-  const { flows } = tablesOf(node);
-  for (const [key] of [...flows.entries()]) flows.delete(key);
   await node.run("conntrack", "--flush");
 }
 

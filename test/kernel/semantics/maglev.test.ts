@@ -79,11 +79,10 @@ describe("Maglev", () => {
   it("leads only to backends with a table that is wrong, and repairs it", async () => {
     const web = await balanced({ families: [ipv4] });
     const [before] = await picks(web, ipv4);
-    const { maglev, flows, udp_flows } = tablesOf(lab.nodeA);
+    const { maglev, udp_flows } = tablesOf(lab.nodeA);
     const stored = [...maglev.entries()];
     lab.agent(lab.nodeA).process.child.kill("SIGSTOP");
     for (const [key, { slots }] of stored) maglev.set(key, { slots: slots.map(() => 999) });
-    for (const [key] of [...flows.entries()]) flows.delete(key);
     for (const [key] of [...udp_flows.entries()]) udp_flows.delete(key);
     const dial = (bindPort: number) =>
       lab.outside.dial(lab.nodeA.addresses.IPv4, web.nodePort, { protocol: "UDP", bindPort });
@@ -124,11 +123,14 @@ describe("--algorithm=maglev", { tags: ["ci"] }, () => {
       (_, i) => ({ port: 1000 + i, protocol: "UDP", name: `p${i}` }) as const,
     );
     const backends = [lab.podOnA, lab.podOnB];
-    const { maglev, names } = tablesOf(lab.nodeA);
-    const hasTable = ([service]: [number, unknown]) =>
-      maglev.get({ service, part: MAGLEV_PARTS - 1 }) !== undefined;
-    const tablesOfService = (name: string) =>
-      [...names.entries()].filter(([, port]) => port.name === name).filter(hasTable).length;
+    const { names } = tablesOf(lab.nodeA);
+    const tablesOfService = (name: string) => {
+      // The map grows meanwhile.
+      const { maglev } = tablesOf(lab.nodeA);
+      return [...names.entries()].filter(
+        ([service, port]) => port.name === name && maglev.get({ service, part: MAGLEV_PARTS - 1 }),
+      ).length;
+    };
 
     const large = lab.service({ name: "large", ports: many, backends });
     await until("the first table", () => tablesOfService("large") > 0);

@@ -3,7 +3,6 @@ import { beforeAll, describe, expect, it } from "vitest";
 import { onLan, onOutsideLink, podRange } from "../../lab/addresses.ts";
 import { families, ipv4, ipv6 } from "../../lab/family.ts";
 import type { Host } from "../../lab/host.ts";
-import { onLegacyPath } from "../../lab/network/network.ts";
 import { sliceObject } from "../../lab/objects/build.ts";
 import { type Backend, TARGET_PORT } from "../../lab/objects/service.ts";
 import { slowdown } from "../../lab/wait.ts";
@@ -117,7 +116,7 @@ describe("ClientIP affinity", () => {
     await sleep(seconds * 1000 + 100);
     for (const [i, names] of (await round()).entries()) {
       // The node keeps its backend for as long as that is in the set.
-      if (askers[i]?.client === lab.client || onLegacyPath) expect(names).not.toEqual(first[i]);
+      if (askers[i]?.client === lab.client) expect(names).not.toEqual(first[i]);
       else expect(names).toEqual(first[i]);
       for (const name of names) expect(name).toMatch(/^pod-/);
     }

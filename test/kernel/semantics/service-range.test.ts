@@ -8,7 +8,6 @@ import { useLab } from "../../lab/fixtures.ts";
 import type { Host } from "../../lab/host.ts";
 import { tablesOf, watchDrops } from "../../lab/maps.ts";
 import { addAddress } from "../../lab/network/links.ts";
-import { onLegacyPath } from "../../lab/network/network.ts";
 import { serviceCidrObject } from "../../lab/objects/build.ts";
 import { TARGET_PORT } from "../../lab/objects/service.ts";
 import { slowdown } from "../../lab/wait.ts";
@@ -89,8 +88,9 @@ describe.each(families)("$name", { tags: ["ci"] }, (family) => {
         packet({ protocol: TCP, src, dst, sport: 5000, dport: 80, flags: 0x10 }),
       ]);
       // A segment for a port that the Service has goes to a backend, which resets it.
-      const ofClusterIp = onLegacyPath ? { no_flow: 3 } : { undeclared_port: 2 };
-      await expect.poll(drops).toEqual(dst === unallocated ? { unallocated_address: 3 } : ofClusterIp);
+      await expect
+        .poll(drops)
+        .toEqual(dst === unallocated ? { unallocated_address: 3 } : { undeclared_port: 2 });
       expect(await passedOn()).toBe(0);
     }
   });

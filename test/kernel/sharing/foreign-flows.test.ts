@@ -4,7 +4,7 @@ import { cycle } from "../../lab/addresses.ts";
 import { families } from "../../lab/family.ts";
 import { useLab } from "../../lab/fixtures.ts";
 import type { Host } from "../../lab/host.ts";
-import { cnis, onLegacyPath } from "../../lab/network/network.ts";
+import { cnis } from "../../lab/network/network.ts";
 import { slowdown } from "../../lab/wait.ts";
 import { addRules, hold, transports } from "./support.ts";
 
@@ -52,32 +52,17 @@ describe.each(cnis)("%s", (cni) => {
         expect(await socket.ask()).toMatchObject({ backend: "outside" });
       });
 
-      // Conntrack gives no two flows one tuple, so there the masquerade cannot be forced onto that port.
-      if (onLegacyPath && protocol === "TCP") {
-        it("gets its replies on a NodePort that the peer has just used, from the same port", async () => {
-          const { web } = await remoteService();
-          const bindPort = nextPort();
-          const earlier = await lab.outside.open(lab.nodeA.address(family), web.nodePort, { bindPort });
-          expect(await earlier.ask()).toMatchObject({ backend: "node-b" });
-          await earlier.reset();
-          await lab.outside.backendServer(bindPort);
-          const socket = await foreign(web.nodePort, lab.outside, bindPort);
-          expect(await socket.ask()).toMatchObject({ backend: "outside" });
-        });
-      }
-
       it("keeps a NAT port that it had first", async () => {
         const { web, targetPort } = await remoteService();
         const socket = await foreign(NAT_PORTS[0], lab.nodeB, targetPort);
         expect(await socket.ask()).toMatchObject({ clientPort: NAT_PORTS[0] });
         const ours = await hold(lab.outside, lab.nodeA.address(family), web.nodePort, { protocol });
         expect(await ours.ask()).toMatchObject({ clientPort: NAT_PORTS[1] });
-        // A second flow finds both ports taken. On the legacy path, our own short UDP gives way.
-        const givesWay = onLegacyPath && protocol === "UDP";
-        const options = givesWay ? { protocol } : { protocol, timeout: 50 };
-        expect(await lab.outside.dial(lab.nodeA.address(family), web.nodePort, options)).toMatchObject(
-          givesWay ? { clientPort: NAT_PORTS[1] } : { error: "timeout" },
-        );
+        // A second flow finds both ports taken.
+        const options = { protocol, timeout: 50 };
+        expect(await lab.outside.dial(lab.nodeA.address(family), web.nodePort, options)).toMatchObject({
+          error: "timeout",
+        });
         expect(await socket.ask()).toMatchObject({ clientPort: NAT_PORTS[0] });
       });
 

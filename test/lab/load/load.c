@@ -59,16 +59,11 @@ static void visit(int count, int first_port, int limit_ms, const char *source)
 }
 
 /* Sends one first packet from each of `count` ports, and waits for no answer. */
-static void flood(int type, int count, int per_second, int first_port)
+static void flood(int type, int count)
 {
-	struct timespec start;
-
-	clock_gettime(CLOCK_MONOTONIC, &start);
 	for (int i = 0; i < count; i++) {
-		int fd = bind_to(open_socket(type | SOCK_NONBLOCK, 0), NULL, first_port + i);
+		int fd = bind_to(open_socket(type | SOCK_NONBLOCK, 0), NULL, FIRST_PORT + i);
 
-		if (per_second)
-			wait_for_turn(start, i, per_second);
 		dial(fd);
 		if (type == SOCK_DGRAM)
 			must(send(fd, "?", 1, 0), "send");
@@ -172,11 +167,9 @@ int main(int argc, char **argv)
 	else if (!strcmp(argv[1], "churn"))
 		churn(count);
 	else if (!strcmp(argv[1], "flood-tcp"))
-		flood(SOCK_STREAM, count, 0, FIRST_PORT);
+		flood(SOCK_STREAM, count);
 	else if (!strcmp(argv[1], "flood-udp"))
-		flood(SOCK_DGRAM, count, 0, FIRST_PORT);
-	else if (!strcmp(argv[1], "trickle") && argc > 6)
-		flood(SOCK_DGRAM, count, atoi(argv[5]), atoi(argv[6]));
+		flood(SOCK_DGRAM, count);
 	else if (!strcmp(argv[1], "visit") && argc > 7)
 		visit(count, atoi(argv[5]), atoi(argv[6]), argv[7]);
 	else if (!strcmp(argv[1], "burst") && argc > 5)

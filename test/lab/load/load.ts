@@ -59,12 +59,6 @@ export async function loadService(
   return { web, targetPort, nodePort: [lab.nodeA.address(family), web.nodePort], server };
 }
 
-/** Opens UDP flows at a steady rate from one CPU, and waits for no answer. Each CPU has its own source ports. */
-export async function trickle(host: Host, target: Target, count: number, perSecond: number, cpu: number) {
-  const command = [await tool("load"), "trickle", ...target, count, perSecond, 2000 + cpu * count];
-  await host.run(...["taskset", "--cpu-list", cpu, ...command].map(String));
-}
-
 export interface Lookups {
   readonly count: number;
   /** As fast as they are answered, by default. */

@@ -24,8 +24,6 @@ export type CniName = keyof typeof plugins;
 export const withXdp = process.env.LAB_XDP === "1";
 /** Set for the run that repeats tests with the fast path. */
 export const withFastPath = process.env.LAB_FAST_PATH === "1";
-/** Set for the tests of what only the legacy packet path has. */
-export const onLegacyPath = process.env.LAB_PACKET_PATH === "legacy";
 /** How many more times to ask on a socket. The fast path carries no part of a single exchange. */
 export const REPEATS = withFastPath || withXdp ? 8 : 0;
 export const FAST_PATH: readonly string[] = ["--fast-path", "--conntrack-tcp-be-liberal"];

@@ -15,7 +15,7 @@ import { use } from "../../lab/fixtures.ts";
 import { holdConnections, loadService } from "../../lab/load/load.ts";
 
 describe.each(families)("a full conntrack table, $name", { tags: ["long", "full-conntrack"] }, (family) => {
-  const cluster = use(() => Cluster.start({ cni: "routed", flags: ["--packet-path=conntrack"] }));
+  const cluster = use(() => Cluster.start({ cni: "routed" }));
 
   it("serves all others once the client that filled it is blocked, and its entries are deleted", async () => {
     const { lab } = cluster;

@@ -138,7 +138,7 @@ class Conversations {
 
 /** This build's agent, on the conntrack path. */
 export function successor(flags: readonly string[] = []): AgentOptions {
-  return { build: fairlead, flags: [...LONG_TIMEOUTS, ...flags, "--packet-path=conntrack"] };
+  return { build: fairlead, flags: [...LONG_TIMEOUTS, ...flags] };
 }
 
 /** Until the maps are replaced, the state is the release's, which can take the node back. */

@@ -3,21 +3,19 @@
  * @module-tag ci
  */
 import { beforeAll, describe, expect, it } from "vitest";
-import { cycle, onOutsideLink } from "../../lab/addresses.ts";
-import { families, ipv4 } from "../../lab/family.ts";
-import { useLab } from "../../lab/fixtures.ts";
-import { LIMIT_MS, load, loadService } from "../../lab/load/load.ts";
-import { flowsTo, setTimeouts } from "../../lab/maps.ts";
-import { cnis } from "../../lab/network/network.ts";
-import { places } from "../../lab/table.ts";
-import { until } from "../../lab/wait.ts";
-import { addRules } from "../sharing/support.ts";
+import { cycle, onOutsideLink } from "../lab/addresses.ts";
+import { families, ipv4 } from "../lab/family.ts";
+import { useLab } from "../lab/fixtures.ts";
+import { LIMIT_MS, load, loadService } from "../lab/load/load.ts";
+import { cnis } from "../lab/network/network.ts";
+import { places } from "../lab/table.ts";
+import { addRules } from "./sharing/support.ts";
 
 const CONNECTS = 30;
 const nextBlock = cycle(20, 99);
 
 describe.each(cnis)("%s", (cni) => {
-  const lab = useLab({ cni, agents: { flags: ["--iptables-sync-period=1h"] } });
+  const lab = useLab({ cni });
   const second = onOutsideLink(3);
   beforeAll(() =>
     lab.outside.ip(
@@ -42,10 +40,7 @@ describe.each(cnis)("%s", (cni) => {
 
       describe.each(["still there", "gone"])("the closed flow is %s", (state) => {
         async function afterClosing(port: number) {
-          if (state !== "gone") return;
-          setTimeouts(lab.nodeA, { tcpClosed: 0 });
-          await until("the flows to go", () => flowsTo(lab.nodeA, port).length === 0);
-          setTimeouts(lab.nodeA, { tcpClosed: 60 });
+          if (state === "gone") await lab.nodeA.run("conntrack", "-D", "-p", "tcp", "--dport", `${port}`);
         }
 
         it.each(["outside", "client"] as const)(

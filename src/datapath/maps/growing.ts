@@ -1,0 +1,109 @@
+/**
+ * The kernel allocates a hash map's buckets for its full size at once, 16 bytes each. So the largest maps begin small, and
+ * are replaced by one of the full size when they fill. The programs find each through a holder: see bpf/lib/maps.h.
+ */
+import { codeOf } from "../../fault.ts";
+import type { BpfMap, BpfObject, Native } from "../../native.ts";
+import type { Pins } from "../state/pins.ts";
+import { rawEntries } from "./table.ts";
+
+/** The first sizes are enough for 3,000 Services with five endpoints each. */
+const GROWING: Readonly<Record<string, { readonly holder: string; readonly first: number }>> = {
+  fl_frontends: { holder: "fl_at_frontends", first: 8192 },
+  fl_services: { holder: "fl_at_services", first: 8192 },
+  fl_connections: { holder: "fl_at_counts", first: 8192 },
+  fl_cluster_ips: { holder: "fl_at_ips", first: 8192 },
+  fl_backends: { holder: "fl_at_backends", first: 16_384 },
+  fl_slots: { holder: "fl_at_slots", first: 16_384 },
+  fl_maglev: { holder: "fl_at_maglev", first: 1024 },
+  fl_arrivals: { holder: "fl_at_arrivals", first: 1 },
+};
+const FIRST_INDEX = Buffer.alloc(4);
+
+/** For an object that is not loaded yet. A map that has grown stays so. Returns the full size of each. */
+export function beginSmall(native: Native, pins: Pins, object: BpfObject): Map<string, number> {
+  const limits = new Map<string, number>();
+  for (const { name, maxEntries } of object.maps()) {
+    const first = GROWING[name]?.first;
+    if (first === undefined) continue;
+    limits.set(name, maxEntries);
+    const pinned = pins.has("maps", name) ? native.openMap(pins.path("maps", name)) : undefined;
+    if ((pinned?.info().maxEntries ?? 0) <= first) object.resize(name, Math.min(first, maxEntries));
+    pinned?.close();
+  }
+  return limits;
+}
+
+/** The most entries that a map can come to hold. It is noted beside the pins, for commands that run with no agent. */
+export function limitOf(pins: Pins, { name, map }: { name: string; map: BpfMap }): number {
+  const noted = pins.list("limits").find((note) => note.startsWith(`${name}-`));
+  return Math.max(map.info().maxEntries, Number(noted?.slice(name.length + 1) ?? 0));
+}
+
+export class GrowingMap implements BpfMap {
+  readonly #name: string;
+  readonly #limit: number;
+  readonly #pins: Pins;
+  readonly #holder: BpfMap;
+  #map: BpfMap;
+
+  /** The holder may have another map, with the same entries, if an agent died while that grew. */
+  constructor(name: string, limit: number, pins: Pins, open: (name: string) => BpfMap) {
+    [this.#name, this.#limit, this.#pins] = [name, limit, pins];
+    [this.#map, this.#holder] = [open(name), open(GROWING[name]?.holder ?? "")];
+    if (this.#holder.lookup(FIRST_INDEX)?.readUInt32LE() !== this.#map.info().id) this.#hold(this.#map);
+    const note = `${name}-${limit}`;
+    for (const old of pins.list("limits"))
+      if (old.startsWith(`${name}-`) && old !== note) pins.remove("limits", old);
+    pins.note("limits", note);
+  }
+
+  /** Returns false if the map has its full size already. */
+  grow(): boolean {
+    if (this.#map.info().maxEntries >= this.#limit) return false;
+    const [small, large] = [this.#map, this.#map.emptyCopy(this.#limit)];
+    try {
+      for (const entry of rawEntries(small)) large.update(...entry);
+      this.#hold(large);
+    } catch (error) {
+      large.close();
+      throw error;
+    }
+    this.#map = large;
+    small.close();
+    this.#pins.put("maps", this.#name, large);
+    return true;
+  }
+
+  update(key: Buffer, value: Buffer, only?: "create" | "replace"): void {
+    try {
+      this.#map.update(key, value, only);
+    } catch (error) {
+      if (codeOf(error) !== "E2BIG" || !this.grow()) throw error;
+      this.#map.update(key, value, only);
+    }
+  }
+
+  readonly lookup: BpfMap["lookup"] = (key) => this.#map.lookup(key);
+  readonly delete: BpfMap["delete"] = (key) => this.#map.delete(key);
+  readonly read: BpfMap["read"] = (limit, cursor) => this.#map.read(limit, cursor);
+  readonly info: BpfMap["info"] = () => this.#map.info();
+  readonly descriptor: BpfMap["descriptor"] = () => this.#map.descriptor();
+  readonly emptyCopy: BpfMap["emptyCopy"] = (maxEntries) => this.#map.emptyCopy(maxEntries);
+  readonly pin: BpfMap["pin"] = (path) => this.#map.pin(path);
+  readonly close: BpfMap["close"] = () => this.#map.close();
+
+  get current(): BpfMap {
+    return this.#map;
+  }
+
+  /** The kernel returns once no program reads the earlier map any more. */
+  #hold(map: BpfMap): void {
+    this.#holder.update(FIRST_INDEX, Buffer.from(Uint32Array.of(map.descriptor()).buffer));
+  }
+}
+
+/** The addon takes only its own handles as arguments. */
+export function handleOf(map: BpfMap): BpfMap {
+  return map instanceof GrowingMap ? map.current : map;
+}
