@@ -1,4 +1,4 @@
-/** `make bench`. docs/performance.md describes the method. */
+/** `make bench`. README.md describes its parts. */
 import { Command, InvalidArgumentError } from "commander";
 import { ApiServer } from "../test/lab/api/server.ts";
 import { openForwarders } from "./candidates.ts";

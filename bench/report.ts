@@ -64,7 +64,7 @@ export function report(results: Results, { intoDocs }: { intoDocs: boolean }): v
     mkdirSync(dirname(inProject(path)), { recursive: true });
     writeFileSync(inProject(path), content);
   }
-  const { headline: _, ...tables } = tablesOf(results.samples);
+  const { headline, agent, features, ...tables } = tablesOf(results.samples);
   console.log(Object.values(tables).filter(Boolean).join("\n"));
   progress(`Wrote ${Object.keys(files).join(", ")}`);
 }

@@ -1,5 +1,5 @@
 /** The samples and verdicts as Markdown tables. */
-import { CANDIDATES, type Candidate, on, PATHS, WITH_XDP } from "./names.ts";
+import { CANDIDATES, type Candidate, on, overVxlan, PATHS, WITH_XDP } from "./names.ts";
 import { seriesOf, speed, speedOn } from "./ratios.ts";
 import {
   at,
@@ -83,18 +83,45 @@ function programRatios(samples: Samples): string {
 }
 
 function forwardingRatios(samples: Samples): string {
+  const row = (name: string, rival: string): [string, number[]] => [
+    name,
+    (["packet", "slowPacket"] as const).map((measure) =>
+      speed(samples, measure, at(name, 2000), at(rival, 2000)),
+    ),
+  ];
   return ratios(
-    ["speed ÷ nftables", "with generator and sink", "less their time"],
-    [CANDIDATES.fairlead, CANDIDATES.fast, WITH_XDP].map((name) => [
-      name,
-      (["packetTotal", "packet"] as const).map((measure) =>
-        speed(samples, measure, at(name, 2000), at("nftables", 2000)),
-      ),
-    ]),
+    ["speed ÷ nftables", "busy flows", "one packet a second"],
+    [
+      ...[CANDIDATES.fairlead, CANDIDATES.fast, WITH_XDP].map((name) => row(name, "nftables")),
+      row(overVxlan(WITH_XDP), overVxlan("nftables")),
+    ],
   );
 }
 
-/** By the name of its place in the docs. */
+function agentTable(samples: Samples): string {
+  const measures = ["start", "change", "memory", "mapMemory"] as const;
+  const middle = (values: readonly number[] | undefined): string => (values ? figure(median(values)) : "");
+  return markdown(
+    [
+      "proxy, Services",
+      ...measures.map((measure) => `${MEASURES[measure].title}, ${MEASURES[measure].unit}`),
+    ],
+    Object.keys(samples.start ?? {})
+      .filter((name) => !name.startsWith("bare"))
+      .map((name) => [name, ...measures.map((measure) => middle(samples[measure]?.[name]))]),
+  );
+}
+
+function featureTable(samples: Samples): string {
+  const shown = /^(TCP connect|UDP round trip), client's address|^A dead node|^TCP connect from a pod/;
+  const found = verdicts(samples).filter(({ what }) => shown.test(what));
+  return markdown(
+    ["measure", "figure"],
+    found.map(({ what, value }) => [what, value.toFixed(2)]),
+  );
+}
+
+/** A run prints them all, and the docs show those that they have a place for. */
 export function tablesOf(samples: Samples): Record<string, string> {
   const who = "proxy, Services";
   return {
@@ -111,8 +138,10 @@ export function tablesOf(samples: Samples): Record<string, string> {
     deadNode: table(samples, "proxy", ["lastFailure", "lateFailures"]),
     failoverCost: table(samples, "failover", ["failoverSocket", "failoverPacket"]),
     slowBackend: table(samples, "proxy, algorithm", ["slowMedian", "slowP99"]),
-    forwarding: table(samples, who, ["packetTotal", "packet"]),
+    forwarding: table(samples, who, ["packetTotal", "packet", "slowPacket"]),
     forwardingRatios: forwardingRatios(samples),
+    agent: agentTable(samples),
+    features: featureTable(samples),
     churn: table(samples, "proxy", ["churnLow", "churnFull"]),
     control: table(samples, who, ["start", "change", "repair", "busyChange", "busyRate"]),
     wide: table(samples, "the Service's", ["changeCost"]),

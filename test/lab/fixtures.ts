@@ -34,15 +34,15 @@ function expectToCount(lab: Lab, counter: "xdp_packets" | "fast_packets"): void 
   afterAll(() => expect(packets, counter).toBeGreaterThan(0));
 }
 
-/** These keep flows open between pods. Many other files send one packet, or none through a node. */
-const OPEN_FLOWS = /\/(tcp-flows|udp-flows|packet-sizes|reachability)\.test\.ts$/;
+/** These have flows that are busy enough for the cache. Many other files send one packet, or none through a node. */
+const BUSY_FLOWS = /\/(tcp-flows|packet-sizes|reachability)\.test\.ts$/;
 
 /** A lab for the enclosing `describe`, or for the file. */
 export function useLab(options: LabOptions = {}): Lab {
   const lab = use(() => Lab.start(options));
   if (options.agents === false) return lab;
-  if (withXdp) expectToCount(lab, "xdp_packets");
-  if (withFastPath && OPEN_FLOWS.test(expect.getState().testPath ?? "")) expectToCount(lab, "fast_packets");
+  if ((withXdp || withFastPath) && BUSY_FLOWS.test(expect.getState().testPath ?? ""))
+    expectToCount(lab, withXdp ? "xdp_packets" : "fast_packets");
   return lab;
 }
 

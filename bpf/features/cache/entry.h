@@ -47,7 +47,8 @@ struct cache_entry {
 	struct outer outer;
 	__u32 outer_ifindex, outer_mark, outer_priority;
 	__u32 last_outer; /* the stamp of the last packet that was left to the stack to unwrap */
-	__u32 pad;
+	bool passes_ecn;  /* the stack has left those bits as they were */
+	__u8 pad[3];
 };
 
 /* By the tuple with which a packet arrives. */
@@ -91,7 +92,8 @@ INLINE bool applies(struct cache_entry *entry, const struct frame *frame,
 		return false;
 	entry->busy = true;
 	if (same_signature(&frame->signature, &entry->signature) &&
-	    frame->longest <= entry->longest && entry->generation == fast_path->generation &&
+	    frame->longest <= entry->longest && (!frame->ecn || entry->passes_ecn) &&
+	    entry->generation == fast_path->generation &&
 	    (!entry->version || entry->version == get_version()) && !seam_needs_every_packet(now))
 		return true;
 	/* This packet takes the stack, and those behind it must not overtake it. */

@@ -62,7 +62,7 @@ INLINE int try_cache(struct __sk_buff *skb)
 	if (fast_path->xdp_only || has_ipsec_state(skb))
 		return TC_ACT_UNSPEC;
 	if (is_cache_index(index))
-		learn_to_unwrap(entry, index);
+		learn_to_unwrap(skb, entry, index);
 	return carry(skb, &frame, entry);
 }
 

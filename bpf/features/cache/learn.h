@@ -19,8 +19,10 @@
 
 struct stamped {
 	struct frame frame;
+	__u64 skb; /* its address */
 	__u64 time;
 	__u64 version;
+	__u32 hash;
 	__u32 generation;
 	__u32 departures, outer_departures;
 	struct outer outer;
@@ -76,12 +78,23 @@ INLINE struct stamped *put_stamp(struct __sk_buff *skb, const struct frame *fram
 	if (!stamped)
 		return NULL;
 	stamped->frame = *frame;
+	stamped->skb = (__u64)skb;
+	stamped->hash = skb->hash;
 	stamped->time = now;
 	stamped->version = get_version();
 	stamped->generation = fast_path->generation;
 	stamped->departures = stamped->outer_departures = stamped->outer.flags = 0;
 	skb->tc_index = FIRST_STAMP + index;
 	return stamped;
+}
+
+/*
+ * False if the packet has waited for so long that its stamp has gone to another. The stack copies a
+ * packet that lacks headroom, and the copy keeps the hash of its flow.
+ */
+INLINE bool has_stamp(struct __sk_buff *skb, const struct stamped *stamped)
+{
+	return stamped->skb == (__u64)skb || (stamped->hash && stamped->hash == skb->hash);
 }
 
 /* For a packet that ingress leaves to the stack. */
@@ -114,7 +127,7 @@ INLINE bool is_only_forwarded(const struct frame *was, const struct frame *is)
 	return is->ipv6 == was->ipv6 && is->tuple.protocol == was->tuple.protocol &&
 	       is->length == was->length && is->longest == was->longest && is->id == was->id &&
 	       is->sequence == was->sequence && is->ack == was->ack &&
-	       is->signature.dscp == was->signature.dscp && hops <= 1;
+	       is->signature.dscp == was->signature.dscp && is->ecn == was->ecn && hops <= 1;
 }
 
 INLINE bool has_xdp(__u32 ifindex)
@@ -142,6 +155,7 @@ INLINE void describe(struct cache_entry *entry, const struct frame *was, const s
 	entry->signature = was->signature;
 	entry->to = is->tuple;
 	entry->longest = was->longest;
+	entry->passes_ecn = was->ecn;
 	entry->ifindex = is->signature.ifindex;
 	entry->mark = is->signature.mark;
 	__builtin_memcpy(entry->macs, is->signature.macs, sizeof(entry->macs));
@@ -183,7 +197,8 @@ SUBPROG int learn(struct __sk_buff *skb)
 	if (device && device->past)
 		return 0;
 	skb->tc_index = 0;
-	if (!stamped || !fast_path || !is_first_departure(stamped) || !device || !device->to)
+	if (!stamped || !fast_path || !is_first_departure(stamped) || !has_stamp(skb, stamped) ||
+	    !device || !device->to)
 		return 0;
 
 	const struct frame *was = &stamped->frame;

@@ -47,7 +47,8 @@ SUBPROG int learn_outer(struct __sk_buff *skb)
 	entry->outer_priority = skb->priority;
 	/* Atomic, so that no CPU sees this before the header. */
 	__sync_lock_test_and_set(&entry->tunnel, TUNNEL_WRAP);
-	entry->for_xdp = suits_xdp(&stamped->frame, skb->ifindex);
+	entry->for_xdp = suits_xdp(&stamped->frame, skb->ifindex) &&
+	                 !seam_needs_egress(&frame.tuple, skb->ifindex);
 	return 0;
 }
 
@@ -82,12 +83,12 @@ INLINE int wrap(struct __sk_buff *skb, const struct frame *frame, const struct c
  * At the VXLAN device's ingress, for a packet that is carried. If no later one of its flow is
  * waiting to be unwrapped, the next can skip that queue and overtake nothing.
  */
-INLINE void learn_to_unwrap(struct cache_entry *entry, __u32 stamp)
+INLINE void learn_to_unwrap(struct __sk_buff *skb, struct cache_entry *entry, __u32 stamp)
 {
 	const struct stamped *stamped =
 	        stamp == entry->last_outer ? look_up_index(&fl_stamped, stamp - FIRST_STAMP) : NULL;
 
-	if (!stamped || entry->delivery != DELIVERY_INTO_POD)
+	if (!stamped || !has_stamp(skb, stamped) || entry->delivery != DELIVERY_INTO_POD)
 		return;
 	entry->outer = stamped->outer;
 	entry->outer_ifindex = stamped->frame.signature.ifindex;
@@ -128,8 +129,9 @@ INLINE struct cache_entry *unwrap(struct __sk_buff *skb, struct frame *frame,
 	inner.signature.mark = entry->signature.mark;
 	if (entry->tunnel == TUNNEL_UNWRAP && entry->outer_ifindex == skb->ifindex &&
 	    entry->outer_mark == skb->mark && same_outer(&outer, &entry->outer) &&
-	    !(inner.tcp_flags & TCP_CONTROL) && !has_ipsec_state(skb) &&
-	    applies(entry, &inner, fast_path) && strip_outer(skb, &inner)) {
+	    frame->ecn != ECN_CONGESTED && !(inner.tcp_flags & TCP_CONTROL) &&
+	    !has_ipsec_state(skb) && applies(entry, &inner, fast_path) &&
+	    strip_outer(skb, &inner)) {
 		*frame = inner;
 		return entry;
 	}

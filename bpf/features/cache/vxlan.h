@@ -23,8 +23,8 @@ INLINE bool read_vxlan(struct __sk_buff *skb, const struct frame *frame, struct 
 	const struct outer *found = start - sizeof(found->pad);
 	const struct ethhdr *eth = start + VXLAN_BYTES;
 
-	if (frame->ipv6 || is_tcp_frame(frame) || frame->ecn == ECN_CONGESTED ||
-	    (const void *)(eth + 1) > end || found->flags != bpf_htonl(VXLAN_HAS_VNI) ||
+	if (frame->ipv6 || is_tcp_frame(frame) || (const void *)(eth + 1) > end ||
+	    found->flags != bpf_htonl(VXLAN_HAS_VNI) ||
 	    !read_ethernet(eth, end, eth->h_proto, inner) ||
 	    inner->length + VXLAN_BYTES != frame->length)
 		return false;

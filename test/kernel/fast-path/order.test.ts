@@ -3,6 +3,7 @@ import { describe, expect, it } from "vitest";
 import { families, ipv4 } from "../../lab/family.ts";
 import { useLab } from "../../lab/fixtures.ts";
 import { cnis, FAST_PATH } from "../../lab/network/network.ts";
+import { addRules } from "../sharing/support.ts";
 import { carriedBy } from "./support.ts";
 
 const [BURSTS, BURST] = [70, 20];
@@ -13,6 +14,7 @@ import os, socket, time
 os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
 out = socket.socket(socket.AF_INET6 if ":" in "${address}" else socket.AF_INET, socket.SOCK_DGRAM)
 out.setsockopt(socket.SOL_UDP, 103, 8)  # UDP_SEGMENT
+out.setsockopt(0, socket.IP_TOS, 2)  # takes part in ECN
 out.connect(("${address}", ${port}))
 for burst in range(${BURSTS}):
     out.send(b"".join(b"%8d" % (burst * ${BURST} + i) for i in range(${BURST})))
@@ -50,6 +52,20 @@ describe.each(cnis)("the fast path under load, %s", (cni) => {
     expect(outOfOrder(numbers)).toEqual([]);
     const transmitted = /packets (\d+)/.exec(await nodeA.run("nft", "list", "table", "netdev", "count"));
     expect(Number(transmitted?.[1])).toBeLessThan((BURSTS * BURST) / 4);
+  });
+
+  it.runIf(cni === "bridge")("keeps them in order when some outer headers report congestion", async () => {
+    const server = await lab.podOnB.serve(9001, { protocol: "UDP", silent: true });
+    await lab.client.dial(lab.podOnB.address(ipv4), 1);
+    await addRules(
+      lab.router,
+      "bridge congest",
+      "chain congest { type filter hook forward priority 0; udp dport 8472 numgen inc mod 50 == 49 ip ecn set ce; }",
+    );
+    await lab.client.run("python3", "-c", sendBursts(lab.podOnB.address(ipv4), 9001));
+    const numbers = (await server.received()).map(({ text }) => Number(text));
+    expect(numbers.length).toBeGreaterThan((BURSTS * BURST) / 2);
+    expect(outOfOrder(numbers)).toEqual([]);
   });
 
   describe.runIf(cni === "routed")("with packets that come in batches, as from a NIC", () => {

@@ -1,11 +1,13 @@
 /** Which uplink a reply leaves by. node-a's routes lead out of eth0, and eth1 is a second link to the same router. */
 import { beforeAll, describe, expect, it, onTestFinished } from "vitest";
+import { Pins } from "../../../src/datapath/state/pins.ts";
+import { loadNative } from "../../../src/native.ts";
 import { type Family, families, ipv4, type Pair } from "../../lab/family.ts";
 import { useLab } from "../../lab/fixtures.ts";
 import { hooksOf } from "../../lab/hooks.ts";
 import type { Host } from "../../lab/host.ts";
 import { addAddresses, settle } from "../../lab/network/links.ts";
-import { cnis } from "../../lab/network/network.ts";
+import { cnis, withFastPath } from "../../lab/network/network.ts";
 import type { Service } from "../../lab/objects/service.ts";
 import type { DialOptions } from "../../lab/probe/types.ts";
 import { places } from "../../lab/table.ts";
@@ -180,7 +182,12 @@ describe.each(cnis)("two uplinks, %s", (cni) => {
 
   it("hooks egress only while there are two NICs, of which one may be a bridge", ci, async () => {
     const { nodeA, router } = lab;
-    const egressHooks = async () => (await hooksOf(nodeA)).filter(({ hook }) => hook.includes("egress"));
+    // The cache has a program of its own for where nothing else needs the hook.
+    const learns =
+      withFastPath &&
+      loadNative().openProgram(new Pins(nodeA.bpffs).path("programs", "fl_cache_learn")).info().id;
+    const egressHooks = async () =>
+      (await hooksOf(nodeA)).filter(({ hook, program }) => hook.includes("egress") && program !== learns);
     expect(await egressHooks()).toHaveLength(2);
     await nodeA.ip("link delete eth1");
     await followed(lab, SECOND, false);

@@ -20,7 +20,7 @@ import { addSecondUplink, raiseUnnumbered, raiseUplink, type UplinkName, uplinks
 
 const plugins = { bridge, routed };
 export type CniName = keyof typeof plugins;
-/** Set for the run that repeats the outside client's tests with XDP, which forwards into no overlay. */
+/** Set for the run that repeats the outside client's tests with XDP. */
 export const withXdp = process.env.LAB_XDP === "1";
 /** Set for the run that repeats tests with the fast path. */
 export const withFastPath = process.env.LAB_FAST_PATH === "1";

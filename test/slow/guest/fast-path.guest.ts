@@ -9,7 +9,7 @@ import { slowdown } from "../../lab/wait.ts";
 
 const UDP = { protocol: "UDP" } as const;
 
-describe("the fast path", { tags: ["long"] }, () => {
+describe("the fast path", () => {
   const lab = useLab({ cni: "routed", agents: { flags: FAST_PATH } });
 
   it.each(families)("carries $name across nodes", async (family) => {
