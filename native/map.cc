@@ -131,6 +131,18 @@ Napi::Value mapUpdate(const Call& call) {
   return {};
 }
 
+Napi::Value mapUpdateAll(const Call& call) {
+  const Map& map = self<Map>(call);
+  const Bytes keys = toBytes(call[0], "keys");
+  uint32_t count = map.info.key_size ? keys.size / map.info.key_size : 0;
+  toBytes(call[0], "keys", size_t{count} * map.info.key_size);
+  const Bytes values = toBytes(call[1], "values", count * map.valueBytes);
+  if (count)
+    check(bpf_map_update_batch(map.fd.get(), keys.data, values.data, &count, nullptr), "update map",
+          map.name);
+  return {};
+}
+
 Napi::Value mapDelete(const Call& call) {
   const Map& map = self<Map>(call);
   const Bytes key = toBytes(call[0], "key", map.info.key_size);
@@ -190,6 +202,7 @@ void exportMap(Napi::Object exports) {
               {{"info", mapInfo},
                {"lookup", mapLookup},
                {"update", mapUpdate},
+               {"updateAll", mapUpdateAll},
                {"delete", mapDelete},
                {"read", mapRead},
                {"emptyCopy", mapEmptyCopy},

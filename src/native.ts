@@ -42,6 +42,8 @@ export interface BpfMap extends Handle {
   emptyCopy(maxEntries: number): BpfMap;
   lookup(key: Buffer): Buffer | undefined;
   update(key: Buffer, value: Buffer, only?: "create" | "replace"): void;
+  /** Takes packed entries, as `read` gives them. If it throws, some may have been written. */
+  updateAll(keys: Buffer, values: Buffer): void;
   /** False if there was no such entry. */
   delete(key: Buffer): boolean;
   /** About `limit` entries, packed. Pass `next` back for more. It is undefined at the end. */

@@ -1,5 +1,6 @@
 import { EventEmitter, setMaxListeners } from "node:events";
 import { setImmediate as nextTurn } from "node:timers/promises";
+import { setFlagsFromString } from "node:v8";
 import { Registry } from "prom-client";
 import type { Config } from "../config/config.ts";
 import { readKeyFile } from "../config/key-file.ts";
@@ -52,6 +53,15 @@ function refuseUnsupportedKernel(native: Native, config: Config): void {
   if (cause) throw new Fault(cause);
 }
 
+/**
+ * V8 would let garbage grow to several times what is alive. Most of what a start allocates stays alive, so that gets more
+ * room. The option is not in the first line of main.ts, where a Node.js that no longer knows it would refuse to start.
+ */
+function limitGarbage(events: SyncEvents): void {
+  setFlagsFromString("--heap-growing-percent=150");
+  events.once("roundEnd", () => setFlagsFromString("--heap-growing-percent=40"));
+}
+
 /** What a job beside the agent gets to see. */
 export interface Running {
   readonly store: Store;
@@ -87,6 +97,7 @@ export async function run(
 
   const health = new Health(2 * config.syncPeriodMs);
   const events: SyncEvents = new EventEmitter();
+  limitGarbage(events);
   const registry = new Registry();
   addKubeProxyMetrics(registry, events, health);
   addProcessMetrics(registry, lostLines);

@@ -1,4 +1,3 @@
-import { setFlagsFromString } from "node:v8";
 import { configFrom } from "../config/config.ts";
 import { writeConfigFile } from "../config/file.ts";
 import type { Flags } from "../config/flags.ts";
@@ -30,9 +29,6 @@ export async function start(flags: Flags): Promise<void> {
       ...(await (await import("./preload.ts")).preloadPrograms(config)),
     ]);
   }
-  // V8 would let garbage grow to several times what is alive. The option is set here and not in
-  // the first line of main.ts, where a Node.js that no longer knows it would refuse to start.
-  setFlagsFromString("--heap-growing-percent=40");
   const signal = untilSignal();
   const { run } = await import("./run.ts");
   await run(config, signal).catch((error) => {

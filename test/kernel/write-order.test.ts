@@ -214,7 +214,7 @@ let afterWrite = () => {};
 
 function watched<T>(target: T, method: keyof T) {
   const call = (target[method] as (...args: unknown[]) => unknown).bind(target);
-  if (method !== "update" && method !== "delete" && method !== "commit") return call;
+  if (!["update", "updateAll", "delete", "commit"].includes(String(method))) return call;
   return (...args: unknown[]) => {
     beforeWrite();
     call(...args);

@@ -21,8 +21,7 @@ function hash(bytes: DataView, start: number, length: number, seed: number): num
 }
 
 /** A summary of `count` packed records that does not depend on their order. */
-export function sumOfHashes(records: Buffer, count: number, size: number): number {
-  const view = viewOf(records);
+export function sumOfHashes(view: DataView, count: number, size: number): number {
   let sum = 0;
   for (let i = 0; i < count; i++) sum = (sum + hash(view, i * size, size, SEED)) | 0;
   return sum;

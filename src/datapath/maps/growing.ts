@@ -5,7 +5,7 @@
 import { codeOf } from "../../fault.ts";
 import type { BpfMap, BpfObject, Native } from "../../native.ts";
 import type { Pins } from "../state/pins.ts";
-import { rawEntries } from "./table.ts";
+import { batches } from "./table.ts";
 
 /** The first sizes are enough for 3,000 Services with five endpoints each. */
 const GROWING: Readonly<Record<string, { readonly holder: string; readonly first: number }>> = {
@@ -63,7 +63,7 @@ export class GrowingMap implements BpfMap {
     if (this.#map.info().maxEntries >= this.#limit) return false;
     const [small, large] = [this.#map, this.#map.emptyCopy(this.#limit)];
     try {
-      for (const entry of rawEntries(small)) large.update(...entry);
+      for (const { keys, values } of batches(small)) large.updateAll(keys, values);
       this.#hold(large);
     } catch (error) {
       large.close();
@@ -75,15 +75,10 @@ export class GrowingMap implements BpfMap {
     return true;
   }
 
-  update(key: Buffer, value: Buffer, only?: "create" | "replace"): void {
-    try {
-      this.#map.update(key, value, only);
-    } catch (error) {
-      if (codeOf(error) !== "E2BIG" || !this.grow()) throw error;
-      this.#map.update(key, value, only);
-    }
-  }
-
+  readonly update: BpfMap["update"] = (key, value, only) =>
+    this.#withRoom(() => this.#map.update(key, value, only));
+  readonly updateAll: BpfMap["updateAll"] = (keys, values) =>
+    this.#withRoom(() => this.#map.updateAll(keys, values));
   readonly lookup: BpfMap["lookup"] = (key) => this.#map.lookup(key);
   readonly delete: BpfMap["delete"] = (key) => this.#map.delete(key);
   readonly read: BpfMap["read"] = (limit, cursor) => this.#map.read(limit, cursor);
@@ -93,8 +88,21 @@ export class GrowingMap implements BpfMap {
   readonly pin: BpfMap["pin"] = (path) => this.#map.pin(path);
   readonly close: BpfMap["close"] = () => this.#map.close();
 
+  get limit(): number {
+    return this.#limit;
+  }
+
   get current(): BpfMap {
     return this.#map;
+  }
+
+  #withRoom(write: () => void): void {
+    try {
+      write();
+    } catch (error) {
+      if (codeOf(error) !== "E2BIG" || !this.grow()) throw error;
+      write();
+    }
   }
 
   /** The kernel returns once no program reads the earlier map any more. */
@@ -106,4 +114,8 @@ export class GrowingMap implements BpfMap {
 /** The addon takes only its own handles as arguments. */
 export function handleOf(map: BpfMap): BpfMap {
   return map instanceof GrowingMap ? map.current : map;
+}
+
+export function roomIn(map: BpfMap): number {
+  return map instanceof GrowingMap ? map.limit : map.info().maxEntries;
 }

@@ -13,13 +13,14 @@ import {
 } from "../../plan/plan.ts";
 import { each } from "../../time-slices.ts";
 import { audit } from "./audit.ts";
+import { roomIn } from "./growing.ts";
 import { cidrOfRange, type FrontendEntry } from "./layout.ts";
 import type { ServiceMirror } from "./mirror.ts";
 import { PortBlocks } from "./port-blocks.ts";
 import { PortUses, type Use } from "./port-uses.ts";
 import { type Maps, StoredPort, sameFields } from "./stored-port.ts";
 import { RANGE_MAPS } from "./stored-ranges.ts";
-import type { WriteError } from "./table.ts";
+import type { Table, WriteError } from "./table.ts";
 import type { Tables } from "./tables.ts";
 
 function useOf({ protocol }: FrontendKey): Use {
@@ -58,6 +59,8 @@ export class ServiceMaps {
   readonly #blocks: PortBlocks;
   readonly #follow: PortFollower;
   readonly #ids = new Set<number>();
+  /** Their first entries are written in bulk, and all before the first frontend. */
+  readonly #portTables: readonly Pick<Table<unknown, unknown>, "map" | "holdBack" | "flush">[];
   #lastId = 0;
 
   constructor(tables: Tables, mirror: ServiceMirror, follow: PortFollower) {
@@ -65,6 +68,7 @@ export class ServiceMaps {
       port.mirror.follow();
       follow(port);
     };
+    this.#portTables = [tables.names, tables.connections, tables.backends, tables.slots, tables.services];
     this.#blocks = new PortBlocks(tables);
     this.#maps = { tables, uses: new PortUses(tables.ports), mirror };
     mirror.mirror(() => this.#frontends.values());
@@ -113,6 +117,7 @@ export class ServiceMaps {
     });
     yield* each(yield* this.#blocks.adopt(), (ranges) => leadsTo(frontendId(ranges), ranges.service));
     yield* each(this.#blocks.ids, (id) => this.#mirrorRanges(id));
+    if (byId.size === 0) for (const table of this.#portTables) table.holdBack(roomIn(table.map));
     yield* each(byId, ([id, stored]) => {
       // One with no name, or a second of the same name, matches no plan and so gets pruned.
       const name = stored.name && !this.#ports.has(portId(stored.name)) ? stored.name : undefined;
@@ -128,6 +133,7 @@ export class ServiceMaps {
   /** Puts right what others have changed, a pointer after what it points at. Returns how many entries that were. */
   *audit(): Generator<void, number> {
     const { tables, uses } = this.#maps;
+    this.#flush();
     const ofPorts = <T>(entries: (port: StoredPort) => Iterable<T>): Iterable<T> =>
       flatMap(this.#ports.values(), entries);
     const audits = [
@@ -244,7 +250,7 @@ export class ServiceMaps {
     const wanted = storedFrontend(frontend, frontend, this.#preparedId(port));
     const before = this.#frontends.get(id);
     if (sameFields(before, wanted)) return;
-    mirror.publishPorts();
+    this.#publishPorts();
     if (!before) mirror.beforeFrontend(wanted);
     uses.raise(frontend.port, useOf(frontend));
     tables.frontends[before ? "set" : "add"](wanted, wanted);
@@ -269,7 +275,7 @@ export class ServiceMaps {
       spans,
       service: this.#preparedId(claim.port),
     }));
-    this.#maps.mirror.publishPorts();
+    this.#publishPorts();
     try {
       yield* this.#blocks.set(id, wanted, kept);
     } finally {
@@ -280,8 +286,18 @@ export class ServiceMaps {
   /** Ends a round of changes. */
   *settle(): Generator<void> {
     this.#maps.mirror.settle();
+    this.#flush();
     yield* this.#maps.uses.settle();
     this.#blocks.settle();
+  }
+
+  #publishPorts(): void {
+    this.#maps.mirror.publishPorts();
+    this.#flush();
+  }
+
+  #flush(): void {
+    for (const table of this.#portTables) table.flush();
   }
 
   /** In a circle, so that an id rests before another port gets it. */

@@ -35,6 +35,8 @@ export class Table<K, V> {
   readonly #valueBytes: Buffer;
   readonly #keyView: DataView;
   readonly #valueView: DataView;
+  /** The entries that `add` has held back, and how many more the map has room for. */
+  #held: { keys: Buffer; values: Buffer; count: number; room: number } | undefined;
 
   constructor(name: string, map: BpfMap, key: Codec<K>, value: Codec<V>) {
     this.name = name;
@@ -58,7 +60,28 @@ export class Table<K, V> {
 
   /** The same as `set`, and saves a lookup if there is no such entry yet. */
   add(key: K, value: V): void {
-    this.#write(key, this.#encodeValue(value), true);
+    const held = this.#held;
+    if (!held || held.room === 0) {
+      this.#write(key, this.#encodeValue(value), true);
+      return;
+    }
+    if (held.count === BATCH) this.#writeHeld();
+    this.#key.write(held.keys, held.count * this.#key.size, key);
+    this.#value.write(held.values, held.count * this.#value.size, value);
+    held.count++;
+    held.room--;
+  }
+
+  /** For a map that is empty, and that nothing leads to yet: `add` writes in batches from now on, until `flush`. */
+  holdBack(room: number): void {
+    const [keys, values] = [Buffer.alloc(BATCH * this.#key.size), Buffer.alloc(BATCH * this.#value.size)];
+    this.#held = { keys, values, count: 0, room };
+  }
+
+  /** Any other use of an entry does this too. If it throws, the entries stay held back. */
+  flush(): void {
+    this.#writeHeld();
+    this.#held = undefined;
   }
 
   delete(key: K): void {
@@ -101,7 +124,24 @@ export class Table<K, V> {
     }
   }
 
+  #writeHeld(): void {
+    if (!this.#held?.count) return;
+    const { count, keys, values } = this.#held;
+    this.#counted(() =>
+      this.map.updateAll(
+        keys.subarray(0, count * this.#key.size),
+        values.subarray(0, count * this.#value.size),
+      ),
+    );
+    this.digest?.add(count, viewOf(keys), viewOf(values));
+    this.writes += count - 1;
+    this.#held.count = 0;
+    keys.fill(0);
+    values.fill(0);
+  }
+
   #encodeKey(key: K): Buffer {
+    if (this.#held) this.flush();
     this.#key.write(this.#keyBytes.fill(0), 0, key);
     return this.#keyBytes;
   }

@@ -4,14 +4,14 @@ import type { Native } from "../../native.ts";
 import type { Nftables, NftCommand } from "../../native-nftables.ts";
 import { removeAcceptChains } from "../iptables/accept-chains.ts";
 import { noteOpenings } from "../iptables/openings.ts";
-import { sumOfHashes } from "../maps/digest.ts";
+import { sumOfHashes, viewOf } from "../maps/digest.ts";
 import { WriteError } from "../maps/table.ts";
 import type { Pins } from "../state/pins.ts";
 import type { Chain } from "./chain.ts";
 import { addChains } from "./ruleset.ts";
 import type { Element, NftSet } from "./set.ts";
 import { ALL_SETS, TABLE } from "./sets.ts";
-import { commandsFor, recordOf, Transaction } from "./transaction.ts";
+import { commandsFor, hashOfLastRecord, recordOf, Transaction } from "./transaction.ts";
 
 const NAME = `the nftables table ${TABLE.name}`;
 const PIN_PREFIX = "table-";
@@ -215,7 +215,7 @@ export class NftTable {
     const [set] = element;
     const [record, digest] = [recordOf(element), this.#digests.get(set)];
     if (!digest) throw new Error(`${set.name} is no set of the table`);
-    digest.sum = (digest.sum + (op === "add elements" ? 1 : -1) * sumOfHashes(record, 1, set.recordSize)) | 0;
+    digest.sum = (digest.sum + (op === "add elements" ? 1 : -1) * hashOfLastRecord(set)) | 0;
     digest.changes++;
     this.#pending?.push(op, set, record);
   }
@@ -296,7 +296,8 @@ function* sumInKernel(reader: Nftables, set: NftSet): Generator<void, number> {
   reader.listElements(TABLE, set.name);
   for (let part = reader.nextElements(); part; part = reader.nextElements()) {
     // A record of another size is not ours, and must only come out differently.
-    sum = (sum + sumOfHashes(part.records, part.count, Math.floor(part.records.length / part.count))) | 0;
+    sum =
+      (sum + sumOfHashes(viewOf(part.records), part.count, Math.floor(part.records.length / part.count))) | 0;
     yield;
   }
   return sum;

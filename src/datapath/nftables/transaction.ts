@@ -1,4 +1,5 @@
 import type { NftCommand } from "../../native-nftables.ts";
+import { sumOfHashes, viewOf } from "../maps/digest.ts";
 import type { Element, NftSet } from "./set.ts";
 
 export type Op = "add elements" | "delete elements";
@@ -25,7 +26,8 @@ export class Transaction {
       this.#runs.push(run);
     }
     if (run.length === run.bytes.length) run.bytes = Buffer.concat([run.bytes], 2 * run.length);
-    run.length += record.copy(run.bytes, run.length, 0, set.recordSize);
+    // For so few bytes a loop is several times as quick as `copy`.
+    for (let i = 0; i < set.recordSize; i++) run.bytes[run.length++] = record[i] ?? 0;
     this.size++;
   }
 
@@ -41,11 +43,16 @@ export class Transaction {
 
 /** The longest record is an interval of two IPv6 addresses. */
 const scratch = Buffer.alloc(64);
+const scratchView = viewOf(scratch);
 
 /** The element's bytes, at the start of a buffer that is valid until the next call. */
 export function recordOf(element: Element): Buffer {
   element[0].write(scratch.fill(0), 0, element);
   return scratch;
+}
+
+export function hashOfLastRecord({ recordSize }: NftSet): number {
+  return sumOfHashes(scratchView, 1, recordSize);
 }
 
 export function commandsFor(op: Op, elements: Iterable<Element>): NftCommand[] {

@@ -123,23 +123,29 @@ export class ListWatch {
     const { keys } = listing;
     // An unpaged list is tried only once, since a large one may be more than the server can send in time.
     if (!listing.paged) this.#listing = { keys: new Set(), paged: true };
-    let version: string;
-    do {
-      // No resourceVersion: with "0" the server would not page, and could answer from the past.
+    // No resourceVersion: with "0" the server would not page, and could answer from the past.
+    const ask = (next: string | undefined): Promise<unknown> => {
       const query = {
         ...selectors,
         ...(listing.paged && { limit: String(pageSize) }),
-        ...(listing.next && { continue: listing.next }),
+        ...(next && { continue: next }),
       };
-      const answer = await this.#client.request({ path, query, accept: table?.accept, signal, silenceMs });
-      const page = check(
+      return this.#client.request({ path, query, accept: table?.accept, signal, silenceMs });
+    };
+    let version = "";
+    for (let asked: Promise<unknown> | undefined = ask(listing.next); asked; ) {
+      const answer: unknown = await asked;
+      const { metadata, items } = check(
         listPage,
         table ? { metadata: fieldAt(answer, "metadata"), items: table.objectsOf(answer) } : answer,
       );
-      await runInSlices(this.#putAll(page.items ?? [], keys));
-      listing.next = page.metadata.continue ?? "";
-      version = page.metadata.resourceVersion;
-    } while (listing.next);
+      // The server prepares the next page while this one is read. Its failure waits for the next turn.
+      asked = metadata.continue ? ask(metadata.continue) : undefined;
+      asked?.catch(() => {});
+      await runInSlices(this.#putAll(items ?? [], keys));
+      listing.next = metadata.continue ?? "";
+      version = metadata.resourceVersion;
+    }
     this.#listing = { keys: new Set(), paged: true };
     this.#warnedUnavailable = false;
     signal.throwIfAborted();
