@@ -86,6 +86,14 @@ INLINE const struct endpoint *get_slot(const struct pick *pick, __u32 slot)
 	return look_up_held(&fl_at_slots, &key);
 }
 
+/* A subprogram, so that its keys are not on the stack while the algorithms run. */
+SUBPROG bool take_slot(struct pick *pick, __u32 slot)
+{
+	const struct endpoint *endpoint = pick ? get_slot(pick, slot) : NULL;
+
+	return endpoint && take_backend(pick, endpoint);
+}
+
 INLINE enum drop_reason pick_from_set(struct pick *pick)
 {
 	for (int attempt = 0; attempt < PICK_ATTEMPTS; attempt++) {
@@ -94,10 +102,7 @@ INLINE enum drop_reason pick_from_set(struct pick *pick)
 
 		if (!service || !count)
 			return why_set_is_empty(service);
-
-		const struct endpoint *endpoint = get_slot(pick, seam_slot(pick, service, count));
-
-		if (endpoint && take_backend(pick, endpoint))
+		if (take_slot(pick, seam_slot(pick, service, count)))
 			return DROP_NONE;
 		pick->draw++;
 	}

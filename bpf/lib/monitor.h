@@ -57,7 +57,9 @@ INLINE void count_drop(enum drop_reason reason, __u32 service, const struct tupl
 INLINE void count_connection(enum event_kind kind, enum origin origin, const struct tuple *dialled,
                              const struct backend_key *backend)
 {
-	__u64 *count = look_up_held(&fl_at_counts, &backend->service);
+	/* Linux 6.1 takes no key from the memory that a subprogram is given. */
+	__u32 service = backend->service;
+	__u64 *count = look_up_held(&fl_at_counts, &service);
 
 	if (count && kind != EVENT_MOVE)
 		__sync_fetch_and_add(count, 1);

@@ -1,5 +1,6 @@
 /** A node's pinned maps, read and written as the agent does. */
 import { spawnSync } from "node:child_process";
+import { fileURLToPath } from "node:url";
 import { openTables, type Tables } from "../../src/datapath/maps/tables.ts";
 import { DROP_REASONS } from "../../src/datapath/nftables/tag.ts";
 import { HISTORY } from "../../src/datapath/state/layouts.ts";
@@ -8,6 +9,7 @@ import { loadNative, OBJECT_PATH } from "../../src/native.ts";
 import { releaseOf } from "./agent.ts";
 import type { Node } from "./network/node.ts";
 
+const RELEASED_OBJECT = fileURLToPath(new URL("dist/fairlead.bpf.o", releaseOf("0.2.0")));
 const isCurrent = (node: Node) => new Pins(node.bpffs).version() === HISTORY.version;
 
 export function tablesOf(node: Node): Tables {
@@ -15,7 +17,7 @@ export function tablesOf(node: Node): Tables {
   const pins = new Pins(node.bpffs);
   const open = (name: string) => native.openMap(pins.path("maps", name));
   return openTables(
-    native.openObject(isCurrent(node) ? OBJECT_PATH : `${releaseOf("0.2.0")}/dist/fairlead.bpf.o`),
+    native.openObject(isCurrent(node) ? OBJECT_PATH : RELEASED_OBJECT),
     native.possibleCpus(),
     open,
   );
