@@ -31,7 +31,11 @@ int fl_keep_ingress(struct __sk_buff *skb)
 
 	if (verdict != PASS)
 		return verdict;
-	serve_ingress(skb);
+	/* A restored flow has its backend already. */
+	if (skb->priority == MUST_BE_RESTORED)
+		seam_packet_arrives(skb);
+	else
+		serve_ingress(skb);
 	if (is_on(&fl_moves_on))
 		follow_move(skb);
 	return PASS;

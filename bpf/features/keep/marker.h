@@ -59,7 +59,6 @@ INLINE enum marker marker_of(__u8 ttl)
 SUBPROG bool set_ttl(struct __sk_buff *skb, __u32 wanted)
 {
 	__u32 ip = link_header_bytes(skb);
-	__u8 before = get_ttl(skb), after = wanted;
 
 	/* IPv6 has no header checksum to make up for the change in a sum that the NIC has taken. */
 	if (is_ipv6_packet(skb)) {
@@ -67,13 +66,26 @@ SUBPROG bool set_ttl(struct __sk_buff *skb, __u32 wanted)
 
 		if (!load(skb, offsetof(struct ipv6hdr, nexthdr), pair, sizeof(pair)))
 			return false;
-		pair[1] = after;
+		pair[1] = wanted;
 		return !bpf_skb_store_bytes(skb, ip + offsetof(struct ipv6hdr, nexthdr), pair,
 		                            sizeof(pair), BPF_F_RECOMPUTE_CSUM);
 	}
-	return !bpf_l3_csum_replace(skb, ip + offsetof(struct iphdr, check), bpf_htons(before << 8),
-	                            bpf_htons(after << 8), 2) &&
-	       !bpf_skb_store_bytes(skb, ip + offsetof(struct iphdr, ttl), &after, 1, 0);
+
+	struct {
+		__u8 ttl, protocol;
+		__be16 check;
+	} part;
+
+	if (!load(skb, offsetof(struct iphdr, ttl), &part, sizeof(part)))
+		return false;
+
+	/* RFC 1624. */
+	__u32 sum = (__u16)~bpf_ntohs(part.check) + (__u16) ~(part.ttl << 8) + (wanted << 8);
+
+	sum = (sum & 0xffff) + (sum >> 16);
+	part.check = bpf_htons(~(sum + (sum >> 16)));
+	part.ttl = wanted;
+	return !bpf_skb_store_bytes(skb, ip + offsetof(struct iphdr, ttl), &part, sizeof(part), 0);
 }
 
 /*
