@@ -1,6 +1,6 @@
 /**
  * The server closes first, and so is in TIME_WAIT when a SYN with another sequence number has the same tuple.
- * @module-tag ci
+ * @module-tag long
  */
 import { beforeAll, describe, expect, it } from "vitest";
 import { cycle, onOutsideLink } from "../lab/addresses.ts";
