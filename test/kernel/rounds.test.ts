@@ -2,12 +2,10 @@
 
 import { EventEmitter } from "node:events";
 import { beforeAll, describe, expect, it } from "vitest";
+import type { ServiceMirror } from "../../src/datapath/maps/mirror.ts";
 import { ServiceMaps } from "../../src/datapath/maps/service-maps.ts";
 import { rawEntries } from "../../src/datapath/maps/table.ts";
 import type { Tables } from "../../src/datapath/maps/tables.ts";
-import { ruleset } from "../../src/datapath/nftables/ruleset.ts";
-import { ServiceSets } from "../../src/datapath/nftables/service-sets.ts";
-import { NftTable } from "../../src/datapath/nftables/table.ts";
 import { loadDatapath } from "../../src/datapath/state/load.ts";
 import { Pins } from "../../src/datapath/state/pins.ts";
 import { keyOf, readObject } from "../../src/model/objects.ts";
@@ -24,17 +22,26 @@ import { tablesOf } from "../lab/maps.ts";
 import { bulkAddress, bulkClusterIP, bulkService, largeService } from "../lab/objects/bulk.ts";
 import type { ApiObject } from "../lab/objects/store.ts";
 
-const RULES = {
-  nodeName: "node-a",
-  podDetection: { by: "device" },
-  localhostNodePorts: true,
-  localhostHostPorts: true,
-  masqueradeAll: false,
-  masqueradeBit: 14,
-  masqueradePorts: undefined,
-  clientAddress: "auto",
-  timeouts: { udp: 30, udpStream: 120 },
-} as const;
+const nothing = () => {};
+/** Only the maps are measured. A table would go into the namespace that write-order.test.ts has its own in. */
+const NO_TABLE: ServiceMirror = {
+  openPort: () => ({
+    adopt: () => true,
+    name: () => ({ id: 0, zone: 0 }),
+    publish: nothing,
+    changed: nothing,
+    leaving: nothing,
+    follow: nothing,
+  }),
+  mirror: nothing,
+  closePort: nothing,
+  portPrepared: nothing,
+  publishPorts: nothing,
+  beforeFrontend: nothing,
+  replaceFrontend: nothing,
+  setRanges: nothing,
+  settle: nothing,
+};
 const lab = useLab({ agents: false });
 const store: Store = new Store((change) => sync.mark(affectedBy(change, store) as OwnerId[]));
 let tables: Tables;
@@ -81,8 +88,7 @@ beforeAll(async () => {
     maxMaglevTables: 10,
   };
   tables = (await loadDatapath(loadNative(), new Pins(lab.nodeA.bpffs), limits)).tables;
-  const table = new NftTable(loadNative(), new Pins(lab.nodeA.bpffs), ruleset(RULES));
-  maps = new ServiceMaps(tables, new ServiceSets(table, tables, RULES), () => {});
+  maps = new ServiceMaps(tables, NO_TABLE, nothing);
   const options = { nodeName: "node-a", allowExternalIps: true } as SyncOptions;
   sync = new ServiceSync(
     maps,
@@ -91,7 +97,6 @@ beforeAll(async () => {
     { owners: 100, steps: 200, milliseconds: 0 },
   );
   finish(sync.adopt());
-  finish(table.start());
   sync.prune("Service");
   for (let i = 0; i < 1000; i++) apply(bulkService(i, 1));
   finishAll();
