@@ -4,8 +4,8 @@ import type { CType } from "../../native.ts";
 
 /**
  * Turns C values into JavaScript ones and back, by the types in the BPF object's BTF. Fields become
- * camelCase, an enum becomes its member's name in lower case without the prefix, `struct ip_addr`,
- * `struct mac` and `char[]` become strings, and 64-bit numbers become bigints.
+ * camelCase, an enum becomes its member's name in lower case without the prefix, `struct ip_addr`
+ * and `char[]` become strings, and 64-bit numbers become bigints.
  */
 export interface Codec<T> {
   readonly size: number;
@@ -31,11 +31,10 @@ export const address: Codec<string> = {
   },
 };
 
-const mac: Codec<string> = {
-  size: 6,
-  read: (buffer, at) => buffer.toString("hex", at, at + 6).replace(/..(?!$)/g, "$&:"),
-  write: (buffer, at, value) => buffer.write(value.replaceAll(":", ""), at, 6, "hex"),
-};
+/** For a map whose keys or values are plain 32-bit numbers, such as a descriptor. */
+export function words(...values: number[]): Buffer {
+  return Buffer.from(Uint32Array.from(values).buffer);
+}
 
 const boolean: Codec<boolean> = {
   size: 1,
@@ -142,7 +141,6 @@ export function codecFor(type: CType): Codec<unknown> {
       if (type.element.size === 2) return shorts(type.size);
       return type.element.kind === "int" && type.element.name === "char" ? text(type.size) : bytes(type.size);
     case "struct":
-      if (type.name === "mac") return mac;
       return type.name === "ip_addr" ? address : struct(type);
     case "opaque":
       return bytes(type.size);

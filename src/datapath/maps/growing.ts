@@ -5,6 +5,7 @@
 import { codeOf } from "../../fault.ts";
 import type { BpfMap, BpfObject, Native } from "../../native.ts";
 import type { Pins } from "../state/pins.ts";
+import { words } from "./codec.ts";
 import { batches } from "./table.ts";
 
 /** The first sizes are enough for 3,000 Services with five endpoints each. */
@@ -107,7 +108,7 @@ export class GrowingMap implements BpfMap {
 
   /** The kernel returns once no program reads the earlier map any more. */
   #hold(map: BpfMap): void {
-    this.#holder.update(FIRST_INDEX, Buffer.from(Uint32Array.of(map.descriptor()).buffer));
+    this.#holder.update(FIRST_INDEX, words(map.descriptor()));
   }
 }
 

@@ -1,4 +1,5 @@
 import { now, SECOND } from "../../clock.ts";
+import { words } from "../../datapath/maps/codec.ts";
 import { messageOf } from "../../fault.ts";
 import type { Sysctls } from "../../host/sysctls.ts";
 import type { Hook, Link } from "../../native.ts";
@@ -16,10 +17,6 @@ const RENEW_MS = 1000;
 const LEASE_NS = 5n * SECOND;
 /** In the order of fl_next_hooks. */
 const NEXT_HOOKS: readonly Hook[] = ["ingress", "egress"];
-
-function uint32(value: number): Buffer {
-  return Buffer.from(Uint32Array.of(value).buffer);
-}
 
 /** --fast-path and --xdp. With neither, it only undoes what an earlier run left. */
 export class Cache implements Feature {
@@ -95,7 +92,7 @@ export class Cache implements Feature {
     for (const [index, hook] of NEXT_HOOKS.entries()) {
       const name = programs[hook];
       if (name === undefined || name === this.#next[hook]) continue;
-      loaded.map("fl_next_hooks").update(uint32(index), uint32(loaded.program(name).descriptor()));
+      loaded.map("fl_next_hooks").update(words(index), words(loaded.program(name).descriptor()));
       this.#next[hook] = name;
     }
     return {

@@ -1,14 +1,13 @@
 /** Which Services ask that outside clients' addresses be kept. bpf/features/keep/policy.h decides for each flow. */
 import type { ServiceRecord } from "../../model/records.ts";
 import { readAnnotations } from "../../plan/annotations.ts";
-import {
-  type Algorithm,
-  algorithmOf,
-  type ClientAddressMode,
-  type Frontend,
-  type Plan,
-  type PortPlan,
-  type ServiceSettings,
+import type {
+  Algorithm,
+  ClientAddressMode,
+  Frontend,
+  Plan,
+  PortPlan,
+  ServiceSettings,
 } from "../../plan/plan.ts";
 
 export interface KeepDefaults {
@@ -39,13 +38,4 @@ function keptFrontends({ settings, frontends }: PortPlan, defaults: KeepDefaults
 
 export function needsClusterKey({ ports }: Plan, defaults: KeepDefaults): boolean {
   return ports.some((port) => keptFrontends(port, defaults).length > 0);
-}
-
-/** Whether a router could move a TCP connection of the plan to this node, and it would go on. */
-export function mayPickUp({ ports }: Plan, defaults: KeepDefaults): boolean {
-  return ports.some(
-    (port) =>
-      algorithmOf(port.settings, defaults.algorithm) === "maglev" &&
-      keptFrontends(port, defaults).some(({ kind, protocol }) => kind !== "node_port" && protocol === "tcp"),
-  );
 }

@@ -125,12 +125,6 @@ export function fragments(segment: Segment, size: number): Buffer[] {
   });
 }
 
-export function portUnreachable(header: Header, quoted: Buffer): Buffer {
-  const [protocol, kind] = isIPv6(header.src) ? [ICMPV6, 0x0104] : [ICMP, 0x0303];
-  const body = Buffer.concat([words(kind, 0, 0, 0), quoted]);
-  return wrap(header)(header, protocol, seal(header, protocol, body, 2));
-}
-
 export function echoRequest(header: Header): Buffer {
   const [protocol, kind] = isIPv6(header.src) ? [ICMPV6, 0x8000] : [ICMP, 0x0800];
   return wrap(header)(header, protocol, seal(header, protocol, words(kind, 0, 1, 1), 2));
