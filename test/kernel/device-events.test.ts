@@ -2,6 +2,7 @@ import { describe, expect, it } from "vitest";
 import { useLab } from "../lab/fixtures.ts";
 import { hooksOf } from "../lab/hooks.ts";
 import { tablesOf } from "../lab/maps.ts";
+import { NO_CACHE } from "../lab/network/network.ts";
 import { until } from "../lab/wait.ts";
 
 describe("a netlink event", () => {
@@ -15,7 +16,7 @@ describe("a netlink event", () => {
 
   it("checks the device that it names, and no other", async () => {
     await addVeth(901);
-    const agent = await lab.startAgent(lab.nodeA, { flags: ["--iptables-sync-period=1h"] });
+    const agent = await lab.startAgent(lab.nodeA, { flags: ["--iptables-sync-period=1h", ...NO_CACHE] });
     const before = await hooks();
     await lab.nodeA.sh(`bpftool link detach pinned ${lab.nodeA.bpffs}/fairlead/links/ingress-901 ||
       tc filter del dev v901 ingress`);

@@ -2,10 +2,11 @@ import { expect, it } from "vitest";
 import { ipv4 } from "../lab/family.ts";
 import { useLab } from "../lab/fixtures.ts";
 import { tablesOf } from "../lab/maps.ts";
+import { NO_CACHE } from "../lab/network/network.ts";
 import { largeService } from "../lab/objects/bulk.ts";
 import { startTraffic } from "../lab/traffic.ts";
 
-const lab = useLab();
+const lab = useLab({ agents: { flags: NO_CACHE } });
 
 async function shown(map: string) {
   const path = `${lab.nodeA.bpffs}/fairlead/maps/${map}`;

@@ -5,6 +5,7 @@ import { families, ipv4 } from "../lab/family.ts";
 import { useLab } from "../lab/fixtures.ts";
 import { hooksOf, linkedPrograms } from "../lab/hooks.ts";
 import { tablesOf } from "../lab/maps.ts";
+import { withFastPath } from "../lab/network/network.ts";
 import { startTraffic } from "../lab/traffic.ts";
 import { slowdown, until } from "../lab/wait.ts";
 import { expectToSurviveKills } from "./kills.ts";
@@ -40,8 +41,8 @@ describe("a restart", () => {
     expect((await agent.metrics()).get("fairlead_map_writes_total")).toBe(0);
     const after = await hooksOf(lab.nodeA);
     const names = after.map(({ hook }) => hook);
-    // Four on the cgroup, and ingress on eth0, the overlay and two veths.
-    expect(new Set(names).size).toBe(4 + 4);
+    // Four on the cgroup, and ingress on eth0, the overlay and two veths. The cache adds egress on those, and the bridge.
+    expect(new Set(names).size).toBe(4 + 4 + (withFastPath ? 5 : 0));
     expect(names).toEqual(before.map(({ hook }) => hook));
     const running = [...after.map(({ program }) => program), ...(await linkedPrograms())];
     expect(before.filter(({ program }) => running.includes(program))).toEqual([]);

@@ -3,7 +3,7 @@ import { type Family, families } from "../lab/family.ts";
 import { useLab } from "../lab/fixtures.ts";
 import { load } from "../lab/load/load.ts";
 import { tablesOf } from "../lab/maps.ts";
-import { cnis } from "../lab/network/network.ts";
+import { cnis, REPEATS } from "../lab/network/network.ts";
 import type { Pod } from "../lab/network/node.ts";
 import type { Server, Socket } from "../lab/probe/types.ts";
 import { hostPortPaths, type Path, servicePaths } from "../lab/table.ts";
@@ -36,8 +36,10 @@ describe.each(cnis)("%s", (cni) => {
   async function expectAnswers(sockets: Map<string, Socket>, pod: { name: string }) {
     const answers = await Promise.all(
       [...sockets].map(async ([name, socket]) => {
-        const { backend, error } = await socket.ask();
-        return [name, backend ?? error];
+        const first = await socket.ask();
+        // The next change then finds the flow in the cache, if that is on.
+        for (let i = 0; i < REPEATS; i++) await socket.ask();
+        return [name, first.backend ?? first.error];
       }),
     );
     expect(answers).toEqual([...sockets.keys()].map((name) => [name, pod.name]));

@@ -35,7 +35,7 @@ function expectToCount(lab: Lab, counter: "xdp_packets" | "fast_packets"): void 
 }
 
 /** These have flows that are busy enough for the cache. Many other files send one packet, or none through a node. */
-const BUSY_FLOWS = /\/(tcp-flows|packet-sizes|reachability)\.test\.ts$/;
+const BUSY_FLOWS = /(?<!migration)\/(tcp-flows|udp-flows|packet-sizes|reachability)\.test\.ts$/;
 
 /** A lab for the enclosing `describe`, or for the file. */
 export function useLab(options: LabOptions = {}): Lab {

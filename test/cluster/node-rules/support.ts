@@ -1,4 +1,5 @@
 /** Dials that reach the node's rules with the frontend's address, and checks of many such dials at once. */
+import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import { onTestFinished } from "vitest";
 import { hold, ip, transports } from "../../kernel/sharing/support.ts";
@@ -6,6 +7,7 @@ import { cycle } from "../../lab/addresses.ts";
 import type { Cluster } from "../../lab/both-proxies.ts";
 import type { Family, Protocol } from "../../lab/family.ts";
 import type { Host } from "../../lab/host.ts";
+import { REPEATS } from "../../lab/network/network.ts";
 import type { Service, ServiceOptions } from "../../lab/objects/service.ts";
 import type { Result, Socket } from "../../lab/probe/types.ts";
 import type { Process } from "../../lab/process.ts";
@@ -101,7 +103,7 @@ export interface Connection extends Dial {
   readonly socket: Socket;
 }
 
-/** Opens a socket for each dial until the test ends, and throws unless each is answered. */
+/** Opens a socket for each dial until the test ends, and throws unless each is answered. The cache, if it is on, learns them. */
 export async function connect(dials: readonly Dial[]): Promise<Connection[]> {
   const connections = await Promise.all(
     dials.map(async (dial) => ({
@@ -109,6 +111,7 @@ export async function connect(dials: readonly Dial[]): Promise<Connection[]> {
       socket: await hold(dial.from, dial.address, dial.port, optionsOf(dial)),
     })),
   );
+  for (let i = 0; i < REPEATS; i++) await unserved(connections);
   const faults = await unserved(connections);
   if (faults.length > 0) throw new Error(`New connections were not answered:\n${faults.join("\n")}`);
   return connections;
@@ -146,8 +149,11 @@ export const isServed = ({ backend, peer, peerPort }: Result, dial: Dial) =>
 export const unserved = (dials: readonly Dial[]) => faultsOf(dials, isServed);
 
 /** The dials that get any answer. */
-export const answered = (dials: readonly Dial[]) =>
-  faultsOf(dials, ({ error }) => error !== undefined, { timeout: 400 * slowdown });
+export async function answered(dials: readonly Dial[]): Promise<string[]> {
+  // The cache has a second to follow a new rule.
+  if (REPEATS > 0 && dials.some((dial) => "socket" in dial)) await sleep(1000);
+  return faultsOf(dials, ({ error }) => error !== undefined, { timeout: 400 * slowdown });
+}
 
 /** An nftables match for the frontend of a dial. */
 export const toFrontend = ({ family, address, protocol, port }: Dial) =>

@@ -5,12 +5,13 @@ import { ipv4 } from "../../lab/family.ts";
 import { useLab } from "../../lab/fixtures.ts";
 import { hooksOf } from "../../lab/hooks.ts";
 import type { Host } from "../../lab/host.ts";
+import { NO_CACHE } from "../../lab/network/network.ts";
 import { until } from "../../lab/wait.ts";
 import { addRules, hold, ip, SILENCE, transports } from "../sharing/support.ts";
 import { forgetFlows, KEEP, kept, lose, MAGLEV, NOTES, withKey } from "./support.ts";
 
 describe("a feature that no Service uses", () => {
-  const lab = useLab({ cni: "routed", agents: withKey() });
+  const lab = useLab({ cni: "routed", agents: withKey(...NO_CACHE) });
   const footprint = async () => ({
     hooks: await hooksOf(lab.nodeB),
     chains: (await lab.nodeB.run("nft", "list", "chains", "inet")).match(/chain \w+/g),

@@ -5,6 +5,7 @@ import { cli } from "../../lab/cli.ts";
 import { families } from "../../lab/family.ts";
 import { useLab } from "../../lab/fixtures.ts";
 import { hooksOf } from "../../lab/hooks.ts";
+import { withFastPath } from "../../lab/network/network.ts";
 import type { Service } from "../../lab/objects/service.ts";
 import { servicePaths } from "../../lab/table.ts";
 import { until } from "../../lab/wait.ts";
@@ -38,7 +39,9 @@ it("is all that a node with one uplink gets beside its ingress hooks", async () 
     "table inet cni",
     "table inet fairlead",
   ]);
-  expect((await hooksOf(lab.nodeA)).filter(({ hook }) => hook.includes("egress"))).toEqual([]);
+  expect((await hooksOf(lab.nodeA)).filter(({ hook }) => hook.includes("egress"))).toHaveLength(
+    withFastPath ? 5 : 0,
+  );
   const rules = await lab.nodeA.sh("ip -4 rule; ip -6 rule");
   expect(rules.match(/^\d+/gm)).toEqual(["0", "32766", "32767", "0", "32766"]);
   expect(await lab.nodeA.sh("cat /proc/sys/net/ipv4/conf/*/route_localnet | sort -u")).toBe("0\n");

@@ -27,6 +27,8 @@ export const withFastPath = process.env.LAB_FAST_PATH === "1";
 /** How many more times to ask on a socket. The fast path carries no part of a single exchange. */
 export const REPEATS = withFastPath || withXdp ? 8 : 0;
 export const FAST_PATH: readonly string[] = ["--fast-path", "--conntrack-tcp-be-liberal"];
+/** For a test of what a node has by default. */
+export const NO_CACHE: readonly string[] = ["--fast-path=false", "--xdp=off"];
 export const XDP: readonly string[] = ["--xdp=auto", "--conntrack-tcp-be-liberal"];
 export const cnis: readonly [CniName, ...CniName[]] = withXdp ? ["routed"] : ["bridge", "routed"];
 
