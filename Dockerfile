@@ -21,7 +21,7 @@ FROM ${RUNTIME_IMAGE}
 # and for the ACCEPT rules in legacy iptables.
 RUN apt-get update -qq \
  && apt-get install -qq -y --no-install-recommends bpftool libbpf1 libmnl0 libnftnl11 mount \
-      iproute2 ipset iptables ipvsadm nftables \
+      iproute2 ipset iptables ipvsadm \
  && rm -rf /var/lib/apt/lists/* \
  && ln -s /opt/fairlead/dist/cli/main.js /usr/local/bin/fairlead \
  && ln -s /opt/fairlead/dist/iptables-legacy.sh /usr/local/bin/fairlead-iptables-legacy

@@ -239,8 +239,8 @@ void putCommand(Batch& batch, const Fields& command) {
 
 std::string toNftName(Napi::Value value, const char* name) {
   const std::string text = toText(value, name);
-  if (text.empty() || text.size() >= 64)
-    throw outOfRange(name, "from 1 to 63 bytes");
+  if (text.empty() || text.size() >= NFT_NAME_MAXLEN)
+    throw outOfRange(name, "from 1 to 255 bytes");
   return text;
 }
 

@@ -1,15 +1,14 @@
 #include <arpa/inet.h>
-#include <endian.h>
 #include <libnftnl/common.h>
 #include <linux/netfilter.h>
 #include <linux/netfilter/nf_tables.h>
-#include <linux/netfilter/nf_tables_compat.h>
 #include <linux/netfilter/nfnetlink.h>
 #include <sys/socket.h>
 
 #include "addon.h"
 #include "handle.h"
 #include "netlink.h"
+#include "nft_listing.h"
 #include "nft_messages.h"
 
 // Reads and writes nftables.
@@ -40,10 +39,10 @@ struct Nftables : Resource {
     check(mnl_socket_sendto(socket.get(), bytes, size), action.c_str());
   }
 
-  // Asks for what is in one table, or with no table for the ruleset's generation. `part` is a set
+  // Asks for what is in one table, or with no table in the whole ruleset. `part` is a set
   // or a chain.
   void ask(uint16_t type, uint16_t flags, const NftTableName* table, const std::string& part = {}) {
-    alignas(nlmsghdr) char bytes[512] = {};
+    alignas(nlmsghdr) char bytes[1024] = {};
     nlmsghdr* message = nftnl_nlmsg_build_hdr(bytes, type, table ? table->family : 0, flags, 0);
     if (table)
       mnl_attr_put_strz(message, NFTA_TABLE_NAME, table->name.c_str());
@@ -118,12 +117,6 @@ Napi::Value commitNftables(const Call& call) {
   throw error;
 }
 
-uint64_t bigEndian64(const Attributes& attributes, uint16_t type) {
-  const nlattr* attribute = attributes.find(type);
-  const bool valid = attribute && mnl_attr_validate(attribute, MNL_TYPE_U64) == 0;
-  return valid ? be64toh(mnl_attr_get_u64(attribute)) : 0;
-}
-
 Napi::Value readGeneration(const Call& call) {
   Nftables& nftables = self<Nftables>(call);
   nftables.ask(NFT_MSG_GETGEN, 0, nullptr);
@@ -156,71 +149,46 @@ Napi::Value describeTable(const Call& call) {
       .value();
 }
 
-// The verdict of an immediate expression, as `nft` writes it.
-std::string verdictOf(const Attributes& immediate) {
-  const Attributes verdict = immediate.nested(NFTA_IMMEDIATE_DATA).nested(NFTA_DATA_VERDICT);
-  const std::string chain = verdict.text(NFTA_VERDICT_CHAIN).value_or("");
-  switch (static_cast<int32_t>(ntohl(verdict.number(NFTA_VERDICT_CODE).value_or(UINT32_MAX)))) {
-    case NF_ACCEPT:
-      return "accept";
-    case NF_DROP:
-      return "drop";
-    case NFT_RETURN:
-      return "return";
-    case NFT_JUMP:
-      return "jump " + chain;
-    case NFT_GOTO:
-      return "goto " + chain;
-    default:
-      return "immediate";
-  }
-}
-
-Napi::Value describeRule(Napi::Env env, const Attributes& rule) {
-  const Napi::Array words = Napi::Array::New(env);
-  for (const Attributes& expression : rule.nested(NFTA_RULE_EXPRESSIONS).items()) {
-    const Attributes data = expression.nested(NFTA_EXPR_DATA);
-    std::string word = expression.text(NFTA_EXPR_NAME).value_or("");
-    if (word == "immediate")
-      word = verdictOf(data);
-    else if (word == "match")
-      word += " " + data.text(NFTA_MATCH_NAME).value_or("");
-    else if (word == "target")
-      word += " " + data.text(NFTA_TARGET_NAME).value_or("");
-    append(words, Napi::String::New(env, word));
-  }
-  return Record(env)
-      .set("handle", bigEndian64(rule, NFTA_RULE_HANDLE))
-      .set("expressions", words)
-      .value();
-}
-
-Napi::Value describeChain(const Call& call) {
-  const NftTableName table(call[0]);
-  const std::string name = toNftName(call[1], "chain");
+// Empty if the table, or the part of it, does not exist.
+Napi::Value list(const Call& call, uint16_t type, uint16_t flags, const NftTableName* table,
+                 const std::string& part, void (*appendTo)(Napi::Array, const Reply&)) {
   Nftables& nftables = self<Nftables>(call);
-  std::vector<Reply> found;
+  const Napi::Array found = Napi::Array::New(call.Env());
   try {
-    nftables.ask(NFT_MSG_GETTABLE, 0, &table);
-    found.push_back(nftables.read().at(0));
-    nftables.ask(NFT_MSG_GETCHAIN, 0, &table, name);
-    found.push_back(nftables.read().at(0));
+    for (nftables.ask(type, flags, table, part); nftables.listing;) {
+      for (const Reply& reply : nftables.read())
+        appendTo(found, reply);
+    }
   } catch (const Failure& failure) {
     if (failure.code != "ENOENT")
       throw;
-    return {};
   }
-  const Napi::Array rules = Napi::Array::New(call.Env());
-  for (nftables.ask(NFT_MSG_GETRULE, NLM_F_DUMP, &table, name); nftables.listing;) {
-    for (const Reply& reply : nftables.read())
-      append(rules, describeRule(call.Env(), reply.attributes<nfgenmsg>()));
-  }
-  const auto policy = found[1].attributes<nfgenmsg>().number(NFTA_CHAIN_POLICY);
-  return Record(call.Env())
-      .set("tableHandle", bigEndian64(found[0].attributes<nfgenmsg>(), NFTA_TABLE_HANDLE))
-      .set("dropPolicy", policy && ntohl(*policy) == NF_DROP)
-      .set("rules", rules)
-      .value();
+  return found;
+}
+
+std::string toChainOrAll(Napi::Value value) {
+  return value.IsUndefined() ? "" : toNftName(value, "chain");
+}
+
+Napi::Value listTables(const Call& call) {
+  return list(call, NFT_MSG_GETTABLE, NLM_F_DUMP, nullptr, "", appendTable);
+}
+
+Napi::Value listChains(const Call& call) {
+  const NftTableName table(call[0]);
+  const std::string chain = toChainOrAll(call[1]);
+  return list(call, NFT_MSG_GETCHAIN, chain.empty() ? NLM_F_DUMP : 0, &table, chain, appendChain);
+}
+
+Napi::Value listRules(const Call& call) {
+  const NftTableName table(call[0]);
+  return list(call, NFT_MSG_GETRULE, NLM_F_DUMP, &table, toChainOrAll(call[1]), appendRule);
+}
+
+Napi::Value describeElements(const Call& call) {
+  const NftTableName table(call[0]);
+  return list(call, NFT_MSG_GETSETELEM, NLM_F_DUMP, &table, toNftName(call[1], "set"),
+              appendElements);
 }
 
 Napi::Value listElements(const Call& call) {
@@ -270,7 +238,10 @@ void exportNftables(Napi::Object exports) {
               {{"commit", commitNftables},
                {"generation", readGeneration},
                {"table", describeTable},
-               {"chain", describeChain},
+               {"tables", listTables},
+{"chains", listChains},
+{"rules", listRules},
+{"elements", describeElements},
                {"listElements", listElements},
                {"nextElements", nextElements}});
   defineMethods(exports, {{"openNftables", openNftables}});

@@ -51,6 +51,7 @@ Napi::Value describeRoute(Napi::Env env, const Reply& reply) {
   return Record(env)
       .set("table", attributes.number(RTA_TABLE).value_or(header.rtm_table))
       .set("address", attributes.address(RTA_DST, header.rtm_family).value_or(""))
+      .set("prefixLength", header.rtm_dst_len)
       .set("index", attributes.number(RTA_OIF).value_or(0))
       .set("local", header.rtm_type == RTN_LOCAL)
       .set("source", attributes.address(RTA_PREFSRC, header.rtm_family).value_or(""))

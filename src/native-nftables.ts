@@ -49,17 +49,39 @@ export interface NftRule {
   readonly matchProtocol?: number;
 }
 
+/** Bytes, or else a verdict's code with the chain that it leads to. */
+interface Data {
+  readonly data?: Buffer;
+  readonly verdict?: number;
+  readonly chain?: string;
+}
+
+/** native/nft_listing.cc says which kinds have which properties. */
+export type ListedExpression = Data & { readonly kind: string } & Partial<
+    Record<"from" | "to" | "op" | "key" | "flags" | "base" | "offset" | "size", number> &
+      Record<"revision" | "type" | "family" | "addressFrom" | "portFrom", number> &
+      Record<"name" | "set", string> &
+      Record<"mask" | "xor" | "last" | "info", Buffer>
+  >;
+
+export interface ListedElement extends Data {
+  readonly key?: Buffer;
+  readonly keyEnd?: Buffer;
+  readonly flags?: number;
+}
+
 export interface ListedRule {
+  readonly chain: string;
+  /** The handles of rules begin anew with each table. */
   readonly handle: number;
-  /** Each one's kind, or for some a few words: "accept", "drop", "jump CHAIN", "match tcp", "target REJECT". */
-  readonly expressions: readonly string[];
+  readonly expressions: readonly ListedExpression[];
 }
 
 export interface ListedChain {
-  /** The handles of rules begin anew with each table. */
-  readonly tableHandle: number;
-  readonly dropPolicy: boolean;
-  readonly rules: readonly ListedRule[];
+  readonly table: string;
+  readonly name: string;
+  readonly hook?: number;
+  readonly policy?: number;
 }
 
 export interface CommitOptions {
@@ -86,8 +108,12 @@ export interface Nftables {
   generation(): number;
   /** Undefined if there is no such table. One that is made anew gets another handle. */
   table(table: NftTableName): { handle: number; dormant: boolean; rules: number } | undefined;
-  /** Undefined if there is no such chain. */
-  chain(table: NftTableName, chain: string): ListedChain | undefined;
+  /** Those of the three IP families. */
+  tables(): (NftTableName & { handle: number; dormant: boolean })[];
+  /** The chain of that name, or with none all chains of the table's family. Each list is empty for what does not exist. */
+  chains(table: NftTableName, chain?: string): ListedChain[];
+  rules(table: NftTableName, chain?: string): ListedRule[];
+  elements(table: NftTableName, set: string): ListedElement[];
   /** Until `nextElements` has given undefined or thrown, all else throws EBUSY. */
   listElements(table: NftTableName, set: string): void;
   /** `packets` has each element's counter, if the set has those. */

@@ -135,10 +135,11 @@ export interface TcFilter {
   programId?: number;
 }
 
-/** A route to one address. */
 export interface Route {
   table: number;
+  /** Empty for a default route. */
   address: string;
+  prefixLength: number;
   /** The device's. */
   index: number;
   local: boolean;

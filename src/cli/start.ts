@@ -22,7 +22,7 @@ export async function start(flags: Flags): Promise<void> {
   }
   if (config.cleanup) return (await import("./cleanup.ts")).cleanup(config.bpfRoot);
   if (config.initOnly) {
-    await loadConntrack();
+    loadConntrack();
     return warn([
       ...config.warnings,
       ...applySysctls({ ...unlessChosen(config.defaultSysctls), ...config.sysctls }),

@@ -4,13 +4,13 @@ import { hostListeners, type Listener } from "../inspect/listeners.ts";
 import { KIND_NAMES, ownerNames, type StoredFrontend } from "../inspect/ports.ts";
 import { mapUse } from "../inspect/status.ts";
 import { familyOf, UNSPECIFIED, withPort } from "../model/address.ts";
-import { type Finding, fatal, notChecked, ok, orOk, warning } from "./finding.ts";
+import { type Finding, fatal, ok, orOk, warning } from "./finding.ts";
 import type { NodeUnderCheck } from "./node.ts";
 
 /** Checks of limited resources: ports, map entries and conntrack entries. */
 
 const CONNTRACK = "/proc/sys/net/netfilter/nf_conntrack";
-const NOT_INSTALLED = notChecked("Fairlead has no maps here yet.", "Run doctor again after the install.");
+const NOT_INSTALLED = ok("Fairlead has no maps here yet.");
 
 function overlap(listener: Listener, frontend: StoredFrontend): boolean {
   if (listener.protocol !== frontend.protocol) return false;

@@ -3,6 +3,7 @@ import { join } from "node:path";
 import { hasTcx } from "../datapath/kernel-support.ts";
 import { codeOf, Fault } from "../fault.ts";
 import { loadNative } from "../native.ts";
+import { labelOf } from "../netfilter/rules.ts";
 import { readTextFile } from "../text-file.ts";
 import { type Finding, ok, orOk, warning } from "./finding.ts";
 import type { NodeUnderCheck } from "./node.ts";
@@ -94,9 +95,9 @@ export async function crio(node: NodeUnderCheck): Promise<Finding[]> {
   const { tables, unread } = await node.ruleset();
   const findings = tables
     .filter(({ name, chains }) => name === "crio-hostports" || chains.has("CRIO-HOSTPORTS-MASQ"))
-    .map(({ label }) =>
+    .map((table) =>
       warning(
-        `CRI-O writes rules for the hostPorts that Fairlead serves, in ${label}.`,
+        `CRI-O writes rules for the hostPorts that Fairlead serves, in ${labelOf(table)}.`,
         "Once Fairlead runs, set disable_hostport_mapping = true in CRI-O's configuration.",
       ),
     );

@@ -14,6 +14,9 @@ export const notChecked = (detail: string, remedy: string): Finding => ({
   remedy,
 });
 
+/** The remedy for a check that needs more than the agent's pod is given. */
+export const SEE_THE_NODE: string = "Run `kubectl fairlead doctor`, or doctor as root on the node.";
+
 export function orOk(findings: Finding[], detail: string): Finding[] {
   return findings.length > 0 ? findings : [ok(detail)];
 }

@@ -3,12 +3,13 @@ import { hostListeners } from "../inspect/listeners.ts";
 import { agentIsRunning } from "../inspect/state.ts";
 import { firstFew } from "../model/text.ts";
 import { loadNative } from "../native.ts";
-import { type Finding, notChecked, ok, orOk, warning } from "./finding.ts";
+import { labelOf } from "../netfilter/rules.ts";
+import { type Finding, notChecked, ok, orOk, SEE_THE_NODE, warning } from "./finding.ts";
 import type { NodeUnderCheck } from "./node.ts";
 
 const METRICS_PORT = 10249;
 const HEALTH_PORT = 10256;
-const REMOVE = "Once Fairlead is ready on this node, remove kube-proxy from it. See docs/install.md.";
+const REMOVE = "Once Fairlead is ready on this node, run: kubectl fairlead migrate";
 
 /** Empty if whatever listens there gives no answer. */
 async function proxyMode(host: string): Promise<string> {
@@ -47,7 +48,7 @@ export async function kubeProxy(node: NodeUnderCheck): Promise<Finding[]> {
   return [
     notChecked(
       "kube-proxy is not on its usual ports, but the node's processes cannot be seen from here.",
-      "Run on the node: pgrep -a kube-proxy",
+      SEE_THE_NODE,
     ),
   ];
 }
@@ -57,7 +58,7 @@ export async function kubeProxyRules(node: NodeUnderCheck): Promise<Finding[]> {
   const left = [
     ...tables
       .filter(({ name, chains }) => name === "kube-proxy" || chains.has("KUBE-SERVICES"))
-      .map(({ label }) => label),
+      .map(labelOf),
     ...loadNative()
       .links()
       .flatMap(({ name }) => (name === "kube-ipvs0" ? ["the device kube-ipvs0"] : [])),
@@ -66,7 +67,7 @@ export async function kubeProxyRules(node: NodeUnderCheck): Promise<Finding[]> {
   return [
     warning(
       `kube-proxy's rules are there, and go stale once it stops: ${firstFew(left)}.`,
-      "Set the chart's value takeOver. Without the chart, run `kube-proxy --cleanup` once it has stopped.",
+      "Run `kubectl fairlead migrate`. Without the chart, run `kube-proxy --cleanup` once it has stopped.",
     ),
   ];
 }

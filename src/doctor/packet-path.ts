@@ -8,7 +8,8 @@ import { firstFew } from "../model/text.ts";
 import { loadNative } from "../native.ts";
 import { type Finding, fatal, ok, orOk, warning } from "./finding.ts";
 import { NOT_FOR_PODS, type NodeUnderCheck } from "./node.ts";
-import type { Chain, Packet } from "./rules.ts";
+import { placementIn } from "../datapath/iptables/placement.ts";
+import { type Chain, labelOf } from "../netfilter/rules.ts";
 
 export function packetPath(node: NodeUnderCheck): Finding[] {
   const state = node.state();
@@ -18,14 +19,9 @@ export function packetPath(node: NodeUnderCheck): Finding[] {
   return [ok(`The nftables table ${TABLE.family} ${TABLE.name} is the one that the agent wrote.`)];
 }
 
-/** A packet that only a rule for every packet is sure to match. */
-const ANY: Packet = { hook: "forward", family: "IPv4", protocol: "sctp" };
-
-function isClosed({ policy, rules }: Chain, ourChain: string): boolean {
-  const last = rules.at(-1);
-  const dropsTheRest = last?.action === "drop" && last.matches.every((match) => match(ANY));
-  const opened = rules.some(({ action }) => typeof action === "object" && action.chain === ourChain);
-  return (policy === "drop" || dropsTheRest) && !opened;
+function isClosed(chain: Chain, ourChain: string): boolean {
+  const { dropsByDefault, jumps } = placementIn(chain, ourChain);
+  return dropsByDefault && jumps.length === 0;
 }
 
 export async function acceptRules(node: NodeUnderCheck): Promise<Finding[]> {
@@ -34,14 +30,14 @@ export async function acceptRules(node: NodeUnderCheck): Promise<Finding[]> {
   const needed = notedPorts(state.pins).length > 0 ? ["FORWARD", "INPUT"] : ["FORWARD"];
   const { tables, unread } = await node.ruleset();
   const findings = tables
-    .filter(({ name, program }) => name === "filter" && program !== "nft")
-    .flatMap(({ label, chains, program }) =>
-      [...chains]
+    .filter(({ name, program }) => name === "filter" && program !== "nftables")
+    .flatMap((table) =>
+      [...table.chains]
         .filter(([name, chain]) => needed.includes(name) && isClosed(chain, `FAIRLEAD-${name}`))
         .map(([name]) =>
           warning(
-            `Chain ${name} of ${label} drops by default, and lacks Fairlead's ACCEPT rules for ${name === "INPUT" ? "healthCheckNodePorts" : "Service traffic"}.`,
-            program.endsWith("-legacy")
+            `Chain ${name} of ${labelOf(table)} drops by default, and lacks Fairlead's ACCEPT rules for ${name === "INPUT" ? "healthCheckNodePorts" : "Service traffic"}.`,
+            table.program === "iptables-legacy"
               ? "Set the chart's value iptablesLegacy. Without the chart, keep this running: fairlead-iptables-legacy"
               : "Start the agent. If it runs, its log says why it cannot add them.",
           ),

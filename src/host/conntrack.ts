@@ -1,6 +1,7 @@
 import { existsSync, readFileSync } from "node:fs";
 import { ifReadable } from "./processes.ts";
-import { output } from "./programs.ts";
+import { loadNative } from "../native.ts";
+import type { NftCommand } from "../native-nftables.ts";
 import { CONNTRACK, type Sysctls } from "./sysctls.ts";
 
 const KERNEL_DEFAULTS: Sysctls = {
@@ -18,8 +19,14 @@ export function unlessChosen(defaults: Sysctls): Sysctls {
 }
 
 /** After a boot, the settings exist only once a rule has needed the module. To check such a rule is enough. */
-export async function loadConntrack(): Promise<void> {
+export function loadConntrack(): void {
   if (existsSync(`${CONNTRACK}max`)) return;
+  const readState = { kind: "ct", key: 0, to: 1 };
+  const commands: NftCommand[] = [
+    { op: "add table" },
+    { op: "add chain", chain: "trial" },
+    { op: "add rule", chain: "trial", expressions: [readState] },
+  ];
   // If this fails, each setting that is then missing gets a warning.
-  await output(["nft", "--check", "table ip t { chain c { ct state new; }; }"]).catch(() => {});
+  ifReadable(() => loadNative().openNftables().commit({ family: "ip", name: "fairlead-trial" }, commands, { dryRun: true }));
 }

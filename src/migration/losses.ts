@@ -9,9 +9,9 @@ import { planHostPorts } from "../plan/host-ports.ts";
 import { servesNodePorts } from "../plan/node.ts";
 import type { SyncOptions } from "../sync/options.ts";
 import { nodeOf } from "../sync/planner.ts";
-import { optionOf, savedTables } from "./iptables.ts";
+import { rulesIn } from "../netfilter/rules.ts";
+import { readTables } from "../netfilter/tables.ts";
 import { honoursExternalIpsAt, nodePortAddressesAt } from "./kube-proxy.ts";
-import { listTable, nftTables, targetsIn } from "./nftables.ts";
 
 export interface LossOptions extends SyncOptions {
   readonly kubeProxyMetrics: BindAddress;
@@ -25,13 +25,10 @@ const HOST_PORT_TABLES: readonly string[] = ["cni_hostport", "crio-hostports"];
 
 /** A pod has these rules from its start, or never. So the CNI's present configuration does not tell. */
 async function hostPortTargets(): Promise<Set<string>> {
-  const rules = (await savedTables()).flatMap(({ rules }) => rules);
-  const fromIptables = rules
-    .filter(({ chain }) => /^(CNI-DN|KUBE-HP)-/.test(chain))
-    .flatMap(({ line }) => optionOf(line, "--to-destination") ?? []);
-  const tables = (await nftTables()).filter(({ name }) => HOST_PORT_TABLES.includes(name));
-  const text = (await Promise.all(tables.map(listTable))).join("");
-  return new Set([...fromIptables, ...targetsIn(text)]);
+  const rules = (await readTables(["nat", ...HOST_PORT_TABLES])).flatMap((table) =>
+    rulesIn(table).filter(({ chain }) => table.name !== "nat" || /^(CNI-DN|KUBE-HP)-/.test(chain)),
+  );
+  return new Set(rules.flatMap(({ rule: { action } }) => (action.kind === "dnat" ? action.targets : [])));
 }
 
 async function unmappedHostPorts(store: Store): Promise<string[]> {

@@ -9,10 +9,8 @@ import { getText } from "../host/http-get.ts";
 import { ifReadable } from "../host/processes.ts";
 import type { Native } from "../native.ts";
 import { readTextFile } from "../text-file.ts";
-import { savedTables } from "./iptables.ts";
 import { isRunning } from "./kube-proxy.ts";
-import { deleteTable, KUBE_PROXY_TABLE, nftTables } from "./nftables.ts";
-import { MARK_CHAIN, planRemoval, removeChains } from "./remove-chains.ts";
+import { MARK_CHAIN, removeKubeProxyRules } from "./remove-chains.ts";
 import { IpvsLeftovers } from "./remove-ipvs.ts";
 
 export interface TakeOverOptions {
@@ -49,22 +47,12 @@ async function drainIpvs(ipvs: IpvsLeftovers, overdue: boolean): Promise<boolean
   return !overdue && moved + connections + (await ipvs.sockets()) > 0;
 }
 
-/** Returns the names of the chains that it kept. */
-async function removeRules(cniConfDir: string): Promise<string[]> {
-  const [saved, tables] = await Promise.all([savedTables(), nftTables()]);
-  const cniUsesMark = cniMentions(cniConfDir, MARK_CHAIN);
-  const removals = saved.map((table) => planRemoval(table, cniUsesMark));
-  for (const removal of removals.filter(({ commands }) => commands.length > 0)) await removeChains(removal);
-  for (const table of tables.filter(({ name }) => name === KUBE_PROXY_TABLE)) await deleteTable(table);
-  return [...new Set(removals.flatMap(({ kept }) => kept))];
-}
-
 /** Each call does what is left to do, so the command may be stopped anywhere. */
 async function step(native: Native, cniConfDir: string, overdue: boolean): Promise<TakeOverProgress> {
   const ipvs = IpvsLeftovers.find(native);
   if (ipvs && (await drainIpvs(ipvs, overdue)))
     return { state: "draining", message: "Carrying the connections that kube-proxy opened." };
-  const kept = await removeRules(cniConfDir);
+  const kept = await removeKubeProxyRules(cniMentions(cniConfDir, MARK_CHAIN));
   await ipvs?.remove();
   const rest = kept.length > 0 ? ` The node still needs ${kept.join(" and ")}, in which no Service is.` : "";
   return { state: "done", message: `kube-proxy's rules are gone from this node.${rest}` };

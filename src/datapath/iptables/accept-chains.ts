@@ -1,5 +1,6 @@
 import { codeOf } from "../../fault.ts";
-import type { ListedChain, Nftables, NftCommand, NftRule, NftTableName } from "../../native-nftables.ts";
+import type { Nftables, NftCommand, NftRule, NftTableName } from "../../native-nftables.ts";
+import { readChains } from "../../netfilter/nftables.ts";
 import type { Openings } from "./openings.ts";
 import { placementIn } from "./placement.ts";
 import { acceptRules, jumpTo } from "./rules.ts";
@@ -9,11 +10,6 @@ const TABLES: readonly NftTableName[] = [
   { family: "ip6", name: "filter" },
 ];
 const BUILT_IN = ["FORWARD", "INPUT"] as const;
-
-/** Changes whenever anybody adds, deletes or replaces a rule, or restores the table. */
-function fingerprint(chain: ListedChain | undefined, rules: readonly NftRule[]): string {
-  return JSON.stringify([chain?.tableHandle, chain?.rules.map(({ handle }) => handle), rules]);
-}
 
 /**
  * Our chains in the filter tables of iptables-nft. An accept in our own table would not help: a packet must pass every
@@ -53,10 +49,11 @@ export class AcceptChains {
     const id = `${table.family} ${chain}`;
     // After a restore, the handles that were read would name other programs' rules.
     const generation = this.#nftables.generation();
-    const [theirs, ours] = [this.#nftables.chain(table, builtIn), this.#nftables.chain(table, chain)];
+    const theirs = readChains(this.#nftables, table, builtIn).get(builtIn);
+    const [ours] = this.#nftables.chains(table, chain);
     const place = theirs && placementIn(theirs, chain);
     const deleteJumps = (place?.jumps ?? []).map(
-      ({ handle }): NftCommand => ({ op: "delete rule", chain: builtIn, handle }),
+      (jump): NftCommand => ({ op: "delete rule", chain: builtIn, handle: Number(jump.id) }),
     );
     const commit = (...commands: NftCommand[]): void =>
       this.#nftables.commit(table, commands, { generation });
@@ -65,15 +62,21 @@ export class AcceptChains {
       if (ours) commit(...deleteJumps, { op: "flush chain", chain }, { op: "delete chain", chain });
       return;
     }
-    if (place.inPlace && this.#filled.get(id) === fingerprint(ours, rules)) return;
+    if (place.inPlace && this.#filled.get(id) === this.#fingerprint(table, chain, rules)) return;
     commit(
       { op: ours ? "flush chain" : "add chain", chain },
       ...rules.map((rule): NftCommand => ({ op: "add rule", chain, ...rule })),
       ...deleteJumps,
       { op: "add rule", chain: builtIn, before: place.before, ...jumpTo(chain) },
     );
-    const filled = this.#nftables.chain(table, chain);
-    if (filled?.rules.length === rules.length) this.#filled.set(id, fingerprint(filled, rules));
+    if (this.#nftables.rules(table, chain).length === rules.length)
+      this.#filled.set(id, this.#fingerprint(table, chain, rules));
+  }
+
+  /** Changes whenever anybody adds, deletes or replaces a rule, or restores the table. */
+  #fingerprint(table: NftTableName, chain: string, rules: readonly NftRule[]): string {
+    const found = this.#nftables.tables().find(({ family, name }) => family === table.family && name === table.name);
+    return JSON.stringify([found?.handle, this.#nftables.rules(table, chain).map(({ handle }) => handle), rules]);
   }
 }
 
