@@ -7,7 +7,11 @@ import type { Transport } from "../../plan/plan.ts";
 import {
   assign,
   type Clause,
+  CT_DIRECTION,
+  CT_STATUS,
   constant,
+  ct,
+  hasAny,
   inFamily,
   is,
   isNot,
@@ -52,6 +56,9 @@ export const isProtocol = (protocol: Transport): Clause => is(meta.l4proto, PROT
 export const IS_NOT_UDP: Clause = isNot(meta.l4proto, PROTOCOL_NUMBERS.udp);
 /** In the output hook a packet has no input device. */
 export const FROM_NODE: Clause = is(meta.iif, 0);
+
+export const IS_REPLY: Clause = is(ct.direction, CT_DIRECTION.reply);
+export const IS_MASQUERADED_REPLY: Rule = [hasAny(ct.status, CT_STATUS.snat), IS_REPLY];
 
 export const HAS_TAG: Clause = is(masked(meta.priority, TAG.prefixMask), TAG.prefix);
 export const HAS_NO_TAG: Clause = isNot(masked(meta.priority, TAG.prefixMask), TAG.prefix);

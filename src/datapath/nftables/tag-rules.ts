@@ -10,7 +10,9 @@ import {
   FROM_NODE,
   HAS_NO_TAG,
   HAS_TAG,
+  IS_MASQUERADED_REPLY,
   IS_NOT_UDP,
+  IS_REPLY,
   inEachFamily,
   isProtocol,
   masqueradeMark,
@@ -25,7 +27,6 @@ import {
   ACCEPT,
   assign,
   type Clause,
-  CT_DIRECTION,
   CT_STATE,
   CT_STATUS,
   constant,
@@ -61,8 +62,10 @@ import {
 } from "./expressions.ts";
 import { ADDRESS } from "./fields.ts";
 import { ADMIT_OUTSIDE_CLIENT, endAdmission, forwardChains } from "./forward-rules.ts";
+import { LOCALHOST_CHAINS } from "./localhost-rules.ts";
 import { PORT_BLOCK, SETS } from "./sets.ts";
 import { bits, DROP_REASONS, FIRST_BACKEND_ID, TAG } from "./tag.ts";
+import { UNCLAIMED_CHAINS } from "./unclaimed-rules.ts";
 
 const LOOPBACK_INDEX = 1;
 const [SYN, RST] = [0x02, 0x04];
@@ -74,8 +77,6 @@ const portBlock: Selector = masked(dport, 0x10000 - PORT_BLOCK);
 const HAS_FRONTEND_PORT: Clause = isIn(SETS.ports, portBlock);
 const NAMES_NO_BACKEND: Clause = is(masked(meta.priority, TAG.id & -FIRST_BACKEND_ID), 0);
 
-const IS_REPLY: Clause = is(ct.direction, CT_DIRECTION.reply);
-const IS_MASQUERADED_REPLY: Rule = [hasAny(ct.status, CT_STATUS.snat), IS_REPLY];
 const CHECK_UDP_REPLY: Rule = [isProtocol("udp"), IS_REPLY, isNot(ct.originalZone, 0), jump("from_backend")];
 
 /** While an upgrade moves a TCP flow, its segments find no entry for some microseconds. Passed on, they draw a reset. */
@@ -239,7 +240,7 @@ function translation(options: RuleOptions): Chain[] {
         [NAMES_NO_BACKEND, goto("stop")],
         [hasAny(meta.priority, TAG.masquerade), setMark],
         ADMIT_OUTSIDE_CLIENT,
-        // See LOCALHOST.
+        // See localhost-rules.ts.
         [
           FROM_NODE,
           inFamily("IPv4"),
@@ -344,69 +345,6 @@ const STOPS: readonly Chain[] = [
   },
 ];
 
-/**
- * The kernel routes no loopback address off the node, unless route_localnet opens localhost to the LAN. So for as long
- * as a packet is being routed, it shows the address that it is masqueraded to. Conntrack sees only the real one.
- */
-const LOCALHOST: readonly Chain[] = [
-  {
-    name: "route_localhost_request",
-    rules: [
-      [
-        inFamily("IPv4"),
-        hasAny(ct.status, CT_STATUS.snat),
-        is(ct.direction, CT_DIRECTION.original),
-        assign(saddr("IPv4"), ct.replyDaddr("IPv4")),
-      ],
-    ],
-  },
-  {
-    name: "route_localhost_reply",
-    rules: inEachFamily((family) => [
-      [isLoopback(daddr(family)), assign(daddr(family), ct.replyDaddr(family))],
-    ]),
-  },
-  {
-    // After NAT has restored the reply's source. Routing is over, so no check for martians follows.
-    name: "received",
-    base: { type: "filter", hook: "input", priority: SRCNAT + 1 },
-    rules: [[...IS_MASQUERADED_REPLY, goto("deliver_localhost_reply")]],
-  },
-  {
-    name: "deliver_localhost_reply",
-    rules: inEachFamily((family) => [
-      [isLoopback(ct.originalSaddr(family)), assign(daddr(family), ct.originalSaddr(family))],
-    ]),
-  },
-];
-
-/**
- * Stops new flows to the Service range that nobody has translated. Sent on, they would circle between the node and a
- * router that has a route for the range. These chains come after those of kube-proxy, portmap and meshes.
- */
-const SERVICE_RANGE: readonly Chain[] = (["prerouting", "output"] as const).map((hook) => {
-  const leavesNode = [HAS_NO_TAG, isIn(SETS.guarded, meta.nfproto), isNot(daddrType, LOCAL)];
-  return {
-    name: hook === "output" ? "sending_unclaimed" : "arriving_unclaimed",
-    base: { type: "nat", hook, priority: DSTNAT + 10 },
-    rules: inEachFamily((family) => [
-      [
-        isIn(SETS.clusterIps[family], daddr(family)),
-        ...leavesNode,
-        tagDrop("undeclared_port"),
-        goto("translate"),
-      ],
-      [
-        isIn(SETS.serviceCidrs[family], saddr(family), daddr(family)),
-        isNotIn(SETS.otherClusterIps[family], daddr(family)),
-        ...leavesNode,
-        tagDrop("unallocated_address"),
-        goto("translate"),
-      ],
-    ]),
-  };
-});
-
 export function tagChains(options: RuleOptions): Chain[] {
   return [
     ...SIEVES,
@@ -416,7 +354,7 @@ export function tagChains(options: RuleOptions): Chain[] {
     ...translation(options),
     ...forwardChains(options),
     ...STOPS,
-    ...LOCALHOST,
-    ...SERVICE_RANGE,
+    ...LOCALHOST_CHAINS,
+    ...UNCLAIMED_CHAINS,
   ];
 }
