@@ -8,6 +8,7 @@
 
 #include "lb/client.h"
 #include "lb/frontend.h"
+#include "lb/lease.h"
 #include "lb/select.h"
 #include "lib/kernel.h"
 #include "lib/monitor.h"
@@ -50,7 +51,7 @@ INLINE bool frontend_needs_packet_path(const struct tuple *dialled, const struct
 {
 	const struct service *service = get_service(frontend->service);
 
-	if (dialled->protocol != PROTOCOL_TCP || !service)
+	if (dialled->protocol != PROTOCOL_TCP || !service || defers_to_kube_proxy())
 		return true;
 
 	/*

@@ -8,6 +8,7 @@
 
 #include "lb/frontend.h"
 #include "lb/heal.h"
+#include "lb/lease.h"
 #include "packet/parse.h"
 
 #define VLAN_ID 0x0fff
@@ -123,7 +124,7 @@ INLINE __u32 tag_packet(struct __sk_buff *skb)
 
 SUBPROG int write_tag(struct __sk_buff *skb)
 {
-	__u32 tag = tag_packet(skb);
+	__u32 tag = tag_packet(skb) ?: check_lease(skb);
 
 	/* This also clears a tag that we did not write. */
 	if (tag || is_tag(skb->priority))

@@ -122,15 +122,14 @@ INLINE bool yields_to_listener(const struct tuple *dialled, const struct fronten
 }
 
 /*
- * Whether a socket in the caller's network namespace would take the flow, and what it is bound to.
- * No helper finds an SCTP socket.
+ * The socket in the caller's network namespace that would take the flow, which the caller must
+ * release. No helper finds an SCTP socket.
  */
-INLINE bool find_listener(void *ctx, const struct tuple *dialled, struct ip_addr *bound)
+INLINE struct bpf_sock *look_up_listener(void *ctx, const struct tuple *dialled)
 {
 	/* With no source, the lookup finds a listener and not a connection that it accepted. */
 	struct bpf_sock_tuple key = {};
 	__u32 size = sizeof(key.ipv6);
-	struct bpf_sock *sk = NULL;
 
 	if (is_ipv4(&dialled->dst)) {
 		key.ipv4.daddr = WORDS(&dialled->dst)[3];
@@ -141,9 +140,17 @@ INLINE bool find_listener(void *ctx, const struct tuple *dialled, struct ip_addr
 		key.ipv6.dport = bpf_htons(dialled->dport);
 	}
 	if (dialled->protocol == PROTOCOL_TCP)
-		sk = bpf_sk_lookup_tcp(ctx, &key, size, BPF_F_CURRENT_NETNS, 0);
-	else if (dialled->protocol == PROTOCOL_UDP)
-		sk = bpf_sk_lookup_udp(ctx, &key, size, BPF_F_CURRENT_NETNS, 0);
+		return bpf_sk_lookup_tcp(ctx, &key, size, BPF_F_CURRENT_NETNS, 0);
+	if (dialled->protocol == PROTOCOL_UDP)
+		return bpf_sk_lookup_udp(ctx, &key, size, BPF_F_CURRENT_NETNS, 0);
+	return NULL;
+}
+
+/* Whether there is such a socket, and what it is bound to. */
+INLINE bool find_listener(void *ctx, const struct tuple *dialled, struct ip_addr *bound)
+{
+	struct bpf_sock *sk = look_up_listener(ctx, dialled);
+
 	if (!sk)
 		return false;
 	read_bound_address(sk, is_ipv4(&dialled->dst), bound);
@@ -172,9 +179,10 @@ SUBPROG enum drop_reason check_source(const struct tuple *dialled, const struct 
 
 	struct range_key key = {32 + 128, frontend->service, dialled->src};
 
-	if (frontend->has_source_ranges && !bpf_map_lookup_elem(&fl_ranges, &key))
-		return DROP_SOURCE_RANGE;
+	/* These come first, since they hold even on a node that yields to kube-proxy. */
 	if (external_ranges_apply(dialled, frontend) && !bpf_map_lookup_elem(&fl_ext_ranges, &key))
 		return DROP_EXTERNAL_RANGE;
+	if (frontend->has_source_ranges && !bpf_map_lookup_elem(&fl_ranges, &key))
+		return DROP_SOURCE_RANGE;
 	return DROP_NONE;
 }

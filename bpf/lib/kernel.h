@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* What the socket hooks read from the kernel's own structs. libbpf finds the fields by BTF. */
+/* What the programs read from the kernel's own structs. libbpf finds the fields by BTF. */
 #pragma once
 
 #include "lib/base.h"
@@ -34,10 +34,19 @@ struct sock_common {
 	possible_net_t skc_net;
 };
 
+struct sock {
+	__u32 sk_max_ack_backlog;
+};
+
 struct tcp_sock {
 	bool is_mptcp;
 };
 #pragma clang attribute pop
+
+INLINE __u32 backlog_of(const struct tcp_sock *listener)
+{
+	return ((const struct sock *)listener)->sk_max_ack_backlog;
+}
 
 INLINE bool is_mptcp_subflow(const struct tcp_sock *tcp)
 {

@@ -247,6 +247,16 @@ struct settings {
 	__u8 pad[7];
 };
 
+/* See lb/lease.h. The agent renews it by writing all of it. */
+struct lease {
+	__u64 next_look;   /* for kube-proxy. While an agent runs, this is when its lease lapses */
+	__u64 proxy_since; /* when its present listener was first found, or 0 */
+	struct endpoint proxy_health;
+	struct endpoint proxy_metrics;
+	bool deferring;
+	__u8 pad[7];
+};
+
 /* What the programs write. */
 
 /* What a client dialled, and from where. */

@@ -71,6 +71,7 @@ MAP(fl_svc_bounds, ARRAY, 0, __u32, struct service_bounds, 1);
 /* The node. */
 
 MAP(fl_settings, ARRAY, 0, __u32, struct settings, 1);
+MAP(fl_lease, ARRAY, 0, __u32, struct lease, 1);
 MAP(fl_addresses, HASH, ON_DEMAND, struct ip_addr, struct node_address, 65536);
 MAP(fl_devices, HASH, ON_DEMAND, __u32, struct device, 16384);
 MAP(fl_wiring, ARRAY, 0, __u32, struct wiring, 1);

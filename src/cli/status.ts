@@ -1,3 +1,5 @@
+import { defersToKubeProxy } from "../datapath/lease.ts";
+import { whyNotAgentsTable } from "../datapath/nftables/table.ts";
 import { NEARLY_FULL } from "../datapath/maps/sizes.ts";
 import { WHY_NO_TCP } from "../features/cache/conntrack-settings.ts";
 import { XDP_REASONS } from "../features/cache/xdp-hooks.ts";
@@ -23,9 +25,11 @@ export async function status({ bpfRoot, output }: OutputFlags): Promise<void> {
   const state = openState(bpfRoot);
   const report = {
     agentRunning: agentIsRunning(state),
+    yields: defersToKubeProxy(state.nftables),
     lastSync: state.pins.lastSynced() ?? null,
     pins: state.pins.root,
     layout: state.pins.version() ?? null,
+    tableProblem: whyNotAgentsTable(state.nftables, state.pins)?.cause ?? null,
     handingOver: isHandingOver(state),
     socketHooks: socketHooks(state),
     devices: deviceStatus(state),
@@ -50,6 +54,8 @@ export async function status({ bpfRoot, output }: OutputFlags): Promise<void> {
           ? `${lastSync.toISOString()} (${duration((Date.now() - lastSync.getTime()) / 1000)} ago)`
           : bad("never"),
       ],
+      ...(report.yields ? [["Services", bad("are left to kube-proxy, which was found with no agent at work")]] : []),
+      ...(report.tableProblem ? [["Packet path", bad(report.tableProblem)]] : []),
       ["State", `${report.pins} (layout ${report.layout})`],
       ...(clusterKeys.signing
         ? [["Cluster key", `signs with ${clusterKeys.signing}, accepts ${clusterKeys.accepted.join(" ")}`]]

@@ -31,7 +31,6 @@ export interface Config extends SyncOptions, DatapathOptions, Limits {
   readonly defaultSysctls: Sysctls;
   readonly drainMs: number;
   readonly forceHandBack: boolean;
-  readonly kubeProxyMetrics: BindAddress;
   readonly logLevel: "info" | "debug";
   readonly warnings: readonly string[];
   /** Set if an IPVS scheduler chose it. */

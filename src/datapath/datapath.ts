@@ -3,6 +3,7 @@ import type { Algorithm, ClientAddressMode } from "../plan/plan.ts";
 import { DeviceHooks } from "./attach/device-hooks.ts";
 import { Links } from "./attach/links.ts";
 import { attachSocketHooks, SOCK_OPS, SOCKET_HOOKS } from "./attach/socket-hooks.ts";
+import { Lease } from "./lease.ts";
 import type { Settings, Timeouts } from "./maps/layout.ts";
 import { Version } from "./maps/version.ts";
 import type { RuleOptions } from "./nftables/chain.ts";
@@ -18,6 +19,7 @@ export interface DatapathOptions extends RuleOptions {
   readonly algorithm: Algorithm;
   readonly failover: boolean;
   readonly timeouts: Timeouts;
+  readonly kubeProxyMetrics: { readonly host: string; readonly port: number };
 }
 
 export const EARLIER_RUN: string = "an earlier run";
@@ -29,6 +31,7 @@ export class Datapath {
   readonly pins: Pins;
   readonly version: Version;
   readonly table: NftTable;
+  readonly lease: Lease;
   readonly #native: Native;
   readonly #cgroup: string;
   readonly #settings: Settings;
@@ -43,6 +46,7 @@ export class Datapath {
     this.#native = native;
     this.#cgroup = options.cgroup;
     this.table = new NftTable(native, pins, ruleset(options));
+    this.lease = new Lease(native, loaded.tables, this.table.nftables, options.kubeProxyMetrics);
     if (pins.has("links", SOCK_OPS)) this.#socketFollowers.add(EARLIER_RUN);
     this.#settings = {
       nodeNetns: native.netnsCookie(),

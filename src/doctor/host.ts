@@ -1,6 +1,7 @@
 import { statSync } from "node:fs";
 import { release } from "node:os";
 import { whyUnsupported } from "../datapath/kernel-support.ts";
+import { defersToKubeProxy } from "../datapath/lease.ts";
 import { resizeMaps } from "../datapath/maps/sizes.ts";
 import type { RuleOptions } from "../datapath/nftables/chain.ts";
 import { ruleset } from "../datapath/nftables/ruleset.ts";
@@ -77,15 +78,16 @@ export function agent(node: NodeUnderCheck): Finding[] {
   const pinned = ["maps", "links"].some((name) => statSync(pins.path("", name), { throwIfNoEntry: false }));
   if (!pinned) return [ok("Fairlead is not installed, and a bpffs is ready for it.")];
   const findings: Finding[] = [];
+  const state = pins.version() === HISTORY.version ? node.state() : undefined;
+  const yields = state && defersToKubeProxy(state.nftables) ? " The node has yielded to kube-proxy." : "";
   if (!agentIsRunning({ native: loadNative(), pins }))
     findings.push(
       warning(
         // `kubectl fairlead doctor` knows this finding by its first words.
-        "The agent is not running, so the maps follow no change.",
+        `The agent is not running, so the maps follow no change.${yields}`,
         "Start it, or remove its state with `fairlead cleanup`.",
       ),
     );
-  const state = pins.version() === HISTORY.version ? node.state() : undefined;
   if (state && isHandingOver(state))
     findings.push(
       warning(

@@ -13,6 +13,7 @@ export type Handler = (request: { path: string; localAddress: string }) => Answe
 export interface BindAddress {
   readonly host: string;
   readonly port: number;
+  readonly backlog?: number;
 }
 
 export function text(status: number, body: string): Answer {

@@ -5,6 +5,8 @@ import { withPort } from "../model/address.ts";
 import { type BindAddress, close, type Handler, serve } from "./http.ts";
 
 const RETRY_MS = 5000;
+/** By this, bpf/lb/lease.h tells our listener from kube-proxy's, which has the system's limit of 128 or more. */
+const AGENT_BACKLOG = 127;
 
 export interface Listening {
   readonly hardFail: boolean;
@@ -22,7 +24,7 @@ export async function keepListening(
   if (!address) return;
   const { hardFail, log, signal } = how;
   const attempt = (): Promise<unknown> =>
-    serve(address, handler).then(
+    serve({ ...address, backlog: AGENT_BACKLOG }, handler).then(
       (server) => signal.addEventListener("abort", () => close(server)),
       (error: unknown) => error,
     );

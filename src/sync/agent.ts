@@ -1,5 +1,6 @@
 import type { Logger } from "pino";
 import { type Datapath, EARLIER_RUN } from "../datapath/datapath.ts";
+import { RENEW_MS } from "../datapath/lease.ts";
 import { ServiceMaps } from "../datapath/maps/service-maps.ts";
 import { ServiceRangeMaps } from "../datapath/maps/service-range.ts";
 import { messageOf } from "../fault.ts";
@@ -252,7 +253,7 @@ export class Agent {
     if (services.queued > 0) this.#wakeups.services.notify();
     return Math.min(
       services.failures > 0 ? this.#retries.dueInMs : Infinity,
-      this.#range.failed ? RETRY_MS : Infinity,
+      this.#range.failed ? RETRY_MS : RENEW_MS,
     );
   }
 
@@ -263,8 +264,18 @@ export class Agent {
     this.#parts.events.emit("roundEnd", { seconds: (performance.now() - started) / 1000, full });
   }
 
+  #renewLease(): void {
+    const { datapath, log } = this.#parts;
+    try {
+      if (datapath.lease.renew()) log.info("The node had yielded to kube-proxy, and Fairlead serves it again.");
+    } catch (error) {
+      log.error(`The node may yield to kube-proxy: ${messageOf(error)}. It will be tried again.`);
+    }
+  }
+
   #reportHealth(): void {
     const { store, datapath, health, log } = this.#parts;
+    this.#renewLease();
     if (!health.programmed) {
       log.info(
         {

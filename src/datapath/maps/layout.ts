@@ -108,6 +108,14 @@ export interface Settings {
   failover: boolean;
 }
 
+export interface LeaseEntry {
+  nextLook: bigint;
+  proxySince: bigint;
+  proxyHealth: Endpoint;
+  proxyMetrics: Endpoint;
+  deferring: boolean;
+}
+
 export interface Tuple {
   src: string;
   dst: string;
@@ -158,6 +166,7 @@ export interface Layout {
   udp_streams: [Tuple, UdpFlow];
   version: [number, bigint];
   settings: [number, Settings];
+  lease: [number, LeaseEntry];
   addresses: [string, NodeAddress];
   devices: [number, DeviceEntry];
   wiring: [number, Wiring];

@@ -20,6 +20,8 @@ function timeouts({ timeouts }: RuleOptions): ReadonlyMap<NftSet, number> {
     [SETS.monitors, 3000],
     // Long enough for a killed agent to be started again.
     [SETS.holds, 15_000],
+    // Long enough for kube-proxy to be started again.
+    [SETS.yielding, 90_000],
     [SETS.unzoned, 3_600_000],
   ]);
 }

@@ -182,6 +182,9 @@ export const SETS = {
   monitors: new NftSet("monitors", { key: [FAMILY], ...remembered }),
   /** The families in which the node has UDP flows of an older release that udpFlows may not know yet. */
   adopting: new NftSet("adopting", { key: [FAMILY], dynamic: true }),
+  /** See yield-rules.ts. */
+  deferring: new NftSet("deferring", { key: [PRIORITY], dynamic: true }),
+  yielding: new NftSet("yielding", { key: [PRIORITY], ...remembered }),
   /** The families in which an upgrade is moving flows. */
   holds: new NftSet("holds", { key: [FAMILY], ...remembered }),
 } as const;

@@ -80,16 +80,16 @@ const STEPS: readonly Chain[] = [
     name: "check_source",
     rules: inEachFamily((family) => [
       [
-        hasAny(meta.priority, FRONTEND.hasSourceRanges),
-        isNotIn(SETS.sourceRanges[family], inNetworkOrder(service), saddr(family)),
-        tagDrop("source_range"),
-        RETURN,
-      ],
-      [
         hasAny(meta.priority, FRONTEND.hasExternalRanges),
         isLoopback(daddr(family), "!="),
         isNotIn(SETS.externalRanges[family], inNetworkOrder(service), saddr(family)),
         tagDrop("external_range"),
+        RETURN,
+      ],
+      [
+        hasAny(meta.priority, FRONTEND.hasSourceRanges),
+        isNotIn(SETS.sourceRanges[family], inNetworkOrder(service), saddr(family)),
+        tagDrop("source_range"),
         RETURN,
       ],
     ]),

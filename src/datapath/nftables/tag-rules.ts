@@ -20,7 +20,6 @@ import {
   type Rule,
   type RuleOptions,
   SRCNAT,
-  tagDrop,
   tagId,
 } from "./chain.ts";
 import {
@@ -63,6 +62,7 @@ import {
 import { ADDRESS } from "./fields.ts";
 import { ADMIT_OUTSIDE_CLIENT, endAdmission, forwardChains } from "./forward-rules.ts";
 import { LOCALHOST_CHAINS } from "./localhost-rules.ts";
+import { TAKE_REPORT, YIELD_CHAINS } from "./yield-rules.ts";
 import { PORT_BLOCK, SETS } from "./sets.ts";
 import { bits, DROP_REASONS, FIRST_BACKEND_ID, TAG } from "./tag.ts";
 import { UNCLAIMED_CHAINS } from "./unclaimed-rules.ts";
@@ -131,7 +131,7 @@ const ARRIVALS: readonly Chain[] = [
       [isProtocol("udp"), HAS_FRONTEND_PORT, isNot(meta.iif, LOOPBACK_INDEX), goto("untagged_datagram")],
     ],
   },
-  { name: "tagged", rules: [[hasAny(meta.priority, TAG.zone), goto("set_zone")], NOTE_TAKEN_OVER] },
+  { name: "tagged", rules: [[hasAny(meta.priority, TAG.zone), goto("set_zone")], TAKE_REPORT, NOTE_TAKEN_OVER] },
   {
     // Ahead of kube-proxy and portmap. At their priority, the table that was loaded last would win.
     name: "arriving_nat",
@@ -139,7 +139,7 @@ const ARRIVALS: readonly Chain[] = [
     rules: [
       HOLD_MID_STREAM,
       [IS_NOT_UDP, HAS_FRONTEND_PORT, HAS_NO_TAG, jump("untagged")],
-      [HAS_TAG, goto("translate")],
+      [HAS_TAG, goto("translate_or_defer")],
     ],
   },
   {
@@ -183,7 +183,7 @@ const OWN_PACKETS: readonly Chain[] = [
       HOLD_MID_STREAM,
       LEAVE_TO_OLD_PROGRAMS,
       [IS_NOT_UDP, HAS_FRONTEND_PORT, jump("untagged")],
-      [HAS_TAG, goto("translate")],
+      [HAS_TAG, goto("translate_or_defer")],
     ],
   },
 ];
@@ -356,5 +356,6 @@ export function tagChains(options: RuleOptions): Chain[] {
     ...STOPS,
     ...LOCALHOST_CHAINS,
     ...UNCLAIMED_CHAINS,
+...YIELD_CHAINS,
   ];
 }

@@ -1,0 +1,71 @@
+/** The agent's lease on the node. bpf/lb/lease.h and nftables/yield-rules.ts act once it has lapsed. */
+import { now, SECOND } from "../clock.ts";
+import { familyOf, UNSPECIFIED } from "../model/address.ts";
+import type { Native } from "../native.ts";
+import type { Nftables, NftCommand } from "../native-nftables.ts";
+import { dnatEntries } from "./conntrack/entries.ts";
+import { servicesAt, servingBackend } from "./conntrack/owners.ts";
+import type { Endpoint } from "./maps/layout.ts";
+import type { Tables } from "./maps/tables.ts";
+import { readParts } from "./nftables/read.ts";
+import { SETS, TABLE } from "./nftables/sets.ts";
+
+export const RENEW_MS: number = 5000;
+const LEASE_NS = 30n * SECOND;
+const PROXY_HEALTH: Endpoint = { addr: "127.0.0.1", port: 10256 };
+
+export function defersToKubeProxy(nftables: Nftables): boolean {
+  return readParts(nftables, SETS.deferring).some(({ records }) => records.length > 0);
+}
+
+export class Lease {
+  readonly #native: Native;
+  readonly #tables: Tables;
+  readonly #nftables: Nftables;
+  readonly #proxyMetrics: Endpoint;
+  #due = 0;
+
+  constructor(native: Native, tables: Tables, nftables: Nftables, { host, port }: { host: string; port: number }) {
+    this.#native = native;
+    this.#tables = tables;
+    this.#nftables = nftables;
+    this.#proxyMetrics = { addr: host === UNSPECIFIED[familyOf(host)] ? PROXY_HEALTH.addr : host, port };
+    // Only new maps get a lease at once. An agent that keeps starting and failing must not hold the node.
+    if (!tables.lease.get(0)?.proxyHealth.port) this.#write();
+  }
+
+  /** Call it whenever the maps are up to date. Returns true if that has taken the node back from kube-proxy. */
+  renew(): boolean {
+    if (performance.now() < this.#due) return false;
+    this.#write();
+    const deferred = defersToKubeProxy(this.#nftables);
+    if (deferred) {
+      const flushes = [SETS.deferring, SETS.yielding].map(({ name }): NftCommand => ({ op: "flush set", set: name }));
+      this.#nftables.commit(TABLE, flushes);
+      this.#endDeferredUdp();
+    }
+    this.#due = performance.now() + RENEW_MS / 2;
+    return deferred;
+  }
+
+  /** Past the table's count of writes, which should stand still on an idle node. */
+  #write(): void {
+    const { lease } = this.#tables;
+    const listeners = { proxyHealth: PROXY_HEALTH, proxyMetrics: this.#proxyMetrics };
+    lease.map.update(...lease.encode(0, { nextLook: now() + LEASE_NS, proxySince: 0n, deferring: false, ...listeners }));
+  }
+
+  /** A flow that kube-proxy has sent to one backend, in the zone of another, would not move when its own stops. */
+  #endDeferredUdp(): void {
+    const conntrack = this.#native.openConntrack();
+    try {
+      for (const { original, reply } of dnatEntries(conntrack, { protocol: "udp" })) {
+        const services = original.zone && !reply.zone ? servicesAt(this.#tables, original) : [];
+        const backend = servingBackend(this.#tables, services, { addr: reply.src, port: reply.sport });
+        if (services.length > 0 && backend?.entry.zone !== original.zone) conntrack.delete(original);
+      }
+    } finally {
+      conntrack.close();
+    }
+  }
+}
