@@ -3,7 +3,6 @@ import { setImmediate as nextTurn } from "node:timers/promises";
 import { setFlagsFromString } from "node:v8";
 import { Registry } from "prom-client";
 import type { Config } from "../config/config.ts";
-import { readKeyFile } from "../config/key-file.ts";
 import { Datapath } from "../datapath/datapath.ts";
 import { whyUnsupported } from "../datapath/kernel-support.ts";
 import { ruleset } from "../datapath/nftables/ruleset.ts";
@@ -37,6 +36,8 @@ import type { SyncEvents } from "../sync/events.ts";
 import { Health } from "../sync/health.ts";
 import { nodeOf } from "../sync/planner.ts";
 import { Reporter } from "../sync/reporter.ts";
+import { readServers } from "../sources/api/servers.ts";
+import { followServers, keyReader } from "./cluster-wide.ts";
 import { createLog } from "./log.ts";
 
 /** Each source's libraries are loaded only when it is used. */
@@ -45,6 +46,7 @@ export async function chooseSource(config: Config): Promise<{ source: Source; cl
     return { source: (await import("../sources/files/source.ts")).manifestSource(config.manifests) };
   const { apiSource, connect } = await import("../sources/api/source.ts");
   const client = connect({ kubeconfig: config.kubeconfig, master: config.master });
+  client.otherServers = () => readServers(config.apiServersFile);
   return { source: apiSource(client), client };
 }
 
@@ -112,6 +114,7 @@ export async function run(
   await keepListening(config.metricsAddress, metricsRoutes(registry), listening);
 
   const store = new Store((change) => events.emit("change", change));
+  if (client) followServers(client, store, pins, config, log);
   const firstView = source({ store, nodeName: config.nodeName, log, signal });
   // SIGTERM may reject this before it is awaited, which must not count as an unhandled rejection.
   firstView.catch(() => {});
@@ -128,17 +131,15 @@ export async function run(
   const eventWriter = client && new EventWriter(client, config.nodeName, log);
   const writeEvent: Running["writeEvent"] = (subject, notice) => eventWriter?.write(subject, notice);
   const reporter = new Reporter(log, loaded.tables, writeEvent);
-  const { clusterKeyFile } = config;
   const agent = new Agent({
     options: config,
     store,
     native,
     datapath,
-    apiServer: client?.address,
     features: features({
       replyPath: config.replyPath,
       sysctls: config.sysctls,
-      readKeys: clusterKeyFile === undefined ? undefined : () => readKeyFile(clusterKeyFile),
+      readKeys: keyReader(client, config, log),
       tell: (subject, notice) => reporter.notice(subject, notice),
       writeEvent,
       registry,
@@ -148,7 +149,6 @@ export async function run(
     health,
     log,
   });
-  if (client) client.fallbackAddresses = () => agent.apiServerFallback?.fallbackAddresses();
   addFairleadMetrics(registry, events, datapath, () => agent.pending);
   addMapMetrics(registry, datapath, config.serviceMetrics);
   events.on("notice", (owner, notice) => reporter.notice(owner, notice));

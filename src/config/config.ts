@@ -20,6 +20,9 @@ export interface Config extends SyncOptions, DatapathOptions, Limits {
   readonly bpfRoot: string | undefined;
   readonly replyPath: ReplyPath | "auto";
   readonly clusterKeyFile: string | undefined;
+  readonly clusterKeySecret: Values["clusterKeySecret"];
+  readonly apiServersFile: string | undefined;
+  readonly apiServersConfigMap: Values["apiServersConfigMap"];
   /** Undefined turns the server off. */
   readonly healthzAddress: BindAddress | undefined;
   readonly metricsAddress: BindAddress | undefined;
@@ -240,6 +243,9 @@ export function configFrom(flags: Flags): Config {
     masqueradeBit: masqueradeBit(input),
     ...whatIsServed(input),
     podDetection: podDetection(input),
+    clusterKeySecret: values.clusterKeySecret,
+    apiServersFile: values.apiServersFile,
+    apiServersConfigMap: values.apiServersConfigMap,
     cgroupRoot: values.cgroupRoot,
     bpfRoot: values.bpfRoot,
     serviceMetrics: values.serviceMetrics ?? false,

@@ -20,13 +20,17 @@ function readText(path: string): string {
   }
 }
 
-/** The first key signs, and all are accepted. Throws a Fault if any line is not a key. */
 export function readKeyFile(path: string): string[] {
+  return parseKeys(readText(path), `--cluster-key-file ${oneLine(path)}`);
+}
+
+/** The first key signs, and all are accepted. Throws a Fault if any line is not a key. */
+export function parseKeys(text: string, origin: string): string[] {
   const refuse = (cause: string): never => {
-    throw new Fault(`--cluster-key-file ${oneLine(path)}: ${cause}. ${REMEDY}`);
+    throw new Fault(`${origin}: ${cause}. ${REMEDY}`);
   };
   const keys = new Set<string>();
-  for (const [index, written] of readText(path).split("\n").entries()) {
+  for (const [index, written] of text.split("\n").entries()) {
     const line = written.trim();
     if (line === "" || line.startsWith("#")) continue;
     if (!/^[!-~]+$/.test(line)) refuse(`line ${index + 1} has a space, or a character that is not ASCII`);

@@ -26,6 +26,7 @@ export type Syntax =
   | "algorithm"
   | "replyPath"
   | "bit"
+  | "objectName"
   | "xdpMode";
 
 export interface OptionSpec {
@@ -49,6 +50,8 @@ export const OPTIONS = {
   config: { syntax: "text", flag: "config", help: ["file", "a KubeProxyConfiguration, which replaces the flags that it has fields for"] },
   kubeconfig: { syntax: "text", flag: "kubeconfig", field: "clientConnection.kubeconfig", help: ["file", "how to reach the API server (default: the pod's service account)"] },
   master: { syntax: "text", flag: "master", help: ["url", "the API server's address, in place of the kubeconfig's"] },
+  apiServersFile: { syntax: "path", flag: "api-servers-file", help: ["file", "more addresses of the API server, to try when the first fails"] },
+  apiServersConfigMap: { syntax: "objectName", flag: "api-servers-configmap", help: ["namespace/name", "a ConfigMap in which to keep that file up to date"] },
   manifests: { syntax: "path", flag: "manifests", help: ["path", "read objects from a file or folder, not from an API server"] },
   hostname: { syntax: "text", flag: "hostname-override", field: "hostnameOverride", flagWins: true, help: ["name", "this Node's name (default: the hostname)"] },
 
@@ -73,6 +76,7 @@ export const OPTIONS = {
   socketLb: { syntax: "scope", flag: "socket-lb", help: ["scope", "whose TCP is resolved in connect(): all (default) or host"] },
   clientAddress: { syntax: "clientAddress", flag: "client-address", help: ["mode", "which backends see an outside client under policy Cluster: auto (default) for those on this node, keep for all, hide for none"] },
   clusterKeyFile: { syntax: "path", flag: "cluster-key-file", help: ["file", "the keys that all nodes share, without which no client's address is kept across nodes"] },
+  clusterKeySecret: { syntax: "objectName", flag: "cluster-key-secret", help: ["namespace/name", "the Secret of that file, which gets a random key if it has none"] },
   algorithm: { syntax: "algorithm", flag: "algorithm", help: ["name", "how a backend is picked: random (default), maglev, round-robin or least-connections"] },
   ipvsScheduler: { syntax: "text", flag: "ipvs-scheduler", field: "ipvs.scheduler" },
   failover: { syntax: "bool", flag: "failover", help: ["", "probe backends that stop answering, and take them out"] },

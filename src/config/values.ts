@@ -88,6 +88,11 @@ function portRange(text: string): [number, number] | undefined {
   return isPort(first) && isPort(last) && first <= last ? [first, last] : undefined;
 }
 
+function objectName(text: string): { namespace: string; name: string } | undefined {
+  const [, namespace, name] = /^([a-z\d-]+)\/([a-z\d][a-z\d.-]*)$/.exec(text) ?? [];
+  return namespace && name ? { namespace, name } : undefined;
+}
+
 function cidrsOr(word: string): z.ZodType<string[]> {
   const item = fromText(`a CIDR. Write it as 192.168.0.0/16, or give only "${word}".`, (text) =>
     text.trim() === word ? word : canonicalCidr(text),
@@ -144,6 +149,7 @@ export const SCHEMAS = {
   clientAddress: oneOf(...CLIENT_ADDRESS_MODES),
   algorithm: oneOf(...ALGORITHMS),
   replyPath: oneOf("auto", "device", "sender", "route"),
+  objectName: fromText("the name of an object. Write it as kube-system/fairlead.", objectName),
   bit: between(0, 31),
   xdpMode: oneOf("off", "auto", "on"),
 } satisfies Record<Syntax, z.ZodType>;

@@ -16,8 +16,8 @@ import { replyPath } from "./reply-path/reply-path.ts";
 /** What features need from outside the agent's loops. */
 export interface Surroundings {
   readonly replyPath: ReplyPath | "auto";
-  /** Undefined if no file was named. */
-  readonly readKeys: (() => readonly string[]) | undefined;
+  /** Undefined if no file was named. It gives undefined while the key is being made. */
+  readonly readKeys: (() => readonly string[] | undefined) | undefined;
   /** What the flags ask for. */
   readonly sysctls: Sysctls;
   readonly registry: Registry;

@@ -7,9 +7,8 @@ import { messageOf } from "../fault.ts";
 import type { Kind } from "../model/records.ts";
 import type { Change, Store } from "../model/store.ts";
 import type { Native } from "../native.ts";
-import type { Owner, Plan } from "../plan/plan.ts";
+import type { Owner } from "../plan/plan.ts";
 import { runInSlices } from "../time-slices.ts";
-import { ApiServerFallback } from "./api-server-fallback.ts";
 import type { SyncEvents } from "./events.ts";
 import type { Feature, StartFeature } from "./feature.ts";
 import type { Health } from "./health.ts";
@@ -21,7 +20,6 @@ import {
   type KernelView,
   nodeOf,
   nodeProblems,
-  type OwnerId,
   planOwner,
   withPortRanges,
 } from "./planner.ts";
@@ -36,8 +34,6 @@ export interface AgentParts {
   readonly store: Store;
   readonly native: Native;
   readonly datapath: Datapath;
-  /** Where the agent dials the API server, if that is an IP address. */
-  readonly apiServer: { addr: string; port: number } | undefined;
   readonly features: readonly StartFeature[];
   readonly events: SyncEvents;
   readonly health: Health;
@@ -52,7 +48,6 @@ const HELD_MS = 10;
  * the table, one for each feature, and the periodic audit. They take turns in time slices, so that none waits for another.
  */
 export class Agent {
-  readonly apiServerFallback: ApiServerFallback | undefined;
   readonly #parts: AgentParts;
   readonly #table: TableSync;
   readonly #maps: ServiceMaps;
@@ -90,13 +85,12 @@ export class Agent {
     this.#maps = new ServiceMaps(tables, this.#table.services, (port) => {
       for (const feature of this.#features.keys()) feature.followPort?.(port);
     });
-    this.#services = new ServiceSync(this.#maps, (owner) => this.#plan(owner), parts.events);
+    this.#services = new ServiceSync(this.#maps, (owner) => planOwner(owner, parts.store, parts.options, this.#kernel), parts.events);
     this.#rangeMaps = new ServiceRangeMaps(tables, this.#table.range);
     this.#range = new ServiceRangeSync(this.#rangeMaps, parts);
     this.#node = new NodeSync(parts.native, parts.datapath, parts.options, parts.log, this.#table, [
       ...this.#features.keys(),
     ]);
-    this.apiServerFallback = parts.apiServer && new ApiServerFallback(parts.apiServer, this.#maps);
     parts.events.on("change", (change) => this.#onChange(change));
     parts.store.onListed((kind) => this.#onListed(kind));
   }
@@ -181,11 +175,6 @@ export class Agent {
       this.#parts.log.error(`${messageOf(error).replace(/\.$/, "")}. It will be tried again.`);
       return RETRY_MS;
     }
-  }
-
-  *#plan(owner: OwnerId): Generator<void, Plan | undefined> {
-    const plan = yield* planOwner(owner, this.#parts.store, this.#parts.options, this.#kernel);
-    return plan && (this.apiServerFallback?.keep(plan) ?? plan);
   }
 
   #onChange(change: Change): void {

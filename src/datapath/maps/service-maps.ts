@@ -171,13 +171,6 @@ export class ServiceMaps {
     return repaired;
   }
 
-  /** The backends of the port that a frontend leads to. */
-  backendsBehind(frontend: string): Backend[] {
-    const id = this.#frontends.get(frontend)?.service;
-    const port = id === undefined ? undefined : [...this.#ports.values()].find((stored) => stored.id === id);
-    return [...(port?.backends.values() ?? [])];
-  }
-
   /** Those of the frontends that lead to one of the ports. */
   *frontendsOf(ports: readonly string[], frontends: readonly string[]): Generator<Omit<Claim, "owner">> {
     const usable = ports.filter((port) => this.#ports.get(port)?.entry);

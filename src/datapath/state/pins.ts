@@ -11,6 +11,7 @@ export type Folder =
   | "qdiscs"
   | "stopped"
   | "moving"
+  | "api-servers"
   | "limits"
   | "incoming"
   | "";

@@ -10,8 +10,8 @@ import { type KeepDefaults, needsClusterKey } from "./plan.ts";
 const POLL_MS = 2000;
 
 export interface KeySource {
-  /** Undefined if no file was named. */
-  readonly readKeys: (() => readonly string[]) | undefined;
+  /** Undefined if no file was named. It gives undefined while the key is being made. */
+  readonly readKeys: (() => readonly string[] | undefined) | undefined;
   tell(subject: Subject, notice: Notice): void;
 }
 
@@ -43,8 +43,9 @@ export class ClusterKey {
     const { readKeys, tables, log } = this.#parts;
     const writes = tables.keys.writes;
     try {
-      writeKeys(tables, readKeys?.() ?? []);
-      this.#problem = undefined;
+      const keys = readKeys ? readKeys() : [];
+      if (keys) writeKeys(tables, keys);
+      this.#problem = keys ? undefined : "The key is being made.";
     } catch (error) {
       const problem = messageOf(error);
       if (problem !== this.#problem)

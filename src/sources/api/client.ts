@@ -1,9 +1,10 @@
 import { once } from "node:events";
 import { request as httpRequest, type IncomingMessage } from "node:http";
 import { request as httpsRequest, type RequestOptions } from "node:https";
+import type { Socket } from "node:net";
 import { json, text } from "node:stream/consumers";
 import { checkServerIdentity } from "node:tls";
-import { canonical, hostOf } from "../../model/address.ts";
+import { hostOf, splitHostPort } from "../../model/address.ts";
 import { fieldAt } from "../../model/problem.ts";
 import { oneLine } from "../../model/text.ts";
 import type { Access } from "./access.ts";
@@ -56,27 +57,29 @@ export class ReadTimeout extends Error {
 
 const SILENCE_MS = 30_000;
 const KEEP_ALIVE_MS = 15_000;
+const CONNECT_MS = 5000;
+/** Every API server's certificate has it, or pods could not use the `kubernetes` Service. */
+const IN_CLUSTER_NAME = "kubernetes.default.svc";
 
 export class ApiClient {
   readonly server: string;
-  /** The server and any proxy, for messages. */
-  readonly description: string;
   /** There is no status when no answer came. */
   onAnswer: (request: ApiRequest, status: number | undefined, seconds: number) => void = () => {};
-  /**
-   * Other addresses to dial for the same server. An undefined element means the configured address.
-   * The certificate must still be for `server`.
-   */
-  fallbackAddresses: () => readonly ({ addr: string; port: number } | undefined)[] | undefined = () =>
-    undefined;
+  /** Other addresses of the same server, each as address:port. They are tried in turn when a request gets no answer. */
+  otherServers: () => readonly string[] = () => [];
   readonly #access: Access;
-  /** The index of the fallback address in use. It advances when a request gets no answer. */
-  #fallbackIndex: number = 0;
+  /** The one of those that is in use, if any. */
+  #other: string | undefined;
 
   constructor(access: Access) {
     this.#access = access;
     this.server = access.server.origin;
-    this.description = access.proxy ? `${this.server} through the proxy ${access.proxy}` : this.server;
+  }
+
+  /** The server and any proxy, for messages. */
+  get description(): string {
+    const others = this.#other === undefined ? "" : ` or ${this.#other}`;
+    return `${this.server}${others}${this.#access.proxy ? ` through the proxy ${this.#access.proxy}` : ""}`;
   }
 
   /** Gives the JSON answer. Rejects with an ApiError unless the status is 2xx. */
@@ -125,28 +128,27 @@ export class ApiClient {
     }
   }
 
-  /** Undefined if the server is given by name. */
-  get address(): { addr: string; port: number } | undefined {
-    const { server } = this.#access;
-    const addr = canonical(hostOf(server));
-    return addr === undefined ? undefined : { addr, port: Number(server.port || 443) };
+  /** A server's own address is no proof, since a kubelet's certificate has one too. */
+  #route(): RequestOptions {
+    if (this.#other === undefined) return {};
+    const { host, port } = splitHostPort(this.#other);
+    return {
+      hostname: host,
+      port,
+      checkServerIdentity: (_, certificate) =>
+        checkServerIdentity(hostOf(this.#access.server), certificate) &&
+        checkServerIdentity(IN_CLUSTER_NAME, certificate),
+    };
   }
 
-  #route(): RequestOptions {
-    const choices = this.fallbackAddresses() ?? [];
-    const [own, other] = [this.address, choices[this.#fallbackIndex % choices.length]];
-    if (!own || !other) return {};
-    return {
-      hostname: other.addr,
-      port: other.port,
-      checkServerIdentity: (name, certificate) =>
-        checkServerIdentity(name === other.addr ? own.addr : name, certificate),
-    };
+  #tryNextServer(): void {
+    const others = this.#access.server.protocol === "https:" ? this.otherServers() : [];
+    this.#other = others[this.#other === undefined ? 0 : others.indexOf(this.#other) + 1];
   }
 
   async #timed(request: ApiRequest, signal: AbortSignal): Promise<IncomingMessage> {
     const started = performance.now();
-    const index = this.#fallbackIndex;
+    const tried = this.#other;
     let response: IncomingMessage | undefined;
     try {
       // A credential plugin or a proxy that hangs does not heed the signal.
@@ -156,7 +158,7 @@ export class ApiClient {
     } finally {
       // Requests that fail together move on by one, or they could skip the address that works.
       const calledOff = !response && request.signal?.aborted;
-      if (!response && !calledOff && index === this.#fallbackIndex) this.#fallbackIndex++;
+      if (!response && !calledOff && tried === this.#other) this.#tryNextServer();
       if (!calledOff) this.onAnswer(request, response?.statusCode, (performance.now() - started) / 1000);
     }
   }
@@ -179,11 +181,18 @@ export class ApiClient {
       send(url, { ...options, ...this.#route(), method, headers, signal }, (response) =>
         resolve(response.setEncoding("utf8")),
       )
-        .on("socket", (socket) => socket.setKeepAlive(true, KEEP_ALIVE_MS))
+        .on("socket", watchForSilence)
         .on("error", reject)
         .end(body === undefined ? undefined : JSON.stringify(body));
     });
   }
+}
+
+/** An address that has been withdrawn answers nothing, not even with a reset. */
+function watchForSilence(socket: Socket): void {
+  socket.setKeepAlive(true, KEEP_ALIVE_MS);
+  const giveUp = (): unknown => socket.connecting && socket.destroy(new Error(`no connection within ${CONNECT_MS / 1000} s`));
+  if (socket.connecting) setTimeout(giveUp, CONNECT_MS).unref();
 }
 
 async function refusal(status: number, response: IncomingMessage): Promise<ApiError> {

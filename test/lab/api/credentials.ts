@@ -58,7 +58,7 @@ export class Credentials {
 
   /** The certificate is self-signed, unless it has an issuer. */
   async create(issuer?: Credentials): Promise<void> {
-    const names = `DNS:kubernetes,IP:${apiServerAddress},IP:127.0.0.1,IP:${inServiceRange(1).IPv4}`;
+    const names = `DNS:kubernetes,DNS:kubernetes.default.svc,IP:${apiServerAddress},IP:127.0.0.1,IP:${inServiceRange(1).IPv4}`;
     await run("openssl", [
       ..."req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 7 -subj".split(" "),
       ...(issuer
