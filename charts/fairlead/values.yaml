@@ -16,7 +16,7 @@ apiServer:
   port: null
 
 # The pods' range, or one of each family with a comma between.
-# Empty: a pod is whatever comes in by a pod's veth or tap.
+# Empty: kube-proxy's at the install. With none, a pod is whatever comes in by a pod's veth or tap.
 clusterCIDR: ""
 
 # "auto" or "on" forwards outside traffic in the uplinks' drivers. Attaching resets some NICs.
@@ -28,8 +28,7 @@ clientAddress: ""
 
 # What nodes sign a client's address with.
 clusterKey:
-  # A Secret in the release's namespace, with the entry "keys". Empty: the chart makes one, and keeps it across upgrades.
-  # helm template and Argo CD need this: they cannot see the last key, and would make a new one each time.
+  # A Secret in the release's namespace, with the entry "keys". Empty: the first agent makes a random key.
   existingSecret: ""
 
 # How a backend is picked: "random", "maglev", "round-robin" or "least-connections".
@@ -53,7 +52,8 @@ replyPath: ""
 # "host" leaves pods' TCP to the packet path, for meshes and pods with a network of their own.
 socketLB: ""
 
-# The addresses that serve NodePorts: any of CIDRs, "primary", "localhost" and "all". Empty: all.
+# The addresses that serve NodePorts: any of CIDRs, "primary", "localhost" and "all".
+# Empty: kube-proxy's at the install, or else all.
 nodePortAddresses: []
 
 # Room for flows on each node. Empty: 262144.
@@ -75,8 +75,11 @@ healthzPort: 10256
 # The node's port for the kubelet's probes, on localhost. kube-proxy may hold the other two.
 probePort: 10276
 
-# The node's port for /metrics. It is on localhost only, unless podMonitor is enabled.
+# The node's port for /metrics. It is on localhost only, unless exposeMetrics or podMonitor is enabled.
 metricsPort: 10249
+
+# Opens that port on every address of the node, and gives the pods the annotations prometheus.io/scrape and /port.
+exposeMetrics: false
 
 podMonitor:
   # Needs the Prometheus Operator. Opens the metrics port on every address of the node.
@@ -130,7 +133,7 @@ forceHandBack: false
 # How long a take-over from IPVS mode waits for open connections.
 drainSeconds: 300
 
-# kube-proxy's metricsBindAddress. A hand-back asks there whether kube-proxy runs.
+# kube-proxy's metricsBindAddress. A hand-back, and a node that has lost its agent, look for kube-proxy there.
 kubeProxyMetricsAddress: 127.0.0.1:10249
 
 # Removes Fairlead from the kernel of every node, in place of running it. Services stop answering.

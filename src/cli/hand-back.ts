@@ -19,6 +19,7 @@ import { untilSignal } from "./signal.ts";
 
 /** A passing lag on each of a thousand nodes is not worth a thousand Events. */
 const POLLS_BEFORE_EVENT = 3;
+const POLLS_BEFORE_SERVING = 15;
 
 /** Gives a signal that also aborts when the job has ended. */
 async function scoped<T>(outer: AbortSignal, job: (signal: AbortSignal) => Promise<T>): Promise<T> {
@@ -26,12 +27,20 @@ async function scoped<T>(outer: AbortSignal, job: (signal: AbortSignal) => Promi
   return job(AbortSignal.any([outer, ended.signal])).finally(() => ended.abort());
 }
 
-/** A node with no state may be clean already, or have rebooted while it waited. Then it needs Fairlead again. */
+/**
+ * A node with no state may never have had Fairlead, or have rebooted while it waited. Then it needs Fairlead again, unless
+ * kube-proxy is only a moment behind.
+ */
 async function needsNothing(config: Config, log: Logger, signal: AbortSignal): Promise<boolean> {
   if (existsSync(new Pins(locate(BPFFS, config.bpfRoot)).root)) return false;
   const store = new Store();
   await (await chooseSource(config)).source({ store, nodeName: config.nodeName, log, signal });
-  return (await new KubeProxyCheck(store, config).obstacle()) === undefined;
+  const check = new KubeProxyCheck(store, config);
+  for (let polls = 1; ; polls++) {
+    const obstacle = await check.obstacle();
+    if (!obstacle?.mayPass || polls === POLLS_BEFORE_SERVING) return !obstacle;
+    await sleep(1000, undefined, { signal });
+  }
 }
 
 async function untilKubeProxyServes(

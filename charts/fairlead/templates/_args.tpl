@@ -8,7 +8,7 @@ so each of those has its default here too.
 {{- end }}
 
 {{- define "fairlead.metricsAddress" -}}
-{{ .Values.podMonitor.enabled | ternary "0.0.0.0" "127.0.0.1" }}:{{ int .Values.metricsPort }}
+{{ or .Values.podMonitor.enabled .Values.exposeMetrics | empty | not | ternary "0.0.0.0" "127.0.0.1" }}:{{ int .Values.metricsPort }}
 {{- end }}
 
 {{- define "fairlead.probePort" -}}
@@ -21,7 +21,8 @@ so each of those has its default here too.
 
 {{/* --config replaces flags, so with a file the chart's own settings have to be in it. */}}
 {{- define "fairlead.config" -}}
-{{- $config := omit .Values.config "clientConnection" "hostnameOverride" }}
+{{- $config := omit (deepCopy .Values.config) "clientConnection" "hostnameOverride" }}
+{{- include "fairlead.inheritInto" (dict "root" . "config" $config) }}
 {{- $_ := set $config "apiVersion" "kubeproxy.config.k8s.io/v1alpha1" }}
 {{- $_ = set $config "kind" "KubeProxyConfiguration" }}
 {{- $_ = set $config "healthzBindAddress" (include "fairlead.healthzAddress" .) }}
@@ -64,17 +65,6 @@ so each of those has its default here too.
 {{- $isValue := false }}
 {{- range .Values.extraArgs }}
 {{- $flag := include "fairlead.flagOf" . }}
-{{- if hasPrefix "healthz-" $flag }}
-{{- fail (printf "extraArgs has %q, and the chart sets that address. Set healthzPort instead." .) }}
-{{- else if hasPrefix "metrics-" $flag }}
-{{- fail (printf "extraArgs has %q, and the PodMonitor would not follow it. Set metricsPort and podMonitor.enabled instead." .) }}
-{{- else if eq $flag "probe-bind-address" }}
-{{- fail (printf "extraArgs has %q, and the probes would not follow it. Set probePort instead." .) }}
-{{- else if eq $flag "config" }}
-{{- fail (printf "extraArgs has %q, but the pod has no such file. Put its fields under the value config instead." .) }}
-{{- else if eq $flag "bpf-root" }}
-{{- fail (printf "extraArgs has %q, but the chart keeps the state in the node's /sys/fs/bpf. Leave the flag out." .) }}
-{{- end }}
 {{- if $isValue }}
 {{- $isValue = false }}
 {{- else if hasKey $named $flag }}
@@ -85,34 +75,38 @@ so each of those has its default here too.
 {{- end }}
 {{- end }}
 
-{{- define "fairlead.flagsWithFields" -}}
-{{ .Files.Get "files/flags-with-fields.txt" | trim | splitList "\n" | toYaml }}
-{{- end }}
-
 {{- define "fairlead.args" -}}
 - --master={{ include "fairlead.apiServer" . }}
 - --hostname-override=$(NODE_NAME)
 - --bpf-root=/host/bpf
 - --cluster-key-file=/etc/fairlead-key/keys
+{{- if not (.Values.clusterKey).existingSecret }}
+- --cluster-key-secret={{ .Release.Namespace }}/fairlead-cluster-key
+{{- end }}
+- --api-servers-file=/etc/fairlead-api-servers/addresses
+- --api-servers-configmap={{ .Release.Namespace }}/fairlead-api-servers
 - --probe-bind-address=127.0.0.1:{{ include "fairlead.probePort" . }}
-{{- $inFile := list }}
+{{- $inFile := dict }}
 {{- if .Values.config }}
-{{- $inFile = include "fairlead.flagsWithFields" . | fromYamlArray }}
+{{- $inFile = .Files.Get "files/flags.yaml" | fromYaml }}
 - --config=/etc/fairlead/config.yaml
 {{- else }}
 - --healthz-bind-address={{ include "fairlead.healthzAddress" . }}
 - --metrics-bind-address={{ include "fairlead.metricsAddress" . }}
 {{- end }}
+- {{ printf "--kube-proxy-metrics-address=%s" (include "fairlead.kubeProxyMetricsAddress" .) | quote }}
 {{- include "fairlead.extraArgs" . }}
-{{- range $flag, $value := include "fairlead.namedFlags" . | fromYaml }}
-{{- if not (has $flag $inFile) }}
-- {{ printf "--%s=%s" $flag $value | quote }}
+{{- range $flag, $value := merge (include "fairlead.namedFlags" . | fromYaml) (include "fairlead.inheritedFlags" . | fromYaml) }}
+{{- if not (get $inFile $flag) }}
+- {{ printf "--%s=%v" $flag $value | quote }}
 {{- end }}
 {{- end }}
 {{- end }}
 
-{{/* What take-over and hand-back share. */}}
-{{- define "fairlead.migrationArgs" -}}
-- --drain-time={{ kindIs "invalid" .Values.drainSeconds | ternary 300 .Values.drainSeconds | int }}s
-- {{ printf "--kube-proxy-metrics-address=%s" (.Values.kubeProxyMetricsAddress | default "127.0.0.1:10249") | quote }}
+{{- define "fairlead.kubeProxyMetricsAddress" -}}
+{{ .Values.kubeProxyMetricsAddress | default "127.0.0.1:10249" }}
+{{- end }}
+
+{{- define "fairlead.drainTime" -}}
+{{ kindIs "invalid" .Values.drainSeconds | ternary 300 .Values.drainSeconds | int }}s
 {{- end }}

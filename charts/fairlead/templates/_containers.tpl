@@ -13,11 +13,16 @@ env:
     - sh
     - -ec
     - |
-      [ "$(stat -f -c %t /host/bpf)" = cafe4a11 ] || mount -t bpf -o mode=700 bpf /host/bpf
+      root=/host/bpf
+      if [ "$(stat -f -c %t $root)" != cafe4a11 ]; then
+        # In the node's own mount namespace. Propagation would need its /sys to be a shared mount.
+        mount --namespace /host/proc/1/ns/mnt -t bpf -o mode=700 bpf /sys/fs/bpf
+        root=/host/proc/1/root/sys/fs/bpf
+      fi
       {{- if .Values.uninstall }}
-      exec fairlead cleanup --bpf-root=/host/bpf
+      exec fairlead cleanup --bpf-root=$root
       {{- else }}
-      exec fairlead --init-only "$@"
+      exec fairlead --init-only "$@" --bpf-root=$root
       {{- end }}
     - prepare
   {{- if not .Values.uninstall }}
@@ -27,7 +32,7 @@ env:
   {{- include "fairlead.nodeNameEnv" . | nindent 2 }}
   {{- end }}
   securityContext:
-    # Kubernetes lets only a privileged container make a mount that the node sees.
+    # To mount bpffs on the node, write sysctls and load modules.
     privileged: true
     runAsUser: 0
     readOnlyRootFilesystem: true
@@ -35,7 +40,8 @@ env:
     {{- toYaml .Values.resources | nindent 4 }}
   terminationMessagePolicy: FallbackToLogsOnError
   volumeMounts:
-    - { name: bpf, mountPath: /host/bpf, mountPropagation: Bidirectional }
+    - { name: bpf, mountPath: /host/bpf }
+    - { name: proc, mountPath: /host/proc, readOnly: true }
     {{- if .Values.uninstall }}
     - { name: xtables-lock, mountPath: /run/xtables.lock }
     {{- end }}
@@ -65,12 +71,12 @@ env:
   args:
     {{- if $handBack }}
     - hand-back
-    {{- include "fairlead.migrationArgs" . | nindent 4 }}
+    - --drain-time={{ include "fairlead.drainTime" . }}
     - --force-hand-back={{ .Values.forceHandBack | default false }}
     {{- end }}
     {{- include "fairlead.args" . | nindent 4 }}
   {{- include "fairlead.nodeNameEnv" . | nindent 2 }}
-  {{- if and .Values.podMonitor.enabled (not $handBack) }}
+  {{- if and (or .Values.podMonitor.enabled .Values.exposeMetrics) (not $handBack) }}
   ports:
     - { name: metrics, containerPort: {{ int .Values.metricsPort }} }
   {{- end }}
@@ -118,6 +124,7 @@ env:
     # On a hybrid node, cgroup2 comes along as a mount below it.
     - { name: cgroup, mountPath: /sys/fs/cgroup, readOnly: true }
     - { name: cluster-key, mountPath: /etc/fairlead-key, readOnly: true }
+    - { name: api-servers, mountPath: /etc/fairlead-api-servers, readOnly: true }
     {{- if $handBack }}
     - { name: xtables-lock, mountPath: /run/xtables.lock }
     {{- end }}
@@ -162,7 +169,8 @@ env:
     - --probe-bind-address=127.0.0.1:{{ include "fairlead.probePort" . }}
     - --proc-root=/host/proc
     - --cni-conf-dir=/host/cni/net.d
-    {{- include "fairlead.migrationArgs" . | nindent 4 }}
+    - --drain-time={{ include "fairlead.drainTime" . }}
+    - {{ printf "--kube-proxy-metrics-address=%s" (include "fairlead.kubeProxyMetricsAddress" .) | quote }}
   securityContext:
     runAsUser: 0
     allowPrivilegeEscalation: false

@@ -8,6 +8,9 @@
 {{- if .handBack }}{{ $_ := set $labels "fairlead/handing-back" "true" }}{{ end }}
 {{- $annotations := deepCopy ($values.podAnnotations | default dict) }}
 {{- $_ := set $annotations "kubectl.kubernetes.io/default-container" (.handBack | ternary "hand-back" "fairlead") }}
+{{- if and $values.exposeMetrics (not .handBack) }}
+{{- $annotations = merge $annotations (dict "prometheus.io/scrape" "true" "prometheus.io/port" (int $values.metricsPort | toString)) }}
+{{- end }}
 {{- /* The agent reads its file once. */}}
 {{- if $values.config }}{{ $_ = set $annotations "checksum/config" (include "fairlead.config" .root | sha256sum) }}{{ end -}}
 apiVersion: apps/v1
@@ -17,6 +20,8 @@ metadata:
   namespace: {{ .root.Release.Namespace | quote }}
   labels:
     {{- include "fairlead.labels" .root | nindent 4 }}
+  annotations:
+    fairlead/from-kube-proxy: {{ include "fairlead.inherited" .root | quote }}
 spec:
   selector:
     matchLabels:
@@ -64,6 +69,10 @@ spec:
           hostPath: { path: /sys/fs/bpf, type: Directory }
         - name: cgroup
           hostPath: { path: /sys/fs/cgroup, type: Directory }
+        - name: proc
+          hostPath: { path: /proc, type: Directory }
+        - name: api-servers
+          configMap: { name: fairlead-api-servers, optional: true }
         - name: cluster-key
           secret:
             secretName: {{ ($values.clusterKey).existingSecret | default "fairlead-cluster-key" | quote }}
@@ -75,8 +84,6 @@ spec:
           configMap: { name: fairlead }
         {{- end }}
         {{- if $takeOver }}
-        - name: proc
-          hostPath: { path: /proc, type: Directory }
         - name: cni
           hostPath: { path: /etc/cni, type: DirectoryOrCreate }
         {{- end }}

@@ -30,16 +30,18 @@ imagePullSecrets:
 
 {{/*
 The API server's URL. Its ClusterIP is dead until the agent has programmed it.
-kubeadm's cluster-info comes first, since it names the load balancer of a control plane that has one.
+kubeadm's cluster-info and kube-proxy's kubeconfig come first, since they name a control plane's load balancer.
 */}}
 {{- define "fairlead.apiServer" -}}
 {{- $host := .Values.apiServer.host }}
 {{- $port := 6443 }}
 {{- if not $host }}
   {{- $info := lookup "v1" "ConfigMap" "kube-public" "cluster-info" | dig "data" "kubeconfig" "" | fromYaml }}
-  {{- range $info.clusters }}
+  {{- $ofKubeProxy := include "fairlead.kubeProxyFile" (dict "kind" "Config") | fromYaml }}
+  {{- /* The last that fits wins. */}}
+  {{- range concat ($ofKubeProxy.clusters | default list) ($info.clusters | default list) }}
     {{- $url := dig "cluster" "server" "" . | urlParse }}
-    {{- if and $url.hostname (not (regexMatch "^(localhost$|127\\.|::1$|0\\.0\\.0\\.0$)" $url.hostname)) }}
+    {{- if and $url.hostname (not (regexMatch "^(localhost$|127\\.|::1$|0\\.0\\.0\\.0$|kubernetes($|\\.default))" $url.hostname)) }}
       {{- $host = $url.hostname }}
       {{- $port = regexFind ":[0-9]+$" $url.host | trimPrefix ":" | default 443 }}
     {{- end }}

@@ -1,5 +1,6 @@
 {{- if not (.Values.clusterKey).existingSecret }}
-{{- $stored := lookup "v1" "Secret" .Release.Namespace "fairlead-cluster-key" | dig "data" "keys" "" }}
+{{- $stored := lookup "v1" "Secret" .Release.Namespace "fairlead-cluster-key" }}
+# The first agent puts a random key here, so that the same values always render the same objects.
 apiVersion: v1
 kind: Secret
 metadata:
@@ -7,6 +8,9 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels:
     {{- include "fairlead.labels" . | nindent 4 }}
+{{- /* Helm would remove a key that an earlier revision has rendered, as release 0.2.0 did. */}}
+{{- if and ($stored.data).keys (not (dig "metadata" "annotations" "fairlead/key-made-by" "" $stored)) }}
 data:
-  keys: {{ $stored | default (randAlphaNum 43 | b64enc) | quote }}
+  keys: {{ $stored.data.keys | quote }}
+{{- end }}
 {{- end }}

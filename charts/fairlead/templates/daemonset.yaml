@@ -1,6 +1,4 @@
-{{- if and .Values.takeOver .Values.handBack }}
-{{- fail "takeOver and handBack are both set. To go back to kube-proxy, add --set takeOver=false." }}
-{{- end }}
+{{- include "fairlead.checks" . }}
 {{- $handBack := and (not .Values.uninstall) (.Values.handBack | default false) }}
 {{- $nodes := "fairlead.chosenNodesWithoutLabel" }}
 {{- if .Values.uninstall }}{{ $nodes = "fairlead.chosenNodes" }}{{ end }}

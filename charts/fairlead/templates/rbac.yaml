@@ -41,3 +41,38 @@ subjects:
   - kind: ServiceAccount
     name: fairlead
     namespace: {{ .Release.Namespace | quote }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: fairlead
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "fairlead.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [fairlead-api-servers]
+    verbs: [patch]
+  {{- if not (.Values.clusterKey).existingSecret }}
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [fairlead-cluster-key]
+    verbs: [get, patch]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: fairlead
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "fairlead.labels" . | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: fairlead
+subjects:
+  - kind: ServiceAccount
+    name: fairlead
+    namespace: {{ .Release.Namespace | quote }}

@@ -1,3 +1,5 @@
+{{- /* Only where Helm itself talks to the cluster. What helm template renders is applied, hooks and all. */}}
+{{- if lookup "v1" "Service" "default" "kubernetes" }}
 # The Service is new, so it answers only if an agent is at work now.
 apiVersion: v1
 kind: Service
@@ -35,8 +37,7 @@ spec:
   automountServiceAccountToken: false
   tolerations:
     - { key: node-role.kubernetes.io/control-plane, operator: Exists }
-  nodeSelector:
-    {{- toYaml .Values.nodeSelector | nindent 4 }}
+  {{- include "fairlead.chosenNodesWithoutLabel" . | nindent 2 }}
   {{- include "fairlead.pullSecrets" . | nindent 2 }}
   containers:
     - name: test
@@ -55,3 +56,4 @@ spec:
         readOnlyRootFilesystem: true
         capabilities: { drop: [ALL] }
         seccompProfile: { type: RuntimeDefault }
+{{- end }}
