@@ -11,35 +11,35 @@
 namespace fairlead {
 namespace {
 
-enum class Form { Number, Text, Bytes, Data };
+enum class Listed { Number, Text, Bytes, Data };
 
-struct Property {
+struct ListedProperty {
   const char* kind;
   const char* name;
   uint16_t attribute;
-  Form form = Form::Number;
+  Listed form = Listed::Number;
 };
 
 // The names are those of nft_expression.cc. Of any other expression only the kind is listed.
-constexpr Property kProperties[] = {
+constexpr ListedProperty kListedProperties[] = {
     {"bitwise", "from", NFTA_BITWISE_SREG},
     {"bitwise", "to", NFTA_BITWISE_DREG},
-    {"bitwise", "mask", NFTA_BITWISE_MASK, Form::Data},
-    {"bitwise", "xor", NFTA_BITWISE_XOR, Form::Data},
+    {"bitwise", "mask", NFTA_BITWISE_MASK, Listed::Data},
+    {"bitwise", "xor", NFTA_BITWISE_XOR, Listed::Data},
     {"cmp", "from", NFTA_CMP_SREG},
     {"cmp", "op", NFTA_CMP_OP},
-    {"cmp", "data", NFTA_CMP_DATA, Form::Data},
+    {"cmp", "data", NFTA_CMP_DATA, Listed::Data},
     {"ct", "to", NFTA_CT_DREG},
     {"ct", "key", NFTA_CT_KEY},
     {"immediate", "to", NFTA_IMMEDIATE_DREG},
-    {"immediate", "data", NFTA_IMMEDIATE_DATA, Form::Data},
+    {"immediate", "data", NFTA_IMMEDIATE_DATA, Listed::Data},
     {"lookup", "from", NFTA_LOOKUP_SREG},
     {"lookup", "to", NFTA_LOOKUP_DREG},
-    {"lookup", "set", NFTA_LOOKUP_SET, Form::Text},
+    {"lookup", "set", NFTA_LOOKUP_SET, Listed::Text},
     {"lookup", "flags", NFTA_LOOKUP_FLAGS},
-    {"match", "name", NFTA_MATCH_NAME, Form::Text},
+    {"match", "name", NFTA_MATCH_NAME, Listed::Text},
     {"match", "revision", NFTA_MATCH_REV},
-    {"match", "info", NFTA_MATCH_INFO, Form::Bytes},
+    {"match", "info", NFTA_MATCH_INFO, Listed::Bytes},
     {"meta", "to", NFTA_META_DREG},
     {"meta", "key", NFTA_META_KEY},
     {"nat", "type", NFTA_NAT_TYPE},
@@ -52,31 +52,31 @@ constexpr Property kProperties[] = {
     {"payload", "size", NFTA_PAYLOAD_LEN},
     {"range", "from", NFTA_RANGE_SREG},
     {"range", "op", NFTA_RANGE_OP},
-    {"range", "data", NFTA_RANGE_FROM_DATA, Form::Data},
-    {"range", "last", NFTA_RANGE_TO_DATA, Form::Data},
-    {"target", "name", NFTA_TARGET_NAME, Form::Text},
+    {"range", "data", NFTA_RANGE_FROM_DATA, Listed::Data},
+    {"range", "last", NFTA_RANGE_TO_DATA, Listed::Data},
+    {"target", "name", NFTA_TARGET_NAME, Listed::Text},
     {"target", "revision", NFTA_TARGET_REV},
-    {"target", "info", NFTA_TARGET_INFO, Form::Bytes},
+    {"target", "info", NFTA_TARGET_INFO, Listed::Bytes},
 };
 
 // A Data attribute holds bytes, or else a verdict, which sets "verdict" and perhaps "chain".
 void copy(Napi::Env env, Record& record, const Attributes& from, const char* name, uint16_t type,
-          Form form) {
+          Listed form) {
   const nlattr* attribute = from.find(type);
   if (!attribute)
     return;
-  if (form == Form::Number) {
+  if (form == Listed::Number) {
     record.set(name, ntohl(from.number(type).value_or(0)));
-  } else if (form == Form::Text) {
+  } else if (form == Listed::Text) {
     record.set(name, from.text(type).value_or(""));
-  } else if (form == Form::Bytes) {
+  } else if (form == Listed::Bytes) {
     record.set(name, copyToBuffer(env, static_cast<const uint8_t*>(mnl_attr_get_payload(attribute)),
                                   mnl_attr_get_payload_len(attribute)));
   } else {
     const Attributes data = from.nested(type), verdict = data.nested(NFTA_DATA_VERDICT);
-    copy(env, record, data, name, NFTA_DATA_VALUE, Form::Bytes);
-    copy(env, record, verdict, "verdict", NFTA_VERDICT_CODE, Form::Number);
-    copy(env, record, verdict, "chain", NFTA_VERDICT_CHAIN, Form::Text);
+    copy(env, record, data, name, NFTA_DATA_VALUE, Listed::Bytes);
+    copy(env, record, verdict, "verdict", NFTA_VERDICT_CODE, Listed::Number);
+    copy(env, record, verdict, "chain", NFTA_VERDICT_CHAIN, Listed::Text);
   }
 }
 
@@ -116,10 +116,11 @@ void appendTable(Napi::Array list, const Reply& reply) {
 void appendChain(Napi::Array list, const Reply& reply) {
   const Attributes chain = reply.attributes<nfgenmsg>();
   Record record(list.Env());
-  copy(list.Env(), record, chain, "table", NFTA_CHAIN_TABLE, Form::Text);
-  copy(list.Env(), record, chain, "name", NFTA_CHAIN_NAME, Form::Text);
-  copy(list.Env(), record, chain, "policy", NFTA_CHAIN_POLICY, Form::Number);
-  copy(list.Env(), record, chain.nested(NFTA_CHAIN_HOOK), "hook", NFTA_HOOK_HOOKNUM, Form::Number);
+  copy(list.Env(), record, chain, "table", NFTA_CHAIN_TABLE, Listed::Text);
+  copy(list.Env(), record, chain, "name", NFTA_CHAIN_NAME, Listed::Text);
+  copy(list.Env(), record, chain, "policy", NFTA_CHAIN_POLICY, Listed::Number);
+  copy(list.Env(), record, chain.nested(NFTA_CHAIN_HOOK), "hook", NFTA_HOOK_HOOKNUM,
+       Listed::Number);
   append(list, record.value());
 }
 
@@ -131,7 +132,7 @@ void appendRule(Napi::Array list, const Reply& reply) {
     const std::string kind = expression.text(NFTA_EXPR_NAME).value_or("");
     const Attributes data = expression.nested(NFTA_EXPR_DATA);
     Record record(env);
-    for (const Property& property : kProperties) {
+    for (const ListedProperty& property : kListedProperties) {
       if (kind == property.kind)
         copy(env, record, data, property.name, property.attribute, property.form);
     }
@@ -148,10 +149,10 @@ void appendElements(Napi::Array list, const Reply& reply) {
   const Attributes elements = reply.attributes<nfgenmsg>().nested(NFTA_SET_ELEM_LIST_ELEMENTS);
   for (const Attributes& element : elements.items()) {
     Record record(list.Env());
-    copy(list.Env(), record, element, "key", NFTA_SET_ELEM_KEY, Form::Data);
-    copy(list.Env(), record, element, "keyEnd", NFTA_SET_ELEM_KEY_END, Form::Data);
-    copy(list.Env(), record, element, "data", NFTA_SET_ELEM_DATA, Form::Data);
-    copy(list.Env(), record, element, "flags", NFTA_SET_ELEM_FLAGS, Form::Number);
+    copy(list.Env(), record, element, "key", NFTA_SET_ELEM_KEY, Listed::Data);
+    copy(list.Env(), record, element, "keyEnd", NFTA_SET_ELEM_KEY_END, Listed::Data);
+    copy(list.Env(), record, element, "data", NFTA_SET_ELEM_DATA, Listed::Data);
+    copy(list.Env(), record, element, "flags", NFTA_SET_ELEM_FLAGS, Listed::Number);
     append(list, record.value());
   }
 }

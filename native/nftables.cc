@@ -239,9 +239,9 @@ void exportNftables(Napi::Object exports) {
                {"generation", readGeneration},
                {"table", describeTable},
                {"tables", listTables},
-{"chains", listChains},
-{"rules", listRules},
-{"elements", describeElements},
+               {"chains", listChains},
+               {"rules", listRules},
+               {"elements", describeElements},
                {"listElements", listElements},
                {"nextElements", nextElements}});
   defineMethods(exports, {{"openNftables", openNftables}});

@@ -47,7 +47,8 @@ SUBPROG __u32 look_for_kube_proxy(struct __sk_buff *skb, __u64 now)
 {
 	struct lease *lease = look_up_index(&fl_lease, 0);
 
-	if (!lease || (skb->protocol != bpf_htons(ETH_P_IP) && skb->protocol != bpf_htons(ETH_P_IPV6)))
+	if (!lease ||
+	    (skb->protocol != bpf_htons(ETH_P_IP) && skb->protocol != bpf_htons(ETH_P_IPV6)))
 		return NO_TAG;
 	lease->next_look = now + SECOND / 4;
 	if (!is_others_listener(skb, &lease->proxy_health) &&

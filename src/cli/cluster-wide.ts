@@ -10,7 +10,13 @@ import { ensureKey } from "../sources/api/key-secret.ts";
 import { onServers, publishServers, readServers } from "../sources/api/servers.ts";
 
 /** Has the client try the `kubernetes` Service's last endpoints when its own address fails, also after a restart. */
-export function followServers(client: ApiClient, store: Store, pins: Pins, config: Config, log: Logger): void {
+export function followServers(
+  client: ApiClient,
+  store: Store,
+  pins: Pins,
+  config: Config,
+  log: Logger,
+): void {
   const { apiServersFile: file, apiServersConfigMap: configMap } = config;
   onServers(store, (servers) => {
     for (const server of servers) pins.note("api-servers", server);
@@ -28,16 +34,15 @@ export function keyReader(
 ): (() => readonly string[] | undefined) | undefined {
   if (file === undefined) return undefined;
   if (!client || !secret) return () => readKeyFile(file);
-  let asked: Promise<unknown> | undefined;
+  let asked = false;
   let text: string | undefined;
   return () => {
     if (existsSync(file)) {
-      [asked, text] = [undefined, undefined];
+      [asked, text] = [false, undefined];
       return readKeyFile(file);
     }
-    asked ??= ensureKey(client, secret, log).then((found) => {
-      text = found;
-    });
+    if (!asked) void ensureKey(client, secret, log).then((found) => (text = found));
+    asked = true;
     return text === undefined ? undefined : parseKeys(text, `The Secret ${secret.namespace}/${secret.name}`);
   };
 }

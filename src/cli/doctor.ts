@@ -1,4 +1,5 @@
 import { REPLACED_BY_FILE } from "../config/flags.ts";
+import { guardsIn } from "../config/guards.ts";
 import { examine } from "../doctor/checks.ts";
 import type { DoctorOptions } from "../doctor/node.ts";
 import { Fault } from "../fault.ts";
@@ -9,10 +10,13 @@ import { type Cell, heading, type OutputFlags, print, printJson, table } from ".
 const FATAL_STATUS = 2;
 const STYLES = { ok: "green", "not checked": "dim", warning: "yellow", fatal: "red" } as const;
 
-export async function doctor(flags: OutputFlags & Omit<DoctorOptions, "replacedByFile">): Promise<void> {
+export async function doctor(
+  flags: OutputFlags & Omit<DoctorOptions, "replacedByFile" | "agentArgs" | "guardsIn">,
+): Promise<void> {
   if (!/^(all|host)$/.test(flags.socketLb ?? "all"))
     throw new Fault(`--socket-lb ${shown(flags.socketLb)} is not a scope. Give all or host.`);
-  const checks = await examine({ ...flags, replacedByFile: REPLACED_BY_FILE });
+  const agentArgs: string[] | undefined = JSON.parse(process.env.FAIRLEAD_AGENT_ARGS ?? "null") ?? undefined;
+  const checks = await examine({ ...flags, replacedByFile: REPLACED_BY_FILE, agentArgs, guardsIn });
   const count = (wanted: string): number => checks.filter(({ result }) => result === wanted).length;
   const fatal = count("fatal") > 0;
   // The status must hold however the process ends, also when a reader closes the pipe.

@@ -1,9 +1,9 @@
 import { dirname } from "node:path";
 import type { Pins } from "../datapath/state/pins.ts";
-import { legacyFamilies } from "../netfilter/legacy.ts";
 import { messageOf } from "../fault.ts";
 import { output } from "../host/programs.ts";
 import { OBJECT_PATH } from "../native.ts";
+import { legacyFamilies } from "../netfilter/legacy.ts";
 
 const SCRIPT = `${dirname(OBJECT_PATH)}/iptables-legacy.sh`;
 

@@ -77,12 +77,18 @@ program
   .description("beside the agent, remove what kube-proxy left once it has stopped")
   .option("--proc-root <dir>", "the node's /proc", "/proc")
   .option("--cni-conf-dir <dir>", "the CNI's configuration", "/etc/cni/net.d")
+  .option("--once", "exit when that is done")
   .action(async (paths) => (await import("./take-over.ts")).runTakeOver(flagsOf(program), paths));
 
 program
   .command("hand-back")
   .description("in place of the agent, serve until kube-proxy does, then drain and clean up")
   .action(async () => (await import("./hand-back.ts")).runHandBack(flagsOf(program)));
+
+program
+  .command("dial <targets...>", { hidden: true })
+  .option("--no-pod")
+  .action(async (targets, own) => (await import("./dial.ts")).dial(targets, own));
 
 program
   .command("cleanup")

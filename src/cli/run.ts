@@ -29,6 +29,7 @@ import { loadNative, type Native } from "../native.ts";
 import { servesNodePorts } from "../plan/node.ts";
 import type { Notice, Subject } from "../plan/plan.ts";
 import type { ApiClient } from "../sources/api/client.ts";
+import { readServers } from "../sources/api/servers.ts";
 import type { Source } from "../sources/source.ts";
 import { keepAcceptRules } from "../sync/accept-sync.ts";
 import { Agent } from "../sync/agent.ts";
@@ -36,7 +37,6 @@ import type { SyncEvents } from "../sync/events.ts";
 import { Health } from "../sync/health.ts";
 import { nodeOf } from "../sync/planner.ts";
 import { Reporter } from "../sync/reporter.ts";
-import { readServers } from "../sources/api/servers.ts";
 import { followServers, keyReader } from "./cluster-wide.ts";
 import { createLog } from "./log.ts";
 

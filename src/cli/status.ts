@@ -1,6 +1,6 @@
 import { defersToKubeProxy } from "../datapath/lease.ts";
-import { whyNotAgentsTable } from "../datapath/nftables/table.ts";
 import { NEARLY_FULL } from "../datapath/maps/sizes.ts";
+import { whyNotAgentsTable } from "../datapath/nftables/table.ts";
 import { WHY_NO_TCP } from "../features/cache/conntrack-settings.ts";
 import { XDP_REASONS } from "../features/cache/xdp-hooks.ts";
 import { keyIds } from "../features/keep/keys.ts";
@@ -54,7 +54,9 @@ export async function status({ bpfRoot, output }: OutputFlags): Promise<void> {
           ? `${lastSync.toISOString()} (${duration((Date.now() - lastSync.getTime()) / 1000)} ago)`
           : bad("never"),
       ],
-      ...(report.yields ? [["Services", bad("are left to kube-proxy, which was found with no agent at work")]] : []),
+      ...(report.yields
+        ? [["Services", bad("are left to kube-proxy, which was found with no agent at work")]]
+        : []),
       ...(report.tableProblem ? [["Packet path", bad(report.tableProblem)]] : []),
       ["State", `${report.pins} (layout ${report.layout})`],
       ...(clusterKeys.signing

@@ -9,7 +9,7 @@ import { untilSignal } from "./signal.ts";
 /** Runs beside the agent until a signal, and logs each change of its state. */
 export async function runTakeOver(
   flags: Flags,
-  paths: { procRoot: string; cniConfDir: string },
+  own: { procRoot: string; cniConfDir: string; once?: true },
 ): Promise<void> {
   const config = configFrom(flags);
   const { probeAddress } = config;
@@ -21,10 +21,11 @@ export async function runTakeOver(
   let last = "";
   for await (const { state, message } of takeOver(
     loadNative(),
-    { ...config, ...paths, probeAddress },
+    { ...config, ...own, probeAddress },
     untilSignal(),
   )) {
     if (message !== last) log[state === "failed" ? "error" : "info"]({ takeOver: state }, message);
     last = message;
+    if (own.once && state === "done") return;
   }
 }

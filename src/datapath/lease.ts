@@ -25,7 +25,12 @@ export class Lease {
   readonly #proxyMetrics: Endpoint;
   #due = 0;
 
-  constructor(native: Native, tables: Tables, nftables: Nftables, { host, port }: { host: string; port: number }) {
+  constructor(
+    native: Native,
+    tables: Tables,
+    nftables: Nftables,
+    { host, port }: { host: string; port: number },
+  ) {
     this.#native = native;
     this.#tables = tables;
     this.#nftables = nftables;
@@ -40,7 +45,9 @@ export class Lease {
     this.#write();
     const deferred = defersToKubeProxy(this.#nftables);
     if (deferred) {
-      const flushes = [SETS.deferring, SETS.yielding].map(({ name }): NftCommand => ({ op: "flush set", set: name }));
+      const flushes = [SETS.deferring, SETS.yielding].map(
+        ({ name }): NftCommand => ({ op: "flush set", set: name }),
+      );
       this.#nftables.commit(TABLE, flushes);
       this.#endDeferredUdp();
     }
@@ -52,7 +59,9 @@ export class Lease {
   #write(): void {
     const { lease } = this.#tables;
     const listeners = { proxyHealth: PROXY_HEALTH, proxyMetrics: this.#proxyMetrics };
-    lease.map.update(...lease.encode(0, { nextLook: now() + LEASE_NS, proxySince: 0n, deferring: false, ...listeners }));
+    lease.map.update(
+      ...lease.encode(0, { nextLook: now() + LEASE_NS, proxySince: 0n, deferring: false, ...listeners }),
+    );
   }
 
   /** A flow that kube-proxy has sent to one backend, in the zone of another, would not move when its own stops. */

@@ -8,6 +8,7 @@ import { flags } from "./flags.ts";
 import { agent, cgroup, forwarding, kernel, privileges } from "./host.ts";
 import { kernelMounts } from "./kernel-mounts.ts";
 import { kubeProxy, kubeProxyRules } from "./kube-proxy.ts";
+import { kubeProxySettings } from "./kube-proxy-settings.ts";
 import { type DoctorOptions, type NodeUnderCheck, nodeUnderCheck } from "./node.ts";
 import { acceptRules, hairpin, packetPath } from "./packet-path.ts";
 
@@ -22,6 +23,7 @@ const CHECKS: Readonly<Record<string, (node: NodeUnderCheck) => Finding[] | Prom
   forwarding,
   "kube-proxy": kubeProxy,
   "kube-proxy-rules": kubeProxyRules,
+  "kube-proxy-settings": kubeProxySettings,
   portmap,
   "cri-o": crio,
   bandwidth,

@@ -30,7 +30,8 @@ function pluginsIn(file: string): Plugin[] {
 
 /** The runtime uses the first file by name, and Multus hands on to the others. */
 function activePlugins(folder: string): Plugin[] {
-  const remedy = "Run doctor on the node once the CNI is installed, or name its folder with --cni-conf-dir.";
+  const remedy =
+    "Once the CNI is installed, run `kubectl fairlead doctor`, or name its folder with --cni-conf-dir.";
   let names: string[];
   try {
     names = readdirSync(folder);

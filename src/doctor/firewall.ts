@@ -5,10 +5,10 @@ import { FAMILIES, familyOf } from "../model/address.ts";
 import type { Family } from "../model/records.ts";
 import { firstFew } from "../model/text.ts";
 import { type Link, loadNative, type Route } from "../native.ts";
-import { type Finding, fatal, orOk, warning } from "./finding.ts";
-import { NOT_FOR_PODS, type NodeUnderCheck } from "./node.ts";
 import { familiesOf, labelOf, type Table } from "../netfilter/rules.ts";
 import { type Packet, verdicts } from "../netfilter/trace.ts";
+import { type Finding, fatal, orOk, warning } from "./finding.ts";
+import { NOT_FOR_PODS, type NodeUnderCheck } from "./node.ts";
 
 /** Linux's VXLAN port, IANA's VXLAN port, and Geneve's. */
 const OVERLAY_PORTS: readonly number[] = [8472, 4789, 6081];
@@ -108,6 +108,8 @@ export async function firewall(node: NodeUnderCheck): Promise<Finding[]> {
   );
   return orOk(
     [...findings, ...unread],
-    pods.length > 0 ? "No chain drops all of the pods' traffic." : "The node has no pod with a network of its own.",
+    pods.length > 0
+      ? "No chain drops all of the pods' traffic."
+      : "The node has no pod with a network of its own.",
   );
 }

@@ -1,18 +1,19 @@
-import { readFileSync } from "node:fs";
-import { ifReadable } from "../host/processes.ts";
+import { argumentsOf } from "../host/processes.ts";
 import { agentIsRunning } from "../inspect/state.ts";
-import { type Finding, notChecked, ok, warning } from "./finding.ts";
+import { type Finding, notChecked, ok, SEE_THE_NODE, warning } from "./finding.ts";
 import type { NodeUnderCheck } from "./node.ts";
 
 const PROGRAM = /(^|\/)(fairlead|dist\/cli\/main\.js)$/;
 
-/** The words after the program's name, for each process of the node that runs Fairlead. */
-function commandLines(node: NodeUnderCheck): string[][] {
+/** With the words after the program's name. */
+export function agentProcesses(node: NodeUnderCheck): { pid: number; args: string[] }[] {
   return node.processes().all.flatMap(({ pid, hostNetwork }) => {
-    if (!hostNetwork || pid === process.pid) return [];
-    const words = (ifReadable(() => readFileSync(`/proc/${pid}/cmdline`, "utf8")) ?? "").split("\0");
+    const words = hostNetwork ? argumentsOf(pid) : [];
     const program = words.findIndex((word) => PROGRAM.test(word));
-    return program < 0 ? [] : [words.slice(program + 1)];
+    const args = words.slice(program + 1);
+    return program >= 0 && pid !== process.pid && /^(-|run$|hand-back$|$)/.test(args[0] ?? "")
+      ? { pid, args }
+      : [];
   });
 }
 
@@ -23,11 +24,8 @@ function flagsIn(words: readonly string[]): string[] {
 export function flags(node: NodeUnderCheck): Finding[] {
   const state = node.state();
   if (!state || !agentIsRunning(state)) return [ok("No agent runs, so none has flags.")];
-  const lines = commandLines(node).map(flagsIn);
-  if (lines.length === 0)
-    return [
-      notChecked("The agent's process cannot be seen from here.", "Run doctor in its pod, or on the node."),
-    ];
+  const lines = agentProcesses(node).map(({ args }) => flagsIn(args));
+  if (lines.length === 0) return [notChecked("The agent's process cannot be seen from here.", SEE_THE_NODE)];
   const given = new Set(lines.filter((line) => line.includes("config")).flat());
   const replaced = node.replacedByFile.filter((flag) => given.has(flag)).map((flag) => `--${flag}`);
   if (replaced.length === 0) return [ok("No config file overrides a flag of the agent.")];

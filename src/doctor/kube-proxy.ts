@@ -56,9 +56,7 @@ export async function kubeProxy(node: NodeUnderCheck): Promise<Finding[]> {
 export async function kubeProxyRules(node: NodeUnderCheck): Promise<Finding[]> {
   const { tables, unread } = await node.ruleset();
   const left = [
-    ...tables
-      .filter(({ name, chains }) => name === "kube-proxy" || chains.has("KUBE-SERVICES"))
-      .map(labelOf),
+    ...tables.filter(({ name, chains }) => name === "kube-proxy" || chains.has("KUBE-SERVICES")).map(labelOf),
     ...loadNative()
       .links()
       .flatMap(({ name }) => (name === "kube-ipvs0" ? ["the device kube-ipvs0"] : [])),

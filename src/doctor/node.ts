@@ -13,6 +13,8 @@ import { type Ruleset, readRuleset } from "./ruleset.ts";
 /** The bridges of Docker, Podman, LXC and libvirt look like a CNI's. */
 export const NOT_FOR_PODS: RegExp = /^(docker|br-|podman|lx[cd]br|virbr)/;
 
+export type Guards = Readonly<Record<string, string | undefined>>;
+
 export interface DoctorOptions {
   readonly bpfRoot: string | undefined;
   readonly cgroupRoot: string | undefined;
@@ -20,6 +22,9 @@ export interface DoctorOptions {
   readonly cniConfDir: string;
   /** The agent's flags that have no effect beside --config. */
   readonly replacedByFile: readonly string[];
+  /** Those that the DaemonSet gives it, if the kubectl plugin has said. */
+  readonly agentArgs: readonly string[] | undefined;
+  guardsIn(args: readonly string[], root: string): Guards;
 }
 
 /** The node under examination. Each part is read once, and one that cannot be read throws every time. */

@@ -1,15 +1,15 @@
 /** Checks of what the packet path needs from netfilter. */
 import { readFileSync } from "node:fs";
 import { notedPorts } from "../datapath/iptables/openings.ts";
+import { placementIn } from "../datapath/iptables/placement.ts";
 import { TABLE } from "../datapath/nftables/sets.ts";
 import { whyNotAgentsTable } from "../datapath/nftables/table.ts";
 import { ifReadable } from "../host/processes.ts";
 import { firstFew } from "../model/text.ts";
 import { loadNative } from "../native.ts";
+import { type Chain, labelOf } from "../netfilter/rules.ts";
 import { type Finding, fatal, ok, orOk, warning } from "./finding.ts";
 import { NOT_FOR_PODS, type NodeUnderCheck } from "./node.ts";
-import { placementIn } from "../datapath/iptables/placement.ts";
-import { type Chain, labelOf } from "../netfilter/rules.ts";
 
 export function packetPath(node: NodeUnderCheck): Finding[] {
   const state = node.state();

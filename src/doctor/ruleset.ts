@@ -17,6 +17,8 @@ export async function readRuleset(): Promise<Ruleset> {
   const legacy = await readLegacyTables().catch(() => undefined);
   return {
     tables: [...tables, ...(legacy ?? [])],
-    unread: legacy ? [] : [notChecked("The rules of legacy iptables cannot be read from here.", SEE_THE_NODE)],
+    unread: legacy
+      ? []
+      : [notChecked("The rules of legacy iptables cannot be read from here.", SEE_THE_NODE)],
   };
 }

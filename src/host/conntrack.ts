@@ -1,7 +1,7 @@
 import { existsSync, readFileSync } from "node:fs";
-import { ifReadable } from "./processes.ts";
 import { loadNative } from "../native.ts";
 import type { NftCommand } from "../native-nftables.ts";
+import { ifReadable } from "./processes.ts";
 import { CONNTRACK, type Sysctls } from "./sysctls.ts";
 
 const KERNEL_DEFAULTS: Sysctls = {
@@ -28,5 +28,7 @@ export function loadConntrack(): void {
     { op: "add rule", chain: "trial", expressions: [readState] },
   ];
   // If this fails, each setting that is then missing gets a warning.
-  ifReadable(() => loadNative().openNftables().commit({ family: "ip", name: "fairlead-trial" }, commands, { dryRun: true }));
+  ifReadable(() =>
+    loadNative().openNftables().commit({ family: "ip", name: "fairlead-trial" }, commands, { dryRun: true }),
+  );
 }

@@ -42,6 +42,11 @@ export function readProcesses(proc: string = "/proc"): Process[] {
   return pids.flatMap((pid) => ifReadable(() => read(pid)) ?? []);
 }
 
+/** With the program's name first. */
+export function argumentsOf(pid: number): string[] {
+  return (ifReadable(() => readFileSync(`/proc/${pid}/cmdline`, "utf8")) ?? "").split("\0").slice(0, -1);
+}
+
 /** False in a pod with its own PID namespace. */
 export function showsNode(processes: readonly Process[]): boolean {
   return processes.some(({ name, hostNetwork }) => name === "kthreadd" || name === "kubelet" || !hostNetwork);

@@ -6,6 +6,37 @@ export function isReady(pod: V1Pod): boolean {
   return pod.status?.conditions?.some(({ type, status }) => type === "Ready" && status === "True") ?? false;
 }
 
+export function isChartPod({ metadata }: V1Pod): boolean {
+  const { "app.kubernetes.io/name": name, "app.kubernetes.io/component": component } = metadata?.labels ?? {};
+  return name === "fairlead" && (component === "agent" || component === "hand-back");
+}
+
+export function isReadyAgent(pod: V1Pod): boolean {
+  return (
+    isChartPod(pod) &&
+    isReady(pod) &&
+    !pod.metadata?.deletionTimestamp &&
+    !isHandingBack(pod) &&
+    !isUninstalling(pod)
+  );
+}
+
+const STARTING: readonly string[] = ["ContainerCreating", "PodInitializing", "Completed"];
+
+/** Why a container of the pod does not run, unless it is merely starting. The text has the container's own last words. */
+export function troubleOf({ status }: V1Pod): { reason: string; text: string } | undefined {
+  for (const { state, lastState } of [
+    ...(status?.initContainerStatuses ?? []),
+    ...(status?.containerStatuses ?? []),
+  ]) {
+    const { reason, message } = state?.waiting ?? state?.terminated ?? {};
+    if (!reason || STARTING.includes(reason)) continue;
+    const words = (reason === "CrashLoopBackOff" && lastState?.terminated?.message) || message;
+    return { reason, text: words ? `${reason}: ${words.trim().replace(/\.$/, "").slice(-400)}` : reason };
+  }
+  return undefined;
+}
+
 export function isHandingBack(pod: V1Pod): boolean {
   return pod.spec?.containers[0]?.name === "hand-back";
 }
@@ -28,9 +59,7 @@ export function runningPod({ unreachable, pod }: ClusterNode): V1Pod {
   if (!pod)
     throw new Fault("The node has no agent. `kubectl fairlead doctor` tells whether programs are left.");
   if (isRunning(pod)) return pod;
-  const { initContainerStatuses = [], containerStatuses = [], phase } = pod.status ?? {};
-  const state = [...initContainerStatuses, ...containerStatuses].find(({ ready }) => !ready)?.state;
-  const reason = state?.waiting?.reason ?? state?.terminated?.reason ?? phase;
+  const reason = troubleOf(pod)?.text ?? pod.status?.phase;
   const { namespace, name } = pod.metadata ?? {};
   throw new Fault(`The agent is not running (${reason}). See: kubectl -n ${namespace} describe pod ${name}`);
 }

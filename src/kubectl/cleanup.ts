@@ -1,5 +1,6 @@
 import { print, row } from "../cli/output.ts";
 import { onlyNode, readCluster } from "./cluster.ts";
+import { chooseImage } from "./image.ts";
 import { type PodFlags, PrivilegedPods } from "./privileged-pods.ts";
 import { printAsJson } from "./terminal.ts";
 
@@ -7,8 +8,10 @@ import { printAsJson } from "./terminal.ts";
 export async function cleanup(flags: PodFlags): Promise<void> {
   const cluster = await readCluster(flags);
   const node = onlyNode(cluster);
-  const said = await new PrivilegedPods(cluster, flags, flags.timeout).on(node, (container) =>
-    cluster.kubectl.text(["exec", ...container, "--", "fairlead", "cleanup"], { seconds: flags.timeout }),
+  const said = await new PrivilegedPods(cluster, flags, await chooseImage(cluster, flags), flags.timeout).on(
+    node,
+    (container) =>
+      cluster.kubectl.text(["exec", ...container, "--", "fairlead", "cleanup"], { seconds: flags.timeout }),
   );
   const message = said.trim();
   await (flags.output === "json"

@@ -14,6 +14,8 @@ export interface ClusterFlags extends ConnectionFlags {
 export interface ClusterNode {
   readonly name: string;
   readonly labels: Readonly<Record<string, string>>;
+  readonly isLinux: boolean;
+  readonly address: string | undefined;
   /** Why there is no use in asking it. */
   readonly unreachable: string | undefined;
   /** The chart's pod there. */
@@ -25,6 +27,8 @@ export interface Cluster {
   /** The chart's, or before an install the one for privileged pods. */
   readonly namespace: string;
   readonly daemonSets: readonly V1DaemonSet[];
+  readonly pods: readonly V1Pod[];
+  readonly allNodes: readonly ClusterNode[];
   /** Those that --node names, or else all. */
   readonly nodes: readonly ClusterNode[];
 }
@@ -50,11 +54,13 @@ async function findDaemonSets(kubectl: Kubectl, namespace: string | undefined): 
   return found;
 }
 
+const isLinux = ({ status }: V1Node): boolean => (status?.nodeInfo?.operatingSystem || "linux") === "linux";
+
 /** A node that is merely not ready, as before its CNI is installed, still runs hostNetwork pods. */
-function whyUnreachable({ status }: V1Node): string | undefined {
-  const system = status?.nodeInfo?.operatingSystem;
-  if (system && system !== "linux") return `The node runs ${system}, and Fairlead needs Linux.`;
-  const ready = status?.conditions?.find(({ type }) => type === "Ready")?.status ?? "Unknown";
+function whyUnreachable(node: V1Node): string | undefined {
+  if (!isLinux(node))
+    return `The node runs ${node.status?.nodeInfo?.operatingSystem}, and Fairlead needs Linux.`;
+  const ready = node.status?.conditions?.find(({ type }) => type === "Ready")?.status ?? "Unknown";
   return ready === "Unknown"
     ? "The node's kubelet does not report to the API server. Check the node."
     : undefined;
@@ -78,15 +84,18 @@ export async function readCluster(flags: ClusterFlags): Promise<Cluster> {
   const namespace = flags.namespace ?? daemonSets[0]?.metadata?.namespace ?? "kube-system";
   const [all, pods] = await Promise.all([
     list<V1Node>(kubectl, "nodes"),
-    list<V1Pod>(kubectl, "pods", `--namespace=${namespace}`, `--selector=${AGENTS}`).then(podsByNode),
+    list<V1Pod>(kubectl, "pods", `--namespace=${namespace}`, `--selector=${AGENTS}`),
   ]);
+  const byNode = podsByNode(pods);
   const nodes = all.map((node): ClusterNode => {
     const name = node.metadata?.name ?? "";
     return {
       name,
       labels: node.metadata?.labels ?? {},
+      isLinux: isLinux(node),
+      address: node.status?.addresses?.find(({ type }) => type === "InternalIP")?.address,
       unreachable: whyUnreachable(node),
-      pod: pods.get(name),
+      pod: byNode.get(name),
     };
   });
   const unknown = flags.node?.find((wanted) => !nodes.some(({ name }) => name === wanted));
@@ -96,6 +105,8 @@ export async function readCluster(flags: ClusterFlags): Promise<Cluster> {
     kubectl,
     namespace,
     daemonSets,
+    pods,
+    allNodes: nodes,
     nodes: nodes.filter(({ name }) => flags.node?.includes(name) ?? true),
   };
 }

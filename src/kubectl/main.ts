@@ -9,6 +9,7 @@ import { cleanup } from "./cleanup.ts";
 import { doctor } from "./doctor.ts";
 import { explain } from "./explain.ts";
 import { maps } from "./maps.ts";
+import { migrate } from "./migrate/migrate.ts";
 import { inAgent } from "./relay.ts";
 import { status } from "./status.ts";
 import { endProgress } from "./terminal.ts";
@@ -24,7 +25,7 @@ const repeated = (text: string, before: readonly string[] = []): string[] => [..
 const { version } = createRequire(import.meta.url)("../../package.json") as { version: string };
 
 const program: Command = new Command("kubectl fairlead")
-  .description("Inspect and check Fairlead on the nodes of a cluster")
+  .description("Move the nodes of a cluster to Fairlead, and inspect them")
   .version(version, "--version", "print the plugin's version")
   .option("--kubeconfig <file>", "as for kubectl")
   .option("--context <name>", "as for kubectl")
@@ -38,7 +39,12 @@ const onAllNodes = (usage: string, description: string): Command =>
   program
     .command(usage)
     .description(description)
-    .option("--node <name>", "only this node; may be repeated", repeated);
+    // Several names after one flag would swallow the operand of a command that has one.
+    .option(
+      usage.includes(" ") ? "--node <name>" : "--node <names...>",
+      "only this node; may be repeated",
+      repeated,
+    );
 
 const onOneNode = (usage: string, description: string): Command =>
   program.command(usage).description(description).requiredOption("--node <name>", "the node", repeated);
@@ -59,14 +65,28 @@ const withFilters = (command: Command): Command =>
     .option("--client <address>", "only from this address, address:port or CIDR")
     .option("--backend <address>", "only to this address, address:port or CIDR");
 
-onAllNodes("status", "each node's version, readiness, last sync, map use and drops").action((_, command) =>
-  status(command.optsWithGlobals()),
-);
+onAllNodes(
+  "status",
+  "each node's state and figures; exits with 1 if one has no ready agent or kube-proxy",
+).action((_, command) => status(command.optsWithGlobals()));
 
-withPods(
+const withDoctor = (command: Command): Command =>
+  withPods(command).option("--cni-conf-dir <dir>", "the CNI's configuration on the nodes", "/etc/cni/net.d");
+
+withDoctor(onAllNodes("migrate", "run doctor, and move nodes from kube-proxy; safe to interrupt and repeat"))
+  .option("--back", "move them back to kube-proxy")
+  .option("--dry-run", "run doctor and show the plan, and change nothing")
+  .option(
+    "--step-timeout <seconds>",
+    "how long a node has for each step, such as starting a pod",
+    seconds,
+    120,
+  )
+  .action((_, command) => migrate(command.optsWithGlobals()));
+
+withDoctor(
   onAllNodes("doctor", "check each node, before or after an install; exits with 2 if a finding is fatal"),
 )
-  .option("--cni-conf-dir <dir>", "the CNI's configuration on the nodes", "/etc/cni/net.d")
   .addOption(
     new Option("--socket-lb <scope>", "before an install, what the agent will get").choices(["all", "host"]),
   )

@@ -2,6 +2,7 @@ import { print } from "../cli/output.ts";
 import { Fault } from "../fault.ts";
 import { shown } from "../model/text.ts";
 import { onlyNode, readCluster } from "./cluster.ts";
+import { chooseImage } from "./image.ts";
 import { BPF_ROOT } from "./pod-manifests.ts";
 import { type PodFlags, PrivilegedPods } from "./privileged-pods.ts";
 import { relay } from "./relay.ts";
@@ -40,14 +41,17 @@ export async function maps(names: readonly string[], flags: PodFlags): Promise<v
   const node = onlyNode(cluster);
   const wanted = names.length > 0 ? [...new Set(names)] : SERVICE_MAPS;
   const json = flags.output === "json";
-  await new PrivilegedPods(cluster, flags, DUMP_SECONDS).on(node, async (container) => {
-    const list = ["exec", ...container, "--", "sh", "-c", `[ ! -d ${FOLDER} ] || ls ${FOLDER}`];
-    checkNames(wanted, await kubectl.text(list, { seconds: flags.timeout }));
-    for (const [index, name] of wanted.entries()) {
-      await print(json ? `${index === 0 ? "{" : ","}"${name}":` : `${name}:\n`);
-      const dump = ["bpftool", ...(json ? ["--json"] : []), "map", "dump", "pinned", `${FOLDER}/${name}`];
-      await relay(kubectl, container, dump, flags.timeout);
-    }
-    if (json) await print("}\n");
-  });
+  await new PrivilegedPods(cluster, flags, await chooseImage(cluster, flags), DUMP_SECONDS).on(
+    node,
+    async (container) => {
+      const list = ["exec", ...container, "--", "sh", "-c", `[ ! -d ${FOLDER} ] || ls ${FOLDER}`];
+      checkNames(wanted, await kubectl.text(list, { seconds: flags.timeout }));
+      for (const [index, name] of wanted.entries()) {
+        await print(json ? `${index === 0 ? "{" : ","}"${name}":` : `${name}:\n`);
+        const dump = ["bpftool", ...(json ? ["--json"] : []), "map", "dump", "pinned", `${FOLDER}/${name}`];
+        await relay(kubectl, container, dump, flags.timeout);
+      }
+      if (json) await print("}\n");
+    },
+  );
 }

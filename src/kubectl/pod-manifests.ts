@@ -11,6 +11,8 @@ export const BPF_ROOT = "/sys/fs/bpf";
 /** The node's files, as a privileged pod with hostPID sees them. A hostPath would create a missing folder. */
 export const NODE_ROOT = "/proc/1/root";
 
+const XTABLES_LOCK = "/run/xtables.lock";
+
 function metadataOf(run: string): V1ObjectMeta {
   return {
     generateName: "kubectl-fairlead-",
@@ -64,12 +66,17 @@ function podSpec(
         volumeMounts: [
           { name: "bpf", mountPath: BPF_ROOT },
           { name: "cgroup", mountPath: "/sys/fs/cgroup", readOnly: true },
+          { name: "xtables-lock", mountPath: XTABLES_LOCK },
+          // Where the agent's arguments name its file.
+          { name: "config", mountPath: "/etc/fairlead", readOnly: true },
         ],
       },
     ],
     volumes: [
       { name: "bpf", hostPath: { path: BPF_ROOT, type: "Directory" } },
       { name: "cgroup", hostPath: { path: "/sys/fs/cgroup", type: "Directory" } },
+      { name: "xtables-lock", hostPath: { path: XTABLES_LOCK, type: "FileOrCreate" } },
+      { name: "config", configMap: { name: "fairlead", optional: true } },
     ],
   };
 }

@@ -3,7 +3,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { V1Job, V1Pod } from "@kubernetes/client-node";
 import { warn } from "../cli/output.ts";
 import { Fault } from "../fault.ts";
-import { containerOf } from "./agent-pod.ts";
+import { containerOf, troubleOf } from "./agent-pod.ts";
 import { type Cluster, type ClusterFlags, type ClusterNode, isRunning } from "./cluster.ts";
 import { noAnswer } from "./kubectl.ts";
 import { type Image, ownerJob, privilegedPod, RUN_LABEL } from "./pod-manifests.ts";
@@ -16,30 +16,13 @@ export interface PodFlags extends ClusterFlags {
 
 /** Without --force, a pod on a node that does not answer would stay as Terminating. */
 const DELETE_NOW = ["--force", "--grace-period=0", "--wait=false", "--ignore-not-found"];
-const STARTING: readonly string[] = ["ContainerCreating", "PodInitializing"];
 
-function imageOf({ daemonSets }: Cluster, flags: PodFlags): Image {
-  const spec = daemonSets[0]?.spec?.template.spec;
-  const image = flags.image ?? spec?.containers[0]?.image;
-  if (!image) throw new Fault("Fairlead is not installed, so its image is not known. Name it with --image.");
-  return {
-    image,
-    imagePullPolicy: flags.image ? undefined : spec?.containers[0]?.imagePullPolicy,
-    pullSecrets: flags.imagePullSecret ?? spec?.imagePullSecrets?.flatMap(({ name }) => name ?? []) ?? [],
-  };
-}
-
-function startFailure({ status }: V1Pod): Fault | undefined {
-  const { waiting, terminated } = status?.containerStatuses?.[0]?.state ?? {};
-  const stuck = waiting?.reason && !STARTING.includes(waiting.reason) ? waiting : undefined;
-  const cause = stuck ?? terminated ?? (status?.phase === "Failed" ? status : undefined);
+function startFailure(pod: V1Pod): Fault | undefined {
+  const { phase, reason, message } = pod.status ?? {};
+  const cause = troubleOf(pod)?.text ?? (phase === "Failed" ? `${reason}: ${message}` : undefined);
   if (!cause) return undefined;
-  const remedy = /Image/.test(cause.reason ?? "")
-    ? "Check --image and --image-pull-secret."
-    : "Check the node.";
-  return new Fault(
-    `The pod did not start (${[cause.reason, cause.message].filter(Boolean).join(": ")}). ${remedy}`,
-  );
+  const remedy = /^\w*Image/.test(cause) ? "Check --image and --image-pull-secret." : "Check the node.";
+  return new Fault(`The pod did not start (${cause}). ${remedy}`);
 }
 
 /** Short-lived privileged pods. Those that are left are deleted when the process exits. */
@@ -53,9 +36,10 @@ export class PrivilegedPods {
   constructor(
     private readonly cluster: Cluster,
     private readonly flags: PodFlags,
+    image: Image,
     private readonly workSeconds: number,
   ) {
-    this.#image = imageOf(cluster, flags);
+    this.#image = image;
     this.#namespace = `--namespace=${cluster.namespace}`;
     warn(`Running ${this.#image.image} in privileged pods in the namespace ${cluster.namespace}.`);
   }

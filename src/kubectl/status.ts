@@ -1,24 +1,20 @@
-import type { V1Pod } from "@kubernetes/client-node";
 import { type Cell, duration, heading, print, table } from "../cli/output.ts";
 import { Fault } from "../fault.ts";
 import type { MapUse } from "../inspect/status.ts";
 import { containerOf, isHandingBack, isReady, isUninstalling, runningPod } from "./agent-pod.ts";
 import { type ClusterFlags, type ClusterNode, isRunning, readCluster } from "./cluster.ts";
 import { askEach, type Reply } from "./each-node.ts";
+import { nodesWithKubeProxy } from "./kube-proxy.ts";
 import { failure, type Kubectl, parseAnswer } from "./kubectl.ts";
-import { printAsJson } from "./terminal.ts";
+import { type Progress, readProgress } from "./progress.ts";
+import { exitWith, printAsJson } from "./terminal.ts";
+import { remedyFor, UNSERVED } from "./unserved.ts";
 
 /** The fields of `fairlead status -o json` that every release has. */
 interface AgentStatus {
   readonly lastSync: string | null;
   readonly maps: readonly MapUse[];
   readonly drops: Readonly<Record<string, number>>;
-}
-
-/** How far a take-over or hand-back has come. */
-interface Progress {
-  readonly state: string;
-  readonly message: string;
 }
 
 interface Answer {
@@ -33,6 +29,9 @@ interface NodeStatus extends Answer {
   readonly node: string;
   readonly state: string;
   readonly ready: boolean;
+  /** By a ready agent, a hand-back that waits, or kube-proxy. */
+  readonly served: boolean;
+  readonly remedy: string | null;
   readonly namespace: string | null;
   readonly pod: string | null;
   readonly image: string | null;
@@ -40,37 +39,6 @@ interface NodeStatus extends Answer {
 
 const NOTHING: Answer = { version: null, handBack: null, takeOver: null, status: null, error: null };
 const VERSION_AND_STATUS = "fairlead --version && exec fairlead status --output=json";
-
-/** The field that each container's log lines have. */
-const FIELDS = { "hand-back": "handBack", "take-over": "takeOver" } as const;
-
-function lastProgress(log: string, field: string): Progress | null {
-  for (const line of log.split("\n").reverse()) {
-    if (!line.includes(`"${field}"`)) continue;
-    try {
-      const { [field]: state, msg } = JSON.parse(line);
-      if (typeof state === "string") return { state, message: String(msg ?? "") };
-    } catch {
-      // A crash writes lines that are not JSON.
-    }
-  }
-  return null;
-}
-
-async function readProgress(
-  kubectl: Kubectl,
-  pod: V1Pod,
-  container: keyof typeof FIELDS,
-  seconds: number,
-): Promise<Progress | null> {
-  if (!pod.spec?.containers.some(({ name }) => name === container)) return null;
-  const read = async (lines: number): Promise<Progress | null> =>
-    lastProgress(
-      await kubectl.text(["logs", `--tail=${lines}`, ...containerOf(pod, container)], { seconds }),
-      FIELDS[container],
-    );
-  return (await read(100)) ?? read(-1);
-}
 
 async function ask(kubectl: Kubectl, node: ClusterNode, seconds: number): Promise<Answer> {
   const pod = runningPod(node);
@@ -110,11 +78,18 @@ function stateOf({ node: { pod, unreachable }, value }: Reply<Answer>): string {
   return isReady(pod) ? "ready" : "not ready";
 }
 
-function statusOf(reply: Reply<Answer>): NodeStatus {
-  const { name, pod } = reply.node;
+function hasAgent(reply: Reply<Answer>): boolean {
+  return /^(ready|hand-back: (waiting|draining))$/.test(stateOf(reply));
+}
+
+function statusOf(reply: Reply<Answer>, hasKubeProxy: boolean): NodeStatus {
+  const { name, pod, isLinux } = reply.node;
+  const served = hasAgent(reply) || hasKubeProxy || !isLinux;
   return {
     node: name,
     state: stateOf(reply),
+    served,
+    remedy: served || stateOf(reply) === "no answer" ? null : `${UNSERVED} ${remedyFor(reply.node)}`,
     ready: reply.value !== null && pod !== undefined && isReady(pod),
     namespace: pod?.metadata?.namespace ?? null,
     pod: pod?.metadata?.name ?? null,
@@ -135,20 +110,32 @@ function figures({ lastSync, maps, drops }: AgentStatus): Cell[] {
   ];
 }
 
-function cellsOf({ node, state, ready, version, status, handBack, takeOver, error }: NodeStatus): Cell[] {
+function cellsOf({
+  node,
+  state,
+  ready,
+  version,
+  status,
+  handBack,
+  takeOver,
+  error,
+  remedy,
+}: NodeStatus): Cell[] {
   return [
     node,
     { text: state, style: ready ? "green" : "red" },
     version ?? "-",
     ...(status ? figures(status) : ["-", "-", "-"]),
-    [handBack?.message, takeOver?.message, error].filter(Boolean).join(" "),
+    [handBack?.message, takeOver?.message, error, remedy].filter(Boolean).join(" "),
   ];
 }
 
 export async function status(flags: ClusterFlags): Promise<void> {
   const { kubectl, nodes } = await readCluster(flags);
   const replies = await askEach(nodes, flags.parallel, (node) => ask(kubectl, node, flags.timeout));
-  const statuses = replies.map(statusOf);
+  const withKubeProxy = replies.every(hasAgent) ? new Set() : await nodesWithKubeProxy(kubectl);
+  const statuses = replies.map((reply) => statusOf(reply, withKubeProxy.has(reply.node.name)));
+  if (statuses.some(({ served }) => !served)) exitWith(1);
   if (flags.output === "json") return printAsJson(statuses);
   const titles = heading(["NODE", "STATE", "VERSION", "LAST SYNC", "FULLEST MAP", "DROPS", "NOTE"]);
   await print(table([titles, ...statuses.map(cellsOf)]));

@@ -5,12 +5,12 @@ import { contains } from "../model/address.ts";
 import { PORT_RANGES_ANNOTATION, type ServiceRecord, SOURCE_RANGES_ANNOTATION } from "../model/records.ts";
 import type { Store } from "../model/store.ts";
 import { loadNative } from "../native.ts";
+import { rulesIn } from "../netfilter/rules.ts";
+import { readTables } from "../netfilter/tables.ts";
 import { planHostPorts } from "../plan/host-ports.ts";
 import { servesNodePorts } from "../plan/node.ts";
 import type { SyncOptions } from "../sync/options.ts";
 import { nodeOf } from "../sync/planner.ts";
-import { rulesIn } from "../netfilter/rules.ts";
-import { readTables } from "../netfilter/tables.ts";
 import { honoursExternalIpsAt, nodePortAddressesAt } from "./kube-proxy.ts";
 
 export interface LossOptions extends SyncOptions {

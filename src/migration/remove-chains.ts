@@ -26,7 +26,9 @@ function stillNeeded(table: Table, cniUsesMark: boolean): string[] {
 
 async function removeFrom(table: Table, cniUsesMark: boolean): Promise<string[]> {
   const kept = stillNeeded(table, cniUsesMark).filter((chain) => table.chains.has(chain));
-  const doomed = new Set([...table.chains.keys()].filter((chain) => KUBE_PROXY_CHAIN.test(chain) && !kept.includes(chain)));
+  const doomed = new Set(
+    [...table.chains.keys()].filter((chain) => KUBE_PROXY_CHAIN.test(chain) && !kept.includes(chain)),
+  );
   const rules = rulesIn(table).filter(({ chain, rule }) => {
     const usesIpSet = kept.includes(chain) && rule.matches.some(({ field }) => field === "ipset");
     return !doomed.has(chain) && (usesIpSet || doomed.has(nextChain(rule) ?? ""));

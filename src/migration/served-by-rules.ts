@@ -2,7 +2,15 @@
 import ipaddr from "ipaddr.js";
 import { canonical, familyOf, UNSPECIFIED, withPort } from "../model/address.ts";
 import type { Family } from "../model/records.ts";
-import { demanded, familiesOf, nextChain, PROTOCOLS, type Rule, rulesIn, type Table } from "../netfilter/rules.ts";
+import {
+  demanded,
+  familiesOf,
+  nextChain,
+  PROTOCOLS,
+  type Rule,
+  rulesIn,
+  type Table,
+} from "../netfilter/rules.ts";
 import { readTables } from "../netfilter/tables.ts";
 import { virtualServices } from "./ipvs.ts";
 import type { Mode } from "./kube-proxy.ts";
@@ -27,17 +35,24 @@ function addRules(table: Table, served: Served): void {
     if (!/^(KUBE-SERVICES|KUBE-NODEPORTS|services)$/.test(chain)) continue;
     if (!/^(KUBE-(SVC|SVL|EXT|FW)|service|local|external)-/.test(nextChain(rule) ?? "")) continue;
     const [addr, port] = [demanded(rule, "daddr"), demanded(rule, "dport")];
-    const [protocol] = Object.entries(PROTOCOLS).find(([, number]) => number === demanded(rule, "protocol")?.[0]) ?? [];
-    const dialled = addr ? ipaddr.fromByteArray([...addr]).toString() : UNSPECIFIED[familiesOf(table)[0] ?? "IPv4"];
-    if (protocol && port) served.set(ruleKey(protocol, dialled, port.readUInt16BE()), backendsOf(table, rule));
+    const [protocol] =
+      Object.entries(PROTOCOLS).find(([, number]) => number === demanded(rule, "protocol")?.[0]) ?? [];
+    const dialled = addr
+      ? ipaddr.fromByteArray([...addr]).toString()
+      : UNSPECIFIED[familiesOf(table)[0] ?? "IPv4"];
+    if (protocol && port)
+      served.set(ruleKey(protocol, dialled, port.readUInt16BE()), backendsOf(table, rule));
   }
 }
 
 async function addVirtualServices(served: Served): Promise<void> {
   for (const { protocol, addr, port, servers } of await virtualServices()) {
-    const backends = servers.filter(({ weight }) => weight > 0).map((server) => withPort(server.addr, server.port));
+    const backends = servers
+      .filter(({ weight }) => weight > 0)
+      .map((server) => withPort(server.addr, server.port));
     // IPVS has a NodePort once for each address of the node.
-    for (const each of [addr, UNSPECIFIED[familyOf(addr)]]) served.set(ruleKey(protocol, each, port), backends);
+    for (const each of [addr, UNSPECIFIED[familyOf(addr)]])
+      served.set(ruleKey(protocol, each, port), backends);
   }
 }
 
@@ -45,6 +60,8 @@ async function addVirtualServices(served: Served): Promise<void> {
 export async function servedByRules(mode: Mode, families: readonly Family[]): Promise<Served> {
   const served: Served = new Map();
   if (mode === "ipvs") await addVirtualServices(served);
-  else for (const table of await readTables([mode === "iptables" ? "nat" : KUBE_PROXY_TABLE])) addRules(table, served);
+  else
+    for (const table of await readTables([mode === "iptables" ? "nat" : KUBE_PROXY_TABLE]))
+      addRules(table, served);
   return new Map([...served].filter(([key]) => families.includes(familyOf(key.split(" ")[1] ?? ""))));
 }

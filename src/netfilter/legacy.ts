@@ -115,7 +115,11 @@ export async function readLegacyTables(): Promise<Table[]> {
   return (await Promise.all(reads)).flat();
 }
 
-export async function removeFromLegacy(table: Table, chains: readonly string[], rules: readonly Rule[]): Promise<void> {
+export async function removeFromLegacy(
+  table: Table,
+  chains: readonly string[],
+  rules: readonly Rule[],
+): Promise<void> {
   const script = [
     `*${table.name}`,
     // To declare a chain empties it.

@@ -46,7 +46,10 @@ const wordOf = (register: number = 0): number => (register < 8 ? 4 * (register -
 function verdictOf({ verdict = 0, chain = "" }: Pick<ListedElement, "verdict" | "chain">): Action {
   const code = verdict | 0;
   if (code === -3 || code === -4) return { kind: code === -3 ? "jump" : "goto", chain };
-  return { kind: code === 0 ? "drop" : code === 1 ? "accept" : code === -5 ? "return" : code < 0 ? "next" : "unknown" };
+  return {
+    kind:
+      code === 0 ? "drop" : code === 1 ? "accept" : code === -5 ? "return" : code < 0 ? "next" : "unknown",
+  };
 }
 
 function oneLess(bytes: Buffer): Buffer {
@@ -55,9 +58,13 @@ function oneLess(bytes: Buffer): Buffer {
 }
 
 /** A set of intervals with one field has an element for each start, and one just past each end. */
-function spansOf(elements: readonly ListedElement[]): { element: ListedElement; first: Buffer; last: Buffer }[] {
+function spansOf(
+  elements: readonly ListedElement[],
+): { element: ListedElement; first: Buffer; last: Buffer }[] {
   const isEnd = ({ flags = 0 }: ListedElement): boolean => Boolean(flags & INTERVAL_END);
-  const ends = elements.flatMap((element) => (isEnd(element) ? (element.key ?? []) : [])).sort(Buffer.compare);
+  const ends = elements
+    .flatMap((element) => (isEnd(element) ? (element.key ?? []) : []))
+    .sort(Buffer.compare);
   return elements.flatMap((element) => {
     const first = element.key;
     if (!first || isEnd(element)) return [];
@@ -80,7 +87,8 @@ class RuleReader {
 
   /** Gives what the rule does, if this expression says. A verdict map has an outcome for each element. */
   read(expression: ListedExpression): Pick<Rule, "matches" | "action">[] | undefined {
-    if (expression.kind === "lookup" && expression.to === VERDICT_REGISTER) return this.#verdictMap(expression);
+    if (expression.kind === "lookup" && expression.to === VERDICT_REGISTER)
+      return this.#verdictMap(expression);
     const action = this.#action(expression);
     if (action && action.kind !== "next") return [{ matches: [], action }];
     if (!action) this.#follow(expression);
@@ -91,7 +99,8 @@ class RuleReader {
     const { kind, to, name = "", revision = 0, info = Buffer.alloc(0) } = expression;
     if (kind === "immediate" && to === VERDICT_REGISTER) return verdictOf(expression);
     if (kind === "target") return actionOf({ name, revision, info }, this.#family === "ip6");
-    if (kind === "nat") return expression.type === DESTINATION_NAT ? this.#dnat(expression) : { kind: "next" };
+    if (kind === "nat")
+      return expression.type === DESTINATION_NAT ? this.#dnat(expression) : { kind: "next" };
     if (kind === "reject") return { kind: "drop" };
     if (kind === "queue") return { kind: "unknown" };
     return HARMLESS.includes(kind) ? { kind: "next" } : undefined;
@@ -114,13 +123,18 @@ class RuleReader {
     return this.#registers.get(wordOf(register)) ?? UNKNOWN;
   }
 
-  #load({ kind, key, base, offset, size, data, set, from, mask, xor }: ListedExpression): Content {
+  #load(expression: ListedExpression): Content {
+    const { kind, data, set, from, mask, xor } = expression;
     if (data) return { ...UNKNOWN, values: [data] };
     if (set) {
       this.matches.push(OTHER);
       return { ...UNKNOWN, values: this.#elementsOf(set).flatMap((element) => element.data ?? []) };
     }
     if (kind === "bitwise") return mask && !xor?.some(Boolean) ? { ...this.#at(from), mask } : UNKNOWN;
+    return this.#loadField(expression);
+  }
+
+  #loadField({ kind, key, base, offset, size }: ListedExpression): Content {
     const header = base === NETWORK_HEADER ? this.#family : base === TRANSPORT_HEADER ? "transport" : kind;
     const [field, whole = 0] = FIELDS[`${header} ${key ?? offset}`] ?? [];
     return field && (size ?? 0) <= whole ? { field, size: size ?? whole } : { ...UNKNOWN, size: size ?? 4 };
@@ -130,7 +144,8 @@ class RuleReader {
     const { field, mask } = this.#at(from);
     const [lowest, highest] = [Buffer.alloc(data.length), Buffer.alloc(data.length, 0xff)];
     // The operators are ==, !=, <, <=, > and >=.
-    const range: [Buffer, Buffer] = op < 2 ? [data, last ?? data] : op === 3 || op === 4 ? [lowest, data] : [data, highest];
+    const range: [Buffer, Buffer] =
+      op < 2 ? [data, last ?? data] : op === 3 || op === 4 ? [lowest, data] : [data, highest];
     this.matches.push({ field, mask, ranges: [range], negated: op === 1 || op === 2 || op === 4 });
     // In an inet table, such a match comes before any on the IP header.
     if (op === 0 && field === "nfproto") this.#family = data[0] === NFPROTO.IPv4 ? "ip" : "ip6";
@@ -150,7 +165,11 @@ class RuleReader {
       const matches: Match[] = [];
       for (let at = 0; at < first.length; ) {
         const { field, mask, size } = this.#registers.get(wordOf(from) + at / 4) ?? UNKNOWN;
-        matches.push({ field, mask, ranges: [[first.subarray(at, at + size), last.subarray(at, at + size)]] });
+        matches.push({
+          field,
+          mask,
+          ranges: [[first.subarray(at, at + size), last.subarray(at, at + size)]],
+        });
         at += 4 * Math.ceil(size / 4);
       }
       return { matches, action: verdictOf(element) };
@@ -168,12 +187,20 @@ class RuleReader {
   }
 }
 
-export function readRule(table: NftTableName, { handle, expressions }: ListedRule, elementsOf: ElementsOf): Rule[] {
+export function readRule(
+  table: NftTableName,
+  { handle, expressions }: ListedRule,
+  elementsOf: ElementsOf,
+): Rule[] {
   const reader = new RuleReader(table, elementsOf);
   for (const expression of expressions) {
     const outcomes = reader.read(expression);
     if (outcomes)
-      return outcomes.map(({ matches, action }) => ({ matches: [...reader.matches, ...matches], action, id: handle }));
+      return outcomes.map(({ matches, action }) => ({
+        matches: [...reader.matches, ...matches],
+        action,
+        id: handle,
+      }));
   }
   return [{ matches: reader.matches, action: { kind: "next" }, id: handle }];
 }

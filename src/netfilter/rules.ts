@@ -87,7 +87,11 @@ export function inStates(states: number, negated: boolean): Match {
 }
 
 export function inPorts(ranges: readonly (readonly [number, number])[], negated: boolean): Match {
-  return { field: "dport", ranges: ranges.map(([first, last]) => [portBytes(first), portBytes(last)]), negated };
+  return {
+    field: "dport",
+    ranges: ranges.map(([first, last]) => [portBytes(first), portBytes(last)]),
+    negated,
+  };
 }
 
 /** The one value that a rule demands of a field, if it does. */

@@ -18,7 +18,10 @@ export function withNftables<T>(use: (nftables: Nftables) => T): T {
 /** The tables of these names, in every family and both backends. */
 export async function readTables(names: readonly string[]): Promise<Table[]> {
   const wanted = ({ name }: NftTableName): boolean => names.includes(name);
-  return [...withNftables((nftables) => readNftTables(nftables, wanted)), ...(await readLegacyTables()).filter(wanted)];
+  return [
+    ...withNftables((nftables) => readNftTables(nftables, wanted)),
+    ...(await readLegacyTables()).filter(wanted),
+  ];
 }
 
 export function removeTable(table: Table): void {
@@ -32,12 +35,23 @@ export async function removeChains(
   rules: readonly { chain: string; rule: Rule }[],
 ): Promise<void> {
   if (table.program === "iptables-legacy")
-    return removeFromLegacy(table, chains, rules.map(({ rule }) => rule));
+    return removeFromLegacy(
+      table,
+      chains,
+      rules.map(({ rule }) => rule),
+    );
   withNftables((nftables) => {
     // Handles begin anew when a table is restored, so the rules are deleted only if they are still the same.
     const generation = nftables.generation();
     for (const { chain, rule } of rules) {
-      if (!isDeepStrictEqual(readChains(nftables, table, chain).get(chain)?.rules.find(({ id }) => id === rule.id), rule))
+      if (
+        !isDeepStrictEqual(
+          readChains(nftables, table, chain)
+            .get(chain)
+            ?.rules.find(({ id }) => id === rule.id),
+          rule,
+        )
+      )
         throw new Error(`the chain ${chain} has changed meanwhile`);
     }
     const commands: NftCommand[] = [

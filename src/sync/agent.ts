@@ -85,7 +85,11 @@ export class Agent {
     this.#maps = new ServiceMaps(tables, this.#table.services, (port) => {
       for (const feature of this.#features.keys()) feature.followPort?.(port);
     });
-    this.#services = new ServiceSync(this.#maps, (owner) => planOwner(owner, parts.store, parts.options, this.#kernel), parts.events);
+    this.#services = new ServiceSync(
+      this.#maps,
+      (owner) => planOwner(owner, parts.store, parts.options, this.#kernel),
+      parts.events,
+    );
     this.#rangeMaps = new ServiceRangeMaps(tables, this.#table.range);
     this.#range = new ServiceRangeSync(this.#rangeMaps, parts);
     this.#node = new NodeSync(parts.native, parts.datapath, parts.options, parts.log, this.#table, [
@@ -256,7 +260,8 @@ export class Agent {
   #renewLease(): void {
     const { datapath, log } = this.#parts;
     try {
-      if (datapath.lease.renew()) log.info("The node had yielded to kube-proxy, and Fairlead serves it again.");
+      if (datapath.lease.renew())
+        log.info("The node had yielded to kube-proxy, and Fairlead serves it again.");
     } catch (error) {
       log.error(`The node may yield to kube-proxy: ${messageOf(error)}. It will be tried again.`);
     }

@@ -1,14 +1,15 @@
 /** @module-tag ci */
 /** Real Helm against the real API server. With no kubelet here, a few mounts and setpriv stand for the pod. */
-import { mkdirSync, writeFileSync } from "node:fs";
+import { mkdirSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import type { V1Container, V1Pod, V1Probe, V1Service } from "@kubernetes/client-node";
-import { afterEach, beforeAll, describe, expect, it, onTestFinished } from "vitest";
+import { afterAll, afterEach, beforeAll, describe, expect, it, onTestFinished } from "vitest";
+import { parse, stringify } from "yaml";
 import { apiServerAddress, inServiceRange } from "../lab/addresses.ts";
 import { fairlead } from "../lab/agent.ts";
 import { API_PORT, agentRole, roleBinding } from "../lab/api/credentials.ts";
-import { chart, Rendered } from "../lab/chart.ts";
+import { chart, podsOn, Rendered } from "../lab/chart.ts";
 import { KeyFile } from "../lab/cluster-key.ts";
 import { ipv4, protocols } from "../lab/family.ts";
 import { useApiServer, useLab } from "../lab/fixtures.ts";
@@ -38,6 +39,83 @@ async function install(values: object = {}): Promise<Rendered> {
   return new Rendered(JSON.parse(await helm(args, input)).manifest);
 }
 
+const uninstall = () => helm(["uninstall", "fairlead", "--ignore-not-found"]);
+const kubeProxyMap = (name: string, data: Record<string, object> = {}) => ({
+  apiVersion: "v1",
+  kind: "ConfigMap",
+  metadata: { name, namespace: "kube-system" },
+  data: Object.fromEntries(Object.entries(data).map(([key, file]) => [key, stringify(file)])),
+});
+
+describe("kube-proxy's settings", () => {
+  const theirs = {
+    nodePortAddresses: ["10.1.0.0/16"],
+    clusterCIDR: "10.244.0.0/16",
+    iptables: { masqueradeAll: true },
+  };
+  const flagsOf = ({ agent }: Rendered) =>
+    agent.args?.filter((flag) => /^--(nodeport|cluster-cidr|masq)/.test(flag));
+  async function installBeside(name: string, config: object, values: object = {}): Promise<Rendered> {
+    await uninstall();
+    await store.apply(kubeProxyMap(name, { config: { kind: "KubeProxyConfiguration", ...config } }));
+    return install(values).finally(() => store.delete(kubeProxyMap(name)));
+  }
+  afterAll(uninstall);
+
+  it("are taken at the install, and outlast kube-proxy's ConfigMap", async () => {
+    const flags = [
+      "--cluster-cidr=10.244.0.0/16",
+      "--masquerade-all=true",
+      "--nodeport-addresses=10.1.0.0/16",
+    ];
+    expect(flagsOf(await installBeside("kube-proxy", theirs))).toEqual(flags);
+    expect(flagsOf(await install({ logLevel: "debug" }))).toEqual(flags);
+    const { objects } = await install({ config: { nodePortAddresses: null, clusterCIDR: "" } });
+    const file = objects.find(({ kind, metadata }) => kind === "ConfigMap" && metadata.name === "fairlead");
+    expect(
+      parse((file as unknown as ReturnType<typeof kubeProxyMap>).data["config.yaml"] ?? ""),
+    ).toMatchObject(theirs);
+  });
+
+  it("give way to a value", async () => {
+    const values = { nodePortAddresses: ["all"], extraArgs: ["--masquerade-all=false", "--cluster-cidr="] };
+    expect(flagsOf(await installBeside("kube-proxy", theirs, values))).toEqual([
+      ...values.extraArgs,
+      "--nodeport-addresses=all",
+    ]);
+  });
+
+  it("include nftables mode's own default, and are found under EKS's name", async () => {
+    const config = { mode: "nftables", iptables: { masqueradeAll: true } };
+    expect(flagsOf(await installBeside("kube-proxy-config", config))).toEqual([
+      "--nodeport-addresses=primary,localhost",
+    ]);
+  });
+});
+
+it("reaches every node with each documented sequence after a canary, twice in a row", async () => {
+  const change = async (...flags: string[]) => {
+    const { manifest } = JSON.parse(
+      await helm(["upgrade", "--install", "fairlead", chart, "-o=json", ...flags]),
+    );
+    return podsOn(new Rendered(manifest), { "kubernetes.io/os": "linux" });
+  };
+  await uninstall();
+  for (let round = 0; round < 2; round++) {
+    expect(
+      await change("--set=takeOver=true", "--set-string=nodeSelector.fairlead/canary=true", "--reuse-values"),
+    ).toEqual([]);
+    expect(await change("--reset-then-reuse-values", "--set=nodeSelector.fairlead/canary=null")).toEqual([
+      "fairlead",
+    ]);
+    expect(await change("--reuse-values", "--set=logLevel=debug")).toEqual(["fairlead"]);
+    expect(await change("--reuse-values", "--set=takeOver=false,handBack=true")).toEqual(["hand-back"]);
+    expect(await change("--reuse-values", "--set=handBack=false,takeOver=true")).toEqual(["fairlead"]);
+    expect(await change("--reuse-values", "--set=uninstall=true")).toEqual(["fairlead"]);
+    await uninstall();
+  }
+}, 120_000);
+
 describe("the API server's address", () => {
   const own = `https://${apiServerAddress}:${API_PORT}`;
   const clusterInfo = (server: string) => ({
@@ -58,21 +136,37 @@ describe("the API server's address", () => {
     if (published) await store.apply(clusterInfo(published));
     expect((await install({ apiServer })).agent.args).toContain(`--master=${url}`);
   });
+
+  it("is the name in kube-proxy's kubeconfig, as on EKS", async () => {
+    const kubeconfig = { kind: "Config", clusters: [{ cluster: { server: "https://a.eks.example" } }] };
+    await store.apply(kubeProxyMap("kube-proxy", { kubeconfig }));
+    onTestFinished(() => store.delete(kubeProxyMap("kube-proxy")));
+    expect((await install()).agent.args).toContain("--master=https://a.eks.example:443");
+  });
 });
 
-it("keeps the cluster key across upgrades, also one that was rotated by hand", async () => {
-  const path = "/api/v1/namespaces/kube-system/secrets/fairlead-cluster-key";
-  const stored = () => store.client.get<ApiObject & { data: { keys: string } }>(path);
+const SECRET = "/api/v1/namespaces/kube-system/secrets/fairlead-cluster-key";
+const storedSecret = () => store.client.get<ApiObject & { data?: { keys: string } }>(SECRET);
+
+it("keeps a key that Helm has stored, as release 0.2.0 does, also after a rotation by hand", async () => {
+  await uninstall();
   await install();
-  const first = await stored();
-  expect(atob(first.data.keys)).toMatch(/^\w{43}$/);
+  const { apiVersion, kind, metadata } = await storedSecret();
+  const first = {
+    apiVersion,
+    kind,
+    metadata: { ...metadata, managedFields: undefined },
+    data: { keys: btoa("k".repeat(43)) },
+  };
+  await store.client.request("PATCH", `${SECRET}?fieldManager=helm`, first, "application/apply-patch+yaml");
   await install({ logLevel: "debug" });
-  expect((await stored()).data).toEqual(first.data);
+  expect((await storedSecret()).data).toEqual(first.data);
 
   const data = { keys: btoa(`${atob(first.data.keys)}\n${"n".repeat(32)}`) };
-  await store.client.replace({ ...(await stored()), data });
+  await store.client.replace({ ...(await storedSecret()), data });
   await install();
-  expect((await stored()).data).toEqual(data);
+  expect((await storedSecret()).data).toEqual(data);
+  await uninstall();
 });
 
 it("names in its notes each flag that config or a named value overrides", async () => {
@@ -230,7 +324,42 @@ describe("the chart's pod", () => {
     expect(await legacy.stop()).toMatchObject({ code: 0, stderr: "" });
   });
 
+  const forgetServers = () =>
+    rmSync(join(lab.nodeA.bpffs, "fairlead/api-servers"), { recursive: true, force: true });
+
+  it("makes the cluster key, which Helm then leaves alone", async () => {
+    const { agent } = await install();
+    const noFile = agent.args?.map((arg) => arg.replace("/etc/fairlead-key/keys", "/absent"));
+    const running = start({ ...agent, args: noFile ?? [] });
+    await until(
+      "the key",
+      () => running.assertRunning("The agent") ?? running.stdout.includes("keys have changed"),
+      30_000,
+    );
+    const { data } = await storedSecret();
+    expect(Buffer.from(atob(data?.keys ?? ""), "base64")).toHaveLength(32);
+    expect((await install({ logLevel: "debug" })).find("Secret")).not.toHaveProperty("data");
+    await helm(["rollback", "fairlead"]);
+    expect((await storedSecret()).data).toEqual(data);
+  });
+
+  it.each(["its own memory", "the other agents' ConfigMap"])(
+    "finds an API server that has moved, from %s",
+    async (how) => {
+      const { agent } = await install({ apiServer: { port: API_PORT + 1 } });
+      const { data } = await store.client.get<{ data: { addresses: string } }>(
+        "/api/v1/namespaces/kube-system/configmaps/fairlead-api-servers",
+      );
+      const file = join(lab.folder, "addresses");
+      writeFileSync(file, how === "its own memory" ? "" : data.addresses);
+      if (how !== "its own memory") forgetServers();
+      start({ ...agent, args: [...(agent.args ?? []), `--api-servers-file=${file}`] });
+      await until("readiness", () => passes(agent.readinessProbe), 30_000);
+    },
+  );
+
   it("is alive, but not ready, while the API server is away", async () => {
+    forgetServers();
     const { agent } = await install({ apiServer: { port: API_PORT + 1 } });
     start(agent);
     await until(
@@ -243,6 +372,7 @@ describe("the chart's pod", () => {
   });
 
   it("is not ready for a kube-proxy that holds the released ports", { tags: ["ci"] }, async () => {
+    forgetServers();
     const proxy = await KubeProxy.start(lab.nodeA, store);
     onTestFinished(async () => void (await proxy.stop().then(() => KubeProxy.cleanup(lab.nodeA))));
     const { agent } = await install({ apiServer: { port: API_PORT + 1 } });

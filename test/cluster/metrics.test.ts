@@ -46,7 +46,7 @@ it("serves every metric that the chart's rules and dashboard name, and promtool 
   groups.push({ name: "dashboard", rules: queries.map((expr, i) => ({ record: `panel:${i}`, expr })) });
   const file = join(lab.folder, "rules.yaml");
   writeFileSync(file, JSON.stringify({ groups }));
-  expect(await run("promtool", ["check", "rules", file])).toContain("SUCCESS: 13 rules found");
+  expect(await run("promtool", ["check", "rules", file])).toContain("SUCCESS: 18 rules found");
 
   const annotations = { "endpoints.kubernetes.io/last-change-trigger-time": new Date().toISOString() };
   await store.apply(

@@ -44,3 +44,23 @@ export async function render(values: object = {}): Promise<Rendered> {
     await run("helm", ["template", "fairlead", chart, "-n", "kube-system", "-f", "-"], input),
   );
 }
+
+export const daemonSets = ({ objects }: Rendered) =>
+  objects.filter(({ kind }) => kind === "DaemonSet") as V1DaemonSet[];
+
+/** The first containers of the pods that a node with these labels gets. */
+export function podsOn(rendered: Rendered, labels: Record<string, string>): string[] {
+  const meets = ({ key, operator, values = [] }: { key: string; operator: string; values?: string[] }) => {
+    const [has, among] = [key in labels, values.includes(labels[key] ?? "")];
+    return { Exists: has, DoesNotExist: !has, In: among, NotIn: !among }[operator];
+  };
+  return daemonSets(rendered).flatMap(({ spec }) => {
+    const pod = spec?.template.spec;
+    const terms =
+      pod?.affinity?.nodeAffinity?.requiredDuringSchedulingIgnoredDuringExecution?.nodeSelectorTerms;
+    const selected = Object.entries(pod?.nodeSelector ?? {}).every(([key, value]) => labels[key] === value);
+    return selected && (terms?.some((term) => term.matchExpressions?.every(meets)) ?? true)
+      ? (pod?.containers[0]?.name ?? [])
+      : [];
+  });
+}

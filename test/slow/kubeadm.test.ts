@@ -10,11 +10,11 @@ import { chart } from "../lab/chart.ts";
 import { KubeadmCluster } from "../lab/kubeadm/cluster.ts";
 import { kubeProxyRules, othersRules, translatedConnections } from "../lab/kubeadm/netfilter.ts";
 import { type Migration, podsOn, podWith, progressOf, untilSeen } from "../lab/kubeadm/pods.ts";
-import { HEALTH_CHECK_PORT, STEADY, services, Traffic } from "../lab/kubeadm/traffic.ts";
+import { HEALTH_CHECK_PORT, replaceBackends, STEADY, services, Traffic } from "../lab/kubeadm/traffic.ts";
 import { KEEP_CONNTRACK_SIZE } from "../lab/kubelet/base-cluster.ts";
 import { type Ids, leftOn, objectsOf } from "../lab/kubelet/kernel-state.ts";
 import type { KubeletNode } from "../lab/kubelet/node.ts";
-import { ask, CLIENTS, clientNamed, hostPortPod, service, WEB, workloads } from "../lab/kubelet/workloads.ts";
+import { ask, CLIENTS, clientNamed, hostPortPod, service, workloads } from "../lab/kubelet/workloads.ts";
 import { expectDoctorBeforeInstall } from "./kubectl/before-install.ts";
 import { expectHandBackShown, expectOrphanFound } from "./kubectl/in-trouble.ts";
 import { doctor, pluginJson } from "./kubectl/plugin.ts";
@@ -35,9 +35,7 @@ let cluster: KubeadmCluster;
 let traffic: Traffic;
 let nodeA: KubeletNode;
 let canary: KubeletNode;
-const totals = { connections: 0, lookups: 0, heldAnswers: 0, failed: 0, broken: 0 };
 
-const sum = (numbers: number[]) => numbers.reduce((a, b) => a + b, 0);
 const upgrade = (...args: string[]) => cluster.helm("upgrade", "fairlead", chart, "--reuse-values", ...args);
 const label = (node: KubeletNode, change: string) =>
   cluster.kubectl("label", "node", node.name, change, "--overwrite");
@@ -55,30 +53,6 @@ const waitForHandBackPod = ({ name }: KubeletNode, ...flags: string[]) =>
     `spec.nodeName=${name}`,
     ...flags,
   );
-
-async function judgeTraffic(): Promise<void> {
-  await sleep(2000);
-  const reports = await traffic.report();
-  const failures = reports.flatMap((report) => report.failures);
-  const broken = reports.flatMap((report) => report.broken);
-  totals.connections += sum(reports.flatMap(({ answers }) => Object.values(answers)));
-  totals.lookups += sum(reports.map(({ lookups }) => lookups));
-  totals.heldAnswers += sum(reports.map(({ heldAnswers }) => heldAnswers));
-  totals.failed += failures.length;
-  totals.broken += broken.length;
-  expect.soft(failures, "new connections and lookups that failed").toEqual([]);
-  expect.soft(broken, "open connections that failed").toEqual([]);
-  for (const { client, answers, lookups, heldAnswers } of reports) {
-    expect(answers, client).not.toEqual({});
-    expect(heldAnswers, client).toBeGreaterThan(0);
-    if (client !== "outside") expect(lookups, client).toBeGreaterThan(0);
-  }
-}
-
-async function holdConnections(): Promise<void> {
-  traffic.holdConnections();
-  await sleep(1000);
-}
 
 /** Waits until that is the last thing that the container has said. */
 async function reaches(node: KubeletNode, container: Migration, state: string, message = /./) {
@@ -123,25 +97,6 @@ async function agentIsReadyOn(node: KubeletNode): Promise<void> {
   );
 }
 
-/** Rules or maps that nothing updates would lead to the old pods. */
-async function replaceBackends(): Promise<void> {
-  const web = async () =>
-    (await cluster.kubectl("get", "pods", "--selector=app=web", "-o=name")).trim().split("\n");
-  const old = await web();
-  await cluster.kubectl("rollout", "restart", "deployment", "--selector=app=web");
-  await cluster.kubectl("wait", "--for=delete", "--timeout=90s", ...old);
-  const fresh = await web();
-  for (const node of cluster.nodes) {
-    // One backend of two gets all 30 requests once in 500 million runs.
-    const { answers } = await ask(cluster, node, 30, `http://${WEB.clusterIP}`);
-    expect(
-      Object.keys(answers)
-        .map((answer) => answer.replace(/.*\//, "pod/"))
-        .sort(),
-    ).toEqual(fresh.sort());
-  }
-}
-
 async function expectUnmappedPortToAnswer(): Promise<void> {
   const url = `http://${canary.addresses.IPv4}:${UNMAPPED_PORT}`;
   for (const report of await Promise.all(
@@ -155,24 +110,16 @@ describe("a kubeadm cluster under steady traffic", { tags: ["long"] }, () => {
     cluster = await KubeadmCluster.start();
     [nodeA, canary] = [cluster.nodeA, cluster.nodeB];
     await cluster.apply(workloads, ...services);
-    await cluster.kubectl("wait", "deployments", "--all", "--for=condition=Available", "--timeout=120s");
-    for (const node of cluster.nodes) {
-      await untilSeen(`kube-proxy's rules for six backends on ${node.name}`, async () => {
-        const rules = await kubeProxyRules(node);
-        return rules.filter((rule) => /DNAT .*:8080$/.test(rule)).length === 6;
-      });
-    }
-    traffic = new Traffic(cluster);
-    await holdConnections();
+    traffic = await Traffic.start(cluster);
   }, 600_000);
   afterAll(async () => {
-    console.info("The whole run:", totals);
+    console.info("The whole run:", traffic?.totals);
     await cluster?.close();
   });
   beforeEach(({ onTestFailed }) => {
     onTestFailed(async () => console.error(await cluster.describe()));
   });
-  afterEach(judgeTraffic);
+  afterEach(() => traffic.judge());
 
   it("is checked by the plugin's doctor before the install", () => expectDoctorBeforeInstall(cluster));
 
@@ -215,10 +162,10 @@ describe("a kubeadm cluster under steady traffic", { tags: ["long"] }, () => {
       expect(await translatedConnections(canary, STEADY.nodePort)).toEqual(
         expect.arrayContaining(connections),
       );
-      await holdConnections();
+      await traffic.holdConnections();
     });
 
-    it("follows the backends as they are replaced", replaceBackends);
+    it("follows the backends as they are replaced", () => replaceBackends(cluster));
 
     it("goes on serving with the hand-back label while it has no kube-proxy", async () => {
       await label(canary, "fairlead/hand-back=true");
@@ -256,7 +203,7 @@ describe("a kubeadm cluster under steady traffic", { tags: ["long"] }, () => {
       await label(canary, "fairlead/hand-back-");
       await agentIsReadyOn(canary);
       expect((await objectsOf(canary)).link).not.toEqual([]);
-      await holdConnections();
+      await traffic.holdConnections();
     });
 
     it("keeps its programs when it leaves the nodeSelector", async () => {
@@ -284,7 +231,7 @@ describe("a kubeadm cluster under steady traffic", { tags: ["long"] }, () => {
 
   describe("all nodes", () => {
     it("take over from kube-proxy", async () => {
-      await holdConnections();
+      await traffic.holdConnections();
       // With --reuse-values, Helm would put the key back.
       const everywhere = ["--reset-then-reuse-values", "--set=nodeSelector.fairlead/canary=null"];
       await cluster.helm("upgrade", "fairlead", chart, ...everywhere, "--wait", "--timeout=120s");
@@ -294,8 +241,8 @@ describe("a kubeadm cluster under steady traffic", { tags: ["long"] }, () => {
         await reaches(node, "take-over", "done");
         expect(await kubeProxyRules(node)).toEqual([]);
       }
-      await holdConnections();
-      await replaceBackends();
+      await traffic.holdConnections();
+      await replaceBackends(cluster);
     });
 
     it("show their status to the plugin", () => expectStatus(cluster));
@@ -355,7 +302,7 @@ describe("a kubeadm cluster under steady traffic", { tags: ["long"] }, () => {
 
   describe("the release", () => {
     it("serves from its own chart after helm uninstall", async () => {
-      await holdConnections();
+      await traffic.holdConnections();
       await cluster.helm("uninstall", "fairlead", "--wait", "--cascade=foreground", "--timeout=120s");
       const image = ["--set=image.repository=localhost/release", "--set=image.tag=lab"];
       await cluster.helm("install", "fairlead", releasedChart, KEEP_CONNTRACK_SIZE, ...image);
@@ -369,20 +316,24 @@ describe("a kubeadm cluster under steady traffic", { tags: ["long"] }, () => {
         );
       }
       await cluster.runKubeProxyOn();
-      await holdConnections();
-      await replaceBackends();
+      await traffic.holdConnections();
+      await replaceBackends(cluster);
     });
 
-    it("upgrades to this chart with --reuse-values, and takes over", async () => {
+    it("upgrades to this chart with --reuse-values, keeps its key, and takes over", async () => {
+      const key = () =>
+        cluster.kubectl("get", SYSTEM, "secret/fairlead-cluster-key", "-o=jsonpath={.data.keys}");
+      const before = await key();
       await upgrade("--set=image.repository=localhost/fairlead");
       await rollout("fairlead");
+      expect(await key()).toBe(before);
       await upgrade("--set=takeOver=true", `--set=drainSeconds=${DRAIN_SECONDS}`);
       await rollout("fairlead");
       for (const node of cluster.nodes) {
         await reaches(node, "take-over", "done");
         expect(await kubeProxyRules(node)).toEqual([]);
       }
-      await replaceBackends();
+      await replaceBackends(cluster);
     });
 
     it("shows a pod its outside client through the other node", async () => {

@@ -6,7 +6,7 @@ import { leftOn, objectsOf } from "../lab/kubelet/kernel-state.ts";
 import { workloads } from "../lab/kubelet/workloads.ts";
 import { expectDoctorBeforeInstall, expectNoPodLeftBehind } from "./kubectl/before-install.ts";
 import { expectHandBackShown, expectOrphanFound, expectSilentNodeReported } from "./kubectl/in-trouble.ts";
-import { doctor, IMAGE, leftBehind, plugin, pluginJson } from "./kubectl/plugin.ts";
+import { doctor, IMAGE, leftBehind, plugin, statusOf } from "./kubectl/plugin.ts";
 import { expectReleaseUnderstood } from "./kubectl/release.ts";
 import {
   expectEveryCheckToRun,
@@ -109,7 +109,7 @@ describe("kubectl fairlead", { tags: ["long"] }, () => {
       await cluster.helm("install", "fairlead", chart, NAMESPACE, VALUES, "--set=uninstall=true");
       await cluster.kubectl("rollout", "status", NAMESPACE, "daemonset/fairlead", "--timeout=120s");
       const cleaned = { state: "uninstalled", error: null };
-      expect(await pluginJson(cluster, "status")).toMatchObject([cleaned, cleaned]);
+      expect(await statusOf(cluster)).toMatchObject({ code: 1, rows: [cleaned, cleaned] });
     });
   });
 });

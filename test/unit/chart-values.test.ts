@@ -2,12 +2,13 @@
 import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import type { V1DaemonSet } from "@kubernetes/client-node";
 import { Command } from "commander";
 import { afterAll, describe, expect, it } from "vitest";
+import { parse } from "yaml";
 import { configFrom } from "../../src/config/config.ts";
 import { addFlags, flagsOf, fromPflag, REPLACED_BY_FILE } from "../../src/config/flags.ts";
-import { chart, type Rendered, render } from "../lab/chart.ts";
+import { ALL_OPTIONS } from "../../src/config/options.ts";
+import { chart, daemonSets, podsOn, render } from "../lab/chart.ts";
 
 const folder = mkdtempSync(join(tmpdir(), "chart-"));
 afterAll(() => rmSync(folder, { recursive: true }));
@@ -23,9 +24,6 @@ async function agentConfig(values: object) {
     flagsOf(addFlags(new Command()).allowExcessArguments().parse(fromPflag(args), { from: "user" })),
   );
 }
-
-const daemonSets = ({ objects }: Rendered) =>
-  objects.filter(({ kind }) => kind === "DaemonSet") as V1DaemonSet[];
 
 describe("a named value", () => {
   const named = {
@@ -66,9 +64,9 @@ describe("a named value", () => {
   });
 });
 
-it("knows the flags that a config file replaces", () => {
-  const listed = readFileSync(`${chart}/files/flags-with-fields.txt`, "utf8").trim().split("\n");
-  expect(listed).toEqual([...REPLACED_BY_FILE].sort());
+it("knows the agent's flags, and which of them a config file replaces", () => {
+  const flags = ALL_OPTIONS.flatMap(({ flag }) => (flag ? [[flag, REPLACED_BY_FILE.includes(flag)]] : []));
+  expect(parse(readFileSync(`${chart}/files/flags.yaml`, "utf8"))).toEqual(Object.fromEntries(flags));
 });
 
 it("passes the pod's own values to both DaemonSets, and keeps their selectors", async () => {
@@ -98,12 +96,9 @@ it("passes the pod's own values to both DaemonSets, and keeps their selectors", 
 
 it("gives the values that the release lacks their defaults, as --reuse-values needs", async () => {
   const added =
-    "probePort tolerations priorityClassName affinity podLabels podAnnotations nodePortAddresses maxFlows logLevel socketLB clientAddress clusterKey algorithm failover fastPath iptablesLegacy replyPath takeOver handBack forceHandBack drainSeconds kubeProxyMetricsAddress";
+    "exposeMetrics probePort tolerations priorityClassName affinity podLabels podAnnotations nodePortAddresses maxFlows logLevel socketLB clientAddress clusterKey algorithm failover fastPath iptablesLegacy replyPath takeOver handBack forceHandBack drainSeconds kubeProxyMetricsAddress";
   const without = await render(Object.fromEntries(added.split(" ").map((name) => [name, null])));
-  // Each rendering has a key of its own.
-  const keyless = ({ objects }: Rendered) =>
-    objects.map((object) => (object.kind === "Secret" ? object.metadata : object));
-  expect(keyless(without)).toEqual(keyless(await render()));
+  expect(without.objects).toEqual((await render()).objects);
 });
 
 it("passes the reply path on", async () => {
@@ -191,23 +186,6 @@ describe("a node's pod", () => {
     },
   };
 
-  /** The first containers of the pods that a node with these labels gets. */
-  function podsOn(rendered: Rendered, labels: Record<string, string>): string[] {
-    const meets = ({ key, operator, values = [] }: { key: string; operator: string; values?: string[] }) => {
-      const [has, among] = [key in labels, values.includes(labels[key] ?? "")];
-      return { Exists: has, DoesNotExist: !has, In: among, NotIn: !among }[operator];
-    };
-    return daemonSets(rendered).flatMap(({ spec }) => {
-      const pod = spec?.template.spec;
-      const terms =
-        pod?.affinity?.nodeAffinity?.requiredDuringSchedulingIgnoredDuringExecution?.nodeSelectorTerms;
-      const selected = Object.entries(pod?.nodeSelector ?? {}).every(([key, value]) => labels[key] === value);
-      return selected && terms?.some((term) => term.matchExpressions?.every(meets))
-        ? (pod?.containers[0]?.name ?? [])
-        : [];
-    });
-  }
-
   it.each([
     [false, "fairlead"],
     [true, "hand-back"],
@@ -222,5 +200,14 @@ describe("a node's pod", () => {
       expect(podsOn(rendered, { ...chosen, "fairlead/hand-back": value })).toEqual(["hand-back"]);
       expect(podsOn(rendered, { "fairlead/hand-back": value })).toEqual(["hand-back"]);
     }
+  });
+
+  it("is an agent on a canary, and on a node that kube-proxy is kept off", async () => {
+    const rendered = await render({ nodeSelector: { "fairlead/canary": "true" } });
+    const linux = { "kubernetes.io/os": "linux" };
+    expect(podsOn(rendered, linux)).toEqual([]);
+    expect(podsOn(rendered, { ...linux, "fairlead/canary": "true" })).toEqual(["fairlead"]);
+    expect(podsOn(rendered, { ...linux, "fairlead/kube-proxy": "off" })).toEqual(["fairlead"]);
+    expect(podsOn(rendered, { "fairlead/kube-proxy": "off" })).toEqual([]);
   });
 });

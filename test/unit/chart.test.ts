@@ -1,5 +1,7 @@
-import { readFileSync } from "node:fs";
-import { describe, expect, it } from "vitest";
+import { cpSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { describe, expect, it, onTestFinished } from "vitest";
 import { parse } from "yaml";
 import { agentRole } from "../lab/api/credentials.ts";
 import { chart, render } from "../lab/chart.ts";
@@ -73,6 +75,19 @@ describe("the chart", () => {
     [{ image: { name: "x" } }, /name.* not allowed/],
     [{ podMonitor: { enable: true } }, /enable.* not allowed/],
     [{ clusterCIDR: "10.0.0.0" }, /clusterCIDR/],
+    [{ clusterCIDR: "10.244.0.0/61" }, /clusterCIDR has "10.244.0.0\/61", which is not a CIDR/],
+    [{ clusterCIDR: "10.244.0.256/24" }, /not a CIDR/],
+    [{ clusterCIDR: "fd00::1::/64" }, /not a CIDR/],
+    [{ clusterCIDR: "10.1.0.0/16,10.2.0.0/16" }, /two CIDRs of one family/],
+    [{ config: { clusterCIDR: "fd00::/129" } }, /config.clusterCIDR has/],
+    [{ config: { nodePortAddresses: ["first"] } }, /config.nodePortAddresses has "first"/],
+    [{ extraArgs: ["--cluster-cidr", "10.244.0.0/61"] }, /extraArgs has "10.244.0.0\/61"/],
+    [{ extraArgs: ["--external-ip-cidrs=10.0.0.0/33"] }, /not a CIDR/],
+    [{ extraArgs: ["--masquerade-al"] }, /not a flag of the agent/],
+    [{ extraArgs: ["masquerade-all"] }, /belongs to no flag/],
+    [{ image: { tag: "v1 " } }, /tag/],
+    [{ image: { tag: "0.1.0" } }, /lacks the flags/],
+    [{ image: { repository: "registry.example/fairlead:0.3.0" } }, /repository/],
     [{ uninstall: "false" }, /uninstall/],
     [{ maxUnavailable: 0 }, /maxUnavailable/],
     [{ extraArgs: ["--healthz-bind-address=:1"] }, /Set healthzPort instead/],
@@ -116,6 +131,50 @@ describe("the chart", () => {
     );
     expect(templates.pop()).toBe(templates[0]);
     expect(new Set(templates).size).toBe(changes.length);
+  });
+
+  it.each(["10.244.0.0/16,fd00:10:244::/56", "2001:DB8:0:0:0:0:0:0/48", "::/0", "0.0.0.0/0"])(
+    "takes %s as a CIDR",
+    async (clusterCIDR) => {
+      expect((await render({ clusterCIDR })).agent.args).toContain(`--cluster-cidr=${clusterCIDR}`);
+    },
+  );
+
+  it("renders the same for the same values, with no key and no test pod", async () => {
+    const { objects } = await render();
+    expect((await render()).objects).toEqual(objects);
+    expect(objects.find(({ kind }) => kind === "Secret")).not.toHaveProperty("data");
+    expect(objects.map(({ metadata }) => metadata.name)).not.toContain("fairlead-test");
+  });
+
+  it("is a subchart with a condition and global values", async () => {
+    const parent = mkdtempSync(join(tmpdir(), "parent-"));
+    onTestFinished(() => rmSync(parent, { recursive: true }));
+    cpSync(chart, join(parent, "charts/fairlead"), { recursive: true });
+    const dependencies = [{ name: "fairlead", version: "*", condition: "fairlead.enabled" }];
+    writeFileSync(
+      join(parent, "Chart.yaml"),
+      JSON.stringify({ apiVersion: "v2", name: "parent", version: "1.0.0", dependencies }),
+    );
+    const withIt = (enabled: boolean) =>
+      run("helm", [
+        "template",
+        parent,
+        `--set=global.a=b,fairlead.apiServer.host=a,fairlead.enabled=${enabled}`,
+      ]);
+    expect(await withIt(true)).toContain("kind: DaemonSet");
+    expect(await withIt(false)).not.toContain("kind: DaemonSet");
+  });
+
+  it("exposes the metrics to a Prometheus with no Operator", async () => {
+    const { agent, template, objects } = await render({ exposeMetrics: true });
+    expect(agent.args).toContain("--metrics-bind-address=0.0.0.0:10249");
+    expect(agent.ports).toEqual([{ name: "metrics", containerPort: 10249 }]);
+    expect(template.metadata?.annotations).toMatchObject({
+      "prometheus.io/scrape": "true",
+      "prometheus.io/port": "10249",
+    });
+    expect(objects.filter(({ apiVersion }) => apiVersion.includes("coreos"))).toEqual([]);
   });
 
   it("opens the metrics port only for a PodMonitor, which finds it", async () => {

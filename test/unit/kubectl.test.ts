@@ -4,9 +4,11 @@ import { describe, expect, it } from "vitest";
 import { Fault } from "../../src/fault.ts";
 import { askEach } from "../../src/kubectl/each-node.ts";
 import { grouped } from "../../src/kubectl/findings.ts";
-import { checkHandBackLabel } from "../../src/kubectl/hand-back-label.ts";
+import { heedsLabel } from "../../src/kubectl/kube-proxy.ts";
+import { inBatches } from "../../src/kubectl/migrate/migrate.ts";
 import { UNTIL_INPUT_CLOSES } from "../../src/kubectl/relay.ts";
 import { commandLine, printable } from "../../src/kubectl/terminal.ts";
+import { isHandedBack } from "../../src/kubectl/unserved.ts";
 
 describe("findings on two nodes", () => {
   const onTwo = (check: string, ...details: string[]) =>
@@ -35,20 +37,48 @@ describe("findings on two nodes", () => {
   });
 });
 
+const nodeNamed = (name: string, labels = {}) => ({
+  name,
+  labels,
+  isLinux: true,
+  address: undefined,
+  unreachable: undefined,
+  pod: undefined,
+});
+
 it.each([
-  [undefined, []],
-  ["false", []],
-  ["true", ["warning"]],
-  ["force", ["warning"]],
-  ["", ["warning"]],
-])("reads the hand-back label %j as the chart does", (value, results) => {
-  const labels: Record<string, string> = value === undefined ? {} : { "fairlead/hand-back": value };
-  const node = { name: "a", labels, unreachable: undefined, pod: undefined };
-  expect(checkHandBackLabel(node).map(({ result }) => result)).toEqual(results);
+  [undefined, false],
+  ["false", false],
+  ["true", true],
+  ["force", true],
+  ["", true],
+])("reads the hand-back label %j as the chart does", (value, handedBack) => {
+  expect(isHandedBack(nodeNamed("a", { "fairlead/hand-back": value }))).toBe(handedBack);
+});
+
+it("moves one node first, and then ever more up to a limit", () => {
+  expect(inBatches([..."abcdefghijkl"], 4).map((batch) => batch.join(""))).toEqual([
+    "a",
+    "bc",
+    "defg",
+    "hijk",
+    "l",
+  ]);
+});
+
+it("takes kube-proxy for kept off a node only if each term of its affinity says so", () => {
+  const off = { matchExpressions: [{ key: "fairlead/kube-proxy", operator: "NotIn", values: ["off"] }] };
+  const heeds = (...nodeSelectorTerms: object[]) => {
+    const affinity = {
+      nodeAffinity: { requiredDuringSchedulingIgnoredDuringExecution: { nodeSelectorTerms } },
+    };
+    return heedsLabel({ spec: { selector: {}, template: { spec: { containers: [], affinity } } } });
+  };
+  expect([heedsLabel({}), heeds(off), heeds(off, { matchFields: [] })]).toEqual([false, true, false]);
 });
 
 it("asks no more nodes at once than it may, and goes on past one that fails", async () => {
-  const nodes = [..."abcdefg"].map((name) => ({ name, labels: {}, unreachable: undefined, pod: undefined }));
+  const nodes = [..."abcdefg"].map((name) => nodeNamed(name));
   let [now, most] = [0, 0];
   const replies = await askEach(nodes, 3, async ({ name }) => {
     most = Math.max(most, ++now);

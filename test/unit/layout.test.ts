@@ -171,6 +171,16 @@ const samples: Layout = {
   monitor: [1, 2n],
   xdp_devices: [2, "no_transmit"],
   version: [0, 5n],
+  lease: [
+    0,
+    {
+      nextLook: 7n,
+      proxySince: 3n,
+      proxyHealth: { addr: "127.0.0.1", port: 10256 },
+      proxyMetrics: { addr: "::1", port: 10249 },
+      deferring: true,
+    },
+  ],
   xdp_packets: [0, 4n],
   drops: ["no_local_backend", 3n],
 };

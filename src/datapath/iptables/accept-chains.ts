@@ -75,8 +75,14 @@ export class AcceptChains {
 
   /** Changes whenever anybody adds, deletes or replaces a rule, or restores the table. */
   #fingerprint(table: NftTableName, chain: string, rules: readonly NftRule[]): string {
-    const found = this.#nftables.tables().find(({ family, name }) => family === table.family && name === table.name);
-    return JSON.stringify([found?.handle, this.#nftables.rules(table, chain).map(({ handle }) => handle), rules]);
+    const found = this.#nftables
+      .tables()
+      .find(({ family, name }) => family === table.family && name === table.name);
+    return JSON.stringify([
+      found?.handle,
+      this.#nftables.rules(table, chain).map(({ handle }) => handle),
+      rules,
+    ]);
   }
 }
 

@@ -1,6 +1,5 @@
 import type { Claim, Share } from "../../plan/claims.ts";
 import {
-  type Backend,
   backendId,
   type Frontend,
   type FrontendKey,

@@ -62,10 +62,10 @@ import {
 import { ADDRESS } from "./fields.ts";
 import { ADMIT_OUTSIDE_CLIENT, endAdmission, forwardChains } from "./forward-rules.ts";
 import { LOCALHOST_CHAINS } from "./localhost-rules.ts";
-import { TAKE_REPORT, YIELD_CHAINS } from "./yield-rules.ts";
 import { PORT_BLOCK, SETS } from "./sets.ts";
 import { bits, DROP_REASONS, FIRST_BACKEND_ID, TAG } from "./tag.ts";
 import { UNCLAIMED_CHAINS } from "./unclaimed-rules.ts";
+import { TAKE_REPORT, YIELD_CHAINS } from "./yield-rules.ts";
 
 const LOOPBACK_INDEX = 1;
 const [SYN, RST] = [0x02, 0x04];
@@ -131,7 +131,10 @@ const ARRIVALS: readonly Chain[] = [
       [isProtocol("udp"), HAS_FRONTEND_PORT, isNot(meta.iif, LOOPBACK_INDEX), goto("untagged_datagram")],
     ],
   },
-  { name: "tagged", rules: [[hasAny(meta.priority, TAG.zone), goto("set_zone")], TAKE_REPORT, NOTE_TAKEN_OVER] },
+  {
+    name: "tagged",
+    rules: [[hasAny(meta.priority, TAG.zone), goto("set_zone")], TAKE_REPORT, NOTE_TAKEN_OVER],
+  },
   {
     // Ahead of kube-proxy and portmap. At their priority, the table that was loaded last would win.
     name: "arriving_nat",
@@ -356,6 +359,6 @@ export function tagChains(options: RuleOptions): Chain[] {
     ...STOPS,
     ...LOCALHOST_CHAINS,
     ...UNCLAIMED_CHAINS,
-...YIELD_CHAINS,
+    ...YIELD_CHAINS,
   ];
 }

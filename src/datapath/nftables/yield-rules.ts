@@ -58,7 +58,11 @@ export const YIELD_CHAINS: readonly Chain[] = [
     // hostPorts and port ranges are all that is left.
     name: "leave_services",
     rules: inEachFamily((family) => [
-      [assign(meta.priority, mapped(SETS.frontends[family], daddr(family), meta.l4proto, dport)), CLEAR_PRIORITY, ACCEPT],
+      [
+        assign(meta.priority, mapped(SETS.frontends[family], daddr(family), meta.l4proto, dport)),
+        CLEAR_PRIORITY,
+        ACCEPT,
+      ],
       [isIn(SETS.nodePortKeys[family], meta.l4proto, dport), is(daddrType, LOCAL), CLEAR_PRIORITY, ACCEPT],
     ]),
   },

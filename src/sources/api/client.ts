@@ -191,7 +191,8 @@ export class ApiClient {
 /** An address that has been withdrawn answers nothing, not even with a reset. */
 function watchForSilence(socket: Socket): void {
   socket.setKeepAlive(true, KEEP_ALIVE_MS);
-  const giveUp = (): unknown => socket.connecting && socket.destroy(new Error(`no connection within ${CONNECT_MS / 1000} s`));
+  const giveUp = (): unknown =>
+    socket.connecting && socket.destroy(new Error(`no connection within ${CONNECT_MS / 1000} s`));
   if (socket.connecting) setTimeout(giveUp, CONNECT_MS).unref();
 }
 

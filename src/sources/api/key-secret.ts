@@ -15,7 +15,10 @@ async function readOrFill(client: ApiClient, path: string): Promise<string> {
   if (typeof stored === "string" && stored !== "") return Buffer.from(stored, "base64").toString();
   const keys = randomBytes(32).toString("base64");
   // With the version, only the first of the agents that race succeeds.
-  const metadata = { resourceVersion: fieldAt(secret, "metadata", "resourceVersion"), annotations: { [MADE_BY]: "agent" } };
+  const metadata = {
+    resourceVersion: fieldAt(secret, "metadata", "resourceVersion"),
+    annotations: { [MADE_BY]: "agent" },
+  };
   const body = { metadata, stringData: { keys } };
   await client.request({ method: "PATCH", path, body, contentType: "application/merge-patch+json" });
   return keys;
@@ -33,7 +36,9 @@ export async function ensureKey(
     } catch (error) {
       if (error instanceof ApiError && error.status === CONFLICT) continue;
       if (messageOf(error) !== complaint)
-        log.warn(`Cannot make the cluster key in ${namespace}/${name}: ${messageOf(error)}. It will be tried again.`);
+        log.warn(
+          `Cannot make the cluster key in ${namespace}/${name}: ${messageOf(error)}. It will be tried again.`,
+        );
       complaint = messageOf(error);
       await sleep(RETRY_MS, undefined, { ref: false });
     }

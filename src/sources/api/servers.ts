@@ -22,7 +22,8 @@ function serversIn(store: Store): string[] {
 /** An empty list is not told: an agent that took it could never hear of the next server. */
 export function onServers(store: Store, listener: (servers: readonly string[]) => void): void {
   store.onChange(({ kind, before, after }) => {
-    const servers = kind === "EndpointSlice" && (after ?? before)?.service === SERVICE ? serversIn(store) : [];
+    const servers =
+      kind === "EndpointSlice" && (after ?? before)?.service === SERVICE ? serversIn(store) : [];
     if (servers.length > 0) listener(servers);
   });
 }
@@ -47,14 +48,27 @@ export interface Publishing {
 }
 
 /** For nodes that are new or have rebooted. Their kubelet, which has its own way to the API server, delivers it. */
-export function publishServers({ client, store, configMap: { namespace, name }, file, log }: Publishing): void {
+export function publishServers({
+  client,
+  store,
+  configMap: { namespace, name },
+  file,
+  log,
+}: Publishing): void {
   const publish = (): void => {
     const addresses = serversIn(store).join("\n");
     if (addresses === "" || addresses === readServers(file).join("\n")) return;
     const path = `/api/v1/namespaces/${namespace}/configmaps/${name}`;
     client
-      .request({ method: "PATCH", path, body: { data: { addresses } }, contentType: "application/merge-patch+json" })
-      .catch((error) => log.warn(`Cannot note the API servers in ${namespace}/${name}: ${messageOf(error)}.`));
+      .request({
+        method: "PATCH",
+        path,
+        body: { data: { addresses } },
+        contentType: "application/merge-patch+json",
+      })
+      .catch((error) =>
+        log.warn(`Cannot note the API servers in ${namespace}/${name}: ${messageOf(error)}.`),
+      );
   };
   onServers(store, publish);
   setInterval(publish, PUBLISH_MS).unref();

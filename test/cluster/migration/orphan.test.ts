@@ -14,7 +14,9 @@ import { holdConnections } from "./support.ts";
 const store = useApiServer();
 
 for (const mode of ["nftables", "iptables"] as const) {
-  describe(`an orphan beside kube-proxy's ${mode} mode`, { tags: [mode === "nftables" ? "ci" : "long"] }, () => {
+  describe(`an orphan beside kube-proxy's ${mode} mode`, {
+    tags: [mode === "nftables" ? "ci" : "long"],
+  }, () => {
     const lab = useLab({ store, agents: false });
     let web: Service;
     let gone: Service;
@@ -50,16 +52,20 @@ for (const mode of ["nftables", "iptables"] as const) {
 
     async function expectOursToHold(): Promise<void> {
       for (const protocol of protocols) {
-        const dial = (port: number) => lab.outside.dial(lab.nodeA.address(ipv4), port, { protocol, timeout: 300 });
+        const dial = (port: number) =>
+          lab.outside.dial(lab.nodeA.address(ipv4), port, { protocol, timeout: 300 });
         expect(await dial(guarded.nodePort)).toEqual({ error: "timeout" });
         expect(await dial(hostPort.port)).toMatchObject({ backend: "pod-a" });
-        expect(await lab.client.dial(ranged.clusterIP(ipv4), 8080, { protocol })).toMatchObject({ backend: "pod-b" });
+        expect(await lab.client.dial(ranged.clusterIP(ipv4), 8080, { protocol })).toMatchObject({
+          backend: "pod-b",
+        });
       }
       expect(await held.broken()).toEqual([]);
     }
 
     it("goes on serving beside portmap, Docker's rules and a dead kube-proxy's", async () => {
-      const nodePort = (annotations = {}) => lab.service({ type: "NodePort", backends: [lab.podOnB], annotations });
+      const nodePort = (annotations = {}) =>
+        lab.service({ type: "NodePort", backends: [lab.podOnB], annotations });
       [web, gone] = [await nodePort(), await nodePort()];
       guarded = await nodePort({ "fairlead/source-ranges": "10.1.0.0/16" });
       ranged = await nodePort({ "fairlead/port-ranges": "8000-8100/TCP,8000-8100/UDP" });
@@ -102,7 +108,9 @@ for (const mode of ["nftables", "iptables"] as const) {
       expect(await answers(fresh)).toEqual(["pod-a"]);
       expect(await answers(gone)).toEqual(["nobody"]);
       await expectOursToHold();
-      expect(JSON.parse(await cli(lab.nodeA, "status", "-o", "json").output())).toMatchObject({ yields: true });
+      expect(JSON.parse(await cli(lab.nodeA, "status", "-o", "json").output())).toMatchObject({
+        yields: true,
+      });
     });
 
     it("lets kube-proxy move an open UDP flow, and portmap serve a new pod", async () => {
@@ -114,7 +122,9 @@ for (const mode of ["nftables", "iptables"] as const) {
 
       await lab.client.backendServer(8080);
       await runPortmap(lab.client, hostPort.port);
-      expect(await lab.outside.dial(lab.nodeA.address(ipv4), hostPort.port)).toMatchObject({ backend: "client" });
+      expect(await lab.outside.dial(lab.nodeA.address(ipv4), hostPort.port)).toMatchObject({
+        backend: "client",
+      });
     });
 
     it("leaves a stopped kube-proxy its newer rules, until the agent is back", async () => {

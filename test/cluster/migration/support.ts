@@ -1,3 +1,5 @@
+import { mkdirSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { onTestFinished } from "vitest";
 import { type Agent, fairlead } from "../../lab/agent.ts";
 import type { ApiServer } from "../../lab/api/server.ts";
@@ -16,7 +18,13 @@ export const isReady = async ({ nodeA }: Lab) =>
 
 export function startTakeOver(lab: Lab, ...flags: string[]): Process {
   const words = ["take-over", PROBES, `--cni-conf-dir=${lab.folder}/net.d`, ...flags];
-  const running = lab.nodeA.spawn([...fairlead, ...words], { env: bareEnv() });
+  // An nft or iptables-nft that is older than the node's can crash on its rules, so neither may be needed.
+  const broken = join(lab.folder, "broken");
+  mkdirSync(broken, { recursive: true });
+  for (const name of ["nft", "iptables-nft-save", "iptables-nft-restore", "iptables-save"])
+    writeFileSync(join(broken, name), "#!/bin/sh\nexit 139", { mode: 0o755 });
+  const env = { ...bareEnv(), PATH: `${broken}:${bareEnv().PATH}` };
+  const running = lab.nodeA.spawn([...fairlead, ...words], { env });
   onTestFinished(async () => void (await running.stop()));
   return running;
 }

@@ -4,6 +4,7 @@ import { fileURLToPath } from "node:url";
 import { beforeAll, describe, expect, it, onTestFinished } from "vitest";
 import { Pins } from "../../../src/datapath/state/pins.ts";
 import type { Finding } from "../../../src/doctor/finding.ts";
+import { podRange } from "../../lab/addresses.ts";
 import { fairlead } from "../../lab/agent.ts";
 import { cli } from "../../lab/cli.ts";
 import { ipv4 } from "../../lab/family.ts";
@@ -75,7 +76,7 @@ describe("before an install", () => {
     expect(await examine()).toEqual({
       code: 0,
       findings: [],
-      notChecked: ["node-ports", "maps"],
+      notChecked: [],
     });
     expect(await lab.nodeA.run("find", lab.nodeA.bpffs, "-name", "f*", "-mindepth", "1")).toBe("");
   });
@@ -88,14 +89,7 @@ describe("before an install", () => {
     expect(report).toMatchObject(
       found(2, /^fatal privileges: .*CAP_BPF/, /^warning agent: No bpffs/, /^fatal cgroup: No cgroup2/),
     );
-    expect(report.notChecked).toEqual([
-      "kernel",
-      "kube-proxy-rules",
-      "cri-o",
-      "firewall",
-      "node-ports",
-      "maps",
-    ]);
+    expect(report.notChecked).toEqual(["kernel", "kube-proxy-rules", "cri-o", "firewall"]);
   });
 
   it("finds a kernel that refuses the programs, and one whose mounts forget the Service", async () => {
@@ -138,6 +132,36 @@ describe("before an install", () => {
       await KubeProxy.cleanup(lab.nodeB);
     },
   );
+
+  it("compares the agent's settings with kube-proxy's, from its process or its port", {
+    tags: ["ci"],
+  }, async () => {
+    const flags = ["--nodeport-addresses=10.1.0.0/16", "--masquerade-all"];
+    const proxy = await KubeProxy.start(lab.nodeB, store, { mode: "iptables", flags });
+    onTestFinished(async () => void (await proxy.stop().then(() => KubeProxy.cleanup(lab.nodeB))));
+    const differences = async (wrapper: string[], ...args: string[]) => {
+      const given = ["/usr/bin/env", `FAIRLEAD_AGENT_ARGS=${JSON.stringify(args)}`];
+      const { findings } = await doctor(lab, lab.nodeB, [...given, ...wrapper]);
+      return findings
+        .flatMap(
+          (finding) =>
+            /^(\w+) kube-proxy-settings: kube-proxy has (\w+)/.exec(finding)?.slice(1).join(" ") ?? [],
+        )
+        .sort();
+    };
+    const pods = `--cluster-cidr=${podRange.IPv4},${podRange.IPv6}`;
+    for (const wrapper of [[], IN_POD]) {
+      expect(await differences(wrapper)).toEqual([
+        "fatal clusterCIDR",
+        "fatal masqueradeAll",
+        "fatal nodePortAddresses",
+      ]);
+      expect(await differences(wrapper, ...flags, pods)).toEqual([]);
+    }
+    expect(await differences([], "--nodeport-addresses=all", "--masquerade-all", pods)).toEqual([
+      "warning nodePortAddresses",
+    ]);
+  });
 });
 
 describe("after an install", () => {
@@ -151,14 +175,7 @@ describe("after an install", () => {
     const mounts = after(`mount --bind ${lab.nodeA.cgroup} $LAB_CGROUP`);
     const [node, pod] = await Promise.all([examine(), examine([...mounts, ...IN_POD])]);
     expect(node).toEqual({ code: 0, findings: [], notChecked: [] });
-    expect(pod.notChecked).toEqual([
-      "flags",
-      "kube-proxy",
-      "kube-proxy-rules",
-      "cri-o",
-      "firewall",
-      "accept-rules",
-    ]);
+    expect(pod.notChecked).toEqual(["flags", "kube-proxy"]);
     expect(pod).toMatchObject(found(0));
   });
 
@@ -285,7 +302,7 @@ describe("after an install", () => {
         /^fatal firewall: Chain overlay .*UDP port 8472/,
         /^fatal firewall: Chain FORWARD of iptables table filter drops IPv4/,
       ),
-      notChecked: ["firewall"],
+      notChecked: [],
     });
   });
 

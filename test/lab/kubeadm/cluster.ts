@@ -18,7 +18,8 @@ const SYSTEM = "--namespace=kube-system";
  * The administrator works from outside.
  */
 export class KubeadmCluster extends BaseCluster {
-  static async start(): Promise<KubeadmCluster> {
+  /** Takes more fields for kube-proxy's configuration. */
+  static async start(kubeProxy: object = {}): Promise<KubeadmCluster> {
     const sandbox = new Sandbox();
     try {
       const common = { hasPortmap: true, images: ["pause", "kubernetes", "fairlead", "release", "workload"] };
@@ -29,7 +30,7 @@ export class KubeadmCluster extends BaseCluster {
       const { outside } = await wire(sandbox, nodes);
       const kubeconfig = join(sandbox.folder, "admin.conf");
       const cluster = new KubeadmCluster({ sandbox, nodes, outside, workstation: outside, kubeconfig });
-      await cluster.#create().catch(async (error) => {
+      await cluster.#create(kubeProxy).catch(async (error) => {
         throw new Error(`${error.message}\n${await cluster.describe()}`);
       });
       return cluster;
@@ -73,11 +74,14 @@ export class KubeadmCluster extends BaseCluster {
     );
   }
 
-  async #create(): Promise<void> {
+  async #create(kubeProxy: object): Promise<void> {
     const { nodeA, nodeB, nodes } = this;
     const version = (await nodeA.run("kubeadm", "version", "--output=short")).trim();
     const token = `${randomBytes(3).toString("hex")}.${randomBytes(8).toString("hex")}`;
-    await Promise.all([nodeA.boot(initFiles(nodeA, version, token)), nodeB.boot(joinFiles(nodeB, token))]);
+    await Promise.all([
+      nodeA.boot(initFiles(nodeA, version, token, kubeProxy)),
+      nodeB.boot(joinFiles(nodeB, token)),
+    ]);
     const images = (await nodeA.login("kubeadm", "config", "images", "list", CONFIG)).trim().split("\n");
     for (const node of nodes) await node.ctr("images", "tag", "localhost/kubernetes:lab", ...images);
 

@@ -37,7 +37,12 @@ function etcdPatch(): object {
   };
 }
 
-export function initFiles(node: KubeletNode, version: string, token: string): Record<string, string> {
+export function initFiles(
+  node: KubeletNode,
+  version: string,
+  token: string,
+  kubeProxy: object,
+): Record<string, string> {
   // On a busy machine they would lose the lease, and exit.
   const noElection = { "leader-elect": "false" };
   return {
@@ -70,6 +75,7 @@ export function initFiles(node: KubeletNode, version: string, token: string): Re
         // The size of conntrack's table belongs to the whole machine.
         conntrack: { maxPerCore: 0 },
         oomScoreAdj: 0,
+        ...kubeProxy,
       },
     ),
   };

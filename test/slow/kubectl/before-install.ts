@@ -1,11 +1,11 @@
 import { expect } from "vitest";
 import { until } from "../../lab/wait.ts";
-import { type AnyCluster, doctor, IMAGE, leftBehind, namesOf, plugin, pluginJson } from "./plugin.ts";
+import { type AnyCluster, doctor, IMAGE, leftBehind, namesOf, plugin, statusOf } from "./plugin.ts";
 
 /** Fairlead has never been on any node, and each has a pod with a network of its own. `flags` are doctor's. */
 export async function expectDoctorBeforeInstall(cluster: AnyCluster, ...flags: string[]): Promise<void> {
   const all = namesOf(cluster);
-  expect(await pluginJson(cluster, "status")).toMatchObject(all.map((node) => ({ node, state: "no agent" })));
+  expect((await statusOf(cluster)).rows).toMatchObject(all.map((node) => ({ node, state: "no agent" })));
   expect(await plugin(cluster, "doctor").ended).toMatchObject({
     code: 1,
     stderr: expect.stringContaining("Name it with --image"),

@@ -1,6 +1,6 @@
 import { expect } from "vitest";
 import type { KubeletNode } from "../../lab/kubelet/node.ts";
-import { type AnyCluster, doctor, leftBehind, namesOf, plugin, pluginJson } from "./plugin.ts";
+import { type AnyCluster, doctor, leftBehind, namesOf, plugin, statusOf } from "./plugin.ts";
 
 /** Stops the kubelet of `node` for about 20 seconds. Every node needs a ready agent. */
 export async function expectSilentNodeReported(cluster: AnyCluster, node: KubeletNode): Promise<void> {
@@ -9,11 +9,12 @@ export async function expectSilentNodeReported(cluster: AnyCluster, node: Kubele
   await node.login("kill", "-STOP", kubelet);
   try {
     const began = performance.now();
-    const [rows, { checks }] = await Promise.all([
-      pluginJson(cluster, "status", "--timeout=15"),
+    const [{ rows, code }, { checks }] = await Promise.all([
+      statusOf(cluster, "--timeout=15"),
       doctor(cluster, "--timeout=15", `--node=${node.name}`),
     ]);
     expect(performance.now() - began).toBeLessThan(45_000);
+    expect(code).toBe(1);
     expect(rows).toMatchObject(
       namesOf(cluster).map((name) => ({ node: name, state: others.includes(name) ? "ready" : "no answer" })),
     );
@@ -54,7 +55,7 @@ export async function expectHandBackShown(
 ): Promise<void> {
   const message = expect.stringContaining("kube-proxy");
   await expect
-    .poll(() => pluginJson(cluster, "status", `--node=${name}`), { timeout: 90_000, interval: 1000 })
+    .poll(async () => (await statusOf(cluster, `--node=${name}`)).rows, { timeout: 90_000, interval: 1000 })
     .toMatchObject([{ state: `hand-back: ${state}`, handBack: { state, message }, error: null }]);
   expect(await plugin(cluster, "status", `--node=${name}`).output()).toMatch(/hand-back: .*kube-proxy/);
 }

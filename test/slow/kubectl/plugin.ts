@@ -19,6 +19,12 @@ export async function pluginJson(cluster: AnyCluster, ...words: string[]) {
   return JSON.parse(await plugin(cluster, ...words, "-o", "json").output());
 }
 
+export async function statusOf(cluster: AnyCluster, ...flags: string[]) {
+  const { code, stdout, stderr } = await plugin(cluster, "status", "-o", "json", ...flags).ended;
+  expect(stdout, stderr).not.toBe("");
+  return { code, rows: JSON.parse(stdout) };
+}
+
 export async function doctor(cluster: AnyCluster, ...flags: string[]) {
   const { code, stdout, stderr } = await plugin(cluster, "doctor", "-o", "json", ...flags).ended;
   expect(stdout, stderr).not.toBe("");

@@ -3,7 +3,7 @@ import { expect } from "vitest";
 import type { KubeletNode } from "../../lab/kubelet/node.ts";
 import type { Process } from "../../lab/process.ts";
 import { until } from "../../lab/wait.ts";
-import { type AnyCluster, doctor, leftBehind, namesOf, plugin, pluginJson } from "./plugin.ts";
+import { type AnyCluster, doctor, leftBehind, namesOf, plugin, pluginJson, statusOf } from "./plugin.ts";
 
 export async function expectStatus(cluster: AnyCluster): Promise<void> {
   const rows = await pluginJson(cluster, "status");
@@ -20,7 +20,7 @@ export async function expectStatus(cluster: AnyCluster): Promise<void> {
   expect(await fails("--context=absent")).toMatch(/^fairlead: .*context.*absent/);
   expect(await fails("--kubeconfig", "/absent")).toMatch(/^fairlead: .*\/absent/);
   expect(await fails("--node=\u001b[2J")).toContain('There is no node "\\u001b[2J"');
-  expect(await pluginJson(cluster, "status", "-n", "default")).toMatchObject(
+  expect((await statusOf(cluster, "-n", "default")).rows).toMatchObject(
     rows.map(() => ({ state: "no agent" })),
   );
 }
