@@ -180,7 +180,7 @@ Napi::Value listChains(const Call& call) {
   return list(call, NFT_MSG_GETCHAIN, chain.empty() ? NLM_F_DUMP : 0, &table, chain, appendChain);
 }
 
-Napi::Value listRules(const Call& call) {
+Napi::Value listChainRules(const Call& call) {
   const NftTableName table(call[0]);
   return list(call, NFT_MSG_GETRULE, NLM_F_DUMP, &table, toChainOrAll(call[1]), appendRule);
 }
@@ -240,7 +240,7 @@ void exportNftables(Napi::Object exports) {
                {"table", describeTable},
                {"tables", listTables},
                {"chains", listChains},
-               {"rules", listRules},
+               {"rules", listChainRules},
                {"elements", describeElements},
                {"listElements", listElements},
                {"nextElements", nextElements}});

@@ -126,7 +126,7 @@ describe("before an install", () => {
       const rules = new RegExp(`^warning kube-proxy-rules: .*${mode} table.*--cleanup`);
       expect(node).toMatchObject(found(0, /^warning kube-proxy: .*is process \d+/, rules));
       expect(pod).toMatchObject(
-        found(0, new RegExp(`^warning kube-proxy: .*running: port 10249 answers in ${mode}`)),
+        found(0, new RegExp(`^warning kube-proxy: .*running: port 10249 answers in ${mode}`), rules),
       );
       expect(await doctor(lab, lab.nodeB)).toMatchObject(found(0, rules));
       await KubeProxy.cleanup(lab.nodeB);
