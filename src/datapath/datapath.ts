@@ -46,7 +46,7 @@ export class Datapath {
     this.#native = native;
     this.#cgroup = options.cgroup;
     this.table = new NftTable(native, pins, ruleset(options));
-    this.lease = new Lease(native, loaded.tables, this.table.nftables, options.kubeProxyMetrics);
+    this.lease = new Lease(native, loaded.tables, this.table, options.kubeProxyMetrics);
     if (pins.has("links", SOCK_OPS)) this.#socketFollowers.add(EARLIER_RUN);
     this.#settings = {
       nodeNetns: native.netnsCookie(),

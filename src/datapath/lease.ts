@@ -7,15 +7,22 @@ import { dnatEntries } from "./conntrack/entries.ts";
 import { servicesAt, servingBackend } from "./conntrack/owners.ts";
 import type { Endpoint } from "./maps/layout.ts";
 import type { Tables } from "./maps/tables.ts";
-import { readParts } from "./nftables/read.ts";
+import { readElements } from "./nftables/read.ts";
+import type { Element, NftSet } from "./nftables/set.ts";
 import { SETS, TABLE } from "./nftables/sets.ts";
+import type { NftTable } from "./nftables/table.ts";
 
 export const RENEW_MS: number = 5000;
 const LEASE_NS = 30n * SECOND;
 const PROXY_HEALTH: Endpoint = { addr: "127.0.0.1", port: 10256 };
+const YIELD_SETS = [SETS.deferring, SETS.yielding];
+
+function elementsOf(nftables: Nftables, set: NftSet): Element[] {
+  return readElements(nftables, set).map(({ values }) => [set, ...values]);
+}
 
 export function defersToKubeProxy(nftables: Nftables): boolean {
-  return readParts(nftables, SETS.deferring).some(({ records }) => records.length > 0);
+  return elementsOf(nftables, SETS.deferring).length > 0;
 }
 
 export class Lease {
@@ -28,12 +35,14 @@ export class Lease {
   constructor(
     native: Native,
     tables: Tables,
-    nftables: Nftables,
+    table: NftTable,
     { host, port }: { host: string; port: number },
   ) {
     this.#native = native;
     this.#tables = tables;
-    this.#nftables = nftables;
+    this.#nftables = table.nftables;
+    // Until the lease is renewed the maps may be stale, so a table that is written anew must go on deferring.
+    table.include(() => YIELD_SETS.flatMap((set) => elementsOf(table.nftables, set)));
     this.#proxyMetrics = { addr: host === UNSPECIFIED[familyOf(host)] ? PROXY_HEALTH.addr : host, port };
     // Only new maps get a lease at once. An agent that keeps starting and failing must not hold the node.
     if (!tables.lease.get(0)?.proxyHealth.port) this.#write();
@@ -45,9 +54,7 @@ export class Lease {
     this.#write();
     const deferred = defersToKubeProxy(this.#nftables);
     if (deferred) {
-      const flushes = [SETS.deferring, SETS.yielding].map(
-        ({ name }): NftCommand => ({ op: "flush set", set: name }),
-      );
+      const flushes = YIELD_SETS.map(({ name }): NftCommand => ({ op: "flush set", set: name }));
       this.#nftables.commit(TABLE, flushes);
       this.#endDeferredUdp();
     }

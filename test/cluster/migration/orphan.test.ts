@@ -134,6 +134,15 @@ for (const mode of ["nftables", "iptables"] as const) {
       await lapse();
       expect(await answers(web)).toEqual(["pod-b"]);
 
+      // This agent writes the table anew for its other rules, and never learns what has changed.
+      const blind = lab.spawnAgent(lab.nodeA, {
+        flags: ["--master=http://127.0.0.1:1", "--iptables-localhost-nodeports=false"],
+      });
+      await blind.logged(/"started"/);
+      await sleep(500);
+      expect(await answers(web)).toEqual(["pod-b"]);
+      await blind.stop();
+
       await web.setBackends([lab.podOnA]);
       await (await lab.startAgent(lab.nodeA)).logged(/had yielded/);
       expect(await answers(web)).toEqual(["pod-a"]);
