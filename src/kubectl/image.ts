@@ -7,7 +7,8 @@ import type { Image } from "./pod-manifests.ts";
 
 const imageIn = (spec: V1PodSpec | undefined): string | undefined => spec?.containers[0]?.image;
 
-async function earlierSpecs({ kubectl, namespace }: Cluster): Promise<(V1PodSpec | undefined)[]> {
+/** The newest comes first. */
+async function revisions({ kubectl, namespace }: Cluster): Promise<(V1PodSpec | undefined)[]> {
   const query = [
     "get",
     "controllerrevisions",
@@ -26,10 +27,11 @@ async function soundSpec(cluster: Cluster): Promise<V1PodSpec | undefined> {
   const withIt = (pod: V1Pod): boolean => imageIn(pod.spec) === imageIn(current);
   const ready = cluster.pods.filter(isReady);
   if (ready.some(withIt) || !cluster.pods.filter(withIt).some(troubleOf)) return current;
-  const earlier =
-    ready[0]?.spec ?? (await earlierSpecs(cluster)).find((spec) => imageIn(spec) !== imageIn(current));
-  const pulled = !cluster.pods.some((pod) => /Image/.test(troubleOf(pod)?.reason ?? ""));
-  return earlier ?? (pulled ? current : undefined);
+  if (ready[0]) return ready[0].spec;
+  const [, ...earlier] = await revisions(cluster);
+  // An image that can be pulled is to blame only if it came with the last change.
+  if (!cluster.pods.some((pod) => /Image/.test(troubleOf(pod)?.reason ?? ""))) return earlier[0] ?? current;
+  return earlier.find((spec) => imageIn(spec) !== imageIn(current));
 }
 
 export async function chooseImage(
