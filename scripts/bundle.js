@@ -47,7 +47,11 @@ const options = {
 };
 
 // What a command imports when it runs goes to a file of its own, as deep in the tree as src/native.ts.
-const agent = await build({ ...options, entryPoints: { "cli/main": "src/cli/main.ts" }, splitting: true });
+const agent = await build({
+  ...options,
+  entryPoints: { "cli/main": "src/commands/main.ts" },
+  splitting: true,
+});
 const plugin = await build({ ...options, entryPoints: { "kubectl/main": "src/kubectl/main.ts" } });
 if ("src/native.ts" in plugin.metafile.inputs)
   throw new Error("src/kubectl imports src/native.ts, but the plugin must run where there is no addon.");

@@ -1,12 +1,12 @@
 import { cpus, hostname } from "node:os";
+import type { SyncOptions } from "../agent/options.ts";
 import type { DatapathOptions } from "../datapath/datapath.ts";
 import type { ReplyPath } from "../datapath/maps/layout.ts";
 import { DEFAULT_LIMITS, type Limits } from "../datapath/maps/sizes.ts";
-import type { BindAddress } from "../health/http.ts";
 import type { Sysctls } from "../host/sysctls.ts";
+import type { BindAddress } from "../http/server.ts";
 import { familyOf, isLoopback, UNSPECIFIED } from "../model/address.ts";
 import type { PodDetection } from "../plan/devices.ts";
-import type { SyncOptions } from "../sync/options.ts";
 import { chooseAlgorithm } from "./algorithm.ts";
 import { conntrackDefaults, conntrackSysctls, flowTimeouts } from "./conntrack.ts";
 import type { Flags } from "./flags.ts";

@@ -1,11 +1,11 @@
 /** Every feature. Each joins the agent by the seams of sync/feature.ts. */
 import type { Registry } from "prom-client";
+import type { StartFeature } from "../agent/feature.ts";
 import type { ReplyPath } from "../datapath/maps/layout.ts";
 import type { Sysctls } from "../host/sysctls.ts";
 import type { Notice, Subject } from "../plan/plan.ts";
-import type { StartFeature } from "../sync/feature.ts";
 import { LeastConnections } from "./algorithms/least-connections.ts";
-import { Maglev } from "./algorithms/maglev-sync.ts";
+import { Maglev } from "./algorithms/maglev-controller.ts";
 import { Cache } from "./cache/cache.ts";
 import { Failover } from "./failover/failover.ts";
 import { addFailoverMetrics } from "./failover/metrics.ts";

@@ -1,4 +1,4 @@
-import { print, row } from "../cli/output.ts";
+import { print, row } from "../commands/shared/output.ts";
 import { onlyNode, readCluster } from "./cluster.ts";
 import { chooseImage } from "./image.ts";
 import { type PodFlags, PrivilegedPods } from "./privileged-pods.ts";

@@ -1,6 +1,6 @@
 import { posix } from "node:path";
-import { type Cell, heading, print, table } from "../cli/output.ts";
-import { fatal, notChecked, warning } from "../doctor/finding.ts";
+import { type Cell, heading, print, table } from "../commands/shared/output.ts";
+import { fatal, notChecked, warning } from "../model/finding.ts";
 import { HAND_BACK_LABEL } from "../model/records.ts";
 import { isHandingBack, isReady, isReadyAgent, isUninstalling, troubleOf } from "./agent-pod.ts";
 import { type Cluster, type ClusterNode, isRunning, readCluster } from "./cluster.ts";

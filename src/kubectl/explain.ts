@@ -1,5 +1,5 @@
-import { type Cell, heading, print, table } from "../cli/output.ts";
-import type { Explanation } from "../inspect/explain.ts";
+import type { Explanation } from "../commands/explain/explainer.ts";
+import { type Cell, heading, print, table } from "../commands/shared/output.ts";
 import { agentContainer } from "./agent-pod.ts";
 import { type ClusterFlags, readCluster } from "./cluster.ts";
 import { askEach, groupBy, nodeList, type Reply } from "./each-node.ts";

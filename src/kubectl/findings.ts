@@ -1,4 +1,4 @@
-import type { Finding } from "../doctor/finding.ts";
+import type { Finding } from "../model/finding.ts";
 import { groupBy } from "./each-node.ts";
 
 export type Check = Finding & { readonly check: string };

@@ -1,4 +1,4 @@
-import { print } from "../cli/output.ts";
+import { print } from "../commands/shared/output.ts";
 import { Fault } from "../fault.ts";
 import { shown } from "../model/text.ts";
 import { onlyNode, readCluster } from "./cluster.ts";

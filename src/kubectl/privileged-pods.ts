@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { V1Job, V1Pod } from "@kubernetes/client-node";
-import { warn } from "../cli/output.ts";
+import { warn } from "../commands/shared/output.ts";
 import { Fault } from "../fault.ts";
 import { containerOf, troubleOf } from "./agent-pod.ts";
 import { type Cluster, type ClusterFlags, type ClusterNode, isRunning } from "./cluster.ts";

@@ -1,4 +1,4 @@
-import { print } from "../cli/output.ts";
+import { print } from "../commands/shared/output.ts";
 import { agentContainer } from "./agent-pod.ts";
 import { type ClusterFlags, onlyNode, readCluster } from "./cluster.ts";
 import { complaints, failure, flagsFrom, type Kubectl, noAnswer } from "./kubectl.ts";

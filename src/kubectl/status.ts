@@ -1,6 +1,6 @@
-import { type Cell, duration, heading, print, table } from "../cli/output.ts";
+import { type Cell, duration, heading, print, table } from "../commands/shared/output.ts";
+import type { MapUse } from "../commands/shared/status.ts";
 import { Fault } from "../fault.ts";
-import type { MapUse } from "../inspect/status.ts";
 import { containerOf, isHandingBack, isReady, isUninstalling, runningPod } from "./agent-pod.ts";
 import { type ClusterFlags, type ClusterNode, isRunning, readCluster } from "./cluster.ts";
 import { askEach, type Reply } from "./each-node.ts";

@@ -1,4 +1,4 @@
-import { print } from "../cli/output.ts";
+import { print } from "../commands/shared/output.ts";
 import { oneLine } from "../model/text.ts";
 
 const CLEAR_LINE: string = process.stderr.isTTY && process.env.TERM !== "dumb" ? "\r\u001b[K" : "";

@@ -1,8 +1,8 @@
 import { Counter, type Registry } from "prom-client";
+import type { SyncEvents } from "../agent/events.ts";
+import { type OwnerId, splitOwnerId } from "../agent/planner.ts";
 import type { Datapath } from "../datapath/datapath.ts";
 import { flagFor } from "../datapath/maps/sizes.ts";
-import type { SyncEvents } from "../sync/events.ts";
-import { type OwnerId, splitOwnerId } from "../sync/planner.ts";
 import { collectedIn, type Sample } from "./collected.ts";
 
 /** A full map can shut out thousands of Services. */

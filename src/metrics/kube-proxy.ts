@@ -1,11 +1,11 @@
 import { Counter, exponentialBuckets, Gauge, Histogram, linearBuckets, type Registry } from "prom-client";
+import type { SyncEvents } from "../agent/events.ts";
+import type { Health } from "../agent/health.ts";
+import { type OwnerId, ownerId } from "../agent/planner.ts";
 import { FAMILIES } from "../model/address.ts";
 import type { Family, SliceRecord } from "../model/records.ts";
 import type { Change } from "../model/store.ts";
 import type { Frontend, Plan } from "../plan/plan.ts";
-import type { SyncEvents } from "../sync/events.ts";
-import type { Health } from "../sync/health.ts";
-import { type OwnerId, ownerId } from "../sync/planner.ts";
 
 /** kube-proxy's metrics that do not depend on its mode, under its names, labels and buckets. */
 

@@ -2,6 +2,10 @@
 
 import { EventEmitter } from "node:events";
 import { beforeAll, describe, expect, it } from "vitest";
+import type { SyncEvents } from "../../src/agent/events.ts";
+import type { SyncOptions } from "../../src/agent/options.ts";
+import { affectedBy, allOwners, type OwnerId, planOwner } from "../../src/agent/planner.ts";
+import { ServiceSync } from "../../src/agent/services/rounds.ts";
 import type { ServiceMirror } from "../../src/datapath/maps/mirror.ts";
 import { ServiceMaps } from "../../src/datapath/maps/service-maps.ts";
 import { rawEntries } from "../../src/datapath/maps/table.ts";
@@ -12,10 +16,6 @@ import { keyOf, readObject } from "../../src/model/objects.ts";
 import type { Kind } from "../../src/model/records.ts";
 import { Store } from "../../src/model/store.ts";
 import { loadNative } from "../../src/native.ts";
-import type { SyncEvents } from "../../src/sync/events.ts";
-import type { SyncOptions } from "../../src/sync/options.ts";
-import { affectedBy, allOwners, type OwnerId, planOwner } from "../../src/sync/planner.ts";
-import { ServiceSync } from "../../src/sync/service-sync.ts";
 import { finish } from "../../src/time-slices.ts";
 import { useLab } from "../lab/fixtures.ts";
 import { tablesOf } from "../lab/maps.ts";

@@ -3,6 +3,9 @@
 import { EventEmitter } from "node:events";
 import fc from "fast-check";
 import { beforeAll, expect, it, vi } from "vitest";
+import type { SyncEvents } from "../../src/agent/events.ts";
+import type { OwnerId } from "../../src/agent/planner.ts";
+import { type RoundLimits, ServiceSync } from "../../src/agent/services/rounds.ts";
 import type { FrontendEntry } from "../../src/datapath/maps/layout.ts";
 import { ServiceMaps } from "../../src/datapath/maps/service-maps.ts";
 import { openTables, type Tables } from "../../src/datapath/maps/tables.ts";
@@ -23,9 +26,6 @@ import {
   portId,
 } from "../../src/plan/plan.ts";
 import { planService } from "../../src/plan/service.ts";
-import type { SyncEvents } from "../../src/sync/events.ts";
-import type { OwnerId } from "../../src/sync/planner.ts";
-import { type RoundLimits, ServiceSync } from "../../src/sync/service-sync.ts";
 import { finish } from "../../src/time-slices.ts";
 import { useLab } from "../lab/fixtures.ts";
 import { tableBackends, tableRoutes } from "./table/routes.ts";

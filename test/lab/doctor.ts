@@ -1,4 +1,4 @@
-import type { Finding } from "../../src/doctor/finding.ts";
+import type { Finding } from "../../src/model/finding.ts";
 import { cli } from "./cli.ts";
 import type { Node } from "./network/node.ts";
 

@@ -1,7 +1,7 @@
 import { Registry } from "prom-client";
 import { afterEach, expect, it, vi } from "vitest";
-import { healthRoutes } from "../../src/health/routes.ts";
-import { Health } from "../../src/sync/health.ts";
+import { Health } from "../../src/agent/health.ts";
+import { healthRoutes } from "../../src/http/routes.ts";
 
 afterEach(() => vi.useRealTimers());
 

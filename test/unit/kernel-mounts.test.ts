@@ -1,5 +1,5 @@
 import { expect, it } from "vitest";
-import { overwritesMountAddresses } from "../../src/doctor/kernel-mounts.ts";
+import { overwritesMountAddresses } from "../../src/commands/doctor/kernel-mounts.ts";
 
 it.each([
   ["6.1.58", "#1 SMP", true],

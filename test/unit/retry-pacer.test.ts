@@ -1,5 +1,5 @@
 import { expect, it, onTestFinished, vi } from "vitest";
-import { RetryPacer } from "../../src/sync/retry-pacer.ts";
+import { RetryPacer } from "../../src/agent/retry-pacer.ts";
 
 it.each([
   [10, 1000],

@@ -1,3 +1,4 @@
+import type { Feature, Seams } from "../../agent/feature.ts";
 import { now, SECOND } from "../../clock.ts";
 import type { Layout } from "../../datapath/maps/layout.ts";
 import { runProgram } from "../../datapath/maps/query.ts";
@@ -6,7 +7,6 @@ import { setSwitch, type Tables } from "../../datapath/maps/tables.ts";
 import { targetId, targetOf } from "../../datapath/maps/target.ts";
 import { type Conntrack, TCP_STATES } from "../../native-conntrack.ts";
 import { algorithmOf } from "../../plan/plan.ts";
-import type { Feature, Seams } from "../../sync/feature.ts";
 import { each, runInSlices } from "../../time-slices.ts";
 
 const SWEEP_MS = 1000;

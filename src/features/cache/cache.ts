@@ -1,10 +1,10 @@
+import type { DeviceNeeds, Feature, Programs, Seams } from "../../agent/feature.ts";
 import { now, SECOND } from "../../clock.ts";
 import { words } from "../../datapath/maps/codec.ts";
 import { messageOf } from "../../fault.ts";
 import type { Sysctls } from "../../host/sysctls.ts";
 import type { Hook, Link } from "../../native.ts";
 import type { DevicePlan } from "../../plan/devices.ts";
-import type { DeviceNeeds, Feature, Programs, Seams } from "../../sync/feature.ts";
 import { runInSlices } from "../../time-slices.ts";
 import { whyNoTcp } from "./conntrack-settings.ts";
 import { FastDevices } from "./devices.ts";

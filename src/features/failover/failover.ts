@@ -1,3 +1,4 @@
+import type { Feature, Seams } from "../../agent/feature.ts";
 import { MILLISECOND, now } from "../../clock.ts";
 import type { StoredPort } from "../../datapath/maps/stored-port.ts";
 import { WriteError } from "../../datapath/maps/table.ts";
@@ -5,7 +6,6 @@ import { setSwitch, type Tables } from "../../datapath/maps/tables.ts";
 import { targetId } from "../../datapath/maps/target.ts";
 import { messageOf } from "../../fault.ts";
 import { type Backend, backendId } from "../../plan/plan.ts";
-import type { Feature, Seams } from "../../sync/feature.ts";
 import { each, runInSlices } from "../../time-slices.ts";
 import { type BackendCheckParts, checkBackend } from "./backend-check.ts";
 import { CheckPool } from "./check-pool.ts";

@@ -1,4 +1,6 @@
 /** Failover's part in what no BPF program sees: the node's own packets, and conntrack's waiting handshakes. */
+
+import type { TableSync } from "../../agent/table/controller.ts";
 import { MILLISECOND, now } from "../../clock.ts";
 import { dnatEntries } from "../../datapath/conntrack/entries.ts";
 import type { Target } from "../../datapath/maps/layout.ts";
@@ -31,7 +33,6 @@ import type { Extension } from "../../datapath/nftables/table.ts";
 import type { Native } from "../../native.ts";
 import { CT_FLAGS } from "../../native-conntrack.ts";
 import { backendId, TRANSPORTS } from "../../plan/plan.ts";
-import type { TableSync } from "../../sync/table-sync.ts";
 import { each } from "../../time-slices.ts";
 import type { PortEjection } from "./ejections.ts";
 import type { FailoverPorts } from "./ports.ts";

@@ -1,8 +1,8 @@
 import type { Logger } from "pino";
+import type { SyncEvents } from "../../agent/events.ts";
 import type { Tables } from "../../datapath/maps/tables.ts";
 import { messageOf } from "../../fault.ts";
 import { type Notice, nodeSubject, type Plan, type Subject } from "../../plan/plan.ts";
-import type { SyncEvents } from "../../sync/events.ts";
 import { hasKey, keyIds, writeKeys } from "./keys.ts";
 import { type KeepDefaults, needsClusterKey } from "./plan.ts";
 

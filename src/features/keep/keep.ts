@@ -1,3 +1,4 @@
+import type { DeviceNeeds, Feature, Programs, Seams } from "../../agent/feature.ts";
 import type { StoredPort } from "../../datapath/maps/stored-port.ts";
 import type { Tables } from "../../datapath/maps/tables.ts";
 import { messageOf } from "../../fault.ts";
@@ -5,7 +6,6 @@ import { objectKey, type ServiceRecord } from "../../model/records.ts";
 import type { Conntrack } from "../../native-conntrack.ts";
 import type { DevicePlan, Network } from "../../plan/devices.ts";
 import { nodeSubject } from "../../plan/plan.ts";
-import type { DeviceNeeds, Feature, Programs, Seams } from "../../sync/feature.ts";
 import { runInSlices } from "../../time-slices.ts";
 import { ClusterKey, type KeySource } from "./cluster-key.ts";
 import { hasKeptFlows, IN_USE } from "./flows.ts";

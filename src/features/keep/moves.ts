@@ -1,9 +1,9 @@
+import type { TableSync } from "../../agent/table/controller.ts";
 import type { StoredPort } from "../../datapath/maps/stored-port.ts";
 import { setSwitch, type Tables } from "../../datapath/maps/tables.ts";
 import type { Element } from "../../datapath/nftables/set.ts";
 import type { Conntrack } from "../../native-conntrack.ts";
 import { algorithmOf } from "../../plan/plan.ts";
-import type { TableSync } from "../../sync/table-sync.ts";
 import { each } from "../../time-slices.ts";
 import { asksToKeep, type KeepDefaults } from "./plan.ts";
 import { MOVABLE_PORTS, MOVE_RULES } from "./rules.ts";

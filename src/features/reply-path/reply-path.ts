@@ -1,7 +1,7 @@
+import type { Feature, Seams } from "../../agent/feature.ts";
 import type { GrowingMap } from "../../datapath/maps/growing.ts";
 import type { ReplyPath } from "../../datapath/maps/layout.ts";
 import { setSwitch } from "../../datapath/maps/tables.ts";
-import type { Feature, Seams } from "../../sync/feature.ts";
 import { writeNics } from "./nic-map.ts";
 import { type Nic, steeredNics } from "./plan.ts";
 

@@ -1,6 +1,6 @@
 /** `kubectl fairlead migrate`: moves nodes from kube-proxy, or back, in batches that double in size. */
 import type { V1DaemonSet } from "@kubernetes/client-node";
-import { print, row } from "../../cli/output.ts";
+import { print, row } from "../../commands/shared/output.ts";
 import { Fault } from "../../fault.ts";
 import { firstFew } from "../../model/text.ts";
 import { isHandingBack, isReadyAgent, isUninstalling } from "../agent-pod.ts";

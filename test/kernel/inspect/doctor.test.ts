@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { beforeAll, describe, expect, it, onTestFinished } from "vitest";
 import { Pins } from "../../../src/datapath/state/pins.ts";
-import type { Finding } from "../../../src/doctor/finding.ts";
+import type { Finding } from "../../../src/model/finding.ts";
 import { podRange } from "../../lab/addresses.ts";
 import { fairlead } from "../../lab/agent.ts";
 import { cli } from "../../lab/cli.ts";

@@ -1,6 +1,6 @@
 import { fileURLToPath } from "node:url";
 import { build } from "esbuild";
-import type { Client, Dialled, Explanation } from "../../../src/inspect/explain.ts";
+import type { Client, Dialled, Explanation } from "../../../src/commands/explain/explainer.ts";
 import type { Node } from "../../lab/network/node.ts";
 
 const DIST = fileURLToPath(new URL("../../../dist", import.meta.url));

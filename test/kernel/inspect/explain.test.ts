@@ -1,9 +1,9 @@
 /** @module-tag ci */
 import fc from "fast-check";
 import { describe, expect, it, onTestFinished } from "vitest";
+import type { Client, Explanation } from "../../../src/commands/explain/explainer.ts";
+import type { Flow } from "../../../src/commands/shared/flows.ts";
 import { Pins } from "../../../src/datapath/state/pins.ts";
-import type { Client, Explanation } from "../../../src/inspect/explain.ts";
-import type { Flow } from "../../../src/inspect/flows.ts";
 import { loadNative } from "../../../src/native.ts";
 import { cli, cliJson } from "../../lab/cli.ts";
 import { addressPort, type Family, families, ipv4, type Protocol, protocols } from "../../lab/family.ts";

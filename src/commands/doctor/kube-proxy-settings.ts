@@ -1,0 +1,66 @@
+/** Compares the agent with the kube-proxy beside it. */
+import { getText } from "../../host/http-get.ts";
+import { argumentsOf } from "../../host/processes.ts";
+import { type Finding, fatal, ok, orOk, warning } from "../../model/finding.ts";
+import { agentProcesses } from "./flags.ts";
+import type { Guards, NodeUnderCheck } from "./node.ts";
+
+const REMEDIES: Readonly<Record<string, (value: string) => string>> = {
+  nodePortAddresses: (value) =>
+    `Set the chart's value nodePortAddresses to [${value}], or to [all] if you mean that.`,
+  masqueradeAll: () =>
+    "Give the agent --masquerade-all, or --masquerade-all=false, in the chart's extraArgs or config.",
+  clusterCIDR: (value) => `Set the chart's value clusterCIDR to ${value}.`,
+};
+
+/** For a kube-proxy whose process is out of sight. The fields' case and place differ between versions. */
+async function askKubeProxy(): Promise<Guards> {
+  const found: Record<string, string> = {};
+  JSON.parse(
+    (await getText({ host: "127.0.0.1", port: 10249 }, "/configz")) ?? "{}",
+    (key, value: unknown) => {
+      const name = Object.keys(REMEDIES).find((each) => new RegExp(`^${each}s?$`, "i").test(key));
+      if (name && value && String(value)) found[name] = String(value);
+      if (/^mode$/i.test(key) && value === "nftables") found.nodePortAddresses ??= "primary";
+      return value;
+    },
+  );
+  return found;
+}
+
+function guardsOfAgent(node: NodeUnderCheck): Guards | undefined {
+  if (node.agentArgs) return node.guardsIn(node.agentArgs, "/");
+  const [agent] = agentProcesses(node);
+  return agent && node.guardsIn(agent.args, `/proc/${agent.pid}/root`);
+}
+
+/** Fairlead serves localhost in every mode, which opens nothing to other hosts. */
+const comparable = (list: string): string =>
+  list
+    .split(",")
+    .filter((item) => item !== "localhost")
+    .sort()
+    .join();
+
+export async function kubeProxySettings(node: NodeUnderCheck): Promise<Finding[]> {
+  const pid = node.processes().all.find(({ name, hostNetwork }) => hostNetwork && name === "kube-proxy")?.pid;
+  const guards = pid ? node.guardsIn(argumentsOf(pid).slice(1), `/proc/${pid}/root`) : await askKubeProxy();
+  const theirs = Object.entries(guards).flatMap(([name, value]) =>
+    value && value !== "false" ? { name, value } : [],
+  );
+  if (theirs.length === 0) return [ok("No kube-proxy here has a setting that the agent must share.")];
+  const all = theirs.map(({ name, value }) => `${name}: ${value}`).join("; ");
+  const ours = guardsOfAgent(node);
+  if (!ours)
+    return [ok(`The agent must share these settings of kube-proxy's, which helm install sees to: ${all}.`)];
+  const findings = theirs.flatMap(({ name, value }) => {
+    const [own, remedy] = [ours[name], REMEDIES[name]?.(value) ?? ""];
+    if (own === undefined) return fatal(`kube-proxy has ${name}: ${value}, and the agent does not.`, remedy);
+    if (own === "" || comparable(own) === comparable(value)) return [];
+    return warning(
+      `kube-proxy has ${name}: ${value}, and the agent ${own}.`,
+      "If that is not meant, give both the same.",
+    );
+  });
+  return orOk(findings, `The agent shares kube-proxy's ${all}.`);
+}

@@ -1,0 +1,73 @@
+import { dateOf } from "../../clock.ts";
+import type { Layout } from "../../datapath/maps/layout.ts";
+import type { Tables } from "../../datapath/maps/tables.ts";
+import { backendKeyId, currentEjections } from "../../features/failover/ejections.ts";
+import { CAUSES, type Cause } from "../../features/failover/plan.ts";
+import { backendId } from "../../plan/plan.ts";
+import { row } from "../shared/output.ts";
+import { ownerOf } from "../shared/ports.ts";
+
+const EVERY_MS = 200;
+
+/** It has the fields of the monitor's other events, and `since`. */
+export interface EjectionChange {
+  readonly time: string;
+  readonly type: "eject" | "return";
+  readonly service: string | null;
+  readonly protocol: string | null;
+  readonly origin: null;
+  readonly client: null;
+  readonly frontend: null;
+  readonly backend: string;
+  readonly reason: Cause;
+  readonly since: string;
+}
+
+function ejectionFrom(
+  tables: Tables,
+  [{ service, endpoint }, { cause, since }]: Layout["ejected"],
+): EjectionChange {
+  const name = tables.names.get(service);
+  return {
+    time: new Date().toISOString(),
+    type: "eject",
+    service: name ? ownerOf(name) : null,
+    protocol: name?.protocol ?? null,
+    origin: null,
+    client: null,
+    frontend: null,
+    backend: backendId(endpoint),
+    reason: cause,
+    since: dateOf(since).toISOString(),
+  };
+}
+
+/** Each call tells what has changed. The first tells of all backends that are out. */
+export function watchEjections(tables: Tables): () => EjectionChange[] {
+  let out = new Map<string, EjectionChange>();
+  let readAt = -Infinity;
+  return () => {
+    if (performance.now() - readAt < EVERY_MS) return [];
+    readAt = performance.now();
+    const before = out;
+    out = new Map(
+      currentEjections(tables).map((entry) => {
+        const id = backendKeyId(entry[0]);
+        return [id, before.get(id) ?? ejectionFrom(tables, entry)];
+      }),
+    );
+    const time = new Date().toISOString();
+    const returned = [...before].filter(([id]) => !out.has(id));
+    return [
+      ...returned.map(([, was]): EjectionChange => ({ ...was, time, type: "return" })),
+      ...[...out].filter(([id]) => !before.has(id)).map(([, ejected]) => ejected),
+    ];
+  };
+}
+
+export function ejectionLine(change: EjectionChange, widths: readonly number[]): string {
+  const { time, type, service, protocol, backend, reason, since } = change;
+  const kind = { text: type, style: type === "eject" ? "red" : "green" } as const;
+  const words = type === "eject" ? `out since ${since.slice(11, 19)}: ${CAUSES[reason]}` : "no longer out";
+  return row([time.slice(11, 23), kind, service ?? "-", protocol ?? "-", backend, words], widths.slice(0, 5));
+}

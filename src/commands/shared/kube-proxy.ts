@@ -1,0 +1,60 @@
+/** What can be learnt of the kube-proxy that runs on this node. */
+
+import { Fault } from "../../fault.ts";
+import { getText } from "../../host/http-get.ts";
+import { readProcesses, showsNode } from "../../host/processes.ts";
+import type { BindAddress } from "../../http/server.ts";
+import { FAMILIES } from "../../model/address.ts";
+import type { Family } from "../../model/records.ts";
+import { nodePortLimit } from "../../plan/node.ts";
+
+export type Mode = "iptables" | "ipvs" | "nftables";
+
+/** Undefined unless it is kube-proxy that answers there. */
+export async function modeAt(metrics: BindAddress): Promise<Mode | undefined> {
+  const answer = (await getText(metrics, "/proxyMode"))?.trim();
+  return (["iptables", "ipvs", "nftables"] as const).find((mode) => mode === answer);
+}
+
+/**
+ * The families in which the kube-proxy that runs now has finished a sync. It answers on its ports before that. It sets
+ * the timestamp once the rules are written, and counts the sync only after it has also cleared conntrack of the UDP
+ * entries from our time, which would get round those rules.
+ */
+export async function syncedFamilies(metrics: BindAddress): Promise<Family[]> {
+  const text = (await getText(metrics, "/metrics")) ?? "";
+  const isSet = (name: string, family: Family): boolean => {
+    // An older kube-proxy has one sample for both families.
+    const sample = `^kubeproxy_sync_proxy_rules_${name}(?:\\{ip_family="${family}"\\})? (\\S+)$`;
+    return Number(new RegExp(sample, "m").exec(text)?.[1]) > 0;
+  };
+  return FAMILIES.filter(
+    (family) => isSet("last_timestamp_seconds", family) && isSet("duration_seconds_count", family),
+  );
+}
+
+/** Empty stands for all, and so does a kube-proxy that does not say. */
+export async function nodePortAddressesAt(metrics: BindAddress): Promise<string[]> {
+  const limits: string[] = [];
+  // The field's case, and its place, differ between versions.
+  JSON.parse((await getText(metrics, "/configz")) ?? "{}", (key, value: unknown) => {
+    if (/^nodePortAddresses$/i.test(key) && Array.isArray(value)) limits.push(...value.map(String));
+    return value;
+  });
+  return limits.flatMap((limit) => nodePortLimit(limit) ?? []);
+}
+
+export async function honoursExternalIpsAt(metrics: BindAddress): Promise<boolean> {
+  return !/"AllowServiceExternalIPs":\s*false/.test((await getText(metrics, "/configz")) ?? "");
+}
+
+/** One that started after the agent has no port, and one that is part of k3s has no process of its own. */
+export async function isRunning(metrics: BindAddress, proc: string): Promise<boolean> {
+  const processes = readProcesses(proc);
+  if (!showsNode(processes))
+    throw new Fault(`${proc} does not show the node's processes. Name the node's /proc with --proc-root`);
+  return (
+    processes.some(({ name, hostNetwork }) => hostNetwork && name === "kube-proxy") ||
+    Boolean(await modeAt(metrics))
+  );
+}
