@@ -94,10 +94,12 @@ export function inPorts(ranges: readonly (readonly [number, number])[], negated:
   };
 }
 
-/** The one value that a rule demands of a field, if it does. */
-export function demanded({ matches }: Rule, field: Field): Buffer | undefined {
-  const [[first, last] = [], another] = matches.find((m) => m.field === field && !m.negated)?.ranges ?? [];
-  return !another && last && first?.equals(last) ? first : undefined;
+/** The one value that a rule demands of a field that has this many bytes, if it does. A prefix is none. */
+export function demanded({ matches }: Rule, field: Field, size: number): Buffer | undefined {
+  const { ranges = [], mask } = matches.find((m) => m.field === field && !m.negated) ?? {};
+  const [[first, last] = [], another] = ranges;
+  const isWhole = first?.length === size && (mask?.every((byte) => byte === 0xff) ?? true);
+  return isWhole && !another && last && first.equals(last) ? first : undefined;
 }
 
 export function nextChain({ action }: Rule): string | undefined {

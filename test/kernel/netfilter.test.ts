@@ -10,7 +10,7 @@ const source = (name: string) => JSON.stringify(new URL(`../../src/netfilter/${n
 async function ask(names: string[], expression: string): Promise<unknown> {
   const script = `const { readTables } = await import(${source("tables")});
     const { verdicts } = await import(${source("trace")});
-    const { rulesIn } = await import(${source("rules")});
+    const { demanded, rulesIn } = await import(${source("rules")});
     const tables = await readTables(${JSON.stringify(names)});
     console.log(JSON.stringify(${expression}));`;
   const command = [
@@ -40,6 +40,15 @@ const EACH_CHAIN = `Object.fromEntries(tables.flatMap((table) => [...table.chain
 const [YES, NO, MAYBE] = ["drop", "accept", "accept or drop"];
 
 describe("a rule", { tags: ["ci"] }, () => {
+  it("demands an address only if it names all of it", async () => {
+    const ranges = ["127.0.0.0/8", "10.0.0.0/23", "10.0.0.1/32"];
+    await lab.nodeA.sh(
+      ranges.map((range) => `iptables-nft -t raw -A OUTPUT -d ${range} -j ACCEPT`).join("\n"),
+    );
+    const addresses = `rulesIn(tables[0]).map(({ rule }) => demanded(rule, "daddr", 4)?.join(".") ?? null)`;
+    expect(await ask(["raw"], addresses)).toEqual([null, null, "10.0.0.1"]);
+  });
+
   it("of iptables means the same in both backends", async () => {
     const rows = Object.entries({
       "-s 203.0.113.0/24": YES,

@@ -13,8 +13,7 @@ import {
 } from "../../netfilter/rules.ts";
 import { readTables } from "../../netfilter/tables.ts";
 import { virtualServices } from "../shared/ipvs.ts";
-import type { Mode } from "../shared/kube-proxy.ts";
-import { KUBE_PROXY_TABLE } from "../take-over/remove-chains.ts";
+import { KUBE_PROXY_TABLE, type Mode } from "../shared/kube-proxy.ts";
 
 /** The backends of each frontend, as `backendId` gives them, by `ruleKey`. */
 export type Served = Map<string, readonly string[]>;
@@ -34,9 +33,12 @@ function addRules(table: Table, served: Served): void {
   for (const { chain, rule } of rulesIn(table)) {
     if (!/^(KUBE-SERVICES|KUBE-NODEPORTS|services)$/.test(chain)) continue;
     if (!/^(KUBE-(SVC|SVL|EXT|FW)|service|local|external)-/.test(nextChain(rule) ?? "")) continue;
-    const [addr, port] = [demanded(rule, "daddr"), demanded(rule, "dport")];
+    const [addr, port] = [
+      demanded(rule, "daddr", table.family === "ip" ? 4 : 16),
+      demanded(rule, "dport", 2),
+    ];
     const [protocol] =
-      Object.entries(PROTOCOLS).find(([, number]) => number === demanded(rule, "protocol")?.[0]) ?? [];
+      Object.entries(PROTOCOLS).find(([, number]) => number === demanded(rule, "protocol", 1)?.[0]) ?? [];
     const dialled = addr
       ? ipaddr.fromByteArray([...addr]).toString()
       : UNSPECIFIED[familiesOf(table)[0] ?? "IPv4"];
