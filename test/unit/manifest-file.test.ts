@@ -5,10 +5,11 @@ import { type Manifest, parseManifest } from "../../src/sources/files/manifest.t
 import { service } from "./sources-support/context.ts";
 
 const web = stringify(service("web"));
+const deployment = "kind: Deployment\nspec:\n  replicas: 1\n  replicas: 2\n";
 const list = (...items: object[]): object => ({ apiVersion: "v1", kind: "List", items });
 
-function parse(content: string | Uint8Array): Promise<Manifest> {
-  return parseManifest("m", typeof content === "string" ? Buffer.from(content) : content, "node-a");
+function parse(content: string | Uint8Array, name = "m"): Promise<Manifest> {
+  return parseManifest(name, typeof content === "string" ? Buffer.from(content) : content, "node-a");
 }
 
 describe("a manifest", () => {
@@ -20,7 +21,13 @@ describe("a manifest", () => {
       "a ServiceList",
       JSON.stringify({ kind: "ServiceList", items: [{ ...service("web"), kind: undefined }] }),
     ],
-    ["JSON values in a row", `{"kind":"Secret"}\n${JSON.stringify(service("web"), null, "\t")}`],
+    ["a duplicate key in another kind", `${deployment}---\n${web}`],
+    [
+      "the same in a List",
+      `kind: List\nitems:\n- {kind: Deployment, a: 1, a: 2}\n- ${JSON.stringify(service("web"))}`,
+    ],
+    ["no-break spaces in prose", `${web}# a\u00a0b\nnote: a\u00a0b\nquoted: "\u00a0"\n`],
+    ["a no-break space in another kind", `kind: Secret\ndata:\n\u00a0\u00a0a: b\n---\n${web}`],
     ["CRLF and a byte order mark", `\uFEFF${web.replaceAll("\n", "\r\n")}`],
     ["lone carriage returns", web.replaceAll("\n", "\r")],
     ["files joined with their byte order marks", `\uFEFFkind: Secret\n---\n\uFEFF${web}`],
@@ -37,6 +44,32 @@ describe("a manifest", () => {
       errors: [],
       warnings: [],
     });
+  });
+
+  it.each([
+    ["values in a row", `{"kind":"Secret"}\n${JSON.stringify(service("web"), null, "\t")}\n`],
+    ["comments and a last comma", `// note\n[${JSON.stringify(service("web"))},]`],
+  ])("in JSON may have %s", async (_, content) => {
+    expect(await parse(content, "m.json")).toMatchObject({ entries: [{ key: "default/web" }], errors: [] });
+  });
+
+  it.each([
+    ["a cut", '{}\n{\n"spec": {', /^m.json:3: this is not JSON/],
+    ["YAML", "\nkind: Service", /^m.json:2: this is not JSON/],
+    ["a no-break space", '{\n"kind":\u00a0"Service"}', /^m.json:2: .*no-break space/],
+    ["deep nesting", "[".repeat(100_000) + "]".repeat(100_000), /^m.json:1: .*nested too deeply/],
+  ])("in JSON is refused for %s", async (_, content, message) => {
+    expect((await parse(content, "m.json")).errors.at(-1)).toMatch(message);
+  });
+
+  it("names a no-break space and its line, in place of whichever space it stands", async () => {
+    const spaces = [...web.matchAll(/ /g)];
+    expect(spaces.length).toBeGreaterThan(10);
+    for (const { index } of spaces) {
+      const line = web.slice(0, index).split("\n").length;
+      const { errors } = await parse(`${web.slice(0, index)}\u00a0${web.slice(index + 1)}`);
+      expect(errors, `at ${index}`).toEqual([expect.stringMatching(`^m:${line}: .*no-break space`)]);
+    }
   });
 
   it("reads yes as Kubernetes does", async () => {
@@ -59,19 +92,21 @@ describe("a manifest", () => {
       /^m:3: .*spec.ports: is missing/,
     ],
     ["a missing separator", web + web, /^m:10: Map keys must be unique/],
+    ["the same before another kind", web + deployment, /^m:10: .*"kind" is there twice/],
+    ["a duplicate key", `${web}  ports: []`, /^m:10: .*"ports" is there twice/],
     ["prose", "\nhello", /^m:2: expected a Kubernetes object/],
     ["no kind", "metadata: {}", /^m:1: this object has no kind/],
     ["a kind in lower case", "kind: service", /must be written Service/],
     ["a stray mark in a kind", "kind: Service.", /is not a kind/],
     ["cut JSON", '{\n"kind": "Service",\n"spec": {', /^m:3: /],
-    ["a comment in JSON", '{"kind": "Secret",\n// note\n"a": 1}', /^m:2: a comment must/],
+    ["a comment in JSON", '{"kind": "Service",\n// note\n"a": 1}', /^m:2: a comment must/],
     ["a Markdown fence", `\`\`\`yaml\n${web}`, /^m:1: "```"/],
     ["a template", "kind: Service\nname: {{ .Name }}", /^m:2: .*template/],
     ["binary data", "abc\n\0", /^m:2: this is not UTF-8/],
     ["an alias bomb", ["a0: &a0 x", ...bomb].join("\n"), /^m:1: Excessive alias count/],
     ["an alias inside its anchor", "&a [*a]", /^m:1: .*holds itself/],
     ["deep YAML", "- ".repeat(100_000), /^m:1: .*(nested too deeply|stack size)/],
-    ["deep JSON", "[".repeat(100_000) + "]".repeat(100_000), /^m:1: .*nested too deeply/],
+    ["deep JSON", "[".repeat(100_000) + "]".repeat(100_000), /^m:1: .*(nested too deeply|stack size)/],
   ])("is refused for %s, with line and cause", async (_, content, message) => {
     expect((await parse(content)).errors).toEqual([expect.stringMatching(message)]);
   });
@@ -95,7 +130,8 @@ describe("a manifest", () => {
       const value = list(...before, service("web", "MARK"), ...after);
       const text = json ? JSON.stringify(value, null, 1) : stringify(value);
       const line = text.split("\n").findIndex((each) => each.includes("MARK")) + 1;
-      expect((await parse(text)).errors).toEqual([expect.stringMatching(`^m:${line}: Service`)]);
+      const name = json ? "m.json" : "m";
+      expect((await parse(text, name)).errors).toEqual([expect.stringMatching(`^${name}:${line}: Service`)]);
     });
     await fc.assert(property, { seed: 1, numRuns: 200 });
   });
@@ -107,8 +143,11 @@ describe("a manifest", () => {
       fc.nat(200),
       fc.string({ unit: "binary-ascii" }),
       async (text, at, junk) => {
-        const { errors, warnings } = await parse(text.slice(0, at) + junk + text.slice(at));
-        for (const message of [...errors, ...warnings]) expect(message).toMatch(/^m:\d+: \P{Cc}+$/u);
+        const { errors, warnings } = await parse(
+          text.slice(0, at) + junk + text.slice(at),
+          text === web ? "m" : "m.json",
+        );
+        for (const message of [...errors, ...warnings]) expect(message).toMatch(/^m(.json)?:\d+: \P{Cc}+$/u);
       },
     );
     await fc.assert(property, { seed: 1, numRuns: 1000 });

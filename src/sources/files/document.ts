@@ -22,3 +22,11 @@ export function lineAt(text: string, offset: number): number {
   for (let at = text.indexOf("\n"); at !== -1 && at < offset; at = text.indexOf("\n", at + 1)) line++;
   return line;
 }
+
+export const NO_BREAK_SPACE: string =
+  "this line has a no-break space (U+00A0), as text from a web page may. Type a plain space in its place";
+
+export function syntaxError(text: string, offset: number, message: string): BadText {
+  const line = lineAt(text, offset);
+  return new BadText(line, text.split("\n", line).at(-1)?.includes("\u00a0") ? NO_BREAK_SPACE : message);
+}

@@ -1,32 +1,33 @@
-/** JSON is YAML too, but JSON.parse is many times quicker. It tells no positions, so jsonc-parser finds those. */
-import { type JSONPath, visit } from "jsonc-parser";
+import {
+  createScanner,
+  type JSONPath,
+  type ParseError,
+  parse,
+  printParseErrorCode,
+  visit,
+} from "jsonc-parser";
 import type { FieldPath } from "../../model/problem.ts";
-import { lineAt, type ManifestDocument } from "./document.ts";
+import { lineAt, type ManifestDocument, syntaxError } from "./document.ts";
 
-/** A string or a bracket. The closing quote is optional so that an open string is scanned only once. */
-const TOKEN = /"[^"\\]*(?:\\.[^"\\]*)*"?|[[\]{}]/g;
+/** By the scanner's kinds of token: braces and brackets. */
+const DEPTH_CHANGE: Readonly<Record<number, number>> = { 1: 1, 2: -1, 3: 1, 4: -1 };
+const END_OF_TEXT = 17;
 
-/** The values of a file, one or several in a row as `jq` prints them. Undefined if it is not strict JSON. */
-export function jsonDocuments(text: string): ManifestDocument[] | undefined {
-  if (!/^\s*(\{\s*["}]|\[)/.test(text)) return undefined;
-  const documents: ManifestDocument[] = [];
-  let [depth, read] = [0, 0];
-  // Both parsers take only one value, so the brackets tell where each ends.
-  for (const { 0: token, index } of text.matchAll(TOKEN)) {
-    if (token === "{" || token === "[") depth++;
-    if ((token !== "}" && token !== "]") || --depth > 0) continue;
-    const [start, json] = [read, text.slice(read, index + 1)];
-    try {
-      documents.push({
-        value: JSON.parse(json),
-        lineOf: (path) => lineAt(text, start + offsetOf(json, path)),
-      });
-    } catch {
-      return undefined;
-    }
-    read = index + 1;
+/** The values of a file, one or several in a row as `jq` prints them. Comments and last commas are allowed. */
+export function* jsonDocuments(text: string): Generator<ManifestDocument> {
+  const scanner = createScanner(text, true);
+  while (scanner.scan() !== END_OF_TEXT) {
+    const start = scanner.getTokenOffset();
+    let depth = DEPTH_CHANGE[scanner.getToken()] ?? 0;
+    while (depth > 0 && scanner.scan() !== END_OF_TEXT) depth += DEPTH_CHANGE[scanner.getToken()] ?? 0;
+    const json = text.slice(start, scanner.getPosition());
+    const errors: ParseError[] = [];
+    const value: unknown = parse(json, errors, { allowTrailingComma: true });
+    const [first] = errors;
+    if (first)
+      throw syntaxError(text, start + first.offset, `this is not JSON (${printParseErrorCode(first.error)})`);
+    yield { value, lineOf: (path) => lineAt(text, start + offsetOf(json, path)) };
   }
-  return text.slice(read).trim() === "" ? documents : undefined;
 }
 
 /** Where the longest part of the path that exists begins. */

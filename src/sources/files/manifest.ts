@@ -38,7 +38,8 @@ export async function parseManifest(name: string, bytes: Uint8Array, nodeName: s
         lineAt(text, text.indexOf("\0")),
         "this is not UTF-8, or UTF-16 with a byte order mark",
       );
-    for (const document of jsonDocuments(text) ?? yamlDocuments(text)) {
+    const documents = /\.json$/i.test(name) ? jsonDocuments : yamlDocuments;
+    for (const document of documents(text)) {
       collect(manifest, oneLine(name), document, nodeName);
       if (manifest.errors.length > MAX_MESSAGES) break;
       // A long file must not hold up the health checks.

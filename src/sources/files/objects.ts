@@ -16,7 +16,7 @@ const GROUPS: Readonly<Record<ObjectKind, string>> = {
   Node: "",
   ServiceCIDR: "networking.k8s.io",
 };
-const KINDS = Object.keys(GROUPS) as ObjectKind[];
+export const KINDS: readonly ObjectKind[] = Object.keys(GROUPS) as ObjectKind[];
 
 /** Opens lists and passes over other kinds. What is no Kubernetes object at all is a Problem. */
 export function* objectsIn(

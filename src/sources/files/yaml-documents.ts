@@ -9,11 +9,11 @@ import {
   Lexer,
   Parser,
   type ScalarTag,
-  visit,
 } from "yaml";
 import { messageOf } from "../../fault.ts";
 import type { FieldPath } from "../../model/problem.ts";
-import { BadText, lineAt, type ManifestDocument } from "./document.ts";
+import { BadText, lineAt, type ManifestDocument, NO_BREAK_SPACE, syntaxError } from "./document.ts";
+import { firstMistake } from "./yaml-mistakes.ts";
 
 /** The library has no such limit, and holds a few hundred bytes for each token of a document. */
 const MAX_TOKENS = 3_000_000;
@@ -32,13 +32,19 @@ const OLD_BOOLEAN: ScalarTag = {
 export function* yamlDocuments(text: string): Generator<ManifestDocument> {
   // The parser would blame some later line for these.
   const pasted = /^\s*(```|\/\/|\/\*)/.exec(text);
-  if (pasted)
-    throw new BadText(lineAt(text, pasted[0].length), `"${pasted[1]}" is neither YAML nor JSON. Remove it`);
-  const composer = new Composer({ merge: true, customTags: [OLD_BOOLEAN], logLevel: "error" });
+  if (pasted) throw new BadText(lineAt(text, pasted[0].length), `"${pasted[1]}" is not YAML. Remove it`);
+  const composer = new Composer({
+    merge: true,
+    uniqueKeys: false,
+    customTags: [OLD_BOOLEAN],
+    logLevel: "error",
+  });
   for (const document of composer.compose(tokens(text))) {
     const [error] = document.errors;
-    if (error) throw syntaxError(text, error.pos[0], error.message);
-    refuseStrayKeys(text, document);
+    const mistake = firstMistake(document, text);
+    // For a no-break space the parser would blame some other line.
+    if (error && mistake?.cause !== NO_BREAK_SPACE) throw syntaxError(text, error.pos[0], error.message);
+    if (mistake) throw new BadText(lineAt(text, mistake.offset), mistake.cause);
     yield { value: toValue(text, document), lineOf: (path) => lineAt(text, offsetOf(document, path)) };
   }
 }
@@ -51,25 +57,6 @@ function toValue(text: string, document: Document.Parsed): unknown {
   }
 }
 
-/** Both are valid YAML, and would lose a field in silence. */
-function refuseStrayKeys(text: string, document: Document.Parsed): void {
-  visit(document, {
-    Pair(_, { key }): void {
-      const refuse = (cause: string): BadText =>
-        new BadText(lineAt(text, (isNode(key) && key.range?.[0]) || 0), cause);
-      if (isMap(key)) throw refuse("a key must be plain text. Is this a template that was not rendered?");
-      if (isScalar(key) && key.type === "PLAIN" && /^\/(\/|\*\s)/.test(key.source ?? ""))
-        throw refuse('a comment must begin with "#"');
-    },
-  });
-}
-
-function syntaxError(text: string, offset: number, message: string): BadText {
-  const line = lineAt(text, offset);
-  const invisible = text.split("\n", line).at(-1)?.includes("\u00a0");
-  return new BadText(line, invisible ? `${message}. This line has a no-break space` : message);
-}
-
 function* tokens(text: string): Generator<CST.Token> {
   const parser = new Parser();
   let count = 0;
@@ -78,10 +65,10 @@ function* tokens(text: string): Generator<CST.Token> {
       if (token.type === "document") count = 0;
       yield token;
       // The composer would go on to make an Error of each such token.
-      if (token.type === "error") throw new BadText(lineAt(text, token.offset), token.message);
+      if (token.type === "error") throw syntaxError(text, token.offset, token.message);
     }
     if (++count > MAX_TOKENS) {
-      const cause = `this YAML document has more than ${MAX_TOKENS} tokens, which is the limit. Split it, or use JSON`;
+      const cause = `this YAML document has more than ${MAX_TOKENS} tokens, which is the limit. Split it, or use a .json file`;
       throw new BadText(lineAt(text, parser.offset), cause);
     }
   }
