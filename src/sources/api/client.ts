@@ -2,13 +2,13 @@ import { once } from "node:events";
 import { request as httpRequest, type IncomingMessage } from "node:http";
 import { request as httpsRequest, type RequestOptions } from "node:https";
 import type { Socket } from "node:net";
+import { createInterface } from "node:readline";
 import { json, text } from "node:stream/consumers";
 import { checkServerIdentity } from "node:tls";
 import { hostOf, splitHostPort } from "../../model/address.ts";
 import { fieldAt } from "../../model/problem.ts";
 import { oneLine } from "../../model/text.ts";
 import type { Access } from "./access.ts";
-import { parseAnswer } from "./parse-answer.ts";
 
 export interface ApiRequest {
   /** GET by default. */
@@ -84,23 +84,27 @@ export class ApiClient {
 
   /** Gives the JSON answer. Rejects with an ApiError unless the status is 2xx. */
   async request(request: ApiRequest): Promise<unknown> {
-    const body = await text(this.#stream(request));
-    return body === "" ? undefined : parseAnswer(body);
+    const body = await this.#read(request, text);
+    return body === "" ? undefined : JSON.parse(body);
   }
 
-  /** Gives the answer's lines as they come. A last line that was cut short is an error. */
-  async *lines(request: ApiRequest): AsyncGenerator<string> {
-    let rest = "";
-    for await (const chunk of this.#stream(request)) {
-      const lines = chunk.split("\n");
-      lines[0] = rest + lines[0];
-      rest = lines.pop() ?? "";
-      yield* lines.filter((line) => line.trim() !== "");
-    }
-    if (rest.trim() !== "") throw new Error("the answer ended in the middle of a line");
+  /** Passes on the answer's lines as they come. A last line that was cut short is an error. */
+  stream(request: ApiRequest, onLine: (line: string) => void): Promise<void> {
+    return this.#read(request, async (input) => {
+      // The loop gets the input's errors. One that comes after `onLine` has thrown must not end the process.
+      const lines = createInterface({ input }).on("error", () => {});
+      let endsWhole = true;
+      input.on("data", (chunk: string) => {
+        endsWhole = chunk.endsWith("\n");
+      });
+      // readline would pass on a last line that has no end.
+      input.prependListener("end", () => lines.close());
+      for await (const line of lines) if (line.trim() !== "") onLine(line);
+      if (!endsWhole) throw new Error("the answer ended in the middle of a line");
+    });
   }
 
-  async *#stream(request: ApiRequest): AsyncGenerator<string> {
+  async #read<T>(request: ApiRequest, consume: (response: IncomingMessage) => Promise<T>): Promise<T> {
     const { signal, silenceMs = SILENCE_MS } = request;
     signal?.throwIfAborted();
     // Not AbortSignal.any: Node 20 keeps a little of each one for as long as the outer signal lives.
@@ -115,10 +119,7 @@ export class ApiClient {
       if (status === 401) this.#access.forgetCredentials();
       if (status < 200 || status > 299) throw await refusal(status, response);
       accepted = true;
-      for await (const chunk of response) {
-        timer.refresh();
-        yield chunk;
-      }
+      return await consume(response.on("data", () => timer.refresh()));
     } catch (error) {
       throw ending.signal.aborted ? ending.signal.reason : error;
     } finally {

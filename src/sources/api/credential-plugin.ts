@@ -1,9 +1,13 @@
+import { execFile } from "node:child_process";
+import { promisify } from "node:util";
 import type { Cluster, User } from "@kubernetes/client-node";
 import type { Authenticator } from "@kubernetes/client-node/dist/auth.js";
 import { bufferFromFileOrString } from "@kubernetes/client-node/dist/config.js";
-import { type Credential, ExecAuth } from "@kubernetes/client-node/dist/exec_auth.js";
+import type { Credential } from "@kubernetes/client-node/dist/exec_auth.js";
 
-const NEVER = "9999-01-01T00:00:00Z";
+type Variable = { name: string; value: string };
+
+const TIMEOUT_MS = 60_000;
 
 /** The ExecCredential that tells a plugin which version to answer in and, if it asks, for which cluster. */
 function execInfo({ exec }: User, cluster: Cluster): string {
@@ -18,20 +22,36 @@ function execInfo({ exec }: User, cluster: Cluster): string {
   return JSON.stringify({ apiVersion: exec.apiVersion, kind: "ExecCredential", spec });
 }
 
+async function runPlugin(user: User, cluster: Cluster): Promise<Credential["status"]> {
+  const { command, args, env } = user.exec as { command: string; args?: string[]; env?: Variable[] };
+  const own = Object.fromEntries((env ?? []).map(({ name, value }) => [name, value]));
+  const { stdout } = await promisify(execFile)(command, args ?? [], {
+    env: { ...process.env, ...own, KUBERNETES_EXEC_INFO: execInfo(user, cluster) },
+    timeout: TIMEOUT_MS,
+  }).catch(({ stderr, code, signal }) => {
+    // Node's own message has the arguments, which may hold a secret.
+    throw new Error(
+      `the credential plugin ${command} failed: ${String(stderr ?? "").trim() || (code ?? signal)}`,
+    );
+  });
+  const { status } = JSON.parse(stdout) as Partial<Credential>;
+  if (!status) throw new Error(`the credential plugin ${command} gave no credential`);
+  return status;
+}
+
 /**
- * The library's runner of credential plugins, with two things that client-go does and it does not. The plugin
- * gets KUBERNETES_EXEC_INFO, and a credential with no expiry is kept, not fetched again for each request.
+ * Runs a credential plugin as client-go does. The library's own runner gives it no KUBERNETES_EXEC_INFO, and runs it again
+ * for each request if its credential has no expiry.
  */
 export function credentialPlugin(user: User, cluster: Cluster): Authenticator {
-  const runner = new ExecAuth();
-  const { tokenCache } = runner as unknown as { tokenCache: Record<string, Credential | null> };
-  const env = [...(user.exec.env ?? []), { name: "KUBERNETES_EXEC_INFO", value: execInfo(user, cluster) }];
+  let kept: Credential["status"] | undefined;
   return {
     isAuthProvider: () => true,
     async applyAuthentication(_, options): Promise<void> {
-      await runner.applyAuthentication({ ...user, exec: { ...user.exec, env } }, options);
-      const status = tokenCache[user.name]?.status;
-      if (status && !status.expirationTimestamp) Object.assign(status, { expirationTimestamp: NEVER });
+      if (!kept || Date.parse(kept.expirationTimestamp) <= Date.now()) kept = await runPlugin(user, cluster);
+      const { token, clientCertificateData: cert, clientKeyData: key } = kept;
+      if (cert && key) Object.assign(options, { cert, key });
+      if (token) options.headers = { ...options.headers, Authorization: `Bearer ${token}` };
     },
   };
 }

@@ -8,7 +8,6 @@ import { oneLine } from "../../model/text.ts";
 import { runInSlices } from "../../time-slices.ts";
 import type { SourceContext } from "../source.ts";
 import { type ApiClient, ApiError, ReadTimeout } from "./client.ts";
-import { parseAnswer } from "./parse-answer.ts";
 
 export interface Resource {
   readonly kind: Kind;
@@ -184,7 +183,7 @@ export class ListWatch {
       timeoutSeconds,
     };
     const request = { path, query, accept: table?.accept, signal: this.#context.signal, silenceMs };
-    for await (const line of this.#client.lines(request)) this.#handle(line);
+    await this.#client.stream(request, (line) => this.#handle(line));
   }
 
   #handle(line: string): void {
@@ -192,7 +191,7 @@ export class ListWatch {
     const resumable = this.#version;
     // If this event cannot be read, resuming would only meet it again.
     this.#version = undefined;
-    const event = parseAnswer(line);
+    const event: unknown = JSON.parse(line);
     const type = fieldAt(event, "type");
     const object = fieldAt(event, "object");
     if (type === "ERROR") {
