@@ -14,7 +14,7 @@ constexpr useconds_t kDumpRetryPause = 1000;
 
 // Nothing if a change interrupted the dump, which may then have skipped entries.
 std::optional<std::vector<Reply>> exchange(const nlmsghdr* request, const std::string& action,
-                                           int bus) {
+                                           int bus, IsLast isLast) {
   const RouteSocket socket = openRouteSocket(0, bus);
   // Ask for the kernel's reason in words, and for no copy of the request in front of it. Without
   // strict checking, a dump ignores the device that the request names.
@@ -37,8 +37,11 @@ std::optional<std::vector<Reply>> exchange(const nlmsghdr* request, const std::s
         checkOutcome(message, action);
         return replies;
       }
-      if (message->nlmsg_type >= NLMSG_MIN_TYPE)
-        replies.emplace_back(message);
+      if (message->nlmsg_type < NLMSG_MIN_TYPE)
+        continue;
+      replies.emplace_back(message);
+      if (isLast && isLast(replies.back()))
+        return replies;
     }
   }
 }
@@ -135,9 +138,9 @@ Request::Request(uint16_t type, uint16_t flags) {
   header->nlmsg_flags = NLM_F_REQUEST | NLM_F_ACK | flags;
 }
 
-std::vector<Reply> Request::send(const std::string& action, int bus) {
+std::vector<Reply> Request::send(const std::string& action, int bus, IsLast isLast) {
   for (int attempt = 0; attempt < kMaxDumpAttempts; attempt++) {
-    if (auto replies = exchange(message(), action, bus))
+    if (auto replies = exchange(message(), action, bus, isLast))
       return std::move(*replies);
     usleep(kDumpRetryPause);
   }

@@ -65,6 +65,8 @@ class Reply {
   std::vector<char> bytes_;
 };
 
+using IsLast = bool (*)(const Reply&);
+
 // One netlink request. Each has a socket of its own, so none can meet another's replies.
 class Request {
  public:
@@ -78,7 +80,9 @@ class Request {
   }
 
   // The replies, all from one consistent dump. `action` completes "cannot ..." in a Failure.
-  std::vector<Reply> send(const std::string& action, int bus = NETLINK_ROUTE);
+  // A dump is broken off after a reply for which `isLast` holds.
+  std::vector<Reply> send(const std::string& action, int bus = NETLINK_ROUTE,
+                          IsLast isLast = nullptr);
 
  private:
   // Every request holds a few attributes of bounded size.

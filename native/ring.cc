@@ -125,7 +125,7 @@ Napi::Value openRing(const Call& call) {
     check(-1, "read as a ring buffer the map", map.name);
   }
   Fd lock(check(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC), "open", folder));
-  check(flock(lock.get(), LOCK_SH | LOCK_NB), "lock", folder);
+  check(TEMP_FAILURE_RETRY(flock(lock.get(), LOCK_SH)), "lock", folder);
   auto ring = std::make_unique<Ring>(map, std::move(lock));
   // A reader that was killed may have left the ring full.
   release(*ring);

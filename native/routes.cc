@@ -78,6 +78,62 @@ Napi::Value listRoutes(const Call& call) {
   return list;
 }
 
+// No route, one of type unreachable, prohibit or blackhole, a table that was never used, and a
+// kernel without IPv6.
+bool meansNoRoute(const Failure& failure) {
+  for (const char* code :
+       {"ENETUNREACH", "EHOSTUNREACH", "EACCES", "EINVAL", "ENOENT", "ENOTSUP", "EOPNOTSUPP"})
+    if (failure.code == code)
+      return true;
+  return false;
+}
+
+bool isDefaultRoute(const Reply& reply) {
+  return reply.header<rtmsg>().rtm_dst_len == 0;
+}
+
+// A node may have a million routes, so they are never all listed. IPv4's come in order of address
+// and then of metric. In IPv6, the unspecified address matches the default route.
+std::vector<Reply> firstRoutes(uint8_t family) {
+  Request request(RTM_GETROUTE, family == AF_INET ? NLM_F_DUMP : 0);
+  rtmsg& header = request.putHeader<rtmsg>();
+  header.rtm_family = family;
+  if (family == AF_INET6) {
+    header.rtm_flags = RTM_F_FIB_MATCH;
+    return request.send("find the default route");
+  }
+  header.rtm_table = RT_TABLE_MAIN;
+  return request.send("find the default route", NETLINK_ROUTE, [](const Reply& reply) {
+    return isDefaultRoute(reply) || reply.attributes<rtmsg>().number(RTA_DST).value_or(0) != 0;
+  });
+}
+
+void appendDevices(Napi::Array list, const Attributes& route) {
+  if (const auto index = route.number(RTA_OIF))
+    append(list, Napi::Number::New(list.Env(), *index));
+  const nlattr* paths = route.find(RTA_MULTIPATH);
+  int left = paths ? mnl_attr_get_payload_len(paths) : 0;
+  auto* hop = static_cast<rtnexthop*>(paths ? mnl_attr_get_payload(paths) : nullptr);
+  for (; left >= int{sizeof(rtnexthop)} && RTNH_OK(hop, left); hop = RTNH_NEXT(hop)) {
+    append(list, Napi::Number::New(list.Env(), hop->rtnh_ifindex));
+    left -= RTNH_ALIGN(hop->rtnh_len);
+  }
+}
+
+Napi::Value defaultDevices(const Call& call) {
+  const uint8_t family = toFamily(call[0]);
+  const Napi::Array list = Napi::Array::New(call.Env());
+  try {
+    for (const Reply& reply : firstRoutes(family))
+      if (isDefaultRoute(reply) && reply.header<rtmsg>().rtm_type == RTN_UNICAST)
+        appendDevices(list, reply.attributes<rtmsg>());
+  } catch (const Failure& failure) {
+    if (!meansNoRoute(failure))
+      throw;
+  }
+  return list;
+}
+
 Napi::Value findRoute(const Call& call) {
   Request request(RTM_GETROUTE, 0);
   const bool ipv4 = putDestination(request, call[0]).rtm_family == AF_INET;
@@ -85,11 +141,8 @@ Napi::Value findRoute(const Call& call) {
   try {
     return describeRoute(call.Env(), request.send("find a route").at(0));
   } catch (const Failure& failure) {
-    // No route, one of type unreachable, prohibit or blackhole, and a kernel without IPv6.
-    for (const char* code :
-         {"ENETUNREACH", "EHOSTUNREACH", "EACCES", "EINVAL", "ENOTSUP", "EOPNOTSUPP"})
-      if (failure.code == code)
-        return {};
+    if (meansNoRoute(failure))
+      return {};
     throw;
   }
 }
@@ -175,6 +228,7 @@ Napi::Value deleteRule(const Call& call) {
 void exportRoutes(Napi::Object exports) {
   defineMethods(exports, {{"routes", listRoutes},
                           {"findRoute", findRoute},
+                          {"defaultDevices", defaultDevices},
                           {"deleteRoute", deleteRoute},
                           {"rules", listRules},
                           {"deleteRule", deleteRule}});

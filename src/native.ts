@@ -165,7 +165,7 @@ export interface Native {
   openProgram(pinned: string): BpfProgram;
   openLink(pinned: string): BpfLink;
   possibleCpus(): number;
-  /** Holds a shared flock on the folder until it is closed. Throws EAGAIN while `lock` holds that folder. */
+  /** Holds a shared flock on the folder until it is closed. Waits while `lock` holds that folder. */
   openRing(map: BpfMap, folder: string): BpfRing;
   /** Whether the other end of a pipe, socket or terminal is closed. */
   hasHungUp(descriptor: number): boolean;
@@ -214,6 +214,8 @@ export interface Native {
   routes(family: "IPv4" | "IPv6", index?: number): Route[];
   /** The route that a ping from this node would take, if there is one. */
   findRoute(address: string): Route | undefined;
+  /** The indexes of the devices that the best default route leads out of. */
+  defaultDevices(family: "IPv4" | "IPv6"): number[];
   deleteRoute(route: Pick<Route, "table" | "address">): void;
   rules(family: "IPv4" | "IPv6"): Rule[];
   deleteRule(family: "IPv4" | "IPv6", rule: Rule): void;

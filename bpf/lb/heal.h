@@ -5,6 +5,10 @@
  * Every datagram gets its flow's tag, and each backend has a conntrack zone of its own. So a new
  * pick is a new conntrack entry. The maps here only remember the pick. A flow that they have
  * forgotten is picked for by the same hash again, and stays put unless its set has changed.
+ *
+ * The old conntrack entry stays, so the table drops what a stopped backend still sends there. Up to
+ * 65,472 UDP backends have a zone each, and more share them. A flow that has none, such as TFTP or
+ * one that a CT rule has claimed, is left to src/datapath/conntrack/unzoned-flows.ts.
  */
 #pragma once
 

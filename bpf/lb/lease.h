@@ -17,7 +17,7 @@
 /* kube-proxy listens before it has written its rules. */
 #define PROXY_START_TIME (30 * SECOND)
 
-/* The agent's own listeners have this backlog. src/health/listen.ts has the same number. */
+/* The agent's own listeners have this backlog. src/http/listen.ts has the same number. */
 #define AGENT_BACKLOG 127
 
 INLINE bool defers_to_kube_proxy(void)

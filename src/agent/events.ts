@@ -1,10 +1,11 @@
 import type { EventEmitter } from "node:events";
 import type { WriteError } from "../datapath/maps/table.ts";
 import type { Change } from "../model/store.ts";
+import type { NodePlan } from "../plan/node.ts";
 import type { Notice, Owner, Plan } from "../plan/plan.ts";
 import type { OwnerId } from "./planner.ts";
 
-/** What the sync loop tells logs, metrics and health ports. It needs none of them. */
+/** What controllers tell one another, the log and the metrics. None needs a listener. */
 export type SyncEvents = EventEmitter<{
   change: [change: Change];
   roundStart: [];
@@ -19,6 +20,12 @@ export type SyncEvents = EventEmitter<{
   roundEnd: [round: { seconds: number; full: boolean }];
   /** Someone else had changed this many map entries, or removed this many hooks, pins or parts of the table. */
   repaired: [what: "entry" | "hook" | "pin" | "table", count: number];
-  /** The loop is between two rounds. */
+  /** No round is under way. */
   idle: [];
+  /** The node's health has been updated. */
+  synced: [];
+  /** The devices and addresses have been written, or that has failed. `withView` says whether the Node was looked up. */
+  nodeSynced: [plan: NodePlan | undefined, withView: boolean];
+  /** All that Services have. */
+  healthCheckPorts: [ports: readonly number[]];
 }>;

@@ -1,57 +1,48 @@
 /** Where features join the agent. src/features/index.ts lists them, so the core names none. */
-import type { Logger } from "pino";
-import type { Datapath } from "../datapath/datapath.ts";
+import type { Registry } from "prom-client";
 import type { StoredPort } from "../datapath/maps/stored-port.ts";
-import type { Store } from "../model/store.ts";
-import type { Hook, Native } from "../native.ts";
+import type { Tables } from "../datapath/maps/tables.ts";
+import type { Pins } from "../datapath/state/pins.ts";
+import type { Finding } from "../model/finding.ts";
+import type { Annotation } from "../plan/annotations.ts";
 import type { DevicePlan, Network } from "../plan/devices.ts";
-import type { SyncEvents } from "./events.ts";
-import type { SyncOptions } from "./options.ts";
-import type { TableSync } from "./table/controller.ts";
+import type { Notice, Subject } from "../plan/plan.ts";
+import type { Context } from "./context.ts";
+import type { Controller } from "./controller.ts";
+import type { Metric } from "./metric.ts";
+import type { DeviceNeeds } from "./node/devices.ts";
+import type { TableSync } from "./table/table.ts";
 
-export type Programs = Readonly<Record<Hook, string>>;
-
-export interface DeviceNeeds {
-  /** The indexes of the devices that are to have the egress program. */
-  readonly egress: readonly number[];
-  /** In place of the usual ones, on every device. */
-  readonly programs?: Programs;
-  /** Has the last word on a device's programs, and so can run ahead of them. */
-  readonly wrap?: (device: DevicePlan, programs: Partial<Programs>) => Partial<Programs>;
+/** What features need of the process around the agent. */
+export interface Surroundings {
+  readonly registry: Registry;
+  /** Undefined if no file was named. It gives undefined while the key is being made. */
+  readonly readKeys: (() => readonly string[] | undefined) | undefined;
+  /** Logs, and writes an Event. Repeats are held back. */
+  report(subject: Subject, notice: Notice): void;
+  writeEvent(subject: Subject, notice: Notice): void;
 }
 
-/** What the agent gives a feature. */
-export interface Seams {
-  readonly options: SyncOptions;
-  readonly native: Native;
-  readonly datapath: Datapath;
-  readonly store: Store;
-  readonly events: SyncEvents;
-  readonly log: Logger;
+export interface FeatureContext extends Context, Surroundings {
   readonly table: TableSync;
-  /** Has the feature's `step` called soon. */
-  wake(): void;
   /** Has `planDevices` called, and resolves once the hooks have followed. Not for `adopt`. */
   replanDevices(): Promise<void>;
 }
 
-/** What a feature gives the agent. */
-export interface Feature {
-  /** Hears of each port that is found in the maps, or whose entry, slots or backends may have changed. */
+export interface FeatureController extends Controller {
+  /** Hears of each port that is found in the maps, before `adopt`, and of each change to its entry or backends. */
   followPort?(port: StoredPort): void;
-  /** Goes on with what an earlier run left. Its ports have been followed, and no device's hook has changed yet. */
-  adopt?(): Promise<void>;
-  /** The body of the feature's own loop. Returns how long that may sleep. */
-  step?(): Promise<number>;
-  /** Puts right what others have changed, and returns how many entries that were. */
-  audit?(): Generator<void, number>;
   /** Sees each plan of the devices before any hook changes. */
   planDevices?(devices: readonly DevicePlan[], network: Network): DeviceNeeds;
-  /** Whether it has something left to write. */
-  readonly pending?: boolean;
   /** While this holds, no Service is written. */
   readonly holdsServices?: boolean;
-  stop?(): Promise<void>;
 }
 
-export type StartFeature = (seams: Seams) => Feature;
+export interface Feature {
+  readonly annotations?: readonly Annotation[];
+  start?(context: FeatureContext): FeatureController[];
+  /** Those that `start` registers, for the reference. */
+  readonly metrics?: readonly Metric<never>[];
+  /** For `fairlead doctor` on a node that has Fairlead, by the check's name. */
+  readonly checks?: Readonly<Record<string, (node: { tables: Tables; pins: Pins }) => Finding[]>>;
+}

@@ -1,4 +1,4 @@
-import type { Timeouts } from "../datapath/maps/layout.ts";
+import type { ReplyPath, Timeouts } from "../datapath/maps/layout.ts";
 import type { NodePolicy } from "../plan/node.ts";
 import type { Algorithm, ClientAddressMode } from "../plan/plan.ts";
 
@@ -22,4 +22,8 @@ export interface SyncOptions extends NodePolicy {
   readonly algorithm: Algorithm;
   readonly failover: boolean;
   readonly fastPath: boolean;
+  readonly masqueradeBit: number;
+  readonly replyPath: ReplyPath | "auto";
+  /** What the flags ask for, by the setting's path. */
+  readonly sysctls: Readonly<Record<string, string>>;
 }

@@ -1,6 +1,7 @@
 import { type NodeRecord, objectKey } from "../model/records.ts";
 import type { Change, Store } from "../model/store.ts";
 import { joined } from "../model/text.ts";
+import type { Annotation } from "../plan/annotations.ts";
 import { planHostPorts } from "../plan/host-ports.ts";
 import type { Owner, Plan } from "../plan/plan.ts";
 import { planService } from "../plan/service.ts";
@@ -24,10 +25,10 @@ export function nodeOf(store: Store, { nodeName, nodeIP }: SyncOptions): NodeRec
   return { ...node, addresses: [nodeIP, ...node.addresses] };
 }
 
-export function* allOwners(store: Store): Generator<OwnerId> {
-  for (const kind of ["Service", "Pod"] as const) {
-    for (const key of store.all(kind).keys()) yield ownerId(kind, key);
-  }
+export function allOwners(store: Store): OwnerId[] {
+  return (["Service", "Pod"] as const).flatMap((kind) =>
+    Array.from(store.all(kind).keys(), (key) => ownerId(kind, key)),
+  );
 }
 
 export function withPortRanges(store: Store): OwnerId[] {
@@ -56,13 +57,18 @@ export interface KernelView {
   hasPortRanges(address: string): boolean;
 }
 
+export interface PlanInputs {
+  readonly store: Store;
+  readonly options: SyncOptions;
+  readonly kernel?: KernelView;
+  readonly annotations?: readonly Annotation[];
+}
+
 /** Undefined if the owner is gone, or is another proxy's. */
-export function* planOwner(
+export function planOwner(
   owner: OwnerId,
-  store: Store,
-  options: SyncOptions,
-  kernel?: KernelView,
-): Generator<void, Plan | undefined> {
+  { store, options, kernel, annotations }: PlanInputs,
+): Plan | undefined {
   const [kind, key] = splitOwnerId(owner);
   if (kind === "Pod") {
     const pod = store.all("Pod").get(key);
@@ -87,8 +93,9 @@ export function* planOwner(
     zone: node?.zone ?? "",
     nodeAddresses,
     isNodeAddress,
+    annotations,
   };
-  return yield* planService(service, store.slicesOf(key), context);
+  return planService(service, store.slicesOf(key), context);
 }
 
 /** What cannot work for want of the Node or one of its fields. Manifests need no Node unless an option does. */

@@ -4,6 +4,7 @@ import type { WriteError } from "../datapath/maps/table.ts";
 import type { Tables } from "../datapath/maps/tables.ts";
 import { objectKey } from "../model/records.ts";
 import type { Notice, Owner, Subject } from "../plan/plan.ts";
+import type { SyncEvents } from "./events.ts";
 
 const REPEAT_MS = 30 * 60 * 1000;
 
@@ -21,6 +22,15 @@ export class Reporter {
     this.#tables = tables;
   }
 
+  follow(events: SyncEvents): void {
+    events.on("notice", (owner, notice) => this.notice(owner, notice));
+    events.on("failed", (owner, error) => this.#failed(owner, error));
+    events.on("repaired", (what, count) => {
+      if (count > 0)
+        this.#log.warn({ what, count }, "Repaired what something else had changed in the kernel.");
+    });
+  }
+
   notice(subject: Subject, notice: Notice): void {
     const name = subject.namespace ? objectKey(subject.namespace, subject.name) : subject.name;
     if (!this.#isFirstReport(`${subject.kind} ${name} ${subject.uid} ${notice.message}`)) return;
@@ -28,16 +38,12 @@ export class Reporter {
     this.#writeEvent(subject, notice);
   }
 
-  failed(owner: Owner | undefined, error: WriteError): void {
+  #failed(owner: Owner | undefined, error: WriteError): void {
     const message = `not updated: ${this.#describe(error)}`;
     if (owner)
       this.notice(owner, { reason: error.full ? "MapFull" : "MapWriteFailed", message, thisNodeOnly: true });
     else if (this.#isFirstReport(message))
       this.#log.error({ map: error.map }, `An entry of no single Service was ${message}`);
-  }
-
-  repaired(what: string, count: number): void {
-    if (count > 0) this.#log.warn({ what, count }, "Repaired what something else had changed in the kernel.");
   }
 
   #describe(error: WriteError): string {

@@ -45,6 +45,10 @@ function strayWord(word: string): Fault {
   );
 }
 
+async function cleanup(bpfRoot?: string): Promise<void> {
+  await (await import("./cleanup/command.ts")).cleanup(bpfRoot);
+}
+
 const { version } = createRequire(import.meta.url)("../../package.json") as { version: string };
 
 const program: Command = addFlags(new Command("fairlead"))
@@ -67,10 +71,12 @@ program
     // What follows an unknown flag may be its value.
     const stray = args.filter((word, i) => i === 0 || word.startsWith("-"));
     if (stray.length > 0) throw new InvalidConfig(stray.map((word) => strayWord(word).message));
-    await (await import("./run/command.ts")).start(flagsOf(program));
+    await (await import("./run/command.ts")).start(flagsOf(program), cleanup);
   });
 
 addInspectCommands(program);
+
+const PROGRESS_FILE = ["--progress-file <file>", "where to keep the present step, as JSON"] as const;
 
 program
   .command("take-over")
@@ -78,12 +84,14 @@ program
   .option("--proc-root <dir>", "the node's /proc", "/proc")
   .option("--cni-conf-dir <dir>", "the CNI's configuration", "/etc/cni/net.d")
   .option("--once", "exit when that is done")
+  .option(...PROGRESS_FILE)
   .action(async (paths) => (await import("./take-over/command.ts")).runTakeOver(flagsOf(program), paths));
 
 program
   .command("hand-back")
   .description("in place of the agent, serve until kube-proxy does, then drain and clean up")
-  .action(async () => (await import("./hand-back/command.ts")).runHandBack(flagsOf(program)));
+  .option(...PROGRESS_FILE)
+  .action(async (own) => (await import("./hand-back/command.ts")).runHandBack(flagsOf(program), own));
 
 program
   .command("dial <targets...>", { hidden: true })
@@ -93,7 +101,7 @@ program
 program
   .command("cleanup")
   .description("remove Fairlead's programs and maps from this node (takes --bpf-root)")
-  .action(async () => (await import("./cleanup/command.ts")).cleanup(flagsOf(program).get("bpf-root")));
+  .action(() => cleanup(flagsOf(program).get("bpf-root")));
 
 try {
   await program.parseAsync(fromPflag(process.argv.slice(2)), { from: "user" });

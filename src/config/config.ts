@@ -1,7 +1,6 @@
 import { cpus, hostname } from "node:os";
 import type { SyncOptions } from "../agent/options.ts";
 import type { DatapathOptions } from "../datapath/datapath.ts";
-import type { ReplyPath } from "../datapath/maps/layout.ts";
 import { DEFAULT_LIMITS, type Limits } from "../datapath/maps/sizes.ts";
 import type { Sysctls } from "../host/sysctls.ts";
 import type { BindAddress } from "../http/server.ts";
@@ -18,7 +17,6 @@ export interface Config extends SyncOptions, DatapathOptions, Limits {
   readonly master: string | undefined;
   readonly cgroupRoot: string | undefined;
   readonly bpfRoot: string | undefined;
-  readonly replyPath: ReplyPath | "auto";
   readonly clusterKeyFile: string | undefined;
   readonly clusterKeySecret: Values["clusterKeySecret"];
   readonly apiServersFile: string | undefined;
@@ -30,7 +28,6 @@ export interface Config extends SyncOptions, DatapathOptions, Limits {
   /** Otherwise a port that is taken is tried again. */
   readonly bindHardFail: boolean;
   readonly serviceMetrics: boolean;
-  readonly sysctls: Sysctls;
   readonly defaultSysctls: Sysctls;
   readonly drainMs: number;
   readonly forceHandBack: boolean;

@@ -12,7 +12,6 @@ import type { Element, NftSet } from "./nftables/set.ts";
 import { SETS, TABLE } from "./nftables/sets.ts";
 import type { NftTable } from "./nftables/table.ts";
 
-export const RENEW_MS: number = 5000;
 const LEASE_NS = 30n * SECOND;
 const PROXY_HEALTH: Endpoint = { addr: "127.0.0.1", port: 10256 };
 const YIELD_SETS = [SETS.deferring, SETS.yielding];
@@ -30,7 +29,6 @@ export class Lease {
   readonly #tables: Tables;
   readonly #nftables: Nftables;
   readonly #proxyMetrics: Endpoint;
-  #due = 0;
 
   constructor(
     native: Native,
@@ -50,7 +48,6 @@ export class Lease {
 
   /** Call it whenever the maps are up to date. Returns true if that has taken the node back from kube-proxy. */
   renew(): boolean {
-    if (performance.now() < this.#due) return false;
     this.#write();
     const deferred = defersToKubeProxy(this.#nftables);
     if (deferred) {
@@ -58,7 +55,6 @@ export class Lease {
       this.#nftables.commit(TABLE, flushes);
       this.#endDeferredUdp();
     }
-    this.#due = performance.now() + RENEW_MS / 2;
     return deferred;
   }
 

@@ -1,4 +1,4 @@
-import { print, row } from "../commands/shared/output.ts";
+import { line, print } from "../commands/shared/output.ts";
 import { onlyNode, readCluster } from "./cluster.ts";
 import { chooseImage } from "./image.ts";
 import { type PodFlags, PrivilegedPods } from "./privileged-pods.ts";
@@ -16,5 +16,5 @@ export async function cleanup(flags: PodFlags): Promise<void> {
   const message = said.trim();
   await (flags.output === "json"
     ? printAsJson({ node: node.name, message })
-    : print(row([`${node.name}:`, message])));
+    : print(line(`${node.name}:  ${message}`)));
 }

@@ -1,4 +1,4 @@
-import type { Explanation } from "../commands/explain/explainer.ts";
+import type { Explanation } from "../commands/explain/explanation.ts";
 import { type Cell, heading, print, table } from "../commands/shared/output.ts";
 import { agentContainer } from "./agent-pod.ts";
 import { type ClusterFlags, readCluster } from "./cluster.ts";

@@ -1,41 +1,24 @@
 import type { V1Pod } from "@kubernetes/client-node";
+import { PROGRESS_FILE, type Progress } from "../model/progress.ts";
 import { containerOf } from "./agent-pod.ts";
-import type { Kubectl } from "./kubectl.ts";
+import { type Kubectl, parseAnswer } from "./kubectl.ts";
 
-/** How far a take-over or hand-back has come. */
-export interface Progress {
-  readonly state: string;
-  readonly message: string;
-}
-
-/** The field that each container's log lines have. */
-const FIELDS = { "hand-back": "handBack", "take-over": "takeOver" } as const;
-
-export function lastProgress(log: string, container: keyof typeof FIELDS): Progress | null {
-  const field = FIELDS[container];
-  for (const line of log.split("\n").reverse()) {
-    if (!line.includes(`"${field}"`)) continue;
-    try {
-      const { [field]: state, msg } = JSON.parse(line);
-      if (typeof state === "string") return { state, message: String(msg ?? "") };
-    } catch {
-      // A crash writes lines that are not JSON.
-    }
-  }
-  return null;
+/** Null if the container has noted none yet. */
+export async function progressIn(
+  kubectl: Kubectl,
+  container: readonly string[],
+  seconds: number,
+): Promise<Progress | null> {
+  const { code, stdout } = await kubectl.run(["exec", ...container, "--", "cat", PROGRESS_FILE], { seconds });
+  return code === 0 ? parseAnswer<Progress>(stdout) : null;
 }
 
 export async function readProgress(
   kubectl: Kubectl,
   pod: V1Pod,
-  container: keyof typeof FIELDS,
+  name: "hand-back" | "take-over",
   seconds: number,
 ): Promise<Progress | null> {
-  if (!pod.spec?.containers.some(({ name }) => name === container)) return null;
-  const read = async (lines: number): Promise<Progress | null> =>
-    lastProgress(
-      await kubectl.text(["logs", `--tail=${lines}`, ...containerOf(pod, container)], { seconds }),
-      container,
-    );
-  return (await read(100)) ?? read(-1);
+  const has = pod.spec?.containers.some((container) => container.name === name);
+  return has ? progressIn(kubectl, containerOf(pod, name), seconds) : null;
 }

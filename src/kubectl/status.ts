@@ -1,16 +1,16 @@
 import { type Cell, duration, heading, print, table } from "../commands/shared/output.ts";
 import type { MapUse } from "../commands/shared/status.ts";
-import { Fault } from "../fault.ts";
+import type { Progress } from "../model/progress.ts";
 import { containerOf, isHandingBack, isReady, isUninstalling, runningPod } from "./agent-pod.ts";
 import { type ClusterFlags, type ClusterNode, isRunning, readCluster } from "./cluster.ts";
 import { askEach, type Reply } from "./each-node.ts";
 import { nodesWithKubeProxy } from "./kube-proxy.ts";
 import { failure, type Kubectl, parseAnswer } from "./kubectl.ts";
-import { type Progress, readProgress } from "./progress.ts";
+import { readProgress } from "./progress.ts";
 import { exitWith, printAsJson } from "./terminal.ts";
 import { remedyFor, UNSERVED } from "./unserved.ts";
 
-/** The fields of `fairlead status -o json` that every release has. */
+/** The fields of `fairlead status -o json` that the plugin shows. */
 interface AgentStatus {
   readonly lastSync: string | null;
   readonly maps: readonly MapUse[];
@@ -46,8 +46,7 @@ async function ask(kubectl: Kubectl, node: ClusterNode, seconds: number): Promis
   const [outcome, handBack, takeOver] = await Promise.all([
     kubectl.run(["exec", ...containerOf(pod), "--", "sh", "-c", VERSION_AND_STATUS], { seconds }),
     readProgress(kubectl, pod, "hand-back", seconds),
-    // A container that has not started has no log, and the agent's figures are still worth having.
-    readProgress(kubectl, pod, "take-over", seconds).catch(() => null),
+    readProgress(kubectl, pod, "take-over", seconds),
   ]);
   const [, version, json = ""] = /^(.+)\n([\s\S]*)/.exec(outcome.stdout) ?? [];
   if (version === undefined) throw failure(outcome);
@@ -58,15 +57,10 @@ async function ask(kubectl: Kubectl, node: ClusterNode, seconds: number): Promis
       handBack,
       takeOver,
       status: null,
-      error: handBack?.state === "clean" ? null : failure(outcome).message,
+      error: isHandingBack(pod) && isReady(pod) ? null : failure(outcome).message,
     };
   }
-  const status = parseAnswer<AgentStatus | null>(json);
-  if (!Array.isArray(status?.maps) || !status.drops)
-    throw new Fault(
-      `The status of version ${version} is not in a form that this plugin knows. Update the plugin.`,
-    );
-  return { version, handBack, takeOver, status, error: null };
+  return { version, handBack, takeOver, status: parseAnswer<AgentStatus>(json), error: null };
 }
 
 function stateOf({ node: { pod, unreachable }, value }: Reply<Answer>): string {
@@ -74,7 +68,8 @@ function stateOf({ node: { pod, unreachable }, value }: Reply<Answer>): string {
   if (!unreachable && !isRunning(pod)) return "not running";
   if (!value) return "no answer";
   if (isUninstalling(pod)) return "uninstalled";
-  if (isHandingBack(pod)) return `hand-back: ${value.handBack?.state ?? "starting"}`;
+  if (isHandingBack(pod))
+    return `hand-back: ${value.handBack?.state ?? (isReady(pod) ? "clean" : "starting")}`;
   return isReady(pod) ? "ready" : "not ready";
 }
 

@@ -1,5 +1,6 @@
 import { readFileSync } from "node:fs";
 import type { Registry } from "prom-client";
+import { type Metric, register, type Sample } from "../agent/metric.ts";
 import { connectionCounter, dropCounter } from "../datapath/counts.ts";
 import type { Datapath } from "../datapath/datapath.ts";
 import { limitOf } from "../datapath/maps/growing.ts";
@@ -8,7 +9,6 @@ import { boundedTables, type Tables } from "../datapath/maps/tables.ts";
 import type { BpfMap } from "../native.ts";
 import type { Nftables } from "../native-nftables.ts";
 import { runInSlices } from "../time-slices.ts";
-import { collectedIn, type Sample } from "./collected.ts";
 
 /** The metrics that are read from the maps when they are asked for. Long reads pause for other work. */
 
@@ -51,40 +51,52 @@ function* connectionCounts(tables: Tables, nftables: Nftables): Generator<void, 
   return samples;
 }
 
-export function addMapMetrics(
-  registry: Registry,
-  { loaded: { tables, dropReasons }, pins, table: { nftables } }: Datapath,
-  perService: boolean,
-): void {
-  const entriesOf = sharedCounts();
-  const add = collectedIn(registry);
-  add("fairlead_map_max_entries", "The size of each map", ["map"], () =>
-    boundedTables(tables).map(({ name, map }) => [{ map: name }, limitOf(pins, { name, map })]),
-  );
-  add("fairlead_map_entries", "The entries that each map holds", ["map"], async () => {
-    const samples: Sample[] = [];
-    for (const { name, map } of boundedTables(tables)) samples.push([{ map: name }, await entriesOf(map)]);
-    return samples;
-  });
-  add("fairlead_flows", "Flows that the node tracks", [], trackedFlows);
-  add(
-    "fairlead_drops_total",
-    "Packets and connections that were dropped or refused, by reason",
-    ["reason"],
-    () => {
-      const dropsOf = dropCounter(tables, nftables);
-      return dropReasons.map((reason) => [{ reason }, dropsOf(reason)]);
+interface Source {
+  readonly datapath: Datapath;
+  readonly tables: Tables;
+  entriesOf(map: BpfMap): Promise<number>;
+}
+
+export const MAP_METRICS: readonly Metric<Source>[] = [
+  {
+    name: "fairlead_map_max_entries",
+    help: "The size of each map",
+    labels: ["map"],
+    read: ({ datapath, tables }) =>
+      boundedTables(tables).map((table) => [{ map: table.name }, limitOf(datapath.pins, table)]),
+  },
+  {
+    name: "fairlead_map_entries",
+    help: "The entries that each map holds",
+    labels: ["map"],
+    async read({ tables, entriesOf }): Promise<Sample[]> {
+      const samples: Sample[] = [];
+      for (const { name, map } of boundedTables(tables)) samples.push([{ map: name }, await entriesOf(map)]);
+      return samples;
     },
-  );
-  add("fairlead_xdp_packets_total", "Packets that were forwarded in the driver", [], () =>
-    Number(tables.xdp_packets.get(0) ?? 0),
-  );
-  add("fairlead_fast_path_packets_total", "Packets that skipped the node's stack", [], () =>
-    Number(tables.fast_packets.get(0) ?? 0),
-  );
-  if (!perService) return;
-  const labels = ["namespace", "service", "port", "protocol", "ip_family"];
-  add("fairlead_service_connections_total", "Clients that this node gave a backend", labels, () =>
-    runInSlices(connectionCounts(tables, nftables)),
-  );
+  },
+  { name: "fairlead_flows", help: "Entries in conntrack, of Services or not", read: trackedFlows },
+  {
+    name: "fairlead_drops_total",
+    help: "Packets and connections that were dropped or refused",
+    labels: ["reason"],
+    read({ datapath, tables }): Sample[] {
+      const dropsOf = dropCounter(tables, datapath.table.nftables);
+      return datapath.loaded.dropReasons.map((reason) => [{ reason }, dropsOf(reason)]);
+    },
+  },
+];
+
+export const SERVICE_METRICS: readonly Metric<Source>[] = [
+  {
+    name: "fairlead_service_connections_total",
+    help: "Clients that this node gave a backend. Only with --service-metrics",
+    labels: ["namespace", "service", "port", "protocol", "ip_family"],
+    read: ({ datapath, tables }) => runInSlices(connectionCounts(tables, datapath.table.nftables)),
+  },
+];
+
+export function addMapMetrics(registry: Registry, datapath: Datapath, perService: boolean): void {
+  const source = { datapath, tables: datapath.loaded.tables, entriesOf: sharedCounts() };
+  register(registry, [...MAP_METRICS, ...(perService ? SERVICE_METRICS : [])], source);
 }

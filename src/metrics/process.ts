@@ -1,10 +1,30 @@
 import { basename } from "node:path";
-import { Counter, collectDefaultMetrics, Gauge, Histogram, Registry } from "prom-client";
+import { Counter, collectDefaultMetrics, Histogram, Registry } from "prom-client";
+import { type Metric, register } from "../agent/metric.ts";
 import type { ApiClient } from "../sources/api/client.ts";
-import { collectedIn } from "./collected.ts";
 
 const HOUR_MS = 3_600_000;
 const AS_IN_GO = /^process_(start_time_seconds|(resident|virtual)_memory_bytes|(open|max)_fds)$/;
+
+/** The library's counter of this name moves only while its other CPU counters are collected too. */
+const CPU_TIME: Metric<unknown> = {
+  name: "process_cpu_seconds_total",
+  help: "User and system CPU time",
+  read: () => Object.values(process.cpuUsage()).reduce((sum, micros) => sum + micros) / 1e6,
+};
+
+export const LOST_LINES: Metric<() => number> = {
+  name: "fairlead_log_lines_lost_total",
+  help: "Log lines lost to a full disk, or to a reader that is gone or 1 MiB behind",
+  read: (lostLines) => lostLines(),
+};
+
+export const API_UP: Metric<ReadonlyMap<string, boolean>> = {
+  name: "fairlead_api_up",
+  help: "1 if the API server accepted the last list or watch",
+  labels: ["resource"],
+  read: (up) => Array.from(up, ([resource, accepted]) => [{ resource }, Number(accepted)]),
+};
 
 /** The `process_*` metrics that dashboards expect of any Kubernetes component, and none of Node's own. */
 export function addProcessMetrics(registry: Registry, lostLines: () => number): void {
@@ -15,13 +35,7 @@ export function addProcessMetrics(registry: Registry, lostLines: () => number): 
     const metric = defaults.getSingleMetric(name);
     if (metric && AS_IN_GO.test(name)) registry.registerMetric(metric);
   }
-  const add = collectedIn(registry);
-  // The library's counter of this name moves only while its other CPU counters are collected too.
-  add("process_cpu_seconds_total", "User and system CPU time", [], () => {
-    const { user, system } = process.cpuUsage();
-    return (user + system) / 1e6;
-  });
-  add("fairlead_log_lines_lost_total", "Log lines that standard output did not take", [], lostLines);
+  register(registry, [CPU_TIME, LOST_LINES], lostLines);
 }
 
 export function addClientMetrics(registry: Registry, client: ApiClient): void {
@@ -40,14 +54,10 @@ export function addClientMetrics(registry: Registry, client: ApiClient): void {
     buckets: [0.005, 0.025, 0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60],
     registers,
   });
-  const up = new Gauge({
-    name: "fairlead_api_up",
-    help: "Whether the API server accepted the last list or watch of a resource",
-    labelNames: ["resource"],
-    registers,
-  });
+  const up = new Map<string, boolean>();
+  register(registry, [API_UP], up);
   client.onAnswer = ({ method = "GET", path }, status, seconds) => {
-    if (method === "GET") up.set({ resource: basename(path) }, Number(status === 200));
+    if (method === "GET") up.set(basename(path), status === 200);
     requests.inc({ code: status ?? "<error>", host, method });
     durations.observe({ host, verb: method }, seconds);
   };

@@ -1,6 +1,19 @@
 import { PORT_RANGES_ANNOTATION, type ServiceRecord, SOURCE_RANGES_ANNOTATION } from "../model/records.ts";
 import { shown } from "../model/text.ts";
-import { ALGORITHMS, CLIENT_ADDRESS_MODES, type Notice, type ServiceSettings } from "./plan.ts";
+import type { Notice, PortPlan, ServiceSettings } from "./plan.ts";
+
+export type PortChange = (port: PortPlan) => PortPlan;
+
+/** An annotation of Services. A feature lists its own, and the reference is made from them. */
+export interface Annotation {
+  /** It begins with fairlead/. */
+  readonly name: string;
+  /** For the reference, in Markdown. */
+  readonly values: string;
+  readonly effect: string;
+  /** Gives the change to the plan of each of the Service's ports, or else why the text cannot be used. */
+  read?(text: string): PortChange | string;
+}
 
 /** "default" follows the agent's flag of the same name. */
 export const DEFAULT_SETTINGS: ServiceSettings = {
@@ -10,19 +23,39 @@ export const DEFAULT_SETTINGS: ServiceSettings = {
   failover: "default",
 };
 
-const ANNOTATIONS: {
-  readonly [Key in keyof ServiceSettings]: { name: string; values: readonly ServiceSettings[Key][] };
-} = {
-  clientAddress: { name: "fairlead/client-address", values: CLIENT_ADDRESS_MODES },
-  socketLb: { name: "fairlead/socket-lb", values: ["all", "host"] },
-  algorithm: { name: "fairlead/algorithm", values: ALGORITHMS },
-  failover: { name: "fairlead/failover", values: ["true", "false"] },
-};
+/** An annotation that picks the value of one field in the ports' entries of fl_services. */
+export function setting<Key extends keyof ServiceSettings>(
+  key: Key,
+  { name, choices, effect }: { name: string; choices: readonly ServiceSettings[Key][]; effect: string },
+): Annotation {
+  return {
+    name,
+    values: choices.map((choice) => `\`${choice}\``).join(", "),
+    effect,
+    read: (text) =>
+      choices.some((choice) => choice === text)
+        ? (port) => ({ ...port, settings: { ...port.settings, [key]: text } })
+        : `${shown(text)} is not one of ${choices.join(", ")}`,
+  };
+}
 
-export const ANNOTATION_NAMES: readonly string[] = [
-  ...Object.values(ANNOTATIONS).map(({ name }) => name),
-  PORT_RANGES_ANNOTATION,
-  SOURCE_RANGES_ANNOTATION,
+/** The first two count towards a Service's limits, so the planner reads them itself. */
+export const CORE_ANNOTATIONS: readonly Annotation[] = [
+  {
+    name: PORT_RANGES_ANNOTATION,
+    values: "Ranges of ports",
+    effect: "[Serves them](services.md#port-ranges), each to the same port of a backend",
+  },
+  {
+    name: SOURCE_RANGES_ANNOTATION,
+    values: "CIDRs",
+    effect: "[Drops other clients](services.md#source-ranges) on all external frontends",
+  },
+  setting("socketLb", {
+    name: "fairlead/socket-lb",
+    choices: ["all", "host"],
+    effect: "Whether pods' TCP is [resolved in `connect()`](nodes.md#meshes-and-vms)",
+  }),
 ];
 
 export function ignored(name: string, why: string): Notice {
@@ -30,33 +63,24 @@ export function ignored(name: string, why: string): Notice {
 }
 
 /** A bad annotation gives a notice, and the Service is served without it. */
-export function readAnnotations({ annotations }: ServiceRecord): {
-  settings: ServiceSettings;
-  notices: Notice[];
-} {
-  const notices: Notice[] = [];
-  if (!annotations) return { settings: DEFAULT_SETTINGS, notices };
-
-  const read = <Key extends keyof ServiceSettings>(key: Key): ServiceSettings[Key] => {
-    const { name, values } = ANNOTATIONS[key];
+export function readAnnotations(
+  { annotations }: ServiceRecord,
+  ofFeatures: readonly Annotation[],
+): { changes: PortChange[]; notices: Notice[] } {
+  const [changes, notices]: [PortChange[], Notice[]] = [[], []];
+  if (!annotations) return { changes, notices };
+  const known = [...CORE_ANNOTATIONS, ...ofFeatures];
+  for (const { name, read } of known) {
     const written = annotations[name];
-    // In a manifest, YAML makes a boolean of a bare true.
-    const value = values.find(
-      (allowed) => allowed === (typeof written === "boolean" ? String(written) : written),
-    );
-    if (value === undefined && written !== undefined)
-      notices.push(ignored(name, `${shown(written)} is not one of ${values.join(", ")}`));
-    return value ?? DEFAULT_SETTINGS[key];
-  };
-  const settings = {
-    clientAddress: read("clientAddress"),
-    socketLb: read("socketLb"),
-    algorithm: read("algorithm"),
-    failover: read("failover"),
-  };
+    if (!read || written === undefined) continue;
+    // In a manifest, YAML makes a boolean of a bare true, and a number of bare digits.
+    const change = typeof written === "object" ? `${shown(written)} is not text` : read(String(written));
+    if (typeof change === "string") notices.push(ignored(name, change));
+    else changes.push(change);
+  }
+  const names = known.map(({ name }) => name).sort();
   // Only the first, since an object may have thousands.
-  const unknown = Object.keys(annotations).find((name) => !ANNOTATION_NAMES.includes(name));
-  if (unknown !== undefined)
-    notices.push(ignored(unknown, `it is not one of ${ANNOTATION_NAMES.join(", ")}`));
-  return { settings, notices };
+  const unknown = Object.keys(annotations).find((name) => !names.includes(name));
+  if (unknown !== undefined) notices.push(ignored(unknown, `it is not one of ${names.join(", ")}`));
+  return { changes, notices };
 }

@@ -1,6 +1,5 @@
 import { isLoopback } from "../model/address.ts";
 import type { Endpoint, Family, ServicePort, SliceRecord } from "../model/records.ts";
-import { each } from "../time-slices.ts";
 import { type Backend, type BackendState, backendId } from "./plan.ts";
 
 export interface Place {
@@ -53,36 +52,6 @@ function health(endpoint: Endpoint, place: Place): number {
   );
 }
 
-/** An endpoint at one port, with the backend that was last made of it. */
-interface Member {
-  readonly id: string;
-  readonly endpoint: Endpoint;
-  readonly port: number;
-  backend: Backend | undefined;
-}
-
-function membersOf(slice: SliceRecord, port: number): Member[] {
-  return slice.endpoints
-    .filter((endpoint) => !isLoopback(endpoint.address))
-    .map((endpoint) => ({
-      id: backendId({ addr: endpoint.address, port }),
-      endpoint,
-      port,
-      backend: undefined,
-    }));
-}
-
-/** A record never changes. So when one slice of a large Service is replaced, only that is read again. */
-const remembered = new WeakMap<SliceRecord, Map<number, Member[]>>();
-const MANY_SLICES = 3;
-
-function rememberedMembersOf(slice: SliceRecord, port: number): Member[] {
-  const byPort = remembered.get(slice) ?? new Map<number, Member[]>();
-  const members = byPort.get(port) ?? membersOf(slice, port);
-  remembered.set(slice, byPort.set(port, members));
-  return members;
-}
-
 /** A slice that has one of its Service's ports, and the port's number there. */
 export interface Target {
   readonly slice: SliceRecord;
@@ -92,16 +61,18 @@ export interface Target {
 /** Joins slices to a Service's ports, by family, name and protocol. */
 export class Targets {
   readonly #byPort = new Map<string, Target[]>();
-  readonly #slices: SliceRecord[] = [];
+  readonly #slices: readonly SliceRecord[];
 
-  add(slice: SliceRecord): void {
-    this.#slices.push(slice);
-    for (const { name, protocol, port } of slice.ports) {
-      const key = `${slice.family} ${name}/${protocol}`;
-      const targets = this.#byPort.get(key) ?? [];
-      // If a slice names a port twice, the first counts.
-      if (targets.at(-1)?.slice !== slice) targets.push({ slice, port });
-      this.#byPort.set(key, targets);
+  constructor(slices: readonly SliceRecord[]) {
+    this.#slices = slices;
+    for (const slice of slices) {
+      for (const { name, protocol, port } of slice.ports) {
+        const key = `${slice.family} ${name}/${protocol}`;
+        const targets = this.#byPort.get(key) ?? [];
+        // If a slice names a port twice, the first counts.
+        if (targets.at(-1)?.slice !== slice) targets.push({ slice, port });
+        this.#byPort.set(key, targets);
+      }
     }
   }
 
@@ -113,18 +84,20 @@ export class Targets {
   }
 }
 
-function* collect(targets: readonly Target[], place: Place): Generator<void, Member[]> {
-  const read = targets.length < MANY_SLICES ? membersOf : rememberedMembersOf;
-  const found = new Map<string, Member>();
+/** By `backendId`. */
+function endpointsOf(
+  targets: readonly Target[],
+  place: Place,
+): Map<string, { endpoint: Endpoint; port: number }> {
+  const found = new Map<string, { endpoint: Endpoint; port: number }>();
   for (const { slice, port } of targets) {
-    yield* each(read(slice, port), (member) => {
-      const duplicate = found.get(member.id);
-      if (!duplicate || health(member.endpoint, place) > health(duplicate.endpoint, place))
-        found.set(member.id, member);
-    });
-    yield;
+    for (const endpoint of slice.endpoints.filter(({ address }) => !isLoopback(address))) {
+      const id = backendId({ addr: endpoint.address, port });
+      const duplicate = found.get(id)?.endpoint;
+      if (!duplicate || health(endpoint, place) > health(duplicate, place)) found.set(id, { endpoint, port });
+    }
   }
-  return [...found.values()];
+  return found;
 }
 
 function stateOf(endpoint: Endpoint): BackendState {
@@ -134,36 +107,23 @@ function stateOf(endpoint: Endpoint): BackendState {
 }
 
 /** Every backend of a Service's port, with the sets that it is in on this node. */
-export function* planBackends(
-  targets: readonly Target[],
-  place: Place,
-): Generator<void, Map<string, Backend>> {
-  const members = yield* collect(targets, place);
-  const endpoints = members.map(({ endpoint }) => endpoint);
+export function planBackends(targets: readonly Target[], place: Place): Map<string, Backend> {
+  const found = endpointsOf(targets, place);
+  const endpoints = Array.from(found.values(), ({ endpoint }) => endpoint);
   const inCluster = clusterSet(endpoints, place);
   const inLocal = localSet(endpoints, place);
   const backends = new Map<string, Backend>();
-  yield* each(members, (member) => {
-    const { endpoint, port, backend: last } = member;
-    const onThisNode = endpoint.nodeName === place.nodeName;
-    const inClusterSet = inCluster(endpoint);
-    const inLocalSet = inLocal(endpoint);
-    const same =
-      last?.onThisNode === onThisNode && last.inClusterSet === inClusterSet && last.inLocalSet === inLocalSet;
-    const node = endpoint.nodeName.slice(0, MAX_NODE_NAME);
-    member.backend = same
-      ? last
-      : {
-          state: stateOf(endpoint),
-          node,
-          addr: endpoint.address,
-          port,
-          onThisNode,
-          inClusterSet,
-          inLocalSet,
-          pod: endpoint.pod,
-        };
-    backends.set(member.id, member.backend);
-  });
+  for (const [id, { endpoint, port }] of found) {
+    backends.set(id, {
+      state: stateOf(endpoint),
+      node: endpoint.nodeName.slice(0, MAX_NODE_NAME),
+      addr: endpoint.address,
+      port,
+      onThisNode: endpoint.nodeName === place.nodeName,
+      inClusterSet: inCluster(endpoint),
+      inLocalSet: inLocal(endpoint),
+      pod: endpoint.pod,
+    });
+  }
   return backends;
 }

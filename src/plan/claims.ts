@@ -65,21 +65,18 @@ export interface Share {
   readonly lost: { readonly span: PortSpan; readonly winner: Claim } | undefined;
 }
 
-/** Takes the claims in their order, and gives each the ports that those before it have left. */
-export function* shareOut(claims: readonly Claim[]): Generator<void, Share[]> {
-  if (claims.length < 2)
-    return claims.map((claim) => ({ claim, spans: claim.frontend.spans ?? [], lost: undefined }));
+/** Gives a function that takes each of the claims in their order, and gives it the ports that those before have left. */
+export function sharer(claims: readonly Claim[]): (claim: Claim, index: number) => Share {
+  if (claims.length < 2) return (claim) => ({ claim, spans: claim.frontend.spans ?? [], lost: undefined });
   const winners = new Int32Array(65536).fill(claims.length);
   const winnerOf = (port: number): Claim | undefined => claims[winners[port] ?? claims.length];
-  const shares: Share[] = [];
-  for (const [index, claim] of claims.entries()) {
+  return (claim, index) => {
     const runs = (claim.frontend.spans ?? []).flatMap((span) => runsOf(span, winnerOf));
     const spans = runs.filter(({ value }) => !value);
     for (const { first, last } of spans) winners.fill(index, first, last + 1);
     const lost = runs.find(({ value }) => value);
-    yield void shares.push({ claim, spans, lost: lost?.value && { span: lost, winner: lost.value } });
-  }
-  return shares;
+    return { claim, spans, lost: lost?.value && { span: lost, winner: lost.value } };
+  };
 }
 
 /** There is no notice when an owner loses to itself, or a terminating pod to its replacement. */

@@ -6,8 +6,7 @@ import {
   type ServiceRecord,
   type SliceRecord,
 } from "../model/records.ts";
-import { each } from "../time-slices.ts";
-import { readAnnotations } from "./annotations.ts";
+import { type Annotation, DEFAULT_SETTINGS, readAnnotations } from "./annotations.ts";
 import { type Place, planBackends, Targets } from "./backends.ts";
 import { mostExternalRanges, tooLarge } from "./limits.ts";
 import {
@@ -17,7 +16,6 @@ import {
   type Owner,
   type Plan,
   type PortPlan,
-  type ServiceSettings,
   transportOf,
 } from "./plan.ts";
 import {
@@ -35,6 +33,8 @@ export interface ServiceContext extends Place {
   readonly allowExternalIps: boolean;
   /** Undefined honours every externalIP. */
   readonly externalIpCidrs: readonly string[] | undefined;
+  /** Those of the features. */
+  readonly annotations?: readonly Annotation[] | undefined;
 }
 
 function frontendsOf(
@@ -69,23 +69,18 @@ function frontendsOf(
 }
 
 /** Adds a notice for each of the others. */
-function* allowedExternalIPs(
-  service: ServiceRecord,
-  context: ServiceContext,
-  notices: Notice[],
-): Generator<void, string[]> {
-  const allowed: string[] = [];
+function allowedExternalIPs(service: ServiceRecord, context: ServiceContext, notices: Notice[]): string[] {
   if (!context.allowExternalIps && service.externalIPs.length > 0) {
     const message = "its externalIPs are not served: the feature gate AllowServiceExternalIPs is off.";
     notices.push({ reason: "ExternalIPNotAllowed", message });
-    return allowed;
+    return [];
   }
-  yield* each(service.externalIPs, (ip) => {
+  return service.externalIPs.filter((ip) => {
+    if (context.externalIpCidrs?.some((cidr) => contains(cidr, ip)) ?? true) return true;
     const message = `externalIP ${ip} is not served: it is outside --external-ip-cidrs.`;
-    if (context.externalIpCidrs?.some((cidr) => contains(cidr, ip)) ?? true) allowed.push(ip);
-    else notices.push({ reason: "ExternalIPNotAllowed", message });
+    notices.push({ reason: "ExternalIPNotAllowed", message });
+    return false;
   });
-  return allowed;
 }
 
 /** What all ports of a Service have in common. */
@@ -94,69 +89,54 @@ interface Shared {
   readonly context: ServiceContext;
   readonly externalIPs: readonly string[];
   readonly targets: Targets;
-  readonly settings: ServiceSettings;
   readonly external: ExternalRanges | undefined;
 }
 
-/** Adds to `plans`. */
-function* planFamily(
+function planFamily(
   family: Family,
   ports: readonly (ServicePort | RangePort)[],
-  { service, context, externalIPs, targets, settings, external }: Shared,
-  plans: PortPlan[],
-): Generator<void> {
+  { service, context, externalIPs, targets, external }: Shared,
+): PortPlan[] {
   const { namespace, name, affinitySeconds } = service;
-  const ranges = yield* balancerRanges(service, family, context.nodeAddresses);
+  const ranges = balancerRanges(service, family, context.nodeAddresses);
   const externalRanges = external ? inFamily(external.cidrs, family) : NONE;
   const guards = { hasSourceRanges: ranges.length > 0, hasExternalRanges: external !== undefined };
   const ipVersion = family === "IPv4" ? 4 : 6;
-  for (const port of ports) {
+  return ports.map((port) => {
     const frontends = frontendsOf(service, externalIPs, port, family, guards);
-    plans.push({
-      name: {
-        owner: "service",
-        namespace,
-        name,
-        port: port.name,
-        protocol: transportOf(port.protocol),
-        ipVersion,
-      },
+    const protocol = transportOf(port.protocol);
+    return {
+      name: { owner: "service", namespace, name, port: port.name, protocol, ipVersion },
       frontends: "spans" in port ? asRanges(frontends, port, context.isNodeAddress) : frontends,
-      backends: yield* planBackends(targets.of(family, port), context),
+      backends: planBackends(targets.of(family, port), context),
       ranges,
       externalRanges,
       affinitySeconds,
-      settings,
-    });
-    yield;
-  }
+      settings: DEFAULT_SETTINGS,
+    };
+  });
 }
 
-/** A pure function, which yields between steps because a Service may be large. */
-export function* planService(
+export function planService(
   service: ServiceRecord,
   slices: readonly SliceRecord[],
   context: ServiceContext,
-): Generator<void, Plan> {
+): Plan {
   const { namespace, name, uid, created } = service;
   const owner: Owner = { kind: "Service", namespace, name, uid, created, deleting: false };
   const { ports: rangePorts, notice: rangeNotice } = readPortRanges(service);
   const refusal = tooLarge(service, slices, rangePorts);
   if (refusal) return { owner, ports: [], notices: [refusal], refused: true };
-  const external = yield* readExternalRanges(
-    service,
-    mostExternalRanges(service.ports.length + rangePorts.length),
-  );
-  const { settings, notices } = readAnnotations(service);
+  const external = readExternalRanges(service, mostExternalRanges(service.ports.length + rangePorts.length));
+  const { changes, notices } = readAnnotations(service, context.annotations ?? NONE);
   for (const notice of [external?.notice, rangeNotice]) if (notice) notices.push(notice);
   if (rangePorts.length > 0) notices.push(...nodeAddressNotices(service, context.isNodeAddress));
-  const externalIPs = yield* allowedExternalIPs(service, context, notices);
-  const targets = new Targets();
-  for (const slice of slices) yield targets.add(slice);
+  const externalIPs = allowedExternalIPs(service, context, notices);
 
-  const shared = { service, context, externalIPs, targets, settings, external };
-  const ports: PortPlan[] = [];
-  for (const family of service.families)
-    yield* planFamily(family, [...service.ports, ...rangePorts], shared, ports);
+  const shared = { service, context, externalIPs, targets: new Targets(slices), external };
+  let ports = service.families.flatMap((family) =>
+    planFamily(family, [...service.ports, ...rangePorts], shared),
+  );
+  for (const change of changes) ports = ports.map(change);
   return { owner, ports, notices, keepsExternalRanges: external?.notice !== undefined };
 }

@@ -8,20 +8,17 @@ import type { Notice, Plan } from "./plan.ts";
  * As in kube-proxy, ranges that admit the node also admit the load balancer IPs: a node that holds one
  * dials it from that address.
  */
-export function* balancerRanges(
+export function balancerRanges(
   service: ServiceRecord,
   family: Family,
   nodeAddresses: readonly string[],
-): Generator<void, readonly string[]> {
+): readonly string[] {
   if (service.sourceRanges.length === 0) return NONE;
   const ranges = inFamily(service.sourceRanges, family);
   const [nodeIP] = inFamily(nodeAddresses, family);
   const own = inFamily(service.loadBalancerIPs, family).map((ip) => `${ip}/${family === "IPv4" ? 32 : 128}`);
-  for (const range of ranges) {
-    if (nodeIP !== undefined && contains(range, nodeIP)) return [...new Set([...ranges, ...own])];
-    yield;
-  }
-  return ranges;
+  const admitsNode = nodeIP !== undefined && ranges.some((range) => contains(range, nodeIP));
+  return admitsNode ? [...new Set([...ranges, ...own])] : ranges;
 }
 
 export interface ExternalRanges {
@@ -37,10 +34,7 @@ function unreadable(why: string): ExternalRanges {
 }
 
 /** Undefined for a Service without the annotation. */
-export function* readExternalRanges(
-  service: ServiceRecord,
-  most: number,
-): Generator<void, ExternalRanges | undefined> {
+export function readExternalRanges(service: ServiceRecord, most: number): ExternalRanges | undefined {
   const written = service.annotations?.[SOURCE_RANGES_ANNOTATION];
   if (written === undefined) return undefined;
   if (typeof written !== "string")
@@ -53,7 +47,7 @@ export function* readExternalRanges(
     const cidr = canonicalCidr(item);
     if (cidr === undefined)
       return unreadable(`${shown(item)} is not a CIDR, such as 10.0.0.0/8 or 10.1.2.3/32`);
-    yield void cidrs.add(cidr);
+    cidrs.add(cidr);
   }
   return { cidrs: [...cidrs] };
 }

@@ -77,6 +77,18 @@ describe("kube-proxy's settings", () => {
     ).toMatchObject(theirs);
   });
 
+  it("are taken by an upgrade that makes the DaemonSet, as when a subchart is enabled", async () => {
+    expect(flagsOf(await installBeside("kube-proxy", {}))).toEqual([]);
+    await store.delete({
+      apiVersion: "apps/v1",
+      kind: "DaemonSet",
+      metadata: { name: "fairlead", namespace: "kube-system" },
+    });
+    await store.apply(kubeProxyMap("kube-proxy", { config: { kind: "KubeProxyConfiguration", ...theirs } }));
+    const rendered = await install({}).finally(() => store.delete(kubeProxyMap("kube-proxy")));
+    expect(flagsOf(rendered)).toContain("--nodeport-addresses=10.1.0.0/16");
+  });
+
   it("give way to a value", async () => {
     const values = { nodePortAddresses: ["all"], extraArgs: ["--masquerade-all=false", "--cluster-cidr="] };
     expect(flagsOf(await installBeside("kube-proxy", theirs, values))).toEqual([

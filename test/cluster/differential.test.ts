@@ -1,4 +1,4 @@
-/** Fairlead against the real kube-proxy. docs/contributing.md says how to run it for longer. */
+/** Fairlead against the real kube-proxy. test/README.md says how to run it for longer. */
 import { expect, it, onTestFinished } from "vitest";
 import { carriedBy } from "../kernel/fast-path/support.ts";
 import { families, protocols } from "../lab/family.ts";

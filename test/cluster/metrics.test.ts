@@ -57,7 +57,10 @@ it("serves every metric that the chart's rules and dashboard name, and promtool 
   const text = JSON.stringify([groups, dashboard]);
   const named = [...new Set(text.match(/\b(fairlead|kubeproxy|process)_\w+/g))];
   expect(named.length).toBeGreaterThan(8);
-  expect(named.filter((name) => !served.some((series) => series.split("{")[0] === name))).toEqual([]);
+  const silent = named.filter((name) => !served.some((series) => series.split("{")[0] === name));
+  // It has a series for each ejection, and there is none.
+  expect(silent).toEqual(["fairlead_ejected_since_seconds"]);
+  expect((await lab.nodeA.fetch("http://127.0.0.1:10249/metrics")).body).toContain(`# TYPE ${silent} gauge`);
   const reasons = text
     .match(/(?<=reason=~\\")[\w|]+/g)
     ?.join("|")

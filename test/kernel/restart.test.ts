@@ -1,4 +1,3 @@
-/** @module-tag ci */
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, it } from "vitest";
 import { families, ipv4 } from "../lab/family.ts";
@@ -12,11 +11,13 @@ import { expectToSurviveKills } from "./kills.ts";
 
 const KILLS = Number(process.env.LAB_KILLS ?? 50);
 
+const ci = { tags: ["ci"] };
+
 describe("a restart", () => {
   const lab = useLab();
 
   for (const [kills, tags] of [
-    [8, []],
+    [8, ["ci"]],
     [KILLS, ["long"]],
   ] as const) {
     const options = { timeout: 240_000 * slowdown, tags: [...tags] };
@@ -48,7 +49,7 @@ describe("a restart", () => {
     expect(before.filter(({ program }) => running.includes(program))).toEqual([]);
   });
 
-  it("removes what was deleted meanwhile", async () => {
+  it("removes what was deleted meanwhile", ci, async () => {
     const sizes = () => {
       const { frontends, services, names, slots, backends } = tablesOf(lab.nodeA);
       return [frontends, services, names, slots, backends].map((table) => [...table.entries()].length);
@@ -62,7 +63,7 @@ describe("a restart", () => {
     expect(sizes()).toEqual(before);
   });
 
-  it("refuses a second agent on the same state", async () => {
+  it("refuses a second agent on the same state", ci, async () => {
     const first = lab.agent(lab.nodeA);
     const before = await hooksOf(lab.nodeA);
     const { code, stderr } = await lab.nodeA.spawn(first.process.child.spawnargs.slice(5)).ended;
@@ -73,7 +74,7 @@ describe("a restart", () => {
     expect(await hooksOf(lab.nodeA)).toEqual(before);
   });
 
-  it("serves a pod that was made meanwhile, and UDP on the same socket after it", async () => {
+  it("serves a pod that was made meanwhile, and UDP on the same socket after it", ci, async () => {
     const web = await lab.service({ backends: [lab.podOnB] });
     await lab.agent(lab.nodeA).stop("SIGKILL");
     const pod = await lab.nodeA.addPod();
@@ -88,7 +89,7 @@ describe("a restart", () => {
   });
 });
 
-describe("a rolling update", () => {
+describe("a rolling update", ci, () => {
   const lab = useLab({ cni: "routed" });
 
   it.each(["Cluster", "Local"])(
@@ -126,7 +127,7 @@ describe("a rolling update", () => {
   );
 });
 
-describe("drift", () => {
+describe("drift", ci, () => {
   const lab = useLab({ agents: { flags: ["--iptables-sync-period=1s"] } });
   const repairs = async (what: string) =>
     (await lab.agent(lab.nodeA).metrics()).get(`fairlead_repairs_total{what="${what}"}`) ?? 0;

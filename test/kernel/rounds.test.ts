@@ -1,69 +1,32 @@
 /** Rounds and audits on real maps, measured in map writes and steps, not in time. */
 
-import { EventEmitter } from "node:events";
 import { beforeAll, describe, expect, it } from "vitest";
-import type { SyncEvents } from "../../src/agent/events.ts";
-import type { SyncOptions } from "../../src/agent/options.ts";
-import { affectedBy, allOwners, type OwnerId, planOwner } from "../../src/agent/planner.ts";
-import { ServiceSync } from "../../src/agent/services/rounds.ts";
-import type { ServiceMirror } from "../../src/datapath/maps/mirror.ts";
-import { ServiceMaps } from "../../src/datapath/maps/service-maps.ts";
+import { allOwners } from "../../src/agent/planner.ts";
 import { rawEntries } from "../../src/datapath/maps/table.ts";
-import type { Tables } from "../../src/datapath/maps/tables.ts";
-import { loadDatapath } from "../../src/datapath/state/load.ts";
+import { openTables } from "../../src/datapath/maps/tables.ts";
 import { Pins } from "../../src/datapath/state/pins.ts";
-import { keyOf, readObject } from "../../src/model/objects.ts";
-import type { Kind } from "../../src/model/records.ts";
-import { Store } from "../../src/model/store.ts";
-import { loadNative } from "../../src/native.ts";
+import { loadNative, OBJECT_PATH } from "../../src/native.ts";
 import { finish } from "../../src/time-slices.ts";
-import { useLab } from "../lab/fixtures.ts";
-import { tablesOf } from "../lab/maps.ts";
+import { use } from "../lab/fixtures.ts";
 import { bulkAddress, bulkClusterIP, bulkService, largeService } from "../lab/objects/bulk.ts";
 import type { ApiObject } from "../lab/objects/store.ts";
+import { Programs } from "./programs/support.ts";
 
-const nothing = () => {};
-/** Only the maps are measured. A table would go into the namespace that write-order.test.ts has its own in. */
-const NO_TABLE: ServiceMirror = {
-  openPort: () => ({
-    adopt: () => true,
-    name: () => ({ id: 0, zone: 0 }),
-    publish: nothing,
-    changed: nothing,
-    leaving: nothing,
-    follow: nothing,
-  }),
-  mirror: nothing,
-  closePort: nothing,
-  portPrepared: nothing,
-  publishPorts: nothing,
-  beforeFrontend: nothing,
-  replaceFrontend: nothing,
-  setRanges: nothing,
-  settle: nothing,
-};
-const lab = useLab({ agents: false });
-const store: Store = new Store((change) => sync.mark(affectedBy(change, store) as OwnerId[]));
-let tables: Tables;
-let maps: ServiceMaps;
-let sync: ServiceSync;
+const programs = use(() => Programs.start({ owners: 100, steps: 200, milliseconds: 0 }));
+let { store, maps, rounds: sync } = {} as Programs;
+let tables: Programs["loaded"]["tables"];
 
-function apply(objects: ApiObject[]) {
-  for (const object of objects) {
-    const { key, record } = readObject(object.kind as Kind, object, "node-a");
-    store.set(object.kind as Kind, key, record);
-  }
-}
+const apply = (objects: ApiObject[]) => programs.put(objects);
+const remove = (objects: ApiObject[]) => programs.remove(objects);
 
-function remove(objects: ApiObject[]) {
-  for (const object of objects) store.set(object.kind as Kind, keyOf(object.kind as Kind, object), undefined);
+/** As another program opens them. */
+function foreignTables() {
+  const [native, pins] = [loadNative(), new Pins(programs.bpffs)];
+  const open = (name: string) => native.openMap(pins.path("maps", name));
+  return openTables(native.openObject(OBJECT_PATH), native.possibleCpus(), open);
 }
 
 const writes = () => Object.values(tables).reduce((sum, table) => sum + table.writes, 0);
-
-function finishAll() {
-  while (sync.queued > 0) finish(sync.round());
-}
 
 let version = 0;
 
@@ -79,27 +42,11 @@ function changeOne() {
   return writes() - before;
 }
 
-beforeAll(async () => {
-  const limits = {
-    maxFrontends: 65_536,
-    maxBackends: 65_536,
-    maxFlows: 16,
-    maxAffinities: 16,
-    maxMaglevTables: 10,
-  };
-  tables = (await loadDatapath(loadNative(), new Pins(lab.nodeA.bpffs), limits)).tables;
-  maps = new ServiceMaps(tables, NO_TABLE, nothing);
-  const options = { nodeName: "node-a", allowExternalIps: true } as SyncOptions;
-  sync = new ServiceSync(
-    maps,
-    (owner) => planOwner(owner, store, options),
-    new EventEmitter() as SyncEvents,
-    { owners: 100, steps: 200, milliseconds: 0 },
-  );
-  finish(sync.adopt());
-  sync.prune("Service");
+beforeAll(() => {
+  ({ store, maps, rounds: sync } = programs);
+  tables = programs.loaded.tables;
   for (let i = 0; i < 1000; i++) apply(bulkService(i, 1));
-  finishAll();
+  programs.settle();
 });
 
 describe("a change is in the maps after one short round", () => {
@@ -123,7 +70,7 @@ describe("a change is in the maps after one short round", () => {
     sync.markBacklog([...allOwners(store)].reverse());
     changeOne();
     expect(sync.queued).toBeGreaterThan(800);
-    finishAll();
+    programs.settle();
   });
 });
 
@@ -137,7 +84,7 @@ it("gets through its backlog while changes fill every round, and tells since whe
     return (sync.waitingSince ?? 0) < marked;
   });
   expect(waits).toEqual([true, true, false]);
-  finishAll();
+  programs.settle();
   expect(sync.waitingSince).toBeUndefined();
 });
 
@@ -147,7 +94,7 @@ describe("an audit", () => {
 
   beforeAll(() => {
     apply(largeService({ ports: 2, sourceRanges: 5 }));
-    finishAll();
+    programs.settle();
   });
 
   it.each(NAMES)("undoes a changed, a deleted and a foreign entry in %s, and then finds nothing", (name) => {
@@ -156,7 +103,7 @@ describe("an audit", () => {
         .map(([key, value]) => `${key.toString("hex")} ${value.toString("hex")}`)
         .sort();
     const before = content();
-    const { map } = tablesOf(lab.nodeA)[name];
+    const { map } = foreignTables()[name];
     const [[changed, value], [deleted]] = dump(name) as [[Buffer, Buffer], [Buffer, Buffer]];
     map.update(changed, Buffer.from(value.map((byte) => byte ^ 1)));
     // An array has all its keys, and no others.
@@ -172,7 +119,7 @@ describe("an audit", () => {
   it("repairs only what is wrong while changes go on between its steps", () => {
     const foreign = { service: 999_999, endpoint: { addr: "192.0.2.1", port: 1 } };
     const [[, value] = []] = tables.backends.entries();
-    if (value) tablesOf(lab.nodeA).backends.set(foreign, value);
+    if (value) foreignTables().backends.set(foreign, value);
     const audit = maps.audit();
     let step = audit.next();
     for (let steps = 0; !step.done; step = audit.next()) if (steps++ % 20 === 0) changeOne();

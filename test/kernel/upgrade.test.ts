@@ -1,4 +1,3 @@
-/** @module-tag ci */
 import { mkdirSync, readdirSync, renameSync, rmdirSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, it } from "vitest";
@@ -18,6 +17,8 @@ import { startTraffic } from "../lab/traffic.ts";
 import { until } from "../lab/wait.ts";
 
 const tree = (path: string) => readdirSync(path, { recursive: true }).sort();
+
+const ci = { tags: ["ci"] };
 
 describe("a running node", () => {
   const lab = useLab();
@@ -48,7 +49,7 @@ describe("a running node", () => {
     expect(readdirSync(root()).filter((name) => /retired|staged/.test(name))).toEqual([]);
   });
 
-  it("refuses an agent in another network namespace", async () => {
+  it("refuses an agent in another network namespace", ci, async () => {
     await lab.agent(lab.nodeA).stop();
     const before = await hooksOf(lab.nodeA);
     const agent = lab.spawnAgent(lab.nodeA, { wrapper: ["unshare", "--net"] });
@@ -61,14 +62,14 @@ describe("a running node", () => {
     await lab.startAgent(lab.nodeA);
   });
 
-  it("keeps a map's size, and says so, rather than lose entries to a smaller one", async () => {
+  it("keeps a map's size, and says so, rather than lose entries to a smaller one", ci, async () => {
     await lab.apply(...bulkService(0, 200));
     const agent = await restart("--max-backends=100");
     expect(agent.complaints[0]?.msg).toMatch(/keeps its size of 16384.*Raise --max-backends/);
     expect([...tablesOf(lab.nodeA).backends.entries()].length).toBeGreaterThan(200);
   });
 
-  it("refuses the state of a newer layout, and leaves it as it is", async () => {
+  it("refuses the state of a newer layout, and leaves it as it is", ci, async () => {
     await lab.agent(lab.nodeA).stop();
     renameSync(join(root(), "layout-3"), join(root(), "layout-9"));
     const before = [tree(root()), await hooksOf(lab.nodeA)];
@@ -83,7 +84,7 @@ describe("a running node", () => {
     await lab.startAgent(lab.nodeA);
   });
 
-  it("is cleaned of all of ours and nothing else, as often as one likes", async () => {
+  it("is cleaned of all of ours and nothing else, as often as one likes", ci, async () => {
     const web = await lab.service({ type: "NodePort", backends: [lab.podOnB] });
     const cleanup = (...words: string[]) =>
       lab.nodeA.spawn([...fairlead, ...words, "--bpf-root", lab.nodeA.bpffs]).ended;
@@ -111,7 +112,7 @@ describe("a running node", () => {
   });
 });
 
-describe("a layout migration", () => {
+describe("a layout migration", ci, () => {
   const lab = useLab({ agents: false });
   const limits = { maxFrontends: 16, maxBackends: 16, maxFlows: 16, maxAffinities: 16, maxMaglevTables: 10 };
   const widen = (key: Buffer, value: Buffer): [Buffer, Buffer] => [key, Buffer.concat([value], 16)];

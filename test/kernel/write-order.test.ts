@@ -1,11 +1,9 @@
-/** @module-tag ci */
-
 import { EventEmitter } from "node:events";
 import fc from "fast-check";
 import { beforeAll, expect, it, vi } from "vitest";
 import type { SyncEvents } from "../../src/agent/events.ts";
 import type { OwnerId } from "../../src/agent/planner.ts";
-import { type RoundLimits, ServiceSync } from "../../src/agent/services/rounds.ts";
+import { type RoundLimits, Rounds } from "../../src/agent/services/rounds.ts";
 import type { FrontendEntry } from "../../src/datapath/maps/layout.ts";
 import { ServiceMaps } from "../../src/datapath/maps/service-maps.ts";
 import { openTables, type Tables } from "../../src/datapath/maps/tables.ts";
@@ -49,9 +47,7 @@ const service = fc.record({
 });
 type Spec = typeof service extends fc.Arbitrary<infer T> ? T : never;
 
-const planOf = (name: string, spec: Spec) => finish(planning(name, spec));
-
-function planning(name: string, { endpoints, portName, protocol, nodePort, portRanges, ...spec }: Spec) {
+function planOf(name: string, { endpoints, portName, protocol, nodePort, portRanges, ...spec }: Spec) {
   const n = NAMES.indexOf(name) + 1;
   const record = {
     ...spec,
@@ -223,7 +219,7 @@ function watched<T>(target: T, method: keyof T) {
 }
 
 /** A table that could not be written is not tried again at once. */
-function retry(sync: ServiceSync) {
+function retry(sync: Rounds) {
   vi.advanceTimersByTime(1000);
   sync.retry();
   finish(sync.round());
@@ -252,15 +248,15 @@ const changes = fc.array(fc.tuple(fc.constantFrom(...NAMES), fc.option(service, 
 });
 
 function start(limits?: RoundLimits) {
-  function* plan(owner: OwnerId) {
+  function plan(owner: OwnerId) {
     const name = owner.replace("Service default/", "");
     const spec = specs.get(name);
-    return spec && (yield* planning(name, spec));
+    return spec && planOf(name, spec);
   }
   const openNftables = () => new Proxy(native.openNftables(), { get: watched<Nftables> });
   const table = new NftTable({ ...native, openNftables }, new Pins(lab.nodeA.bpffs), ruleset(OPTIONS));
   const maps = new ServiceMaps(faulty, new ServiceSets(table, faulty, OPTIONS), () => {});
-  const sync = new ServiceSync(maps, plan, new EventEmitter() as SyncEvents, limits);
+  const sync = new Rounds(maps, plan, new EventEmitter() as SyncEvents, limits);
   finish(sync.adopt());
   finish(table.start());
   sync.mark([...specs.keys()].map((name): OwnerId => `Service default/${name}`));
@@ -268,7 +264,7 @@ function start(limits?: RoundLimits) {
   return { maps, sync };
 }
 
-function change(sync: ServiceSync, [name, spec]: [string, Spec | null]) {
+function change(sync: Rounds, [name, spec]: [string, Spec | null]) {
   if (spec) specs.set(name, spec);
   else specs.delete(name);
   sync.mark([`Service default/${name}`]);
@@ -305,6 +301,7 @@ function expectExactlyThePlans() {
 
 it("leads every frontend to its old or new backends after each write, as writes fail and the agent dies", {
   timeout: 180_000,
+  tags: ["ci"],
 }, () => {
   let { sync } = start();
   let writes = 0;

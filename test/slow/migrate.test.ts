@@ -216,7 +216,7 @@ describe("a kubeadm cluster under steady traffic", { tags: ["long"] }, () => {
 
     it.each([
       ["image", "--set=image.tag=absent", /ErrImagePull|ImagePullBackOff/],
-      ["value", "--set=extraArgs={--max-flows=few}", /--max-flows: "few" is not a whole number/],
+      ["value", "--set=extraArgs={--max-flows=1}", /--max-flows: 1 is not a whole number/],
     ])("names a bad %s that has stopped every agent", async (_, change, cause) => {
       const good = await revision();
       await expect(upgrade("--set=clusterCIDR=10.244.0.0/61")).rejects.toThrow(/not a CIDR/);

@@ -4,7 +4,6 @@ import type { ServiceRecord } from "../../src/model/records.ts";
 import { readPortRanges } from "../../src/plan/port-ranges.ts";
 import { blocksOf, showSpan } from "../../src/plan/port-spans.ts";
 import { readExternalRanges } from "../../src/plan/source-ranges.ts";
-import { finish } from "../../src/time-slices.ts";
 
 const annotated = (name: string, value: unknown) =>
   ({ annotations: { [`fairlead/${name}`]: value } }) as ServiceRecord;
@@ -54,7 +53,7 @@ describe("fairlead/port-ranges", () => {
 });
 
 describe("fairlead/source-ranges", () => {
-  const read = (value: unknown) => finish(readExternalRanges(annotated("source-ranges", value), 3));
+  const read = (value: unknown) => readExternalRanges(annotated("source-ranges", value), 3);
 
   it("reads CIDRs however they are spaced and spelt, each once", () => {
     expect(read("10.0.0.0/8, 10.1.2.3/8,\r\n FD00::1/64,")).toEqual({ cidrs: ["10.0.0.0/8", "fd00::/64"] });

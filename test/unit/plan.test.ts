@@ -14,7 +14,6 @@ import { planHostPorts } from "../../src/plan/host-ports.ts";
 import { type NodePolicy, planNode } from "../../src/plan/node.ts";
 import { type FrontendKind, frontendId, type Owner, type Plan } from "../../src/plan/plan.ts";
 import { planService, type ServiceContext } from "../../src/plan/service.ts";
-import { finish } from "../../src/time-slices.ts";
 
 const identity = { namespace: "default", name: "web", uid: "", created: 0 };
 const http = { name: "http", protocol: "TCP", port: 80, nodePort: 30080 } as const;
@@ -29,9 +28,7 @@ const context: ServiceContext = {
 const frontendsOf = (plan: Plan) => plan.ports.flatMap((port) => port.frontends);
 
 function targetsIn(slices: SliceRecord[]) {
-  const targets = new Targets();
-  for (const slice of slices) targets.add(slice);
-  return targets.of("IPv4", http);
+  return new Targets(slices).of("IPv4", http);
 }
 
 describe("backend sets", () => {
@@ -58,7 +55,7 @@ describe("backend sets", () => {
   /** A word for each endpoint: in the Cluster set, the Local set, both, only kept for its UDP flows, or down. */
   const sets = (...slices: SliceRecord[]) =>
     Array.from(
-      finish(planBackends(targetsIn(slices), context)).values(),
+      planBackends(targetsIn(slices), context).values(),
       (backend) =>
         `${backend.inClusterSet ? "C" : ""}${backend.inLocalSet ? "L" : ""}` ||
         (backend.state === "down" ? "down" : "kept"),
@@ -142,7 +139,7 @@ describe("a Service's frontends", () => {
     [{ internalLocal: true }, "local local", "cluster cluster"],
     [{ externalLocal: true }, "cluster cluster", "cluster local"],
   ])("with %j", (fields, internal, external) => {
-    const sets = frontendsOf(finish(planService({ ...web, ...fields }, [], context))).map(
+    const sets = frontendsOf(planService({ ...web, ...fields }, [], context)).map(
       (f) => `${f.inside} ${f.outside}`,
     );
     expect(sets).toEqual([internal, external, external, external]);
@@ -153,7 +150,7 @@ describe("a Service's frontends", () => {
     [["192.168.0.0/24"], ["192.168.0.0/24", "203.0.113.2/32"], ["load_balancer"]],
     [["fd00::/8"], [], []],
   ])("with the source ranges %j", (sourceRanges, ranges, limitedKinds) => {
-    const plan = finish(planService({ ...web, sourceRanges }, [], context));
+    const plan = planService({ ...web, sourceRanges }, [], context);
     expect(plan.ports[0]?.ranges).toEqual(ranges);
     expect(frontendsOf(plan).flatMap((f) => (f.hasSourceRanges ? f.kind : []))).toEqual(limitedKinds);
   });
@@ -164,7 +161,7 @@ describe("a Service's frontends", () => {
     [["203.0.113.2/31", "::/0"], false],
     [[], false],
   ])("with externalIPs limited to %j", (externalIpCidrs, served) => {
-    const plan = finish(planService(web, [], { ...context, externalIpCidrs }));
+    const plan = planService(web, [], { ...context, externalIpCidrs });
     expect(frontendsOf(plan).map((f) => f.kind)).toEqual([
       "cluster_ip",
       "node_port",

@@ -4,8 +4,20 @@ import type { UdpPicks } from "../../datapath/conntrack/udp-picks.ts";
 import type { Datapath } from "../../datapath/datapath.ts";
 import { sameFields } from "../../datapath/maps/stored-port.ts";
 import { codeOf, messageOf } from "../../fault.ts";
+import type { Hook } from "../../native.ts";
 import { type DevicePlan, hasIngressHook } from "../../plan/devices.ts";
-import type { DeviceNeeds, Programs } from "../feature.ts";
+
+export type Programs = Readonly<Record<Hook, string>>;
+
+/** What a feature asks of the hooks. */
+export interface DeviceNeeds {
+  /** The indexes of the devices that are to have the egress program. */
+  readonly egress: readonly number[];
+  /** In place of the usual ones, on every device. */
+  readonly programs?: Programs;
+  /** Has the last word on a device's programs, and so can run ahead of them. */
+  readonly wrap?: (device: DevicePlan, programs: Partial<Programs>) => Partial<Programs>;
+}
 
 const USUAL_PROGRAMS: Programs = { ingress: "fl_ingress", egress: "fl_egress" };
 
@@ -46,7 +58,7 @@ export class DeviceSync {
   }
 
   /** Takes what all features need, for the next `apply`. */
-  meet(needs: readonly DeviceNeeds[]): void {
+  setNeeds(needs: readonly DeviceNeeds[]): void {
     const programs = needs.find((each) => each.programs)?.programs ?? USUAL_PROGRAMS;
     const withEgress = new Set(needs.flatMap(({ egress }) => egress));
     for (const index of this.#known)

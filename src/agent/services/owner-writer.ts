@@ -1,7 +1,7 @@
 import type { ServiceMaps } from "../../datapath/maps/service-maps.ts";
 import { WriteError } from "../../datapath/maps/table.ts";
 import { compact, NONE, objectKey } from "../../model/records.ts";
-import { type Claim, Claims, conflictNotice, shareOut } from "../../plan/claims.ts";
+import { type Claim, Claims, conflictNotice, type Share, sharer } from "../../plan/claims.ts";
 import {
   frontendId,
   isPortRanges,
@@ -17,7 +17,7 @@ import type { SyncEvents } from "../events.ts";
 import { type OwnerId, ownerId, splitOwnerId } from "../planner.ts";
 
 /** Gives undefined for an owner that is gone. */
-export type Planner = (owner: OwnerId) => Generator<void, Plan | undefined>;
+export type Planner = (owner: OwnerId) => Plan | undefined;
 
 /** An update yields this between its phases: add backends, move frontends, remove the rest. */
 export const END_OF_PHASE = "end of phase";
@@ -91,8 +91,10 @@ export class OwnerWriter {
   }
 
   /** The owners that only an earlier run has planned. */
-  *unplanned(kind: Owner["kind"]): Generator<OwnerId> {
-    for (const [id, { claims }] of this.#stored) if (!claims && splitOwnerId(id)[0] === kind) yield id;
+  unplanned(kind: Owner["kind"]): OwnerId[] {
+    return [...this.#stored].flatMap(([id, { claims }]) =>
+      !claims && splitOwnerId(id)[0] === kind ? id : [],
+    );
   }
 
   *update(id: OwnerId): Update {
@@ -113,7 +115,7 @@ export class OwnerWriter {
   /** Gives undefined if what the maps hold for the owner is to stay as it is. */
   *#prepare(id: OwnerId): Generator<void, PendingWrites | undefined> {
     const before = this.#stored.get(id) ?? NOTHING;
-    const planned = yield* this.#plan(id);
+    const planned = this.#plan(id);
     const plan = planned?.keepsExternalRanges
       ? withExternalRanges(planned, yield* this.#maps.externalRangesOf(before.ports))
       : planned;
@@ -228,7 +230,9 @@ export class OwnerWriter {
 
   *#writeShares(id: string, claims: readonly Claim[]): Generator<void> {
     if (this.#sharedOut.has(claims)) return;
-    const shares = yield* shareOut(claims);
+    const shareOf = sharer(claims);
+    const shares: Share[] = [];
+    for (const [index, claim] of claims.entries()) yield void shares.push(shareOf(claim, index));
     for (const { claim, lost } of shares) if (lost) this.#tellLoser(lost.winner, claim, lost.span);
     const usable = shares.filter(({ claim }) => !this.#unusable.has(claim.port));
     const kept = shares.flatMap(({ claim, spans }) => (this.#unusable.has(claim.port) ? spans : []));

@@ -28,7 +28,7 @@ function enqueue(queue: Map<OwnerId, number>, owners: Iterable<OwnerId>): void {
  * Decides whose update runs when. An event only marks an owner, and a round plans it again from the records.
  * A round is short: a large update goes on in the next ones, beside whatever has changed by then.
  */
-export class ServiceSync {
+export class Rounds {
   readonly #maps: ServiceMaps;
   readonly #writer: OwnerWriter;
   readonly #events: SyncEvents;

@@ -7,7 +7,7 @@ import type { NftTable } from "../../datapath/nftables/table.ts";
 import type { Upgrade, UpgradeParts } from "../../datapath/state/upgrade.ts";
 import { messageOf } from "../../fault.ts";
 import { type DevicePlan, hasIngressHook } from "../../plan/devices.ts";
-import type { TableSyncParts } from "./controller.ts";
+import type { Context } from "../context.ts";
 
 /** Looks after the open flows that the packet path cannot keep right by itself. */
 export class FlowSync {
@@ -16,7 +16,7 @@ export class FlowSync {
   readonly #parts: UpgradeParts;
   #firstPicks: readonly Element[] = [];
 
-  constructor(table: NftTable, services: ServiceSets, { native, datapath, options, log }: TableSyncParts) {
+  constructor(table: NftTable, services: ServiceSets, { native, datapath, options, log }: Context) {
     const { tables, upgrade, program } = datapath.loaded;
     const { timeouts } = options;
     const conntrack = native.openConntrack();

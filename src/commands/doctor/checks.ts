@@ -1,4 +1,5 @@
 import { codeOf, Fault, messageOf } from "../../fault.ts";
+import { FEATURES } from "../../features/index.ts";
 import { causeAndRemedy, type Finding, notChecked } from "../../model/finding.ts";
 import { conntrack, maps, nodePorts } from "./capacity.ts";
 import { bandwidth, crio, podNetworks, portmap } from "./cni.ts";
@@ -38,6 +39,16 @@ const CHECKS: Readonly<Record<string, (node: NodeUnderCheck) => Finding[] | Prom
   conntrack,
 };
 
+const FEATURE_CHECKS: typeof CHECKS = Object.fromEntries(
+  FEATURES.flatMap(({ checks = {} }) => Object.entries(checks)).map(([name, check]) => [
+    name,
+    (node: NodeUnderCheck): Finding[] => {
+      const state = node.state();
+      return state ? check(state) : [];
+    },
+  ]),
+);
+
 function couldNotRun(error: unknown): Finding {
   if (error instanceof Fault) return notChecked(...causeAndRemedy(error.message));
   if (codeOf(error) === undefined) throw error;
@@ -48,7 +59,7 @@ export async function examine(options: DoctorOptions): Promise<({ check: string 
   const node = nodeUnderCheck(options);
   const report: ({ check: string } & Finding)[] = [];
   // One at a time, since a check that blocks the event loop would make another time out.
-  for (const [check, run] of Object.entries(CHECKS)) {
+  for (const [check, run] of Object.entries({ ...CHECKS, ...FEATURE_CHECKS })) {
     try {
       report.push(...(await run(node)).map((finding) => ({ check, ...finding })));
     } catch (error) {

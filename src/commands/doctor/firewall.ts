@@ -1,5 +1,4 @@
 import ipaddr from "ipaddr.js";
-import { defaultDevice } from "../../datapath/default-routes.ts";
 import { FAMILIES, familyOf } from "../../model/address.ts";
 import { type Finding, fatal, orOk, warning } from "../../model/finding.ts";
 import type { Family } from "../../model/records.ts";
@@ -23,7 +22,7 @@ interface Sample {
 }
 
 function uplinkOf(family: Family): Link | undefined {
-  const index = defaultDevice(loadNative(), family);
+  const [index] = loadNative().defaultDevices(family);
   return index === undefined ? undefined : loadNative().links(index)[0];
 }
 

@@ -1,7 +1,8 @@
 /** Compares the agent with the kube-proxy beside it. */
-import { getText } from "../../host/http-get.ts";
+
 import { argumentsOf } from "../../host/processes.ts";
 import { type Finding, fatal, ok, orOk, warning } from "../../model/finding.ts";
+import { askProxy } from "../shared/kube-proxy.ts";
 import { agentProcesses } from "./flags.ts";
 import type { Guards, NodeUnderCheck } from "./node.ts";
 
@@ -17,7 +18,7 @@ const REMEDIES: Readonly<Record<string, (value: string) => string>> = {
 async function askKubeProxy(): Promise<Guards> {
   const found: Record<string, string> = {};
   JSON.parse(
-    (await getText({ host: "127.0.0.1", port: 10249 }, "/configz")) ?? "{}",
+    (await askProxy({ host: "127.0.0.1", port: 10249 }, "/configz")) ?? "{}",
     (key, value: unknown) => {
       const name = Object.keys(REMEDIES).find((each) => new RegExp(`^${each}s?$`, "i").test(key));
       if (name && value && String(value)) found[name] = String(value);

@@ -1,8 +1,8 @@
-import { getText } from "../../host/http-get.ts";
 import { type Finding, notChecked, ok, orOk, SEE_THE_NODE, warning } from "../../model/finding.ts";
 import { firstFew } from "../../model/text.ts";
 import { loadNative } from "../../native.ts";
 import { labelOf } from "../../netfilter/rules.ts";
+import { askProxy } from "../shared/kube-proxy.ts";
 import { hostListeners } from "../shared/listeners.ts";
 import { agentIsRunning } from "../shared/state.ts";
 import type { NodeUnderCheck } from "./node.ts";
@@ -13,7 +13,7 @@ const REMOVE = "Once Fairlead is ready on this node, run: kubectl fairlead migra
 
 /** Empty if whatever listens there gives no answer. */
 async function proxyMode(host: string): Promise<string> {
-  return (await getText({ host, port: METRICS_PORT }, "/proxyMode"))?.trim() ?? "";
+  return (await askProxy({ host, port: METRICS_PORT }, "/proxyMode"))?.trim() ?? "";
 }
 
 export async function kubeProxy(node: NodeUnderCheck): Promise<Finding[]> {

@@ -6,7 +6,7 @@ import type { Backend, BackendSet } from "../../plan/plan.ts";
 import { RANGES_PORT_NAME } from "../../plan/port-ranges.ts";
 import { showSpan } from "../../plan/port-spans.ts";
 import { KIND_NAMES, ownerNames, ownerOf, type Port, type StoredFrontend } from "../shared/ports.ts";
-import type { Dialled, Explanation } from "./explainer.ts";
+import type { Dialled, Explanation } from "./explanation.ts";
 
 /** Puts a decision of the datapath into words, with its likely cause and a remedy. It decides nothing. */
 

@@ -3,11 +3,13 @@ import { Fault } from "../../fault.ts";
 import { canonical, familyOf, isLoopback, splitHostPort, UNSPECIFIED } from "../../model/address.ts";
 import { shown } from "../../model/text.ts";
 import { loadNative } from "../../native.ts";
-import { portsNamed } from "../services/command.ts";
 import { type Cell, heading, type OutputFlags, print, printJson, table, warn } from "../shared/output.ts";
-import { diagnose, probe, type Reach } from "../shared/probe.ts";
+import { portsNamed } from "../shared/ports.ts";
+import { probe, type Reach } from "../shared/probe.ts";
 import { openState } from "../shared/state.ts";
-import { type Client, type Dialled, Explainer, type Explanation } from "./explainer.ts";
+import { diagnose } from "./diagnose.ts";
+import { Explainer } from "./explainer.ts";
+import type { Client, Dialled, Explanation } from "./explanation.ts";
 
 interface Probed extends Explanation {
   readonly probes?: Record<string, Reach>;

@@ -1,7 +1,7 @@
 import { whyNotAgentsTable } from "../../datapath/nftables/table.ts";
 import { describeEjection, type EjectionView, ejectionOf } from "../../features/failover/view.ts";
 import { familyOf, UNSPECIFIED, withPort } from "../../model/address.ts";
-import { type Backend, backendId, TRANSPORTS, type Transport } from "../../plan/plan.ts";
+import { type Backend, backendId, TRANSPORTS } from "../../plan/plan.ts";
 import { type Answer, askAboutConnections, type Question } from "../shared/ask.ts";
 import {
   KIND_NAMES,
@@ -13,47 +13,10 @@ import {
 } from "../shared/ports.ts";
 import type { State } from "../shared/state.ts";
 import { notOurs, type Outcome, outcomeOf, whyNoFrontend, whyNotEligible, whyUnreachable } from "./advice.ts";
+import type { Client, Dialled, ExplainedBackend, Explanation } from "./explanation.ts";
 import type { Hint } from "./hint.ts";
 import { sourceAddressFor } from "./source-address.ts";
 import { stuckFlows } from "./stuck-flows.ts";
-
-export interface Dialled {
-  readonly addr: string;
-  readonly port: number;
-  readonly protocol: Transport;
-}
-
-export interface Client {
-  readonly origin: "pod" | "node" | "outside";
-  /** Undefined when only the origin is known. */
-  readonly addr: string | undefined;
-}
-
-export interface ExplainedBackend {
-  readonly backend: string;
-  readonly node: string;
-  readonly onThisNode: boolean;
-  readonly eligible: boolean;
-  /** `why` is set for a backend that is not eligible, and `sees` for one that is. */
-  readonly why: string | null;
-  readonly sees: "client" | "node" | null;
-  /** It sees the client only if its own node takes this one's note. */
-  readonly byNote: boolean;
-  /** Set if failover has taken it out of this client's set. */
-  readonly ejected: EjectionView | null;
-}
-
-export interface Explanation {
-  readonly dialled: string;
-  readonly from: Client["origin"];
-  readonly verdict: "served" | "refused" | "dropped" | "not ours";
-  readonly cause: string | null;
-  readonly remedy: string | null;
-  readonly frontend: { service: string; kind: string; address: string } | null;
-  readonly shadows: { service: string; kind: string; address: string }[];
-  readonly path: "socket" | "packet" | null;
-  readonly backends: ExplainedBackend[];
-}
 
 function frontendOf({ finding, key, frontend }: Answer): StoredFrontend | undefined {
   return finding === "frontend" ? { ...key, ...frontend } : undefined;

@@ -4,7 +4,7 @@ import { duration, heading, type OutputFlags, print, table, warn } from "../shar
 import { openState } from "../shared/state.ts";
 import { readTrackedFlows } from "../shared/tracked-flows.ts";
 
-const PAGE = 500;
+const PAGE = 5000;
 const TITLES = ["SERVICE", "PROTO", "CLIENT", "FRONTEND", "SOURCE", "BACKEND", "STATE", "AGE", "IDLE", "VIA"];
 
 function cellsOf(flow: Flow): string[] {
@@ -35,12 +35,11 @@ function* pages(all: Iterable<Flow>, wanted: (flow: Flow) => boolean): Generator
   yield page;
 }
 
-/** Prints a page at a time, so columns widen when a later page needs it. */
+/** Prints a page at a time, each with columns as wide as it needs. */
 export async function flows({ bpfRoot, output, ...filters }: OutputFlags & FilterFlags): Promise<void> {
   const wanted = filterFrom(filters);
   const state = openState(bpfRoot);
   unknownService(state.tables, filters).forEach(warn);
-  const widths: number[] = [];
   let printed = 0;
   for (const page of pages(readTrackedFlows(state), wanted)) {
     if (output === "json") {
@@ -48,7 +47,7 @@ export async function flows({ bpfRoot, output, ...filters }: OutputFlags & Filte
       continue;
     }
     const rows = page.map(cellsOf);
-    await print(table(printed++ === 0 ? [heading(TITLES), ...rows] : rows, widths));
+    await print(table(printed++ === 0 ? [heading(TITLES), ...rows] : rows));
   }
   if (output === "json") await print(printed === 0 ? "[]\n" : "\n]\n");
 }

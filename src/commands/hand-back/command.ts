@@ -10,9 +10,11 @@ import { Pins } from "../../datapath/state/pins.ts";
 import { BPFFS, locate } from "../../host/mounts.ts";
 import { keepListening } from "../../http/listen.ts";
 import { probeRoutes } from "../../http/probes.ts";
+import type { Progress } from "../../model/progress.ts";
 import { Store } from "../../model/store.ts";
 import { nodeSubject } from "../../plan/plan.ts";
-import { removeFairlead } from "../cleanup/command.ts";
+import { saveProgress } from "../shared/progress.ts";
+import { removeFairlead } from "../shared/remove.ts";
 import { untilSignal } from "../shared/signal.ts";
 import { handBack } from "./hand-back.ts";
 import { KubeProxyCheck } from "./kube-proxy-check.ts";
@@ -46,7 +48,7 @@ async function needsNothing(config: Config, log: Logger, signal: AbortSignal): P
 async function untilKubeProxyServes(
   running: Running,
   config: Config,
-  log: Logger,
+  report: (progress: Progress) => void,
   signal: AbortSignal,
 ): Promise<void> {
   const { store, health, writeEvent } = running;
@@ -56,7 +58,7 @@ async function untilKubeProxyServes(
   for await (const { state: phase, message } of handBack(check, signal)) {
     polls = message === last ? polls + 1 : 1;
     last = message;
-    if (polls === 1) log.info({ handBack: phase }, message);
+    if (polls === 1) report({ state: phase, message });
     if (phase === "waiting" && polls === POLLS_BEFORE_EVENT)
       writeEvent(nodeSubject(config.nodeName), { reason: "HandBackWaiting", message, thisNodeOnly: true });
   }
@@ -66,10 +68,16 @@ async function untilKubeProxyServes(
  * Runs the agent until kube-proxy has the node, and then removes Fairlead. With probes it stays, since a pod that is
  * ready is how a rollout learns that the node is clean.
  */
-export async function runHandBack(flags: Flags): Promise<void> {
+export async function runHandBack(flags: Flags, own: { progressFile?: string }): Promise<void> {
   const config = configFrom(flags);
   const signal = untilSignal();
   const { log } = createLog(config.logLevel);
+  const report = (progress: Progress): void => {
+    log.info({ handBack: progress.state }, progress.message);
+    saveProgress(own.progressFile, progress);
+  };
+  // The file outlasts a container that is started again.
+  saveProgress(own.progressFile, { state: "starting", message: "" });
   let running: Running | undefined;
   let clean = false;
   const probes = probeRoutes(() => ({
@@ -85,7 +93,7 @@ export async function runHandBack(flags: Flags): Promise<void> {
     if (!(await scoped(signal, (inner) => needsNothing(config, log, inner)))) {
       await run({ ...config, metricsAddress, probeAddress: undefined }, signal, (parts) => {
         running = parts;
-        return untilKubeProxyServes(parts, config, log, signal);
+        return untilKubeProxyServes(parts, config, report, signal);
       });
     }
     signal.throwIfAborted();
@@ -96,9 +104,9 @@ export async function runHandBack(flags: Flags): Promise<void> {
   running = undefined;
   await removeFairlead(config.bpfRoot);
   clean = true;
-  log.info(
-    { handBack: "clean" },
-    "Nothing of Fairlead is left on this node, so keep kube-proxy running on it.",
-  );
+  report({
+    state: "clean",
+    message: "Nothing of Fairlead is left on this node, so keep kube-proxy running on it.",
+  });
   if (config.probeAddress && !signal.aborted) await once(signal, "abort");
 }

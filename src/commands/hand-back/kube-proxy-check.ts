@@ -84,8 +84,9 @@ export class KubeProxyCheck {
   *#compare(served: Served, keys: readonly string[]): Generator<void, string[]> {
     const behind: string[] = [];
     for (const key of keys) {
-      const plan = yield* planOwner(ownerId("Service", key), this.#store, this.#options);
+      const plan = planOwner(ownerId("Service", key), { store: this.#store, options: this.#options });
       if (plan && !isCurrent(plan, served)) behind.push(key);
+      yield;
     }
     return behind;
   }

@@ -2,15 +2,16 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { dateOf, now } from "../../clock.ts";
 import { codecFor } from "../../datapath/maps/codec.ts";
 import type { Event } from "../../datapath/maps/layout.ts";
-import { codeOf, Fault } from "../../fault.ts";
+import { codeOf } from "../../fault.ts";
 import { withPort } from "../../model/address.ts";
 import type { BpfRing } from "../../native.ts";
 import { type FilterFlags, filterFrom, unknownService } from "../shared/filter.ts";
-import { type OutputFlags, print, row, warn } from "../shared/output.ts";
+import { type OutputFlags, print, warn } from "../shared/output.ts";
 import { ownerNames } from "../shared/ports.ts";
 import { untilSignal } from "../shared/signal.ts";
 import { openState, type State } from "../shared/state.ts";
 import { type EjectionChange, ejectionLine, watchEjections } from "./ejections.ts";
+import { eventLine } from "./line.ts";
 import { watchSlotEvents } from "./slot-events.ts";
 
 interface EventView {
@@ -31,7 +32,6 @@ const LEASE_NS = 3_000_000_000n;
 const POLL_MS = 25;
 const [STDIN, STDOUT] = [0, 1];
 const RECORD_HEADER_BYTES = 8;
-const WIDTHS = [12, 7, 24, 3, 22, 2, 22];
 
 function viewOf(event: Event, nameOf: (service: number) => string | null): EventView {
   const { kind, dialled, to } = event;
@@ -50,34 +50,20 @@ function viewOf(event: Event, nameOf: (service: number) => string | null): Event
 }
 
 function line(view: EventView): string {
-  const { type, service, protocol, client, origin, frontend, backend, reason } = view;
-  const kind = { text: type, style: type === "drop" ? "red" : "green" } as const;
-  const cells = [
-    view.time.slice(11, 23),
-    kind,
+  const { time, type, service, protocol, client, origin, frontend, backend, reason } = view;
+  const outcome = backend === null ? `(${reason})` : `-> ${backend}`;
+  return eventLine(time, type, type === "drop", [
     service ?? "-",
     protocol,
     client ?? origin ?? "socket",
     "->",
     frontend,
-  ];
-  return row([...cells, backend === null ? `(${reason})` : `-> ${backend}`], WIDTHS);
+    outcome,
+  ]);
 }
 
 /** Every monitor holds a shared lock on this folder, so whoever can lock it alone is the last. */
 const lockPath = ({ pins }: State): string => pins.path("", "programs");
-
-async function joinRing(state: State, tries: number = 20): Promise<BpfRing> {
-  try {
-    return state.native.openRing(state.openMap("fl_events"), lockPath(state));
-  } catch (error) {
-    if (codeOf(error) !== "EAGAIN") throw error;
-    if (tries === 1)
-      throw new Fault("An older release's `fairlead monitor` is running on this node. Stop it first.");
-    await sleep(POLL_MS);
-    return joinRing(state, tries - 1);
-  }
-}
 
 /** The last monitor ends the lease. Any other would cut off those that go on. */
 function leaveRing(state: State, ring: BpfRing): void {
@@ -112,7 +98,7 @@ export async function monitor(
   if (flags.client) warn("--client hides TCP that is resolved in connect(), which has no address yet.");
   const control = state.tables.monitor;
   const readerHasGone = watchReader(state);
-  const ring = await joinRing(state);
+  const ring = state.native.openRing(state.openMap("fl_events"), lockPath(state));
   const codec = codecFor(state.object.struct("event"));
   const nameOf = ownerNames(state.tables);
   const ejectionChanges = watchEjections(state.tables);
@@ -134,7 +120,7 @@ export async function monitor(
       [...views, ...ejectionChanges()]
         .filter(wanted)
         .map((view) =>
-          json ? `${JSON.stringify(view)}\n` : "since" in view ? ejectionLine(view, WIDTHS) : line(view),
+          json ? `${JSON.stringify(view)}\n` : "since" in view ? ejectionLine(view) : line(view),
         )
         .join(""),
     );

@@ -4,8 +4,8 @@ import type { Tables } from "../../datapath/maps/tables.ts";
 import { backendKeyId, currentEjections } from "../../features/failover/ejections.ts";
 import { CAUSES, type Cause } from "../../features/failover/plan.ts";
 import { backendId } from "../../plan/plan.ts";
-import { row } from "../shared/output.ts";
 import { ownerOf } from "../shared/ports.ts";
+import { eventLine } from "./line.ts";
 
 const EVERY_MS = 200;
 
@@ -65,9 +65,8 @@ export function watchEjections(tables: Tables): () => EjectionChange[] {
   };
 }
 
-export function ejectionLine(change: EjectionChange, widths: readonly number[]): string {
+export function ejectionLine(change: EjectionChange): string {
   const { time, type, service, protocol, backend, reason, since } = change;
-  const kind = { text: type, style: type === "eject" ? "red" : "green" } as const;
   const words = type === "eject" ? `out since ${since.slice(11, 19)}: ${CAUSES[reason]}` : "no longer out";
-  return row([time.slice(11, 23), kind, service ?? "-", protocol ?? "-", backend, words], widths.slice(0, 5));
+  return eventLine(time, type, type === "eject", [service ?? "-", protocol ?? "-", backend, words]);
 }

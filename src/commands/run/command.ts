@@ -14,13 +14,13 @@ async function warn(warnings: readonly string[]): Promise<void> {
 }
 
 /** Runs the agent until a signal, or one of kube-proxy's one-off modes, such as --cleanup. */
-export async function start(flags: Flags): Promise<void> {
+export async function start(flags: Flags, cleanup: (bpfRoot?: string) => Promise<void>): Promise<void> {
   const config = configFrom(flags);
   if (config.writeConfig) {
     writeConfigFile(config.writeConfig.path, config.writeConfig.fields);
     return warn(config.warnings);
   }
-  if (config.cleanup) return (await import("../cleanup/command.ts")).cleanup(config.bpfRoot);
+  if (config.cleanup) return cleanup(config.bpfRoot);
   if (config.initOnly) {
     loadConntrack();
     return warn([

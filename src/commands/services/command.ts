@@ -2,17 +2,15 @@ import { connectionCounter } from "../../datapath/counts.ts";
 import { cidrOf } from "../../datapath/maps/layout.ts";
 import type { Tables } from "../../datapath/maps/tables.ts";
 import { targetOf } from "../../datapath/maps/target.ts";
-import { Fault } from "../../fault.ts";
 import { openConnections } from "../../features/algorithms/maps.ts";
 import { describeEjection, type EjectionView, ejectionOf } from "../../features/failover/view.ts";
-import { shown } from "../../model/text.ts";
 import { algorithmOf, type Backend } from "../../plan/plan.ts";
 import { type Cell, heading, type OutputFlags, print, printJson, table } from "../shared/output.ts";
 import {
   KIND_NAMES,
   ownerOf,
   type Port,
-  qualified,
+  portsNamed,
   readPorts,
   showBackend,
   showFrontend,
@@ -51,14 +49,6 @@ interface PortView {
   readonly connections: number;
   readonly frontends: { kind: string; address: string; policy: string }[];
   readonly backends: BackendView[];
-}
-
-export function portsNamed(tables: Tables, name: string): Port[] {
-  const ports = readPorts(tables, (each) => ownerOf(each) === qualified(name));
-  if (ports.length > 0) return ports;
-  throw new Fault(
-    `${shown(qualified(name))} is not in the maps. Headless and ExternalName Services never are. See \`fairlead services\` for those that are.`,
-  );
 }
 
 function setsOf(backend: Backend): string[] {

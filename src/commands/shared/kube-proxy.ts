@@ -1,18 +1,29 @@
 /** What can be learnt of the kube-proxy that runs on this node. */
 
 import { Fault } from "../../fault.ts";
-import { getText } from "../../host/http-get.ts";
 import { readProcesses, showsNode } from "../../host/processes.ts";
 import type { BindAddress } from "../../http/server.ts";
-import { FAMILIES } from "../../model/address.ts";
+import { FAMILIES, withPort } from "../../model/address.ts";
 import type { Family } from "../../model/records.ts";
 import { nodePortLimit } from "../../plan/node.ts";
+
+export const KUBE_PROXY_TABLE: string = "kube-proxy";
+
+/** Asks kube-proxy or the agent, by the address that it listens on. Undefined unless it answers 200 in time. */
+export function askProxy({ host, port }: BindAddress, path: string): Promise<string | undefined> {
+  return fetch(`http://${withPort(host, port)}${path}`, {
+    redirect: "error",
+    signal: AbortSignal.timeout(3000),
+  })
+    .then((response) => (response.ok ? response.text() : response.body?.cancel().then(() => undefined)))
+    .catch(() => undefined);
+}
 
 export type Mode = "iptables" | "ipvs" | "nftables";
 
 /** Undefined unless it is kube-proxy that answers there. */
 export async function modeAt(metrics: BindAddress): Promise<Mode | undefined> {
-  const answer = (await getText(metrics, "/proxyMode"))?.trim();
+  const answer = (await askProxy(metrics, "/proxyMode"))?.trim();
   return (["iptables", "ipvs", "nftables"] as const).find((mode) => mode === answer);
 }
 
@@ -22,7 +33,7 @@ export async function modeAt(metrics: BindAddress): Promise<Mode | undefined> {
  * entries from our time, which would get round those rules.
  */
 export async function syncedFamilies(metrics: BindAddress): Promise<Family[]> {
-  const text = (await getText(metrics, "/metrics")) ?? "";
+  const text = (await askProxy(metrics, "/metrics")) ?? "";
   const isSet = (name: string, family: Family): boolean => {
     // An older kube-proxy has one sample for both families.
     const sample = `^kubeproxy_sync_proxy_rules_${name}(?:\\{ip_family="${family}"\\})? (\\S+)$`;
@@ -37,7 +48,7 @@ export async function syncedFamilies(metrics: BindAddress): Promise<Family[]> {
 export async function nodePortAddressesAt(metrics: BindAddress): Promise<string[]> {
   const limits: string[] = [];
   // The field's case, and its place, differ between versions.
-  JSON.parse((await getText(metrics, "/configz")) ?? "{}", (key, value: unknown) => {
+  JSON.parse((await askProxy(metrics, "/configz")) ?? "{}", (key, value: unknown) => {
     if (/^nodePortAddresses$/i.test(key) && Array.isArray(value)) limits.push(...value.map(String));
     return value;
   });
@@ -45,7 +56,7 @@ export async function nodePortAddressesAt(metrics: BindAddress): Promise<string[
 }
 
 export async function honoursExternalIpsAt(metrics: BindAddress): Promise<boolean> {
-  return !/"AllowServiceExternalIPs":\s*false/.test((await getText(metrics, "/configz")) ?? "");
+  return !/"AllowServiceExternalIPs":\s*false/.test((await askProxy(metrics, "/configz")) ?? "");
 }
 
 /** One that started after the agent has no port, and one that is part of k3s has no process of its own. */

@@ -1,5 +1,6 @@
 import { once } from "node:events";
-import { styleText } from "node:util";
+import { stripVTControlCharacters, styleText } from "node:util";
+import textTable from "text-table";
 import { codeOf } from "../../fault.ts";
 import { oneLine } from "../../model/text.ts";
 
@@ -33,29 +34,24 @@ export function printJson(value: unknown): Promise<void> {
 }
 
 /** Names come from users and files, and must not reach the terminal as control codes. */
-function plain(cell: Cell): string {
-  return oneLine(typeof cell === "object" ? cell.text : String(cell), 2000);
+function textOf(cell: Cell): string {
+  if (typeof cell !== "object") return oneLine(String(cell), 2000);
+  const text = textOf(cell.text);
+  return COLOUR ? styleText(cell.style, text, { validateStream: false }) : text;
 }
 
-export function row(cells: readonly Cell[], widths: readonly number[] = []): string {
-  const padded = cells.map((cell, i) => {
-    const text = plain(cell);
-    const styled =
-      COLOUR && typeof cell === "object" ? styleText(cell.style, text, { validateStream: false }) : text;
-    return styled + " ".repeat(Math.max(0, (widths[i] ?? 0) - text.length));
-  });
-  return `${padded.join("  ").trimEnd()}\n`;
+export function line(text: string): string {
+  return `${textOf(text)}\n`;
 }
 
 export function heading(titles: readonly string[]): Cell[] {
   return titles.map((text) => ({ text, style: "bold" }));
 }
 
-/** `widths` grows to fit the rows, so that the pages of one table can share it. */
-export function table(rows: readonly (readonly Cell[])[], widths: number[] = []): string {
-  for (const cells of rows)
-    for (const [i, cell] of cells.entries()) widths[i] = Math.max(widths[i] ?? 0, plain(cell).length);
-  return rows.map((cells) => row(cells, widths)).join("");
+export function table(rows: readonly (readonly Cell[])[]): string {
+  const stringLength = (text: string): number => stripVTControlCharacters(text).length;
+  const cells = rows.map((row) => row.map(textOf));
+  return rows.length > 0 ? `${textTable(cells, COLOUR ? { stringLength } : {})}\n` : "";
 }
 
 export function duration(seconds: number): string {

@@ -2,8 +2,10 @@ import { cidrOfRange, type FrontendEntry, type ServiceEntry } from "../../datapa
 import { rangesIn } from "../../datapath/maps/port-blocks.ts";
 import { RANGE_MAPS } from "../../datapath/maps/stored-ranges.ts";
 import type { Tables } from "../../datapath/maps/tables.ts";
+import { Fault } from "../../fault.ts";
 import { withPort } from "../../model/address.ts";
 import { objectKey } from "../../model/records.ts";
+import { shown } from "../../model/text.ts";
 import {
   type Backend,
   backendId,
@@ -101,4 +103,12 @@ export function ownerNames(tables: Tables): (service: number) => string | null {
     if (name) known.set(service, ownerOf(name));
     return known.get(service) ?? null;
   };
+}
+
+export function portsNamed(tables: Tables, name: string): Port[] {
+  const ports = readPorts(tables, (each) => ownerOf(each) === qualified(name));
+  if (ports.length > 0) return ports;
+  throw new Fault(
+    `${shown(qualified(name))} is not in the maps. Headless and ExternalName Services never are. See \`fairlead services\` for those that are.`,
+  );
 }

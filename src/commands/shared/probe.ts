@@ -3,7 +3,6 @@ import { connect, isIPv6 } from "node:net";
 import { codeOf } from "../../fault.ts";
 import { splitHostPort } from "../../model/address.ts";
 import type { Transport } from "../../plan/plan.ts";
-import type { ExplainedBackend } from "../explain/explainer.ts";
 
 /** "silent" is for UDP and SCTP: the host is there, and nothing is known of the port. */
 export type Reach = "open" | "closed" | "silent" | "unreachable";
@@ -54,38 +53,4 @@ export async function probe(backends: readonly string[], protocol: Transport): P
     await Promise.all(backends.slice(i, i + AT_ONCE).map(one));
   }
   return results;
-}
-
-/** Tells a fault of the Service from one of the network between the nodes. */
-export function diagnose(
-  backends: readonly ExplainedBackend[],
-  results: ReadonlyMap<string, Reach>,
-): string[] {
-  const probed = backends.filter(({ backend }) => results.has(backend));
-  const having = (reach: Reach): ExplainedBackend[] =>
-    probed.filter(({ backend }) => results.get(backend) === reach);
-  const list = (some: readonly ExplainedBackend[]): string => some.map(({ backend }) => backend).join(", ");
-  const lost = having("unreachable");
-  const cutOff = new Set(
-    lost
-      .filter((backend) => !backend.onThisNode)
-      .map(({ node }) => node)
-      .filter((node) => node && probed.every((b) => b.node !== node || lost.includes(b))),
-  );
-  const alone = lost.filter(({ node }) => !cutOff.has(node));
-  const closed = having("closed");
-  return [
-    ...[...cutOff].map(
-      (node) =>
-        `This node cannot reach the pods of ${node}. Check the CNI's routes, that no firewall blocks its overlay port (UDP 8472 or 4789 for VXLAN), NetworkPolicy, and that they still run.`,
-    ),
-    ...(alone.length > 0
-      ? [`${list(alone)} did not answer. Check that the pod exists, and NetworkPolicy.`]
-      : []),
-    ...(closed.length > 0
-      ? [
-          `The network is fine, but nothing listens on ${list(closed)}. Check the Service's targetPort, and that the pod does not listen on localhost only.`,
-        ]
-      : []),
-  ];
 }

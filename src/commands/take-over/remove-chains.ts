@@ -1,9 +1,10 @@
 /** Takes kube-proxy's rules out of netfilter, and leaves everyone else's. */
+
 import { nextChain, rulesIn, type Table } from "../../netfilter/rules.ts";
 import { readTables, removeChains, removeTable } from "../../netfilter/tables.ts";
+import { KUBE_PROXY_TABLE } from "../shared/kube-proxy.ts";
 
 export const MARK_CHAIN = "KUBE-MARK-MASQ";
-export const KUBE_PROXY_TABLE = "kube-proxy";
 
 /** By name, since the kubelet's KUBE-FIREWALL and kube-router's chains begin with KUBE- too. */
 const KUBE_PROXY_CHAIN =

@@ -3,13 +3,12 @@ import { readdirSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { messageOf } from "../../fault.ts";
-import { getText } from "../../host/http-get.ts";
 import { ifReadable } from "../../host/processes.ts";
 import { PROBE_PATHS } from "../../http/probes.ts";
 import type { BindAddress } from "../../http/server.ts";
 import type { Native } from "../../native.ts";
 import { readTextFile } from "../../text-file.ts";
-import { isRunning } from "../shared/kube-proxy.ts";
+import { askProxy, isRunning } from "../shared/kube-proxy.ts";
 import { MARK_CHAIN, removeKubeProxyRules } from "./remove-chains.ts";
 import { IpvsLeftovers } from "./remove-ipvs.ts";
 
@@ -36,7 +35,7 @@ function cniMentions(folder: string, word: string): boolean {
 async function reasonToWait(options: TakeOverOptions): Promise<string | undefined> {
   if (await isRunning(options.kubeProxyMetrics, options.procRoot))
     return "Waiting for kube-proxy to stop on this node.";
-  const programmed = await getText(options.probeAddress, PROBE_PATHS.programmed);
+  const programmed = await askProxy(options.probeAddress, PROBE_PATHS.programmed);
   return programmed ? undefined : "Waiting for the agent to have every Service in its maps.";
 }
 

@@ -1,6 +1,10 @@
 /**
  * The rules that tag a packet which no BPF hook has seen: the node's own UDP, SCTP and bound TCP, what a new pod sends
- * before its device has a hook, and what IPsec has just decrypted. They follow bpf/tc.h step by step.
+ * before its device has a hook, and what IPsec has just decrypted. They follow bpf/tc.h step by step, but:
+ * - With session affinity all slots hold one backend, which stays while it is in the set, whatever the timeout.
+ * - The tag takes the place of a socket's SO_PRIORITY.
+ * - No rule can see a listener, so the agent lists in a set the host processes that keep their address.
+ * - The counts of drops begin again when the table is written anew.
  */
 import type { Family } from "../../model/records.ts";
 import { TRANSPORTS } from "../../plan/plan.ts";

@@ -1,3 +1,16 @@
+/**
+ * What is in `fairlead/` of bpffs. It is lost only with a reboot or an unmount. A note is an empty folder, since bpffs holds no text.
+ *
+ *   layout-N          A note of the maps' layout version
+ *   maps, programs    Each as fl_*
+ *   links             The cgroup hooks and, from Linux 6.6, ingress-N and egress-N for the device with index N
+ *   qdiscs/N          Before Linux 6.6, a note that Fairlead added the clsact qdisc of device N
+ *   table-*           A note of the nftables table that these maps belong with. Any other is replaced
+ *   keep              A note that keep's programs are in use
+ *   api-servers       A note for each of the API server's last known addresses
+ *   synced            A note whose time is that of the last complete sync
+ *   incoming, staged-*, retired-*   The new and the old maps, while they are being replaced
+ */
 import { randomUUID } from "node:crypto";
 import { existsSync, mkdirSync, readdirSync, renameSync, rmSync, statSync, utimesSync } from "node:fs";
 import { join } from "node:path";

@@ -1,24 +1,24 @@
-import type { Feature, Seams } from "../../agent/feature.ts";
+import type { Result } from "../../agent/controller.ts";
+import type { FeatureContext, FeatureController } from "../../agent/feature.ts";
 import type { StoredPort } from "../../datapath/maps/stored-port.ts";
 import { WriteError } from "../../datapath/maps/table.ts";
 import { runInSlices } from "../../time-slices.ts";
 import { MaglevTables } from "./maglev-tables.ts";
 
-/** A table that did not fit is tried again this much later, since each try builds it anew. */
-const RETRY_MS = 10_000;
-
 /** Writes the Maglev tables that are due, one at a time. */
-export class Maglev implements Feature {
+export class Maglev implements FeatureController {
+  readonly name: string = "maglev";
+  readonly errorMeans: string = "A Maglev table was not written";
   readonly #tables: MaglevTables;
-  readonly #events: Seams["events"];
-  /** By service id, when a table whose write failed may be tried again. */
-  #retryAt = new Map<number, number>();
+  readonly #events: FeatureContext["events"];
+  /** The service ids whose table did not fit. They wait for a retry, since each try builds the table anew. */
+  readonly #failed = new Set<number>();
 
-  constructor({ datapath, options, events, wake }: Seams) {
+  constructor({ datapath, options, events, enqueue }: FeatureContext) {
     this.#tables = new MaglevTables(datapath.loaded.tables, options.algorithm);
     this.#events = events;
     // After a round, so that the Services are served first.
-    events.on("idle", () => this.pending && wake());
+    events.on("idle", () => this.pending && enqueue(this));
   }
 
   get pending(): boolean {
@@ -33,33 +33,28 @@ export class Maglev implements Feature {
     return runInSlices(this.#tables.adopt());
   }
 
-  step(): Promise<number> {
-    return runInSlices(this.#sync());
+  async reconcile(isRetry: boolean): Promise<Result> {
+    if (isRetry) this.#failed.clear();
+    await runInSlices(this.#writeAll());
+    return {
+      failed: this.#failed.size > 0,
+      againInMs: this.#tables.due.length > this.#failed.size ? 0 : Infinity,
+    };
   }
 
-  audit(): Generator<void, number> {
-    return this.#tables.audit();
+  audit(): Promise<number> {
+    return runInSlices(this.#tables.audit());
   }
 
-  *#sync(): Generator<void, number> {
-    const before = this.#retryAt;
-    this.#retryAt = new Map();
-    for (const id of this.#tables.due) {
-      const retryAt = before.get(id) ?? 0;
-      if (retryAt > performance.now()) this.#retryAt.set(id, retryAt);
-      else yield* this.#write(id);
-    }
-    if (this.#tables.due.length > this.#retryAt.size) return 0;
-    return this.#retryAt.size > 0 ? RETRY_MS : Infinity;
-  }
-
-  *#write(id: number): Generator<void> {
-    try {
-      yield* this.#tables.write(id);
-    } catch (error) {
-      if (!(error instanceof WriteError)) throw error;
-      this.#retryAt.set(id, performance.now() + RETRY_MS);
-      this.#events.emit("failed", undefined, error);
+  *#writeAll(): Generator<void> {
+    for (const id of this.#tables.due.filter((each) => !this.#failed.has(each))) {
+      try {
+        yield* this.#tables.write(id);
+      } catch (error) {
+        if (!(error instanceof WriteError)) throw error;
+        this.#failed.add(id);
+        this.#events.emit("failed", undefined, error);
+      }
     }
   }
 }

@@ -1,8 +1,9 @@
-import type { DeviceNeeds, Feature, Programs, Seams } from "../../agent/feature.ts";
+import type { Result } from "../../agent/controller.ts";
+import type { FeatureContext, FeatureController } from "../../agent/feature.ts";
+import type { DeviceNeeds, Programs } from "../../agent/node/devices.ts";
 import { now, SECOND } from "../../clock.ts";
 import { words } from "../../datapath/maps/codec.ts";
 import { messageOf } from "../../fault.ts";
-import type { Sysctls } from "../../host/sysctls.ts";
 import type { Hook, Link } from "../../native.ts";
 import type { DevicePlan } from "../../plan/devices.ts";
 import { runInSlices } from "../../time-slices.ts";
@@ -19,9 +20,10 @@ const LEASE_NS = 5n * SECOND;
 const NEXT_HOOKS: readonly Hook[] = ["ingress", "egress"];
 
 /** --fast-path and --xdp. With neither, it only undoes what an earlier run left. */
-export class Cache implements Feature {
-  readonly #seams: Seams;
-  readonly #sysctls: Sysctls;
+export class Cache implements FeatureController {
+  readonly name: string = "cache";
+  readonly errorMeans: string = "The fast path may pause";
+  readonly #context: FeatureContext;
   readonly #fastDevices: FastDevices;
   readonly #xdpHooks: XdpHooks;
   /** The names of the programs that this run has put into fl_next_hooks. */
@@ -34,10 +36,9 @@ export class Cache implements Feature {
   #uplinks: readonly Link[] | undefined;
   #warned: string | undefined;
 
-  constructor(seams: Seams, sysctls: Sysctls) {
-    const { native, datapath, options } = seams;
-    this.#seams = seams;
-    this.#sysctls = sysctls;
+  constructor(context: FeatureContext) {
+    const { native, datapath, options } = context;
+    this.#context = context;
     this.#fastDevices = new FastDevices(native, datapath);
     this.#xdpHooks = new XdpHooks(native, datapath.pins, datapath.loaded);
     this.#on = options.fastPath || options.xdp !== "off";
@@ -46,11 +47,11 @@ export class Cache implements Feature {
   }
 
   get pending(): boolean {
-    return this.#devices !== this.#synced && !this.#seams.datapath.loaded.upgrade.unfinished;
+    return this.#devices !== this.#synced && !this.#context.datapath.loaded.upgrade.unfinished;
   }
 
   async adopt(): Promise<void> {
-    const { datapath, table, log } = this.#seams;
+    const { datapath, table, log } = this.#context;
     try {
       if (this.#on) await datapath.loaded.addObject(CACHE_OBJECT_PATH);
       table.table.extend(CACHE_RULES, this.#on);
@@ -63,31 +64,31 @@ export class Cache implements Feature {
 
   planDevices(devices: readonly DevicePlan[]): DeviceNeeds {
     this.#devices = devices;
-    this.#seams.wake();
+    this.#context.enqueue(this);
     if (!this.#on) return { egress: [] };
     // A device's index may be a new pod's by now.
     this.#endEntries();
     return { egress: [], wrap: (device, programs) => this.#wrap(device, programs) };
   }
 
-  async step(): Promise<number> {
+  async reconcile(): Promise<Result> {
     const [devices, changed] = [this.#devices, this.#devices !== this.#synced];
     // Until an upgrade has ended, the old release's programs are on the devices.
-    if (!devices || this.#seams.datapath.loaded.upgrade.unfinished) return RENEW_MS;
+    if (!devices || this.#context.datapath.loaded.upgrade.unfinished) return { againInMs: RENEW_MS };
     if (await runInSlices(this.#fastDevices.sync(this.#on ? devices : [], changed))) this.#endEntries();
     if (changed) this.#syncXdp(devices);
     this.#synced = devices;
-    if (!this.#on) return Infinity;
-    const why = whyNoTcp(this.#sysctls);
-    if (why && why !== this.#warned) this.#seams.log.warn(`TCP stays on the stack, since ${why}.`);
+    if (!this.#on) return {};
+    const why = whyNoTcp(this.#context.options.sysctls);
+    if (why && why !== this.#warned) this.#context.log.warn(`TCP stays on the stack, since ${why}.`);
     this.#warned = why;
     this.#write({ until: now() + LEASE_NS, udp: true, tcp: !why });
-    return RENEW_MS;
+    return { againInMs: RENEW_MS };
   }
 
   /** The cache's programs call the others for whatever they do not carry. */
   #wrap({ entry: { role } }: DevicePlan, programs: Partial<Programs>): Partial<Programs> {
-    const { loaded } = this.#seams.datapath;
+    const { loaded } = this.#context.datapath;
     if (role === "loopback" || (this.#state.xdpOnly && role === "pod" && !programs.egress)) return programs;
     for (const [index, hook] of NEXT_HOOKS.entries()) {
       const name = programs[hook];
@@ -103,7 +104,7 @@ export class Cache implements Feature {
 
   /** tc serves whatever XDP does not, so a device without it is an error only if the operator insists. */
   #syncXdp(devices: readonly DevicePlan[]): void {
-    const { options, log } = this.#seams;
+    const { options, log } = this.#context;
     const wanted = options.xdp !== "off" && this.#on;
     const uplinks = devices.flatMap(({ link, entry }) =>
       wanted && entry.role === "uplink" && !entry.headerless ? [link] : [],
@@ -127,7 +128,7 @@ export class Cache implements Feature {
 
   /** Past the table's count of writes, which should stand still on an idle node. */
   #write(change: Partial<FastPath>): void {
-    const { fast_path } = this.#seams.datapath.loaded.tables;
+    const { fast_path } = this.#context.datapath.loaded.tables;
     this.#state = { ...this.#state, ...change };
     fast_path.map.update(...fast_path.encode(0, this.#state));
   }

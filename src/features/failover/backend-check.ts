@@ -48,7 +48,10 @@ function witnessesFor({ port, backend }: Suspect, tables: Tables): Target[] {
   );
 }
 
-/** docs/services.md argues each rule. */
+/**
+ * Silence alone proves nothing, because a NetworkPolicy may drop the probe. Local pods are no evidence either, since a node
+ * can always reach them. A refusal from another address may be a firewall's, and counts as silence.
+ */
 export function checkBackend(
   suspect: Suspect,
   isOut: boolean,

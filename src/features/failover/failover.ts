@@ -1,10 +1,11 @@
-import type { Feature, Seams } from "../../agent/feature.ts";
+import type { Result } from "../../agent/controller.ts";
+import type { FeatureContext, FeatureController } from "../../agent/feature.ts";
+import { logError } from "../../agent/queue.ts";
 import { MILLISECOND, now } from "../../clock.ts";
 import type { StoredPort } from "../../datapath/maps/stored-port.ts";
 import { WriteError } from "../../datapath/maps/table.ts";
 import { setSwitch, type Tables } from "../../datapath/maps/tables.ts";
 import { targetId } from "../../datapath/maps/target.ts";
-import { messageOf } from "../../fault.ts";
 import { type Backend, backendId } from "../../plan/plan.ts";
 import { each, runInSlices } from "../../time-slices.ts";
 import { type BackendCheckParts, checkBackend } from "./backend-check.ts";
@@ -25,9 +26,11 @@ const POLL_MS = 100;
 const RENEW_WITHIN = 1000n * MILLISECOND;
 
 /** Probes the suspects, keeps those that fail in fl_ejected, and probes them again until they answer. */
-export class Failover implements Feature {
+export class Failover implements FeatureController {
+  readonly name: string = "failover";
+  readonly errorMeans: string = "A check of failover's failed";
   readonly prober: Prober = new Prober();
-  readonly #seams: Seams;
+  readonly #context: FeatureContext;
   readonly #tables: Tables;
   readonly #ports: FailoverPorts;
   readonly #packetPath: PacketPath;
@@ -46,12 +49,12 @@ export class Failover implements Feature {
   /** Whether the programs watch the backends. Undefined has that written again. */
   #on: boolean | undefined;
 
-  constructor(seams: Seams, report: EjectionReporter) {
-    const { datapath, table, native, store, options } = seams;
+  constructor(context: FeatureContext, report: EjectionReporter) {
+    const { datapath, table, native, store, options } = context;
     const { tables } = datapath.loaded;
     const ports = new FailoverPorts(options.failover);
     const shared = { tables, prober: this.prober, listener: new Listener(tables) };
-    this.#seams = seams;
+    this.#context = context;
     this.#tables = tables;
     this.#ports = ports;
     this.#report = report;
@@ -80,19 +83,19 @@ export class Failover implements Feature {
       else if (backend) this.#backends.adopt(backendKeyId(key), finding);
     }
     this.#rewrite();
-    await this.step();
+    await this.reconcile();
   }
 
   followPort(port: StoredPort): void {
     const matters = this.#ports.follow(port);
-    this.#seams.store.want("NodeSummary", this.#ports.asking.size > 0 || this.#seams.options.failover);
+    this.#context.store.want("NodeSummary", this.#ports.asking.size > 0 || this.#context.options.failover);
     if (!matters) return;
     const hasDeadNode = (): boolean => [...port.backends.values()].some(({ node }) => this.#nodes.get(node));
     if (this.#ejecting.has(port.id) || (this.#nodes.size > 0 && hasDeadNode())) this.#rewrite();
-    else if (this.pending) this.#seams.wake();
+    else if (this.pending) this.#context.enqueue(this);
   }
 
-  async step(): Promise<number> {
+  async reconcile(): Promise<Result> {
     const time = now();
     for (const outliers of [this.#backends, this.#nodes]) if (outliers.expire(time)) this.#writeAt = time;
     try {
@@ -106,16 +109,18 @@ export class Failover implements Feature {
     }
     this.#startRechecks(this.#nodes, time, (name) => this.#recheckNode(name));
     this.#startRechecks(this.#backends, time, (id) => this.#recheckBackend(id));
-    return this.#on || this.#writeAt !== undefined ? POLL_MS : Infinity;
+    return this.#on || this.#writeAt !== undefined ? { againInMs: POLL_MS } : {};
   }
 
   /** Also removes what the programs have recorded of backends that are gone. */
-  *audit(): Generator<void, number> {
+  async audit(): Promise<number> {
     const { attempts } = this.#tables;
     this.#on = undefined;
     this.#rewrite();
-    const { services } = yield* this.#ports.buildIndex();
-    yield* each(attempts.entries(), ([target]) => services.has(targetId(target)) || attempts.delete(target));
+    const { services } = await runInSlices(this.#ports.buildIndex());
+    await runInSlices(
+      each(attempts.entries(), ([target]) => services.has(targetId(target)) || attempts.delete(target)),
+    );
     return 0;
   }
 
@@ -127,7 +132,7 @@ export class Failover implements Feature {
 
   /** A hook that cannot be attached is tried again by the agent's audit. */
   #switch(on: boolean): void {
-    const { datapath } = this.#seams;
+    const { datapath } = this.#context;
     setSwitch(this.#tables.failover_on, on);
     this.#packetPath.enable(on);
     this.#on = on;
@@ -137,7 +142,7 @@ export class Failover implements Feature {
   /** Has fl_ejected compared with what it should hold, at once or by a time. */
   #rewrite(by: bigint = now()): void {
     if (this.#writeAt === undefined || by < this.#writeAt) this.#writeAt = by;
-    this.#seams.wake();
+    this.#context.enqueue(this);
   }
 
   #take(suspect: Suspect): boolean {
@@ -199,7 +204,7 @@ export class Failover implements Feature {
   #release(outliers: Outliers, key: string, what: object): void {
     if (outliers.isHeld(key, now())) return;
     outliers.release(key);
-    this.#seams.log.info(what, "It no longer fails its probes, and gets traffic again.");
+    this.#context.log.info(what, "It no longer fails its probes, and gets traffic again.");
     this.#rewrite();
   }
 
@@ -232,7 +237,7 @@ export class Failover implements Feature {
   }
 
   #failed(error: unknown): void {
-    if (error instanceof WriteError) this.#seams.events.emit("failed", undefined, error);
-    else this.#seams.log.error(`A check of failover's failed: ${messageOf(error)}. It will be tried again.`);
+    if (error instanceof WriteError) this.#context.events.emit("failed", undefined, error);
+    else logError(this.#context.log, this.errorMeans, error);
   }
 }

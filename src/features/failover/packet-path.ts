@@ -1,6 +1,6 @@
 /** Failover's part in what no BPF program sees: the node's own packets, and conntrack's waiting handshakes. */
 
-import type { TableSync } from "../../agent/table/controller.ts";
+import type { TableSync } from "../../agent/table/table.ts";
 import { MILLISECOND, now } from "../../clock.ts";
 import { dnatEntries } from "../../datapath/conntrack/entries.ts";
 import type { Target } from "../../datapath/maps/layout.ts";

@@ -1,4 +1,6 @@
-import type { DeviceNeeds, Feature, Programs, Seams } from "../../agent/feature.ts";
+import type { Result } from "../../agent/controller.ts";
+import type { FeatureContext, FeatureController } from "../../agent/feature.ts";
+import type { DeviceNeeds, Programs } from "../../agent/node/devices.ts";
 import type { StoredPort } from "../../datapath/maps/stored-port.ts";
 import type { Tables } from "../../datapath/maps/tables.ts";
 import { messageOf } from "../../fault.ts";
@@ -7,7 +9,6 @@ import type { Conntrack } from "../../native-conntrack.ts";
 import type { DevicePlan, Network } from "../../plan/devices.ts";
 import { nodeSubject } from "../../plan/plan.ts";
 import { runInSlices } from "../../time-slices.ts";
-import { ClusterKey, type KeySource } from "./cluster-key.ts";
 import { hasKeptFlows, IN_USE } from "./flows.ts";
 import { KEEP_OBJECT_PATH } from "./maps.ts";
 import { Moves } from "./moves.ts";
@@ -26,14 +27,14 @@ const DRAIN_POLL_MS = 5000;
  * Has the programs of keep.bpf.o on the devices from before the first Service that keeps its clients is written, until
  * the last such flow has ended.
  */
-export class Keep implements Feature {
-  readonly #seams: Seams;
-  readonly #source: KeySource;
-  readonly #key: ClusterKey;
+export class Keep implements FeatureController {
+  readonly name: string = "keep";
+  readonly errorMeans: string = "Clients' addresses may not be kept";
+  readonly #context: FeatureContext;
   readonly #moves: Moves;
   readonly #obstacles = new Obstacles();
   /** The keys of the Services that keep their clients. */
-  readonly #askers = new Set<string>();
+  readonly #services = new Set<string>();
   /** The ports in the maps that ask for it. */
   readonly #ports = new Set<StoredPort>();
   #tables: Tables | undefined;
@@ -43,11 +44,9 @@ export class Keep implements Feature {
   #checkFlowsAt = Infinity;
   #reportAt = 0;
 
-  constructor(seams: Seams, source: KeySource) {
-    const { datapath, table, options, store, events } = seams;
-    this.#seams = seams;
-    this.#source = source;
-    this.#key = new ClusterKey({ ...seams, ...source, tables: datapath.loaded.tables });
+  constructor(context: FeatureContext) {
+    const { table, options, store, events } = context;
+    this.#context = context;
     this.#moves = new Moves(table, options);
     for (const [key, service] of store.all("Service")) this.#followService(key, service);
     events.on(
@@ -60,7 +59,7 @@ export class Keep implements Feature {
   }
 
   get holdsServices(): boolean {
-    return this.#state === "attaching" || (this.#state === "off" && this.#askers.size > 0);
+    return this.#state === "attaching" || (this.#state === "off" && this.#services.size > 0);
   }
 
   get pending(): boolean {
@@ -69,16 +68,17 @@ export class Keep implements Feature {
 
   followPort(port: StoredPort): void {
     this.#moves.follow(port);
-    if (this.pending) this.#seams.wake();
-    const asks = port.entry && port.name?.owner === "service" && asksToKeep(port.entry, this.#seams.options);
+    if (this.pending) this.#context.enqueue(this);
+    const asks =
+      port.entry && port.name?.owner === "service" && asksToKeep(port.entry, this.#context.options);
     this.#ports[asks ? "add" : "delete"](port);
   }
 
   async adopt(): Promise<void> {
-    const { pins } = this.#seams.datapath;
+    const { pins } = this.#context.datapath;
     // Release 0.2.0 leaves no pin.
     const upgrades = pins.retired().some((folder) => pins.has(folder, "fl_flows"));
-    const inUse = pins.has("", IN_USE) || (upgrades && this.#ports.size > 0) || this.#askers.size > 0;
+    const inUse = pins.has("", IN_USE) || (upgrades && this.#ports.size > 0) || this.#services.size > 0;
     if (!inUse || !(await this.#prepare())) return;
     this.#state = "on";
     if (this.#tables) this.#moves.write(this.#tables, true);
@@ -94,41 +94,36 @@ export class Keep implements Feature {
     return { egress: uplinks.map(({ link }) => link.index), programs: PROGRAMS };
   }
 
-  async step(): Promise<number> {
-    if (this.#state !== "on" && this.#askers.size > 0 && (await this.#prepare())) {
+  async reconcile(): Promise<Result> {
+    if (this.#state !== "on" && this.#services.size > 0 && (await this.#prepare())) {
       this.#state = "attaching";
-      await this.#seams.replanDevices();
+      await this.#context.replanDevices();
       this.#state = "on";
     }
     const [tables, moves] = [this.#tables, this.#moves];
-    if (this.#state !== "on" || !tables) return Infinity;
-    this.#conntrack ??= this.#seams.native.openConntrack();
+    if (this.#state !== "on" || !tables) return {};
+    this.#conntrack ??= this.#context.native.openConntrack();
     if (moves.pending) moves.write(tables, true);
     if (moves.inUse) await runInSlices(moves.loosenEntries(tables, this.#conntrack));
     this.#report(tables);
     if (await this.#isUnused(this.#conntrack)) await this.#turnOff(tables, moves);
-    return moves.inUse ? MOVES_POLL_MS : POLL_MS;
+    return { againInMs: moves.inUse ? MOVES_POLL_MS : POLL_MS };
   }
 
-  // biome-ignore lint/correctness/useYield: the seam takes a generator
-  *audit(): Generator<void, number> {
+  audit(): number {
     this.#moves.pending = true;
     return 0;
   }
 
-  async stop(): Promise<void> {
-    this.#key.close();
-  }
-
   #followService(key: string, service: ServiceRecord | undefined): void {
-    if (service && keepsClients(service, this.#seams.options)) this.#askers.add(key);
-    else this.#askers.delete(key);
-    if (this.holdsServices) this.#seams.wake();
+    if (service && keepsClients(service, this.#context.options)) this.#services.add(key);
+    else this.#services.delete(key);
+    if (this.holdsServices) this.#context.enqueue(this);
   }
 
   /** If the kernel refuses, the Services are served all the same. */
   async #prepare(): Promise<boolean> {
-    const { datapath, table, options } = this.#seams;
+    const { datapath, table, options } = this.#context;
     try {
       this.#tables ??= await datapath.loaded.addObject(KEEP_OBJECT_PATH);
       datapath.pins.note("", IN_USE);
@@ -138,7 +133,10 @@ export class Keep implements Feature {
       return true;
     } catch (error) {
       this.#state = "refused";
-      this.#source.tell(nodeSubject(options.nodeName), cannotLoad(messageOf(error).replace(/\)\..*/, ").")));
+      this.#context.report(
+        nodeSubject(options.nodeName),
+        cannotLoad(messageOf(error).replace(/\)\..*/, ").")),
+      );
       return false;
     }
   }
@@ -146,13 +144,13 @@ export class Keep implements Feature {
   #report(tables: Tables): void {
     if (performance.now() < this.#reportAt) return;
     this.#reportAt = performance.now() + POLL_MS;
-    for (const notice of this.#obstacles.news(tables))
-      this.#source.tell(nodeSubject(this.#seams.options.nodeName), notice);
+    for (const notice of this.#obstacles.newNotices(tables))
+      this.#context.report(nodeSubject(this.#context.options.nodeName), notice);
   }
 
   async #isUnused(conntrack: Conntrack): Promise<boolean> {
-    if (this.#askers.size > 0 || performance.now() < this.#checkFlowsAt) return false;
-    const { datapath, options, store } = this.#seams;
+    if (this.#services.size > 0 || performance.now() < this.#checkFlowsAt) return false;
+    const { datapath, options, store } = this.#context;
     this.#checkFlowsAt = performance.now() + DRAIN_POLL_MS;
     // A Service whose object cannot be read stays as an earlier run left it.
     for (const { name } of this.#ports)
@@ -160,13 +158,13 @@ export class Keep implements Feature {
     const hasFlows = await runInSlices(
       hasKeptFlows(conntrack, datapath.loaded.tables, options.timeouts.udpStream),
     );
-    return !hasFlows && this.#askers.size === 0;
+    return !hasFlows && this.#services.size === 0;
   }
 
   async #turnOff(tables: Tables, moves: Moves): Promise<void> {
-    const { datapath, table } = this.#seams;
+    const { datapath, table } = this.#context;
     this.#state = "off";
-    await this.#seams.replanDevices();
+    await this.#context.replanDevices();
     moves.write(tables, false);
     table.table.extend(KEEP_RULES, false);
     datapath.pins.remove("", IN_USE);

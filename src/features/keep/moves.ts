@@ -1,4 +1,4 @@
-import type { TableSync } from "../../agent/table/controller.ts";
+import type { TableSync } from "../../agent/table/table.ts";
 import type { StoredPort } from "../../datapath/maps/stored-port.ts";
 import { setSwitch, type Tables } from "../../datapath/maps/tables.ts";
 import type { Element } from "../../datapath/nftables/set.ts";

@@ -25,18 +25,20 @@ export class Obstacles {
   /** For TCP and UDP, how many notes have been missing since one came. */
   readonly #missing = [0, 0];
 
-  *news({ keep_counts }: Tables): Generator<Notice> {
+  newNotices({ keep_counts }: Tables): Notice[] {
+    const notices: Notice[] = [];
     const before = this.#counts;
     const counts = Array.from({ length: OBSTACLES.length + 4 }, (_, i) => keep_counts.get(i) ?? 0n);
     const since = counts.map((count, i) => Number(count - (before?.[i] ?? count)));
     this.#counts = counts;
     for (const [i, message] of OBSTACLES.entries())
-      if (since[i]) yield { reason: "ClientAddressNotKept", message };
+      if (since[i]) notices.push({ reason: "ClientAddressNotKept", message });
     for (const [protocol, earlier] of this.#missing.entries()) {
       const [came = 0, missing = 0] = since.slice(OBSTACLES.length + 2 * protocol);
       this.#missing[protocol] = came > 0 ? 0 : earlier + missing;
       if (came === 0 && missing > 0 && earlier + missing >= MANY_MISSING)
-        yield { reason: "NotesMissing", message: NO_NOTES };
+        notices.push({ reason: "NotesMissing", message: NO_NOTES });
     }
+    return notices;
   }
 }

@@ -1,6 +1,6 @@
 /** `kubectl fairlead migrate`: moves nodes from kube-proxy, or back, in batches that double in size. */
 import type { V1DaemonSet } from "@kubernetes/client-node";
-import { print, row } from "../../commands/shared/output.ts";
+import { line, print } from "../../commands/shared/output.ts";
 import { Fault } from "../../fault.ts";
 import { firstFew } from "../../model/text.ts";
 import { isHandingBack, isReadyAgent, isUninstalling } from "../agent-pod.ts";
@@ -25,7 +25,7 @@ const STEPS = 8;
 /** What the move itself mends. */
 const MENDED_CHECKS: readonly string[] = ["served", "hand-back", "kube-proxy", "kube-proxy-rules"];
 
-const tell = (text: string): unknown => process.stderr.write(row([text]));
+const tell = (text: string): unknown => process.stderr.write(line(text));
 
 export function inBatches<T>(items: readonly T[], largest: number): T[][] {
   const batches: T[][] = [];
@@ -57,7 +57,11 @@ async function runDoctor(cluster: Cluster, flags: MigrateFlags): Promise<void> {
   const checks = (await examineNodes(cluster, flags)).filter(({ check }) => !MENDED_CHECKS.includes(check));
   const shown = checks.filter(({ result }) => result !== "ok");
   if (shown.length > 0) process.stderr.write(renderChecks(shown, cluster.nodes.length));
-  const stopping = checks.filter(({ check, result }) => result === "fatal" || check === "node");
+  // Settings that could not be compared may differ.
+  const stopping = checks.filter(
+    ({ check, result }) =>
+      result === "fatal" || check === "node" || (check === "kube-proxy-settings" && result === "not checked"),
+  );
   const nodes = [...new Set(stopping.flatMap((check) => check.nodes))];
   if (nodes.length > 0)
     throw new Fault(
@@ -153,7 +157,7 @@ export async function migrate(flags: MigrateFlags): Promise<void> {
     batches.map((batch) => batch.map(({ name }) => name)),
   ];
   if (flags.output === "json") return printAsJson({ to, dryRun, batches: names });
-  if (dryRun) return print(names.map((batch) => row([`Would move to ${to}: ${batch.join(", ")}`])).join(""));
+  if (dryRun) return print(names.map((batch) => line(`Would move to ${to}: ${batch.join(", ")}`)).join(""));
   const next = back && !flags.node ? " You can now run helm uninstall." : "";
-  await print(row([`${to} serves ${firstFew(names.flat())}.${next}`]));
+  await print(line(`${to} serves ${firstFew(names.flat())}.${next}`));
 }

@@ -1,14 +1,17 @@
 /** One node's move. Each step does only what is left to do, so a move can be interrupted anywhere and run again. */
+
 import { setTimeout as sleep } from "node:timers/promises";
 import type { V1Pod, V1Service } from "@kubernetes/client-node";
 import { Fault, messageOf } from "../../fault.ts";
+import { PROGRESS_FILE } from "../../model/progress.ts";
 import { HAND_BACK_LABEL } from "../../model/records.ts";
+import { firstFew } from "../../model/text.ts";
 import { isChartPod, isHandingBack, isReady, isReadyAgent, troubleOf } from "../agent-pod.ts";
 import type { Cluster, ClusterNode } from "../cluster.ts";
 import { isKubeProxy, KUBE_PROXY_LABEL } from "../kube-proxy.ts";
 import { failure } from "../kubectl.ts";
 import { NODE_ROOT } from "../pod-manifests.ts";
-import { lastProgress, readProgress } from "../progress.ts";
+import { progressIn, readProgress } from "../progress.ts";
 import { ServiceCheck } from "./service-check.ts";
 
 export interface MoveParts {
@@ -46,6 +49,11 @@ export class NodeMove {
       if (!served && !(await check.before()))
         throw new Fault("The Service default/kubernetes does not answer the node.");
       await check.after();
+      if (check.silent.length > 0)
+        this.#parts.say(
+          this.#node.name,
+          `Not checked, since they do not answer now either: ${firstFew(check.silent)}. If they should, see kubectl fairlead explain.`,
+        );
       await this.#until("an agent to be ready", (pods) => pods.some(isReadyAgent));
       await this.#label(`${KUBE_PROXY_LABEL}=off`);
       await this.#until("kube-proxy to stop", (pods) => !pods.some(isKubeProxy));
@@ -115,6 +123,7 @@ export class NodeMove {
       "fairlead",
       "take-over",
       "--once",
+      `--progress-file=${PROGRESS_FILE}`,
       `--cni-conf-dir=${NODE_ROOT}${cniConfDir}`,
       ...new Set(flags),
     ];
@@ -124,7 +133,7 @@ export class NodeMove {
         seconds: seconds + timeout,
       },
     );
-    const progress = lastProgress(outcome.stdout, "take-over");
+    const progress = await progressIn(cluster.kubectl, container, timeout);
     if (progress?.state !== "done") throw progress ? new Fault(progress.message) : failure(outcome);
   }
 

@@ -71,6 +71,12 @@ export class ServiceCheck {
     return false;
   }
 
+  /** The Services that `before` got no answer from, and that `after` therefore cannot judge. */
+  get silent(): string[] {
+    const answered = new Set(this.#answered.map((each) => this.#names.get(each.target)));
+    return [...new Set(this.#names.values())].filter((name) => !answered.has(name));
+  }
+
   /** Gives how many Services it has checked. Throws a Fault that names those which no longer answer. */
   async after(): Promise<number> {
     let silent = this.#answered;

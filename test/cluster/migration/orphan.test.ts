@@ -89,6 +89,19 @@ for (const mode of ["nftables", "iptables"] as const) {
       await lab.nodeA.sh("iptables -t nat -F DOCKER; iptables -t nat -F CNI-HOSTPORT-DNAT");
     });
 
+    it("is left the health port by an agent that cannot sync", async () => {
+      const flags = [
+        "--master=http://127.0.0.1:1",
+        "--probe-bind-address=127.0.0.1",
+        "--iptables-sync-period=2s",
+      ];
+      const blind = lab.spawnAgent(lab.nodeA, { flags });
+      await blind.logged(/"started"/);
+      await expect.poll(async () => (await blind.health()).status, { timeout: 5000 }).toBe(0);
+      expect((await lab.nodeA.fetch("http://127.0.0.1:10276/fairlead/livez")).status).toBe(200);
+      await blind.stop();
+    });
+
     it("serves what a kube-proxy that has just started does not", async () => {
       await web.setBackends([lab.podOnB]);
       await gone.delete();

@@ -1,13 +1,13 @@
 import { fileURLToPath } from "node:url";
 import { build } from "esbuild";
-import type { Client, Dialled, Explanation } from "../../../src/commands/explain/explainer.ts";
+import type { Client, Dialled, Explanation } from "../../../src/commands/explain/explanation.ts";
 import type { Node } from "../../lab/network/node.ts";
 
 const DIST = fileURLToPath(new URL("../../../dist", import.meta.url));
 
 const SCRIPT = `
-  import { Explainer } from "../src/inspect/explain.ts";
-  import { openState } from "../src/inspect/state.ts";
+  import { Explainer } from "../src/commands/explain/explainer.ts";
+  import { openState } from "../src/commands/shared/state.ts";
   const explainer = new Explainer(openState(process.argv[1]));
   const questions = JSON.parse(process.argv[2]);
   console.log(JSON.stringify(await Promise.all(questions.map((question) => explainer.explain(...question)))));`;

@@ -1,7 +1,7 @@
 /** @module-tag ci */
 import fc from "fast-check";
 import { describe, expect, it, onTestFinished } from "vitest";
-import type { Client, Explanation } from "../../../src/commands/explain/explainer.ts";
+import type { Client, Explanation } from "../../../src/commands/explain/explanation.ts";
 import type { Flow } from "../../../src/commands/shared/flows.ts";
 import { Pins } from "../../../src/datapath/state/pins.ts";
 import { loadNative } from "../../../src/native.ts";

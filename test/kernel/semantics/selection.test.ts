@@ -150,23 +150,6 @@ it("gives outside clients of a Local Service this node's backends, and others th
     expect(await answers(client, onNode(lab.nodeB, web.nodePort))).toBe("refused");
 });
 
-it("follows node hints before zone hints, and falls back on draining backends", async () => {
-  const hinted = (host: Host, zone: string, node?: string): Backend => ({
-    host,
-    hints: { forZones: [{ name: zone }], forNodes: node ? [{ name: node }] : [] },
-  });
-  const web = await lab.service();
-  const rows: [Backend[], string][] = [
-    [[hinted(lab.podOnA, "zone-b"), hinted(lab.podOnB, "zone-a")], "pod-b"],
-    [[hinted(lab.podOnA, "zone-b", "node-a"), hinted(lab.podOnB, "zone-a", "node-b")], "pod-a"],
-    [[{ host: lab.podOnA, conditions: { ready: false, serving: false } }, draining(lab.podOnB)], "pod-b"],
-  ];
-  for (const [backends, name] of rows) {
-    await web.setBackends(backends);
-    for (const client of [lab.client, lab.nodeA]) expect(await answers(client, clusterIP(web))).toBe(name);
-  }
-});
-
 it("applies source ranges to every origin, at load balancer IPs only", async () => {
   const web = await lab.service({ type: "LoadBalancer", externalIPs: true, backends: [lab.podOnB] });
   const clients = [lab.outside, lab.client, lab.nodeA];

@@ -116,7 +116,7 @@ async function firstFailedBurst(host: Host, address: string, port: number): Prom
   return fault;
 }
 
-/** The node's full-sized packets get no further than DNAT here, under kube-proxy too. docs/services.md has the limit. */
+/** The node's full-sized packets get no further than DNAT here, under kube-proxy too. docs/nodes.md has the limit. */
 const NODE_LEARNS_NO_MTU = [
   "NodePort of node-a from the node to pod-a, IPv4",
   "NodePort of node-a from the node to pod-b, IPv4",
@@ -126,7 +126,7 @@ const NODE_LEARNS_NO_MTU = [
 function carriesEverySize(cluster: Cluster): void {
   const paths = pathsNamed(/^(ClusterIP|NodePort of node-a)|localhost/);
 
-  // These nodes share a kernel, so the receiver is charged for the sender's buffers. docs/nodes.md has that limit.
+  // These nodes share a kernel, so the receiver is charged for the sender's buffers.
   const reassembly = {
     "ipv4/ipfrag_high_thresh": 2 ** 24,
     "ipv6/ip6frag_high_thresh": 2 ** 24,

@@ -8,7 +8,7 @@ import { type AnyCluster, IMAGE, plugin, pluginJson } from "./plugin.ts";
 /** The release's build, mounted over the image's own. It serves an empty folder of manifests. */
 function releasedAgent(nodeName: string): object {
   const mounts = {
-    "/opt/fairlead": { hostPath: { path: realpathSync(releaseOf("0.1.0")) } },
+    "/opt/fairlead": { hostPath: { path: realpathSync(releaseOf("0.2.0")) } },
     "/host/bpf": { hostPath: { path: "/sys/fs/bpf" } },
     "/sys/fs/cgroup": { hostPath: { path: "/sys/fs/cgroup" } },
     "/manifests": { emptyDir: {} },
@@ -40,9 +40,9 @@ export async function expectReleaseUnderstood(cluster: AnyCluster, node: Kubelet
   await cluster.spawn("kubectl", "apply", "--filename=-").output(JSON.stringify(releasedAgent(node.name)));
   await cluster.kubectl("wait", ...pod, "--for=condition=Ready", "--timeout=90s");
   expect(await pluginJson(cluster, "status", on)).toMatchObject([
-    { state: "ready", version: "0.1.0", status: { layout: 1 } },
+    { state: "ready", version: "0.2.0", status: { layout: 2 } },
   ]);
-  expect(await plugin(cluster, "status", on).output()).toMatch(/ ready +0\.1\.0 +\d+s ago +\d+% fl_/);
+  expect(await plugin(cluster, "status", on).output()).toMatch(/ ready +0\.2\.0 +\d+s ago +\d+% fl_/);
   expect(await pluginJson(cluster, "flows", on)).toEqual([]);
 
   await cluster.kubectl("delete", ...pod);

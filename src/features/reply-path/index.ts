@@ -1,6 +1,5 @@
-import type { Feature, Seams } from "../../agent/feature.ts";
+import type { Feature, FeatureContext, FeatureController } from "../../agent/feature.ts";
 import type { GrowingMap } from "../../datapath/maps/growing.ts";
-import type { ReplyPath } from "../../datapath/maps/layout.ts";
 import { setSwitch } from "../../datapath/maps/tables.ts";
 import { writeNics } from "./nic-map.ts";
 import { type Nic, steeredNics } from "./plan.ts";
@@ -18,11 +17,16 @@ function describe(nics: readonly Nic[], toSender: boolean): string {
   return `Replies to outside clients on ${names} leave by the device that the request came in by. A device that has no route to its clients needs rp_filter 0 or 2.`;
 }
 
-/** --reply-path. The NICs have an egress program only while there is a choice to make. */
-export function replyPath(way: ReplyPath | "auto", { datapath: { loaded }, log }: Seams): Feature {
+/** The NICs have an egress program only while there is a choice to make. */
+function steerReplies({
+  options: { replyPath: way },
+  datapath: { loaded },
+  log,
+}: FeatureContext): FeatureController {
   const toSender = way === "sender";
   let said = describe([], toSender);
   return {
+    name: "reply-path",
     planDevices(devices, network) {
       const nics = steeredNics(way, devices, network);
       if (nics.length > 0) (loaded.map("fl_arrivals") as GrowingMap).grow();
@@ -35,3 +39,5 @@ export function replyPath(way: ReplyPath | "auto", { datapath: { loaded }, log }
     },
   };
 }
+
+export const replyPath: Feature = { start: (context) => [steerReplies(context)] };
