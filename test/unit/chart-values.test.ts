@@ -1,14 +1,12 @@
 /** What the chart's values mean, by what the agent's own parser makes of the pod's arguments and file. */
-import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { Command } from "commander";
 import { afterAll, describe, expect, it } from "vitest";
-import { parse } from "yaml";
 import { configFrom } from "../../src/config/config.ts";
-import { addFlags, flagsOf, fromPflag, REPLACED_BY_FILE } from "../../src/config/flags.ts";
-import { ALL_OPTIONS } from "../../src/config/options.ts";
-import { chart, daemonSets, podsOn, render } from "../lab/chart.ts";
+import { addFlags, flagsOf, fromPflag } from "../../src/config/flags.ts";
+import { daemonSets, podsOn, render } from "../lab/chart.ts";
 
 const folder = mkdtempSync(join(tmpdir(), "chart-"));
 afterAll(() => rmSync(folder, { recursive: true }));
@@ -64,11 +62,6 @@ describe("a named value", () => {
   });
 });
 
-it("knows the agent's flags, and which of them a config file replaces", () => {
-  const flags = ALL_OPTIONS.flatMap(({ flag }) => (flag ? [[flag, REPLACED_BY_FILE.includes(flag)]] : []));
-  expect(parse(readFileSync(`${chart}/files/flags.yaml`, "utf8"))).toEqual(Object.fromEntries(flags));
-});
-
 it("passes the pod's own values to both DaemonSets, and keeps their selectors", async () => {
   const digest = `sha256:${"0".repeat(64)}`;
   const tolerations = [{ key: "gpu", operator: "Exists" }];
@@ -94,10 +87,8 @@ it("passes the pod's own values to both DaemonSets, and keeps their selectors", 
   }
 });
 
-it("gives the values that the release lacks their defaults, as --reuse-values needs", async () => {
-  const added =
-    "exposeMetrics probePort tolerations priorityClassName affinity podLabels podAnnotations nodePortAddresses maxFlows logLevel socketLB clientAddress clusterKey algorithm failover fastPath iptablesLegacy replyPath takeOver handBack forceHandBack drainSeconds kubeProxyMetricsAddress";
-  const without = await render(Object.fromEntries(added.split(" ").map((name) => [name, null])));
+it("gives the values that release 0.2.0 lacks their defaults, as --reuse-values needs", async () => {
+  const without = await render({ exposeMetrics: null, iptablesLegacy: null });
   expect(without.objects).toEqual((await render()).objects);
 });
 

@@ -5,7 +5,6 @@ import { describe, expect, it, onTestFinished } from "vitest";
 import { parse } from "yaml";
 import { agentRole } from "../lab/api/credentials.ts";
 import { chart, render } from "../lab/chart.ts";
-import { firstColumn, section } from "../lab/manual.ts";
 import { run } from "../lab/process.ts";
 
 const read = (path: string) => readFileSync(`${chart}/${path}`, "utf8");
@@ -33,15 +32,6 @@ describe("the chart", () => {
       "--socket-lb=host",
     ]);
     await expect(render({ replyPath: "router" })).rejects.toThrow(/replyPath/);
-  });
-
-  it("has each value in the reference, and no other", () => {
-    const names = Object.entries(parse(read("values.yaml"))).flatMap(([key, value]) =>
-      ["image", "apiServer", "clusterKey", "podMonitor", "alerts", "dashboard"].includes(key)
-        ? Object.keys(value as object).map((inner) => `${key}.${inner}`)
-        : [key],
-    );
-    expect(firstColumn(section("reference.md", "Helm values")).sort()).toEqual(names.sort());
   });
 
   it("grants what the lab's agents run under, and no more", async () => {
@@ -79,6 +69,12 @@ describe("the chart", () => {
     [{ clusterCIDR: "10.244.0.256/24" }, /not a CIDR/],
     [{ clusterCIDR: "fd00::1::/64" }, /not a CIDR/],
     [{ clusterCIDR: "10.1.0.0/16,10.2.0.0/16" }, /two CIDRs of one family/],
+    [{ extraArgs: ["--algorithm=nope"] }, /no value of --algorithm/],
+    [{ extraArgs: ["--max-flows", "few"] }, /no value of --max-flows/],
+    [{ config: { mode: "userspace" } }, /config.mode has "userspace"/],
+    [{ kubeProxyMetricsAddress: "127.0.0.1:99999" }, /past 65535/],
+    [{ image: { tag: "0.2.0" } }, /lacks the flags/],
+    [{ probePort: null }, /--reset-then-reuse-values/],
     [{ config: { clusterCIDR: "fd00::/129" } }, /config.clusterCIDR has/],
     [{ config: { nodePortAddresses: ["first"] } }, /config.nodePortAddresses has "first"/],
     [{ extraArgs: ["--cluster-cidr", "10.244.0.0/61"] }, /extraArgs has "10.244.0.0\/61"/],

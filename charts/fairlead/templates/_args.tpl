@@ -1,7 +1,4 @@
-{{/*
-The agent's flags and config file. An upgrade with --reuse-values lacks the values that its release did not have,
-so each of those has its default here too.
-*/}}
+{{/* The agent's flags and config file. */}}
 
 {{- define "fairlead.healthzAddress" -}}
 0.0.0.0:{{ int .Values.healthzPort }}
@@ -12,7 +9,7 @@ so each of those has its default here too.
 {{- end }}
 
 {{- define "fairlead.probePort" -}}
-{{- $port := .Values.probePort | default 10276 | int }}
+{{- $port := int .Values.probePort }}
 {{- if has $port (list 10249 10256 (int .Values.healthzPort) (int .Values.metricsPort)) }}
 {{- fail (printf "probePort is %d, which is a health or metrics port of the agent or of kube-proxy. Choose another." $port) }}
 {{- end }}
@@ -48,7 +45,7 @@ so each of those has its default here too.
   "nodeport-addresses" (join "," .Values.nodePortAddresses)
   "reply-path" .Values.replyPath
   "socket-lb" .Values.socketLB
-  "v" (get (dict "info" "0" "debug" "4") (.Values.logLevel | default ""))
+  "v" (get (dict "info" "0" "debug" "4") .Values.logLevel)
   "xdp" (eq .Values.xdp "off" | ternary "" .Values.xdp) }}
 {{- range $flag, $value := $flags }}{{ if not $value }}{{ $_ := unset $flags $flag }}{{ end }}{{ end }}
 {{- toYaml $flags }}
@@ -80,7 +77,7 @@ so each of those has its default here too.
 - --hostname-override=$(NODE_NAME)
 - --bpf-root=/host/bpf
 - --cluster-key-file=/etc/fairlead-key/keys
-{{- if not (.Values.clusterKey).existingSecret }}
+{{- if not .Values.clusterKey.existingSecret }}
 - --cluster-key-secret={{ .Release.Namespace }}/fairlead-cluster-key
 {{- end }}
 - --api-servers-file=/etc/fairlead-api-servers/addresses
@@ -88,25 +85,17 @@ so each of those has its default here too.
 - --probe-bind-address=127.0.0.1:{{ include "fairlead.probePort" . }}
 {{- $inFile := dict }}
 {{- if .Values.config }}
-{{- $inFile = .Files.Get "files/flags.yaml" | fromYaml }}
+{{- $inFile = (.Files.Get "files/flags.yaml" | fromYaml).replacedByFile }}
 - --config=/etc/fairlead/config.yaml
 {{- else }}
 - --healthz-bind-address={{ include "fairlead.healthzAddress" . }}
 - --metrics-bind-address={{ include "fairlead.metricsAddress" . }}
 {{- end }}
-- {{ printf "--kube-proxy-metrics-address=%s" (include "fairlead.kubeProxyMetricsAddress" .) | quote }}
+- {{ printf "--kube-proxy-metrics-address=%s" .Values.kubeProxyMetricsAddress | quote }}
 {{- include "fairlead.extraArgs" . }}
 {{- range $flag, $value := merge (include "fairlead.namedFlags" . | fromYaml) (include "fairlead.inheritedFlags" . | fromYaml) }}
 {{- if not (get $inFile $flag) }}
 - {{ printf "--%s=%v" $flag $value | quote }}
 {{- end }}
 {{- end }}
-{{- end }}
-
-{{- define "fairlead.kubeProxyMetricsAddress" -}}
-{{ .Values.kubeProxyMetricsAddress | default "127.0.0.1:10249" }}
-{{- end }}
-
-{{- define "fairlead.drainTime" -}}
-{{ kindIs "invalid" .Values.drainSeconds | ternary 300 .Values.drainSeconds | int }}s
 {{- end }}

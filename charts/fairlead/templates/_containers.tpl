@@ -71,8 +71,9 @@ env:
   args:
     {{- if $handBack }}
     - hand-back
-    - --drain-time={{ include "fairlead.drainTime" . }}
-    - --force-hand-back={{ .Values.forceHandBack | default false }}
+    - --progress-file=/dev/shm/fairlead-progress.json
+    - --drain-time={{ int .Values.drainSeconds }}s
+    - --force-hand-back={{ .Values.forceHandBack }}
     {{- end }}
     {{- include "fairlead.args" . | nindent 4 }}
   {{- include "fairlead.nodeNameEnv" . | nindent 2 }}
@@ -166,11 +167,12 @@ env:
   {{- include "fairlead.image" . | nindent 2 }}
   args:
     - take-over
+    - --progress-file=/dev/shm/fairlead-progress.json
     - --probe-bind-address=127.0.0.1:{{ include "fairlead.probePort" . }}
     - --proc-root=/host/proc
     - --cni-conf-dir=/host/cni/net.d
-    - --drain-time={{ include "fairlead.drainTime" . }}
-    - {{ printf "--kube-proxy-metrics-address=%s" (include "fairlead.kubeProxyMetricsAddress" .) | quote }}
+    - --drain-time={{ int .Values.drainSeconds }}s
+    - {{ printf "--kube-proxy-metrics-address=%s" .Values.kubeProxyMetricsAddress | quote }}
   securityContext:
     runAsUser: 0
     allowPrivilegeEscalation: false

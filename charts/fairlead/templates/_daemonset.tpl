@@ -44,10 +44,10 @@ spec:
       # The cluster's DNS is behind a Service.
       dnsPolicy: Default
       enableServiceLinks: false
-      priorityClassName: {{ kindIs "invalid" $values.priorityClassName | ternary "system-node-critical" $values.priorityClassName | quote }}
+      priorityClassName: {{ $values.priorityClassName | default "" | quote }}
       serviceAccountName: fairlead
       tolerations:
-        {{- kindIs "invalid" $values.tolerations | ternary (list (dict "operator" "Exists")) $values.tolerations | toYaml | nindent 8 }}
+        {{- $values.tolerations | default list | toYaml | nindent 8 }}
       {{- include .nodes .root | nindent 6 }}
       {{- include "fairlead.pullSecrets" .root | nindent 6 }}
       initContainers:
@@ -75,7 +75,7 @@ spec:
           configMap: { name: fairlead-api-servers, optional: true }
         - name: cluster-key
           secret:
-            secretName: {{ ($values.clusterKey).existingSecret | default "fairlead-cluster-key" | quote }}
+            secretName: {{ $values.clusterKey.existingSecret | default "fairlead-cluster-key" | quote }}
             defaultMode: 256
             # A node must not lose its agent for want of a key.
             optional: true

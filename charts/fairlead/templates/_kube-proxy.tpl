@@ -13,11 +13,12 @@
 {{- end }}
 
 {{/*
-kube-proxy's settings that close a port or hide a client, as a YAML mapping of flags. They are read once, at the install,
-and kept in an annotation of the DaemonSet: an upgrade must not open a port because kube-proxy's ConfigMap has gone.
+kube-proxy's settings that close a port or hide a client, as a YAML mapping of flags. They are read when the DaemonSet is
+made, and kept in an annotation of it: an upgrade must not open a port because kube-proxy's ConfigMap has gone.
 */}}
 {{- define "fairlead.inherited" -}}
-{{- if .Release.IsInstall }}
+{{- $present := lookup "apps/v1" "DaemonSet" .Release.Namespace "fairlead" }}
+{{- if not $present }}
   {{- $file := include "fairlead.kubeProxyFile" (dict "kind" "KubeProxyConfiguration") | fromYaml }}
   {{- $nftables := eq (toString $file.mode) "nftables" }}
   {{- $addresses := join "," ($file.nodePortAddresses | default list) }}
@@ -35,7 +36,7 @@ and kept in an annotation of the DaemonSet: an upgrade must not open a port beca
   {{- end }}
   {{- toJson $flags }}
 {{- else }}
-  {{- lookup "apps/v1" "DaemonSet" .Release.Namespace "fairlead" | dig "metadata" "annotations" "fairlead/from-kube-proxy" "{}" }}
+  {{- $present | dig "metadata" "annotations" "fairlead/from-kube-proxy" "{}" }}
 {{- end }}
 {{- end }}
 

@@ -1,5 +1,5 @@
 {{- include "fairlead.checks" . }}
-{{- $handBack := and (not .Values.uninstall) (.Values.handBack | default false) }}
+{{- $handBack := and (not .Values.uninstall) .Values.handBack }}
 {{- $nodes := "fairlead.chosenNodesWithoutLabel" }}
 {{- if .Values.uninstall }}{{ $nodes = "fairlead.chosenNodes" }}{{ end }}
 {{- if $handBack }}{{ $nodes = "fairlead.chosenOrLabelledNodes" }}{{ end }}
