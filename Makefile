@@ -4,6 +4,7 @@
 #   make demo                      real connections through two nodes in namespaces
 #   make demo SHELL_ON=node-a      then a shell on node-a, node-b, client, pod-a, pod-b or outside
 #   make demo CNI=routed           routed veths in place of a bridge and an overlay
+#   make unit                      lint, types and the unit tests, with no root
 #   make test                      lint, then the unit, kernel and cluster tests
 #   make test T=kernel N=hostPort  no lint; only files that match T and test names that match N
 #   make test-ci                   make test, the cases tagged ci, then test/slow
@@ -12,9 +13,10 @@
 #   make soak                      the churn test, 20 times as long
 #   make bench                     speed beside kube-proxy; rewrites the figures in the docs
 #   make bench ONLY=traffic,idle   some parts, which leave the docs alone unless SAVE=1
+#   make reference                 writes the tables of docs/reference.md from the code
 #   make lint, make format, make clean
 
-.PHONY: build demo test test-ci test-full slow-tools long-tools soak bench lint format clean
+.PHONY: build demo unit reference test test-ci test-full slow-tools long-tools soak bench lint format clean
 .NOTPARALLEL:
 
 FILTER = $(strip $(T) $(if $(N),--testNamePattern '$(N)'))
@@ -27,8 +29,17 @@ demo: build
 	@scripts/setup.sh lab
 	@scripts/demo.sh $(if $(CNI),--cni $(CNI)) $(if $(SHELL_ON),--shell-on $(SHELL_ON))
 
+unit: build
+	@scripts/setup.sh lint unit
+	@scripts/unit.sh
+
+reference:
+	@scripts/setup.sh
+	@scripts/reference.sh
+
 test: build $(if $(FILTER),,lint)
 	@scripts/setup.sh lab cluster
+	@$(if $(FILTER),scripts/setup-for-tests.sh $(T))
 	@scripts/test.sh --project=unit --project=kernel --project=cluster $(or $(FILTER),--tagsFilter='!ci && !long')
 
 slow-tools:

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: scripts/setup.sh build|package|lab|lint|cluster|qemu|kubelet|arm64|bench...
+# Usage: scripts/setup.sh build|package|lab|lint|unit|cluster|plugins|qemu|kubelet|arm64|bench...
 #
 # Installs what each named job needs and the machine lacks. Debian packages go to the system,
 # everything else to .tools/ and node_modules/.
@@ -213,7 +213,7 @@ install_guest_kernel() {
 # Unpacked, not installed: they would start services on the machine, or replace Docker's own copies.
 install_node_programs() {
   local package
-  for package in containerd runc containernetworking-plugins docker-registry busybox-static; do
+  for package; do
     [[ -d $tools/$package ]] && continue
     have apt-get || fail "there is no apt-get here. Unpack Debian's $package into $tools/$package."
     apt_unpack "$package" "$tools/$package"
@@ -281,12 +281,14 @@ for job; do
     package) packages+=(git:git python3:python3) ;;
     lab) packages+=(iproute2:ip nftables:nft iptables:iptables tcpdump:tcpdump ethtool:ethtool util-linux:setpriv mount:mount curl:curl jq:jq python3:python3) ;;
     lint) packages+=(clang-format:clang-format shellcheck:shellcheck) ;;
+    unit) packages+=(openssl:openssl iproute2:ip util-linux:unshare) ;;
+    plugins) ;;
     cluster) packages+=(openssl:openssl conntrack:conntrack dbus-daemon:dbus-daemon python3-dbus python3-gi python3-nftables gir1.2-glib-2.0) ;;
     qemu) packages+=(qemu-system-x86:qemu-system-x86_64 busybox-static kmod:modprobe wireguard-tools:wg ipset:ipset) ;;
     kubelet) packages+=(buildah:buildah mmdebstrap:mmdebstrap debian-archive-keyring ca-certificates) ;;
     arm64) packages+=(g++-aarch64-linux-gnu qemu-user:qemu-aarch64 mmdebstrap:mmdebstrap debian-archive-keyring) ;;
     bench) packages+=(iperf3:iperf3 wrk:wrk dnsperf:dnsperf) ;;
-    *) fail "there is no job named $job. Usage: scripts/setup.sh build|package|lab|lint|cluster|qemu|kubelet|arm64|bench..." ;;
+    *) fail "there is no job named $job. Usage: scripts/setup.sh build|package|lab|lint|unit|cluster|plugins|qemu|kubelet|arm64|bench..." ;;
   esac
 done
 
@@ -295,10 +297,12 @@ install_node
 install_modules
 if [[ " $* " == *" cluster "* ]]; then
   install_etcd
+  install_firewalld
+fi
+if [[ " $* " == *" cluster "* || " $* " == *" unit "* ]]; then
   install_kubernetes
   install_helm
   install_promtool
-  install_firewalld
 fi
 if [[ " $* " == *" lint "* ]]; then
   install_actionlint
@@ -312,8 +316,11 @@ if [[ " $* " == *" arm64 "* ]]; then
   install_arm64_root
 fi
 if [[ " $* " == *" kubelet "* ]]; then
-  install_node_programs
+  install_node_programs containerd runc docker-registry busybox-static
   install_coredns
+fi
+if [[ " $* " == *" kubelet "* || " $* " == *" plugins "* ]]; then
+  install_node_programs containernetworking-plugins
 fi
 if [[ " $* " == *" bench "* ]]; then
   install_nginx

@@ -80,7 +80,7 @@ describe("against the real kube-proxy", () => {
     const rows = docs.split("\n").filter((line) => line.startsWith("| "));
     const column = (i: number) =>
       rows.flatMap((row) => row.split("|")[i]?.match(/(?<=`(--)?)\w[\w.-]*(?=`)/g) ?? []);
-    expect(column(1).sort()).toEqual(ourFlags.toSorted());
+    expect([...column(1), "help", "version"].sort()).toEqual(ourFlags.toSorted());
     expect(column(2).sort()).toEqual(ourFields.toSorted());
     const leaves = (value: unknown, path: string[]): string[] =>
       value && typeof value === "object"

@@ -2,14 +2,15 @@ import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { expect, it } from "vitest";
 import { inProject } from "../../bench/report.ts";
+import { generatedFiles } from "../../scripts/reference.ts";
 import { DROP_REASONS } from "../../src/datapath/nftables/tag.ts";
-import { ANNOTATION_NAMES } from "../../src/plan/annotations.ts";
 import { firstColumn, section } from "../lab/manual.ts";
 
 const read = (path: string) => readFileSync(inProject(path), "utf8");
 const pages = [
   "README.md",
   "CHANGELOG.md",
+  "test/README.md",
   ...readdirSync(inProject("docs")).flatMap((name) => (name.endsWith(".md") ? [`docs/${name}`] : [])),
 ];
 
@@ -23,8 +24,8 @@ it("documents every drop reason, and no others", () => {
   expect(usual).toEqual(expect.arrayContaining(Object.keys(DROP_REASONS)));
 });
 
-it("documents every annotation, and no others", () => {
-  expect(firstColumn(section("reference.md", "Annotations")).sort()).toEqual(ANNOTATION_NAMES.toSorted());
+it.each(Object.entries(generatedFiles()))("has %s as `make reference` writes it", (path, text) => {
+  expect(read(path)).toBe(text);
 });
 
 it.each(pages)("has a target for each link of %s", (page) => {
