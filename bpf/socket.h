@@ -85,7 +85,7 @@ INLINE bool socket_needs_packet_path(struct bpf_sock *sk, bool ipv4, bool on_nod
 	if (is_loopback(&bound) || (on_node && !is_unspecified(&bound)) || sk->bound_dev_if)
 		return true;
 
-	/* Its port may talk to the same backend already, and only the packet path can change it. */
+	/* A bound port may be in use to that backend, and only the packet path can change it. */
 	if (sk->src_port)
 		return true;
 

@@ -8,7 +8,7 @@
 // answers a foreign `this` with an error that has no code, and has no notion of being closed.
 namespace fairlead {
 
-// Its destructor is the one way in which a handle closes.
+// A resource's destructor is the one way in which a handle closes.
 struct Resource {
   virtual ~Resource() = default;
 };

@@ -20,7 +20,7 @@ Napi::Value listListeners(const Call& call) {
     auto& filter = request.putHeader<inet_diag_req_v2>();
     filter.sdiag_family = family;
     filter.sdiag_protocol = protocol;
-    // That is also the state of a UDP socket which is not connected.
+    // TCP_CLOSE is also the state of a UDP socket which is not connected.
     filter.idiag_states = 1 << (protocol == IPPROTO_TCP ? TCP_LISTEN : TCP_CLOSE);
     for (const Reply& reply : request.send("list the node's sockets", NETLINK_SOCK_DIAG)) {
       const inet_diag_sockid& id = reply.header<inet_diag_msg>().id;

@@ -108,7 +108,7 @@ export interface Nftables {
   generation(): number;
   /** Undefined if there is no such table. One that is made anew gets another handle. */
   table(table: NftTableName): { handle: number; dormant: boolean; rules: number } | undefined;
-  /** Those of the three IP families. */
+  /** The tables of the three IP families. */
   tables(): (NftTableName & { handle: number; dormant: boolean })[];
   /** The chain of that name, or with none all chains of the table's family. Each list is empty for what does not exist. */
   chains(table: NftTableName, chain?: string): ListedChain[];

@@ -111,7 +111,7 @@ export interface Link {
   master: number;
   /** The kind of its root qdisc, such as "noqueue". */
   qdisc: string;
-  /** Its other end, or the device below it, is in another network namespace. */
+  /** The device's other end, or the device below it, is in another network namespace. */
   peerElsewhere: boolean;
   up: boolean;
 }

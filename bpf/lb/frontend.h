@@ -179,7 +179,7 @@ SUBPROG enum drop_reason check_source(const struct tuple *dialled, const struct 
 
 	struct range_key key = {32 + 128, frontend->service, dialled->src};
 
-	/* These come first, since they hold even on a node that yields to kube-proxy. */
+	/* External ranges come first: they hold even on a node that yields to kube-proxy. */
 	if (external_ranges_apply(dialled, frontend) && !bpf_map_lookup_elem(&fl_ext_ranges, &key))
 		return DROP_EXTERNAL_RANGE;
 	if (frontend->has_source_ranges && !bpf_map_lookup_elem(&fl_ranges, &key))

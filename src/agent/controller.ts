@@ -12,11 +12,11 @@ export interface Result {
 
 /** Brings one thing to the state that it should have. A controller knows nothing of the others, and has no timer. */
 export interface Controller {
-  /** Its label in the metrics. */
+  /** The controller's label in the metrics. */
   readonly name: string;
   /** What an error means for the node, as the start of a log line. Without this, an error ends the agent. */
   readonly errorMeans?: string;
-  /** Its first run ends before any other controller's begins. */
+  /** The controller's first run ends before any other controller's begins. */
   readonly runsFirst?: boolean;
   /** While it throws, the node counts as not synced. A Fault from it ends the agent. */
   readonly vital?: boolean;

@@ -41,7 +41,7 @@ export interface FeatureController extends Controller {
 export interface Feature {
   readonly annotations?: readonly Annotation[];
   start?(context: FeatureContext): FeatureController[];
-  /** Those that `start` registers, for the reference. */
+  /** The metrics that `start` registers, for the reference. */
   readonly metrics?: readonly Metric<never>[];
   /** For `fairlead doctor` on a node that has Fairlead, by the check's name. */
   readonly checks?: Readonly<Record<string, (node: { tables: Tables; pins: Pins }) => Finding[]>>;

@@ -19,7 +19,7 @@ export function chooseAlgorithm(input: UserInput): {
     if (ipvsScheduler) input.ignore("ipvsScheduler");
     return { algorithm: algorithm ?? "random", whyAlgorithm: undefined };
   }
-  // That is kube-proxy's default.
+  // Round-robin is kube-proxy's default.
   const scheduler = ipvsScheduler || "rr";
   const nearest = NEAREST.get(scheduler);
   const why = nearest ? "it is the nearest to" : "none is like";

@@ -32,7 +32,7 @@ export type Syntax =
 export interface OptionSpec {
   readonly syntax: Syntax;
   readonly flag?: string;
-  /** Its path in a KubeProxyConfiguration. With --config, the file alone counts, unless `flagWins`. */
+  /** The option's path in a KubeProxyConfiguration. With --config, the file alone counts, unless `flagWins`. */
   readonly field?: string;
   readonly flagWins?: true;
   /** The value's placeholder, and what the flag does. A flag without this stays out of --help. */

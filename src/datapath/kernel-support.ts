@@ -25,7 +25,7 @@ const CONNTRACK_FIELDS: Readonly<Record<string, string>> = {
   17: "conntrack zones (CONFIG_NF_CONNTRACK_ZONES)",
 };
 
-/** These say nothing of the kernel's features. */
+/** Errors that say nothing of the kernel's features. */
 const DENIED = /^(EPERM|EACCES|ENOMEM)$/;
 
 interface Refusal {

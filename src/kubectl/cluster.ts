@@ -29,7 +29,7 @@ export interface Cluster {
   readonly daemonSets: readonly V1DaemonSet[];
   readonly pods: readonly V1Pod[];
   readonly allNodes: readonly ClusterNode[];
-  /** Those that --node names, or else all. */
+  /** The nodes that --node names, or else all. */
   readonly nodes: readonly ClusterNode[];
 }
 

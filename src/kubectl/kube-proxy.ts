@@ -57,7 +57,7 @@ export function heedsLabel(kubeProxy: V1DaemonSet): boolean {
   return termsOf(kubeProxy).every(hasRequirement);
 }
 
-/** It keeps the affinity that kube-proxy has. The change restarts its pods, whose rules serve meanwhile. */
+/** The patch keeps the affinity that kube-proxy has. The change restarts its pods, whose rules serve meanwhile. */
 export async function makeHeedLabel(kubectl: Kubectl): Promise<void> {
   const nodeSelectorTerms = termsOf(await readKubeProxy(kubectl)).map((term) =>
     hasRequirement(term) ? term : { ...term, matchExpressions: [...(term.matchExpressions ?? []), KEPT_OFF] },

@@ -38,7 +38,7 @@ export function ownerJob(run: string, { image }: Image, seconds: number): V1Job 
   };
 }
 
-/** It only sleeps. Commands run by exec, which keeps their two outputs apart and has no limit on size. */
+/** The pod only sleeps. Commands run by exec, which keeps their two outputs apart and has no limit on size. */
 function podSpec(
   nodeName: string,
   { image, imagePullPolicy, pullSecrets }: Image,

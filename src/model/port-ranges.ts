@@ -18,7 +18,7 @@ function readRange(text: string): PortRange | undefined {
   return range.first >= 1 && range.first <= range.last && range.last <= 65535 ? range : undefined;
 }
 
-/** Those of its annotation, or none and why that cannot be read. */
+/** The ranges of the Service's annotation, or none and why that cannot be read. */
 export function portRangesOf({ annotations }: ServiceRecord): {
   ranges: readonly PortRange[];
   fault?: string;

@@ -26,7 +26,7 @@ export interface ServicePort {
 }
 
 export interface ServiceRecord extends ObjectRecord {
-  /** Those of the ClusterIPs. A manifest without one has its `ipFamilies`, or else both. */
+  /** The families of the ClusterIPs. A manifest without one has its `ipFamilies`, or else both. */
   readonly families: readonly Family[];
   readonly clusterIPs: readonly string[];
   readonly externalIPs: readonly string[];
@@ -41,7 +41,7 @@ export interface ServiceRecord extends ObjectRecord {
   readonly affinitySeconds: number;
   /** 0 unless this is a LoadBalancer with externalTrafficPolicy Local. */
   readonly healthCheckNodePort: number;
-  /** Those under ANNOTATION_PREFIX, by their full names and not yet checked. */
+  /** The annotations under ANNOTATION_PREFIX, by their full names and not yet checked. */
   readonly annotations?: Readonly<Record<string, unknown>>;
   /** Names a list with more than MAX_ADDRESSES entries. The record then has none of the three lists. */
   readonly overlongList?: string;

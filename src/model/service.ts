@@ -120,7 +120,7 @@ function hasNoClusterIP(object: unknown): boolean {
   return clusterIP === "None" || fieldAt(object, "spec", "type") === "ExternalName";
 }
 
-/** Its ClusterIPs are in the Service range, and must be known in order to be left alone. The rest need not be valid. */
+/** Such a Service's ClusterIPs are in the Service range, and must be known in order to be left alone. The rest need not be valid. */
 function otherProxyRecord(object: unknown): ServiceRecord {
   const written = [fieldAt(object, "spec", "clusterIP"), fieldAt(object, "spec", "clusterIPs")].flat();
   return {

@@ -37,7 +37,7 @@ const FIELDS: Readonly<Record<string, readonly [Field, size: number]>> = {
 
 const [NETWORK_HEADER, TRANSPORT_HEADER] = [1, 2];
 const [VERDICT_REGISTER, DESTINATION_NAT, INTERVAL_END] = [0, 1, 1];
-/** These neither end a rule nor write a register. */
+/** Expressions that neither end a rule nor write a register. */
 const HARMLESS: readonly string[] = ["counter", "log", "notrack", "objref", "last", "masq", "redir"];
 
 /** Registers 1 to 4 have 16 bytes each. Those from 8 on are the same memory, in words of 4. */
@@ -113,7 +113,7 @@ class RuleReader {
     else if (expression.to !== undefined) this.#registers.set(wordOf(expression.to), this.#load(expression));
     else if (kind === "lookup") this.matches.push(this.#membership(expression));
     else if (kind !== "meta" && kind !== "ct" && kind !== "payload") {
-      // It may end the rule, and may have written any register.
+      // An unknown expression may end the rule, and may have written any register.
       this.matches.push(OTHER);
       this.#registers.clear();
     }

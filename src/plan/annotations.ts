@@ -6,7 +6,7 @@ export type PortChange = (port: PortPlan) => PortPlan;
 
 /** An annotation of Services. A feature lists its own, and the reference is made from them. */
 export interface Annotation {
-  /** It begins with fairlead/. */
+  /** A name begins with fairlead/. */
   readonly name: string;
   /** For the reference, in Markdown. */
   readonly values: string;

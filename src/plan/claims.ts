@@ -51,7 +51,7 @@ export class Claims {
     else this.#byFrontend.delete(id);
   }
 
-  /** It is the same list for as long as the claims are the same. */
+  /** Gives the same list for as long as the claims are the same. */
   on(frontend: string): readonly Claim[] {
     return this.#byFrontend.get(frontend) ?? NONE;
   }

@@ -108,7 +108,7 @@ export interface Subject extends Pick<ObjectRecord, "namespace" | "name" | "uid"
   readonly kind: Owner["kind"] | "Node";
 }
 
-/** Its uid is its name, as in the kubelet's Events, so that `kubectl describe node` finds ours. */
+/** The uid is the Node's name, as in the kubelet's Events, so that `kubectl describe node` finds ours. */
 export function nodeSubject(name: string): Subject {
   return { kind: "Node", namespace: "", name, uid: name };
 }

@@ -33,7 +33,7 @@ export interface ServiceContext extends Place {
   readonly allowExternalIps: boolean;
   /** Undefined honours every externalIP. */
   readonly externalIpCidrs: readonly string[] | undefined;
-  /** Those of the features. */
+  /** The features' annotations. */
   readonly annotations?: readonly Annotation[] | undefined;
 }
 

@@ -3,7 +3,7 @@ import { describe, expect, it } from "vitest";
 import { countEntries } from "../../src/datapath/state/migrate.ts";
 import { loadNative } from "../../src/native.ts";
 import { dialWhile } from "../kernel/failover/support.ts";
-import { hiddenClients, KEEP, kept, MAGLEV, newPort, picksUp, withKey } from "../kernel/keep/support.ts";
+import { hiddenClients, KEEP, kept, MAGLEV, newPort, untilMovesOn, withKey } from "../kernel/keep/support.ts";
 import { addRules, hold } from "../kernel/sharing/support.ts";
 import { commandOf, releaseOf } from "../lab/agent.ts";
 import { families, ipv4, protocols } from "../lab/family.ts";
@@ -160,7 +160,7 @@ describe.each(["nftables", "iptables"] as const)("beside kube-proxy in %s mode",
     lab.spawnAgent(lab.nodeA, withKey("--healthz-bind-address=127.0.0.1:1", "--metrics-bind-address="));
     await lab.agent(lab.nodeA).logged(/"programmed"/);
     await lab.startAgent(lab.nodeB, withKey());
-    await picksUp(lab);
+    await untilMovesOn(lab);
     expect(await socket.ask()).toEqual(first);
     await proxy.stop();
     await KubeProxy.cleanup(lab.nodeA);

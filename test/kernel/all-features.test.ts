@@ -5,7 +5,7 @@ import { useLab } from "../lab/fixtures.ts";
 import { watchDrops } from "../lab/maps.ts";
 import type { Node } from "../lab/network/node.ts";
 import type { Result } from "../lab/probe/types.ts";
-import { KEEP, kept, picksUp, withKey } from "./keep/support.ts";
+import { KEEP, kept, untilMovesOn, withKey } from "./keep/support.ts";
 import { hold, transports } from "./sharing/support.ts";
 
 const lab = useLab({ agents: withKey("--failover", "--reply-path=sender") });
@@ -19,7 +19,7 @@ it("all features together lose nothing while endpoints change and agents are kil
     const affinity = algorithm === "random" ? ({ sessionAffinity: "ClientIP" } as const) : {};
     services.push(await kept(lab, lab.podOnB, { annotations, backends: steady, ...affinity }));
   }
-  await picksUp(lab);
+  await untilMovesOn(lab);
   const routes = services.flatMap((web) =>
     transports.flatMap(({ name, family, protocol }) =>
       [lab.outside, lab.client].map((from) => ({

@@ -21,7 +21,7 @@
 /* More than any headers ahead of the place where a checksum starts. */
 #define SURPLUS_BYTES 512
 
-/* Its numbers are little-endian. Release 0.2.0 reads it too, and sends zeros after `opens`. */
+/* Numbers are little-endian. Release 0.2.0 reads a note too, and sends zeros after `opens`. */
 struct note {
 	struct ip_addr client;
 	struct ip_addr frontend;

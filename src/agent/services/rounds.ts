@@ -10,7 +10,7 @@ export interface RoundLimits {
   readonly owners: number;
   /** Each may take this many steps in a phase, which is enough for a small one. A step is about one map write. */
   readonly steps: number;
-  /** It may take more until it has had this much time. */
+  /** An update may take more steps until it has had this much time. */
   readonly milliseconds: number;
 }
 

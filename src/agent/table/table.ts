@@ -81,7 +81,7 @@ export class TableSync implements Controller {
     return { againInMs: CHECK_MS };
   }
 
-  /** Its repairs are counted as the table's, and not as entries. */
+  /** Repairs are counted as the table's, and not as entries. */
   async audit(): Promise<number> {
     if (this.#started) await runInSlices(this.table.audit());
     return 0;

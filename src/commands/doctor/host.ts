@@ -17,7 +17,7 @@ import { forwardingProblems } from "../../host/sysctls.ts";
 import { familyOf } from "../../model/address.ts";
 import { causeAndRemedy, type Finding, fatal, notChecked, ok, orOk, warning } from "../../model/finding.ts";
 import { loadNative, OBJECT_PATH } from "../../native.ts";
-import { agentIsRunning, isHandingOver } from "../shared/state.ts";
+import { agentIsRunning, isMovingFlows } from "../shared/state.ts";
 import { socketHooks } from "../shared/status.ts";
 import type { NodeUnderCheck } from "./node.ts";
 
@@ -88,7 +88,7 @@ export function agent(node: NodeUnderCheck): Finding[] {
         "Start it, or remove its state with `fairlead cleanup`.",
       ),
     );
-  if (state && isHandingOver(state))
+  if (state && isMovingFlows(state))
     findings.push(
       warning(
         "An upgrade has not finished moving the flows, so the old programs and their table may still serve.",

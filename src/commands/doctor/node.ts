@@ -22,7 +22,7 @@ export interface DoctorOptions {
   readonly cniConfDir: string;
   /** The agent's flags that have no effect beside --config. */
   readonly replacedByFile: readonly string[];
-  /** Those that the DaemonSet gives it, if the kubectl plugin has said. */
+  /** The arguments that the DaemonSet gives the agent, if the kubectl plugin has said. */
   readonly agentArgs: readonly string[] | undefined;
   guardsIn(args: readonly string[], root: string): Guards;
 }
@@ -33,7 +33,7 @@ export interface NodeUnderCheck extends DoctorOptions {
   state(): State | undefined;
   /** The devices that the agent hooks, or would. */
   devices(): readonly DevicePlan[];
-  /** Those that it cannot serve. */
+  /** The devices that the agent cannot serve. */
   unserved(): readonly Link[];
   /** `seesNode` is false in a pod with its own PID namespace. */
   processes(): { all: readonly Process[]; seesNode: boolean };

@@ -22,7 +22,7 @@ export interface ExplainedBackend {
   /** `why` is set for a backend that is not eligible, and `sees` for one that is. */
   readonly why: string | null;
   readonly sees: "client" | "node" | null;
-  /** It sees the client only if its own node takes this one's note. */
+  /** The backend sees the client only if its own node takes this one's note. */
   readonly byNote: boolean;
   /** Set if failover has taken it out of this client's set. */
   readonly ejected: EjectionView | null;

@@ -9,7 +9,7 @@ import { eventLine } from "./line.ts";
 
 const EVERY_MS = 200;
 
-/** It has the fields of the monitor's other events, and `since`. */
+/** An event with the fields of the monitor's other events, and `since`. */
 export interface EjectionChange {
   readonly time: string;
   readonly type: "eject" | "return";

@@ -15,7 +15,7 @@ function endpoint(text: string): { addr: string; port: number } {
   return { addr: canonical(host) ?? host, port };
 }
 
-/** Those of kube-proxy and of anyone else. */
+/** The virtual services of kube-proxy and of anyone else. */
 export async function virtualServices(): Promise<VirtualService[]> {
   if (!existsSync("/proc/self/net/ip_vs")) return [];
   const text = await output(["ipvsadm", "--list", "--numeric"]);

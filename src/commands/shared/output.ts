@@ -14,7 +14,7 @@ export type Cell = string | number | { readonly text: string; readonly style: St
 
 const COLOUR: boolean = process.stdout.isTTY === true && !process.env.NO_COLOR && process.env.TERM !== "dumb";
 
-// It is no error when the reader closes the pipe, as `head` does.
+// A reader may close the pipe, as `head` does, and that is no error.
 process.stdout.on("error", (error) => {
   if (codeOf(error) !== "EPIPE") throw error;
   process.exit(0);

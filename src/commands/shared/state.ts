@@ -77,6 +77,6 @@ export function agentIsRunning({ native, pins }: Pick<State, "native" | "pins">)
 }
 
 /** While this holds, flows may still be in the old table, where no command sees them. */
-export function isHandingOver({ native, pins }: State): boolean {
+export function isMovingFlows({ native, pins }: State): boolean {
   return new Upgrade(native, pins).unfinished;
 }

@@ -6,7 +6,7 @@ import { XDP_REASONS } from "../../features/cache/xdp-hooks.ts";
 import { keyIds } from "../../features/keep/keys.ts";
 import { keepTables } from "../shared/kept-flows.ts";
 import { type Cell, duration, heading, type OutputFlags, print, printJson, table } from "../shared/output.ts";
-import { agentIsRunning, isHandingOver, openState } from "../shared/state.ts";
+import { agentIsRunning, isMovingFlows, openState } from "../shared/state.ts";
 import {
   deviceStatus,
   dropCounts,
@@ -30,7 +30,7 @@ export async function status({ bpfRoot, output }: OutputFlags): Promise<void> {
     pins: state.pins.root,
     layout: state.pins.version() ?? null,
     tableProblem: whyNotAgentsTable(state.nftables, state.pins)?.cause ?? null,
-    handingOver: isHandingOver(state),
+    handingOver: isMovingFlows(state),
     socketHooks: socketHooks(state),
     devices: deviceStatus(state),
     maps: mapUse(state),

@@ -5,7 +5,7 @@ import { type Attached, Links } from "./links.ts";
 
 /** The first place on a clsact hook. */
 const PRIORITY = 1;
-/** These tell our filter from others there. It takes the other one to get ahead of a newer filter with no gap. */
+/** A handle tells our filter from others. Ours changes handles to get ahead of a newer filter with no gap. */
 const HANDLES = [0xfa1, 0xfa2] as const;
 
 /** Behind our usual place. */
@@ -149,7 +149,7 @@ export class DeviceHooks {
     return kept ? "swapped" : "attached";
   }
 
-  /** It is recorded as ours first. Otherwise a crash in between would leave a qdisc that cleanup does not remove. */
+  /** The qdisc is noted as ours first. Otherwise a crash in between would leave a qdisc that cleanup does not remove. */
   #addQdisc(index: number): void {
     this.#pins.note("qdiscs", String(index));
     try {

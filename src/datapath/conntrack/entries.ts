@@ -15,7 +15,7 @@ export function sameEnds(a: CtTuple, b: CtTuple): boolean {
   return a.sport === b.sport && a.dport === b.dport && a.src === b.src && a.dst === b.dst;
 }
 
-/** They are read a batch at a time. */
+/** Reads the entries a batch at a time. */
 export function* entriesWith(
   conntrack: Conntrack,
   filter: Partial<CtFilter> & Pick<CtFilter, "status">,

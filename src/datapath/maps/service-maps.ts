@@ -170,7 +170,7 @@ export class ServiceMaps {
     return repaired;
   }
 
-  /** Those of the frontends that lead to one of the ports. */
+  /** Gives each of the frontends that leads to one of the ports. */
   *frontendsOf(ports: readonly string[], frontends: readonly string[]): Generator<Omit<Claim, "owner">> {
     const usable = ports.filter((port) => this.#ports.get(port)?.entry);
     const byService = new Map(usable.map((port) => [this.#ports.get(port)?.id, port]));

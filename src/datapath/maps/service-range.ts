@@ -51,7 +51,7 @@ export class ServiceRangeMaps {
   readonly #mirror: RangeMirror;
   readonly #clusterIps = new Map<string, ClusterIpUse>();
   #cidrs: readonly string[] = [];
-  /** They only grow, which costs a few lookups at most. */
+  /** The bounds only grow, which costs a few lookups at most. */
   readonly #bounds: Readonly<Record<Family, Bounds>>;
 
   constructor(tables: Tables, mirror: RangeMirror) {

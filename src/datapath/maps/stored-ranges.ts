@@ -27,7 +27,7 @@ export class StoredRanges {
     for (const cidr of this.cidrs) yield [rangeKey(this.#service, cidr), true];
   }
 
-  /** It ends once `fits` says that a write did not. */
+  /** Stops at the first write that does not fit. */
   *add(wanted: readonly string[], fits: (write: () => void) => boolean): Generator<void> {
     for (const cidr of yield* filter(wanted, (each) => !this.cidrs.has(each))) {
       if (!fits(() => this.#table.add(rangeKey(this.#service, cidr), true))) return;

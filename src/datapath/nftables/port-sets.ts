@@ -29,7 +29,7 @@ export interface PortSetsParts {
 export interface Avoidance {
   readonly cluster: boolean;
   readonly local: boolean;
-  /** Its open UDP flows are to leave it too. */
+  /** The backend's open UDP flows are to leave it too. */
   readonly movesFlows: boolean;
 }
 
@@ -104,7 +104,7 @@ export class PortSets implements PortMirror {
     const { table, ids, zones } = this.#parts;
     const known = this.#named.get(key);
     if (known?.zone && known.backend.state === "down" && backend.state !== "down") {
-      // Its replies must pass before a map says that it serves.
+      // The backend's replies must pass before a map says that it serves.
       table.deleteIfPresent(stoppedElement(known));
       table.commit();
     }

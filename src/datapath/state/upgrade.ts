@@ -114,7 +114,7 @@ export class Upgrade {
       }
     }
     for (const old of this.#oldMaps()) yield* holding(parts.table, this.#empty(old, parts));
-    // These lead to a gateway that only the old egress hook knows.
+    // The old routes lead to a gateway that only the old egress hook knows.
     removeOldRoutes(this.#native);
     this.#flowsHaveMoved = true;
   }

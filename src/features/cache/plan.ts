@@ -5,7 +5,7 @@ import type { FastDevice } from "./maps.ts";
 /** What must not be skipped on a device: someone else's tc program on a hook, or work that a veth with no offloads does. */
 export type Work = Hook | "offloads";
 
-/** These send a frame as it is, with no need of its route. A physical device has no kind. */
+/** The kinds of device that send a frame as it is, with no need of its route. A physical device has no kind. */
 const KINDS: ReadonlySet<string> = new Set([
   "",
   "veth",

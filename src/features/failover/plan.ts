@@ -14,7 +14,7 @@ export interface Finding {
   readonly cause: Cause;
   readonly since: bigint;
   readonly until: bigint;
-  /** It has failed a later check too, so the fault is no short one, and UDP flows move. */
+  /** The backend has failed a later check too, so the fault is no short one, and UDP flows move. */
   readonly lasting: boolean;
 }
 

@@ -52,7 +52,7 @@ export class Suspects {
     this.clear(suspect);
   }
 
-  /** It takes three new attempts to make it a suspect again. */
+  /** The backend is a suspect again only after three new attempts. */
   clear({ port, backend }: Suspect): void {
     const target = targetOf(port, backend);
     const attempts = this.#tables.attempts.get(target);

@@ -227,7 +227,7 @@ export class ListWatch {
     return key;
   }
 
-  /** It says so once. */
+  /** Whether the server lacks an optional resource. Logs that once. */
   #isAbsent(error: unknown): boolean {
     const { name, ifAbsent } = this.#resource;
     if (!ifAbsent || !(error instanceof ApiError && error.status === 404)) return false;

@@ -48,7 +48,7 @@ export function apiSource(client: ApiClient, tuning: Partial<ApiTuning> = {}): S
 function resources(nodeName: string): Resource[] {
   const served = { labelSelector: SKIP_LABELS.map((label) => `!${label}`).join(",") };
   return [
-    // Those of other proxies too, since their ClusterIPs must be left alone.
+    // Other proxies' Services too, since their ClusterIPs must be left alone.
     { kind: "Service", name: "services", path: "/api/v1/services", selectors: {} },
     {
       kind: "EndpointSlice",

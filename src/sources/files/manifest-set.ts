@@ -90,7 +90,7 @@ export class ManifestSet {
 
   /** Editors truncate or remove a file before they write it, so its objects go only after a while. */
   #expire(): void {
-    // They may also have moved to a file that is about to be read.
+    // The objects may also have moved to a file that is about to be read.
     if (this.settling) return;
     for (const [file, state] of this.#files) {
       if (state.emptySince === undefined || performance.now() - state.emptySince < this.#graceMs) continue;

@@ -18,7 +18,7 @@ export async function scan(path: string): Promise<Map<string, string>> {
   return new Map(await Promise.all(files.map(async (file) => [file, await stampOf(file)] as const)));
 }
 
-/** It follows links, so a swapped link shows as another inode. */
+/** `stat` follows links, so a swapped link shows as another inode. */
 async function stampOf(file: string): Promise<string> {
   try {
     const { dev, ino, size, mtimeNs, ctimeNs } = await stat(file, { bigint: true });

@@ -17,7 +17,7 @@ import { firstMistake } from "./yaml-mistakes.ts";
 
 /** The library has no such limit, and holds a few hundred bytes for each token of a document. */
 const MAX_TOKENS = 3_000_000;
-/** Its default of 100 would refuse a list of Services that share an anchor. */
+/** The library's default of 100 would refuse a list of Services that share an anchor. */
 const MAX_ALIASES = 20_000;
 
 /** Kubernetes reads these as booleans. The library's YAML 1.1 would too, but makes numbers of some IPv6 addresses. */

@@ -9,7 +9,7 @@ import { TARGET_PORT } from "../../lab/objects/service.ts";
 import type { Socket } from "../../lab/probe/types.ts";
 import { until } from "../../lab/wait.ts";
 import { hold, SILENCE, transports } from "../sharing/support.ts";
-import { forgetFlows, KEEP, kept, MAGLEV, newPort, picksUp, withKey } from "./support.ts";
+import { forgetFlows, KEEP, kept, MAGLEV, newPort, untilMovesOn, withKey } from "./support.ts";
 
 describe.each(cnis)("a connection that a router moves, %s", { tags: ["ci"] }, (cni) => {
   const lab = useLab({ cni, thirdNode: true, agents: withKey() });
@@ -31,7 +31,7 @@ describe.each(cnis)("a connection that a router moves, %s", { tags: ["ci"] }, (c
       const [a, b, c] = lab.nodes as [Node, Node, Node];
       const backends = [lab.podOnA, lab.podOnB, lab.nodeB];
       const web = await kept(lab, lab.podOnA, { annotations, backends });
-      await picksUp(lab);
+      await untilMovesOn(lab);
       for (const address of [web.loadBalancerIP(family), web.externalIP(family)]) {
         const open = await spread(address, { protocol }, backends.length);
         for (const node of [c, a, b, a, c, b, c]) {
@@ -46,7 +46,7 @@ describe.each(cnis)("a connection that a router moves, %s", { tags: ["ci"] }, (c
 
     it("goes on without the node that it left, and with the other port that it was given", async () => {
       const web = await kept(lab, lab.podOnB, { annotations });
-      await picksUp(lab);
+      await untilMovesOn(lab);
       const options = { protocol, bindPort: newPort(), sharePort: true };
       await (await hold(lab.outside, web.externalIP(family), 80, options)).ask();
       const socket = await hold(lab.outside, web.loadBalancerIP(family), 80, options);
@@ -61,7 +61,7 @@ describe.each(cnis)("a connection that a router moves, %s", { tags: ["ci"] }, (c
 
   async function openOnA(protocol: Protocol, backends = [lab.podOnB]) {
     const web = await kept(lab, lab.podOnB, { annotations, backends });
-    await picksUp(lab);
+    await untilMovesOn(lab);
     const address = web.loadBalancerIP(ipv4);
     const socket = await hold(lab.outside, address, 80, { protocol });
     return { address, socket, first: await socket.ask(), third: lab.nodes[2] as Node };
@@ -120,7 +120,7 @@ describe.each(cnis)("a connection that a router moves, %s", { tags: ["ci"] }, (c
   ])("is not picked up with %s", async (_, only) => {
     const family = ipv4;
     await kept(lab, lab.podOnB, { annotations });
-    await picksUp(lab);
+    await untilMovesOn(lab);
     const web = await kept(lab, lab.podOnB, { annotations: only });
     const socket = await hold(lab.outside, web.loadBalancerIP(family), 80, {});
     await socket.ask();

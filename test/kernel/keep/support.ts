@@ -62,7 +62,7 @@ export async function hiddenClients(
 }
 
 /** Waits until the agents take connections that have moved. */
-export async function picksUp({ nodes }: Pick<Lab, "nodes">): Promise<void> {
+export async function untilMovesOn({ nodes }: Pick<Lab, "nodes">): Promise<void> {
   const takes = (node: Node) =>
     loadNative().openMap(join(node.bpffs, "fairlead/maps/fl_moves_on")).lookup(Buffer.alloc(4))?.[0];
   await until("pick-up", () => nodes.every(takes));

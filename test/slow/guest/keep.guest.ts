@@ -1,6 +1,6 @@
 /** Kept clients over the tunnels that need kernel modules, with the rules of Calico and flannel. */
 import { describe, expect, it } from "vitest";
-import { hiddenClients, KEEP, kept, MAGLEV, picksUp, withKey } from "../../kernel/keep/support.ts";
+import { hiddenClients, KEEP, kept, MAGLEV, untilMovesOn, withKey } from "../../kernel/keep/support.ts";
 import { hold, transports } from "../../kernel/sharing/support.ts";
 import { podRangeOf } from "../../lab/addresses.ts";
 import { ipv4, protocols } from "../../lab/family.ts";
@@ -18,7 +18,7 @@ describe.each([
 
   it("sends large messages, and is moved to its backend's node and back", async () => {
     const web = await kept(lab, lab.podOnB, { annotations: { ...KEEP, ...MAGLEV } });
-    await picksUp(lab);
+    await untilMovesOn(lab);
     for (const { family, protocol } of transports) {
       const address = web.loadBalancerIP(family);
       const socket = await hold(lab.outside, address, 80, { protocol });
