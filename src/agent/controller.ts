@@ -4,8 +4,8 @@ export interface Result {
   readonly againInMs?: number;
   /** Something was left undone, and has been reported. The queue will ask for a retry. */
   readonly failed?: boolean;
-  /** The node serves what the agent has seen, apart from failures and waiting work. This is what health measures. */
-  readonly synced?: boolean;
+  /** The node serves the Services that the agent has seen, apart from waiting work. This is what health measures. */
+  readonly synced?: "fully" | "partly";
   /** When the oldest work that is left for later runs was asked for, by `performance.now`. */
   readonly waitingSince?: number | undefined;
 }

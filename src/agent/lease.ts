@@ -1,19 +1,26 @@
 import type { Context } from "./context.ts";
 import type { Controller, Result } from "./controller.ts";
 
-const RENEW_MS = 5000;
+const MIN_PAUSE_MS = 2500;
 
-/** Keeps the node from yielding to kube-proxy, for as long as the agent keeps its maps up to date. */
-export function leaseController({ datapath, events, health, log, enqueue }: Context): Controller {
+/** Keeps the node from yielding to kube-proxy. Only a sync renews the lease, so an agent that is stuck loses it. */
+export function leaseController({ datapath, events, log, enqueue }: Context): Controller {
+  let [hasSynced, renewedAt] = [false, -Infinity];
   const controller = {
     name: "lease",
     errorMeans: "The node may yield to kube-proxy",
     reconcile(): Result {
-      if (health.healthy && datapath.lease.renew())
+      if (!hasSynced) return {};
+      if (datapath.lease.renew())
         log.info("The node had yielded to kube-proxy, and Fairlead serves it again.");
-      return { againInMs: RENEW_MS };
+      [hasSynced, renewedAt] = [false, performance.now()];
+      return {};
     },
   };
-  events.once("synced", () => enqueue(controller));
+  events.on("synced", () => {
+    if (performance.now() - renewedAt < MIN_PAUSE_MS) return;
+    hasSynced = true;
+    enqueue(controller);
+  });
   return controller;
 }

@@ -157,8 +157,8 @@ export class WorkQueue {
     stats.failures += Number(failed);
     stats.seconds += (ended - started) / 1000;
 
-    const counts = synced === true && ![...this.#items.values()].some(isVitalAndDown);
-    if (counts) health.updated(!failed, waitingSince);
+    const counts = synced !== undefined && ![...this.#items.values()].some(isVitalAndDown);
+    if (counts) health.updated(synced === "fully", waitingSince);
     afterRun(counts);
   }
 

@@ -1,7 +1,10 @@
+import { EventEmitter } from "node:events";
 import type { Logger } from "pino";
 import { afterEach, beforeEach, expect, it, vi } from "vitest";
+import type { Context } from "../../src/agent/context.ts";
 import type { Controller } from "../../src/agent/controller.ts";
 import { Health } from "../../src/agent/health.ts";
+import { leaseController } from "../../src/agent/lease.ts";
 import { WorkQueue } from "../../src/agent/queue.ts";
 import { Fault } from "../../src/fault.ts";
 
@@ -77,7 +80,7 @@ it("counts the node as synced only once no vital controller fails", async () => 
     errorMeans: "x",
   });
   const { health } = start(
-    timed(() => ({ synced: true })),
+    timed(() => ({ synced: "fully" })),
     node,
   );
   await pass(5000);
@@ -122,4 +125,17 @@ it("adopts first, and stops each controller after its last run", async () => {
   stop.abort();
   await pass(60_000);
   expect([await ended, steps]).toEqual(["stopped", ["b adopted", "b ran", "a ran", "a stopped"]]);
+});
+
+it("renews the lease only after a sync", async () => {
+  const [events, renew] = [new EventEmitter(), vi.fn()];
+  const enqueue = (controller: Controller) => queue.enqueue(controller);
+  const { queue, health } = start(
+    leaseController({ datapath: { lease: { renew } }, events, enqueue } as unknown as Context),
+  );
+  health.updated();
+  await pass(100_000);
+  expect(renew).toHaveBeenCalledTimes(0);
+  for (const ms of [100, 5000, 100_000]) await pass(events.emit("synced") ? ms : 0);
+  expect(renew).toHaveBeenCalledTimes(2);
 });

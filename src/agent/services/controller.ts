@@ -21,6 +21,8 @@ export interface ServiceSeams {
 }
 
 const HELD_MS = 10;
+/** An idle node syncs too: its lease and the alert on stale nodes go by the last sync. */
+const IDLE_MS = 5000;
 
 /** Keeps Services and hostPorts in the maps and the table. Each run is one round of updates. */
 export class ServicesController implements Controller {
@@ -89,10 +91,10 @@ export class ServicesController implements Controller {
     await runInSlices(this.#range.sync());
     events.emit("idle");
     return {
-      synced: true,
+      synced: rounds.failures > 0 ? "partly" : "fully",
       failed: rounds.failures > 0 || this.#range.failed,
       waitingSince: rounds.waitingSince,
-      againInMs: rounds.queued > 0 ? 0 : Infinity,
+      againInMs: rounds.queued > 0 ? 0 : IDLE_MS,
     };
   }
 
