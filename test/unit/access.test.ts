@@ -120,7 +120,8 @@ it("tells a credential plugin its version and cluster, and keeps a token that ha
   const exec = { apiVersion, command: process.execPath, args: ["-e", script], provideClusterInfo: true };
   const { own, asker } = await mirror();
   const ask = asker(trusting, { exec });
-  const { authorization, host } = await ask();
+  const [{ authorization, host }, second] = await Promise.all([ask(), ask()]);
+  expect(second).toMatchObject({ authorization });
   expect(JSON.parse(String(authorization).replace(/^Bearer \d+/, ""))).toMatchObject({
     apiVersion,
     kind: "ExecCredential",
@@ -131,6 +132,16 @@ it("tells a credential plugin its version and cluster, and keeps a token that ha
   });
   expect(await ask()).toMatchObject({ authorization });
 });
+
+it.each(["cat; echo SECRET", `echo '{"status":{}}'`])(
+  "refuses the plugin `%s`, and quotes no output",
+  async (script) => {
+    const exec = { apiVersion: "client.authentication.k8s.io/v1", command: "sh", args: ["-c", script] };
+    await expect((await mirror()).asker(trusting, { exec })()).rejects.toThrow(
+      /^the credential plugin sh printed no ExecCredential with a token or certificate$/,
+    );
+  },
+);
 
 describe("a proxy", () => {
   /** It takes every CONNECT to the given port of this machine, or with none, never answers. */

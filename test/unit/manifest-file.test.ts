@@ -26,7 +26,10 @@ describe("a manifest", () => {
       "the same in a List",
       `kind: List\nitems:\n- {kind: Deployment, a: 1, a: 2}\n- ${JSON.stringify(service("web"))}`,
     ],
-    ["no-break spaces in prose", `${web}# a\u00a0b\nnote: a\u00a0b\nquoted: "\u00a0"\n`],
+    [
+      "no-break spaces in prose",
+      `${web}# a\u00a0b\nnote: Hello,\u00a0world -\u00a0again\nquoted: "\u00a0"\n`,
+    ],
     ["a no-break space in another kind", `kind: Secret\ndata:\n\u00a0\u00a0a: b\n---\n${web}`],
     ["CRLF and a byte order mark", `\uFEFF${web.replaceAll("\n", "\r\n")}`],
     ["lone carriage returns", web.replaceAll("\n", "\r")],
@@ -55,6 +58,7 @@ describe("a manifest", () => {
 
   it.each([
     ["a cut", '{}\n{\n"spec": {', /^m.json:3: this is not JSON/],
+    ["a comment that never ends", '{}\n/* note\n{"kind": "Service"}', /^m.json:2: this comment has no end/],
     ["YAML", "\nkind: Service", /^m.json:2: this is not JSON/],
     ["a no-break space", '{\n"kind":\u00a0"Service"}', /^m.json:2: .*no-break space/],
     ["deep nesting", "[".repeat(100_000) + "]".repeat(100_000), /^m.json:1: .*nested too deeply/],
@@ -94,6 +98,11 @@ describe("a manifest", () => {
     ["a missing separator", web + web, /^m:10: Map keys must be unique/],
     ["the same before another kind", web + deployment, /^m:10: .*"kind" is there twice/],
     ["a duplicate key", `${web}  ports: []`, /^m:10: .*"ports" is there twice/],
+    [
+      "a no-break space before a comment",
+      web.replace("port: 80", "port: 80\u00a0# web"),
+      /^m:\d+: .*no-break space/,
+    ],
     ["prose", "\nhello", /^m:2: expected a Kubernetes object/],
     ["no kind", "metadata: {}", /^m:1: this object has no kind/],
     ["a kind in lower case", "kind: service", /must be written Service/],

@@ -11,13 +11,18 @@ import { lineAt, type ManifestDocument, syntaxError } from "./document.ts";
 
 /** By the scanner's kinds of token: braces and brackets. */
 const DEPTH_CHANGE: Readonly<Record<number, number>> = { 1: 1, 2: -1, 3: 1, 4: -1 };
+const COMMENTS_AND_SPACE: readonly number[] = [12, 13, 14, 15];
 const END_OF_TEXT = 17;
 
 /** The values of a file, one or several in a row as `jq` prints them. Comments and last commas are allowed. */
 export function* jsonDocuments(text: string): Generator<ManifestDocument> {
-  const scanner = createScanner(text, true);
+  const scanner = createScanner(text);
   while (scanner.scan() !== END_OF_TEXT) {
     const start = scanner.getTokenOffset();
+    if (COMMENTS_AND_SPACE.includes(scanner.getToken())) {
+      if (scanner.getTokenError()) throw syntaxError(text, start, "this comment has no end");
+      continue;
+    }
     let depth = DEPTH_CHANGE[scanner.getToken()] ?? 0;
     while (depth > 0 && scanner.scan() !== END_OF_TEXT) depth += DEPTH_CHANGE[scanner.getToken()] ?? 0;
     const json = text.slice(start, scanner.getPosition());

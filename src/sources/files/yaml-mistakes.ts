@@ -19,7 +19,7 @@ export interface Mistake {
 }
 
 /** Where it takes the place of a space that YAML needs, or clings to a value. Within prose it does no harm. */
-const MISPLACED_SPACE = /^\u00a0|[:,-]\u00a0|\u00a0$/;
+const MISPLACED_SPACE = /^(-+)?\u00a0|^\S*:\u00a0|\u00a0(#|$)|\n.*\u00a0/;
 
 const at = (node: unknown, cause: string): Mistake => ({
   offset: (isNode(node) && node.range?.[0]) || 0,
