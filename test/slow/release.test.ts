@@ -124,6 +124,23 @@ describe("a flow whose source port conntrack gives to a new one before it moves"
   });
 });
 
+describe("a connection on the ports of one that kube-proxy or portmap had translated", () => {
+  const lab = useLab({ agents: { build: commandOf(releaseOf("0.2.0")), flags: LONG_TIMEOUTS } });
+
+  it("stays open, though conntrack still remembers the other", async () => {
+    const web = await lab.service({ type: "NodePort", backends: [lab.podOnA] });
+    const [node, client, port] = [lab.nodeA.address(ipv4), lab.outside.address(ipv4), 40123];
+    const socket = await lab.outside.open(node, web.nodePort, { bindPort: port });
+    const first = await socket.ask();
+    await lab.nodeA.sh(`conntrack -I -p tcp -s ${client} -d ${node} --sport ${port} --dport ${web.nodePort} \\
+      --dst-nat ${lab.podOnB.address(ipv4)}:8080 --state TIME_WAIT --status SEEN_REPLY,ASSURED --timeout 120`);
+    await lab.agent(lab.nodeA).stop();
+    await lab.startAgent(lab.nodeA, successor());
+    expect(first).toMatchObject({ backend: "pod-a" });
+    expect(await socket.ask()).toEqual(first);
+  });
+});
+
 describe("a Service that keeps its clients", { tags: ["long"] }, () => {
   const lab = useLab({ agents: false });
 

@@ -50,6 +50,10 @@ function opposite(entry: CtEntry, tuple: CtTuple): CtTuple {
   return sameEnds(entry.original, tuple) ? entry.reply : entry.original;
 }
 
+function hasEnded({ original, state }: CtEntry): boolean {
+  return original.protocol === "tcp" && state >= TCP_STATES.indexOf("last_ack");
+}
+
 export class FlowMover {
   readonly #old: OldMaps;
   readonly #pins: Pins;
@@ -140,13 +144,16 @@ export class FlowMover {
     return { plain, original: key, sent: masquerade?.to ?? leaving, masquerade };
   }
 
-  /** An entry with DNAT that is in the way is this flow's own, from an agent that died. */
+  /**
+   * An open entry with DNAT that is in the way is this flow's own, from an agent that died. One that has ended is an earlier
+   * connection's on the same ports, which kube-proxy or portmap had translated.
+   */
   #create(entry: Omit<CtEntry, "startedMs">): boolean {
     for (let attempt = 0; attempt < ATTEMPTS; attempt++) {
       if (this.#conntrack.create({ ...entry, liberal: true })) return true;
       for (const tuple of [entry.original, entry.reply]) {
         const other = this.#conntrack.find(tuple);
-        if (other && other.status & CT_FLAGS.dnat) return false;
+        if (other && other.status & CT_FLAGS.dnat && !hasEnded(other)) return false;
         if (other) this.#conntrack.delete(tuple);
       }
     }
