@@ -162,23 +162,16 @@ export class StoredPort {
     return this.name?.protocol === "udp" || this.name?.protocol === "sctp";
   }
 
-  /** An equal backend is replaced by the plan's object, so that the next comparison is by identity. */
-  #holds(id: string, backend: Backend): boolean {
-    const stored = this.backends.get(id);
-    if (stored === backend) return true;
-    if (!sameFields(stored, backend)) return false;
-    this.backends.set(id, backend);
-    this.mirror.changed(id, backend);
-    return true;
-  }
-
   #leaving(plan: PortPlan | undefined): Generator<void, [string, Backend][]> {
     return filter(this.backends, ([id]) => !plan?.backends.has(id));
   }
 
   *#setBackends(plan: PortPlan, fullMaps: WriteError[]): Generator<void> {
     let leaving: [string, Backend][] | undefined;
-    const changed = yield* filter(plan.backends, (entry) => !this.#holds(...entry));
+    const changed = yield* filter(
+      plan.backends,
+      ([id, backend]) => !sameFields(this.backends.get(id), backend),
+    );
     const added = yield* filter(changed, ([id]) => !this.backends.has(id));
     yield* each(added, (entry) => this.mirror.name(...entry));
     // No frontend leads to a port that has no entry yet, so its backends may reach the table later, with others.
