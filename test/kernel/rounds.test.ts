@@ -2,6 +2,7 @@
 
 import { beforeAll, describe, expect, it } from "vitest";
 import { allOwners } from "../../src/agent/planner.ts";
+import { Digest, viewOf } from "../../src/datapath/maps/digest.ts";
 import { rawEntries } from "../../src/datapath/maps/table.ts";
 import { openTables } from "../../src/datapath/maps/tables.ts";
 import { Pins } from "../../src/datapath/state/pins.ts";
@@ -95,6 +96,12 @@ describe("an audit", () => {
   beforeAll(() => {
     apply(largeService({ ports: 2, sourceRanges: 5 }));
     programs.settle();
+  });
+
+  it.each(NAMES)("has a right digest of %s to go by, also after writes in bulk", (name) => {
+    const actual = new Digest();
+    for (const [key, value] of dump(name)) actual.add(1, viewOf(key), viewOf(value));
+    expect(actual.sums.filter((sum, i) => sum !== tables[name].digest?.sums[i])).toHaveLength(0);
   });
 
   it.each(NAMES)("undoes a changed, a deleted and a foreign entry in %s, and then finds nothing", (name) => {

@@ -126,13 +126,10 @@ export class Table<K, V> {
 
   #writeHeld(): void {
     if (!this.#held?.count) return;
-    const { count, keys, values } = this.#held;
-    this.#counted(() =>
-      this.map.updateAll(
-        keys.subarray(0, count * this.#key.size),
-        values.subarray(0, count * this.#value.size),
-      ),
-    );
+    const { count } = this.#held;
+    const keys = this.#held.keys.subarray(0, count * this.#key.size);
+    const values = this.#held.values.subarray(0, count * this.#value.size);
+    this.#counted(() => this.map.updateAll(keys, values));
     this.digest?.add(count, viewOf(keys), viewOf(values));
     this.writes += count - 1;
     this.#held.count = 0;
