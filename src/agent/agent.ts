@@ -1,4 +1,3 @@
-import { EARLIER_RUN } from "../datapath/datapath.ts";
 import type { Owner } from "../plan/plan.ts";
 import { auditController, hooksController } from "./audit.ts";
 import type { Context } from "./context.ts";
@@ -60,17 +59,11 @@ export function createAgent(parts: AgentParts, others: (context: Context) => Con
       for (const feature of features) feature.followPort?.(port);
     },
   });
-  // By now each feature that needs the earlier agent's sock_ops hook has asked for it.
-  const hooks = {
-    ...hooksController(context),
-    adopt: () => parts.datapath.followSockets(EARLIER_RUN, false),
-  };
-
   // Services adopt first: features go on from their ports, and the table must name every backend before a hook can.
   const controllers = [
     services,
     ...features,
-    hooks,
+    hooksController(context),
     ...others(context),
     node,
     table,

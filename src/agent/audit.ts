@@ -1,4 +1,5 @@
 /** Once in each sync period, the agent finds and undoes what other programs have done to its state. */
+import { EARLIER_RUN } from "../datapath/datapath.ts";
 import type { Context } from "./context.ts";
 import type { Controller, Result } from "./controller.ts";
 import { logError } from "./queue.ts";
@@ -7,6 +8,8 @@ import { logError } from "./queue.ts";
 export function hooksController({ datapath, events }: Context): Controller {
   return {
     name: "hooks",
+    // By now each feature that needs the earlier agent's sock_ops hook has asked for it.
+    adopt: () => datapath.followSockets(EARLIER_RUN, false),
     audit(): number {
       events.emit("repaired", "pin", datapath.loaded.repin());
       const writes = datapath.writes;

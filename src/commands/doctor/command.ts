@@ -1,5 +1,3 @@
-import { REPLACED_BY_FILE } from "../../config/flags.ts";
-import { guardsIn } from "../../config/guards.ts";
 import { Fault } from "../../fault.ts";
 import { shown } from "../../model/text.ts";
 import { type Cell, heading, type OutputFlags, print, printJson, table } from "../shared/output.ts";
@@ -10,13 +8,11 @@ import type { DoctorOptions } from "./node.ts";
 const FATAL_STATUS = 2;
 const STYLES = { ok: "green", "not checked": "dim", warning: "yellow", fatal: "red" } as const;
 
-export async function doctor(
-  flags: OutputFlags & Omit<DoctorOptions, "replacedByFile" | "agentArgs" | "guardsIn">,
-): Promise<void> {
+export async function doctor(flags: OutputFlags & Omit<DoctorOptions, "agentArgs">): Promise<void> {
   if (!/^(all|host)$/.test(flags.socketLb ?? "all"))
     throw new Fault(`--socket-lb ${shown(flags.socketLb)} is not a scope. Give all or host.`);
   const agentArgs: string[] | undefined = JSON.parse(process.env.FAIRLEAD_AGENT_ARGS ?? "null") ?? undefined;
-  const checks = await examine({ ...flags, replacedByFile: REPLACED_BY_FILE, agentArgs, guardsIn });
+  const checks = await examine({ ...flags, agentArgs });
   const count = (wanted: string): number => checks.filter(({ result }) => result === wanted).length;
   const fatal = count("fatal") > 0;
   // The status must hold however the process ends, also when a reader closes the pipe.

@@ -1,3 +1,4 @@
+import { REPLACED_BY_FILE } from "../../config/flags.ts";
 import { argumentsOf } from "../../host/processes.ts";
 import { type Finding, notChecked, ok, SEE_THE_NODE, warning } from "../../model/finding.ts";
 import { agentIsRunning } from "../shared/state.ts";
@@ -27,7 +28,7 @@ export function flags(node: NodeUnderCheck): Finding[] {
   const lines = agentProcesses(node).map(({ args }) => flagsIn(args));
   if (lines.length === 0) return [notChecked("The agent's process cannot be seen from here.", SEE_THE_NODE)];
   const given = new Set(lines.filter((line) => line.includes("config")).flat());
-  const replaced = node.replacedByFile.filter((flag) => given.has(flag)).map((flag) => `--${flag}`);
+  const replaced = REPLACED_BY_FILE.filter((flag) => given.has(flag)).map((flag) => `--${flag}`);
   if (replaced.length === 0) return [ok("No config file overrides a flag of the agent.")];
   return [
     warning(

@@ -1,8 +1,9 @@
 /** Compares the agent with the kube-proxy beside it. */
 
+import { guardsIn } from "../../config/guards.ts";
 import { argumentsOf } from "../../host/processes.ts";
 import { type Finding, fatal, ok, orOk, warning } from "../../model/finding.ts";
-import { askProxy } from "../shared/kube-proxy.ts";
+import { askProxy, isKubeProxy } from "../shared/kube-proxy.ts";
 import { agentProcesses } from "./flags.ts";
 import type { Guards, NodeUnderCheck } from "./node.ts";
 
@@ -30,9 +31,9 @@ async function askKubeProxy(): Promise<Guards> {
 }
 
 function guardsOfAgent(node: NodeUnderCheck): Guards | undefined {
-  if (node.agentArgs) return node.guardsIn(node.agentArgs, "/");
+  if (node.agentArgs) return guardsIn(node.agentArgs, "/");
   const [agent] = agentProcesses(node);
-  return agent && node.guardsIn(agent.args, `/proc/${agent.pid}/root`);
+  return agent && guardsIn(agent.args, `/proc/${agent.pid}/root`);
 }
 
 /** Fairlead serves localhost in every mode, which opens nothing to other hosts. */
@@ -44,8 +45,8 @@ const comparable = (list: string): string =>
     .join();
 
 export async function kubeProxySettings(node: NodeUnderCheck): Promise<Finding[]> {
-  const pid = node.processes().all.find(({ name, hostNetwork }) => hostNetwork && name === "kube-proxy")?.pid;
-  const guards = pid ? node.guardsIn(argumentsOf(pid).slice(1), `/proc/${pid}/root`) : await askKubeProxy();
+  const pid = node.processes().all.find(isKubeProxy)?.pid;
+  const guards = pid ? guardsIn(argumentsOf(pid).slice(1), `/proc/${pid}/root`) : await askKubeProxy();
   const theirs = Object.entries(guards).flatMap(([name, value]) =>
     value && value !== "false" ? { name, value } : [],
   );

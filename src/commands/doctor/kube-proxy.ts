@@ -2,7 +2,7 @@ import { type Finding, notChecked, ok, orOk, SEE_THE_NODE, warning } from "../..
 import { firstFew } from "../../model/text.ts";
 import { loadNative } from "../../native.ts";
 import { labelOf } from "../../netfilter/rules.ts";
-import { askProxy } from "../shared/kube-proxy.ts";
+import { askProxy, isKubeProxy } from "../shared/kube-proxy.ts";
 import { hostListeners } from "../shared/listeners.ts";
 import { agentIsRunning } from "../shared/state.ts";
 import type { NodeUnderCheck } from "./node.ts";
@@ -23,9 +23,7 @@ export async function kubeProxy(node: NodeUnderCheck): Promise<Finding[]> {
   );
   const { all, seesNode } = node.processes();
   const signs = [
-    ...all
-      .filter(({ name, hostNetwork }) => hostNetwork && name === "kube-proxy")
-      .map(({ pid }) => `it is process ${pid}`),
+    ...all.filter(isKubeProxy).map(({ pid }) => `it is process ${pid}`),
     ...modes
       .filter((mode) => /^(iptables|ipvs|nftables)$/.test(mode))
       .map((mode) => `port ${METRICS_PORT} answers in ${mode} mode`),

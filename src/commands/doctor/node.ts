@@ -20,11 +20,8 @@ export interface DoctorOptions {
   readonly cgroupRoot: string | undefined;
   readonly socketLb: string | undefined;
   readonly cniConfDir: string;
-  /** The agent's flags that have no effect beside --config. */
-  readonly replacedByFile: readonly string[];
   /** The arguments that the DaemonSet gives the agent, if the kubectl plugin has said. */
   readonly agentArgs: readonly string[] | undefined;
-  guardsIn(args: readonly string[], root: string): Guards;
 }
 
 /** The node under examination. Each part is read once, and one that cannot be read throws every time. */

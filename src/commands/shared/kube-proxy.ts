@@ -1,7 +1,7 @@
 /** What can be learnt of the kube-proxy that runs on this node. */
 
 import { Fault } from "../../fault.ts";
-import { readProcesses, showsNode } from "../../host/processes.ts";
+import { type Process, readProcesses, showsNode } from "../../host/processes.ts";
 import type { BindAddress } from "../../http/server.ts";
 import { FAMILIES, withPort } from "../../model/address.ts";
 import type { Family } from "../../model/records.ts";
@@ -17,6 +17,10 @@ export function askProxy({ host, port }: BindAddress, path: string): Promise<str
   })
     .then((response) => (response.ok ? response.text() : response.body?.cancel().then(() => undefined)))
     .catch(() => undefined);
+}
+
+export function isKubeProxy({ name, hostNetwork }: Process): boolean {
+  return hostNetwork && name === "kube-proxy";
 }
 
 export type Mode = "iptables" | "ipvs" | "nftables";
@@ -64,8 +68,5 @@ export async function isRunning(metrics: BindAddress, proc: string): Promise<boo
   const processes = readProcesses(proc);
   if (!showsNode(processes))
     throw new Fault(`${proc} does not show the node's processes. Name the node's /proc with --proc-root`);
-  return (
-    processes.some(({ name, hostNetwork }) => hostNetwork && name === "kube-proxy") ||
-    Boolean(await modeAt(metrics))
-  );
+  return processes.some(isKubeProxy) || Boolean(await modeAt(metrics));
 }

@@ -1,7 +1,3 @@
-/**
- * The kernel routes no packet from or to 127.0.0.1 off the node. So while such a packet is being routed, these rules give it
- * the address that it is masqueraded to. Conntrack and both ends see only the real ones.
- */
 import { type Chain, IS_MASQUERADED_REPLY, inEachFamily, SRCNAT } from "./chain.ts";
 import {
   assign,

@@ -1,6 +1,8 @@
 /** Whether the Services that answered a node before its move still do. */
+
 import type { V1Service } from "@kubernetes/client-node";
 import { Fault } from "../../fault.ts";
+import { withPort } from "../../model/address.ts";
 import { firstFew } from "../../model/text.ts";
 import type { ClusterNode } from "../cluster.ts";
 import { type Kubectl, parseAnswer } from "../kubectl.ts";
@@ -16,8 +18,6 @@ const ATTEMPTS = 6;
 const API_SERVICE = "default/kubernetes";
 
 const nameOf = ({ metadata }: V1Service): string => `${metadata?.namespace}/${metadata?.name}`;
-const target = (address: string, port: number): string =>
-  address.includes(":") ? `[${address}]:${port}` : `${address}:${port}`;
 
 /** The API server's, the cluster's DNS, and some others with and without a NodePort. */
 export async function sampleServices(kubectl: Kubectl): Promise<V1Service[]> {
@@ -40,10 +40,10 @@ function targetsOf({ spec }: V1Service, { address }: ClusterNode): string[] {
   const hasDns = spec?.ports?.some(({ protocol, port }) => protocol === "UDP" && port === 53);
   return [
     ...(spec?.clusterIPs ?? []).flatMap((ip) => [
-      ...(tcp ? [target(ip, tcp.port)] : []),
-      ...(hasDns ? [`${target(ip, 53)}/dns`] : []),
+      ...(tcp ? [withPort(ip, tcp.port)] : []),
+      ...(hasDns ? [`${withPort(ip, 53)}/dns`] : []),
     ]),
-    ...(tcp?.nodePort && address ? [target(address, tcp.nodePort)] : []),
+    ...(tcp?.nodePort && address ? [withPort(address, tcp.nodePort)] : []),
   ];
 }
 

@@ -1,4 +1,4 @@
-/** A node that has lost its agent. The lease is ended by hand here, and test/slow/kubeadm.test.ts waits for it. */
+/** A node that has lost its agent. The lease is ended by hand here, and test/slow/migrate.test.ts waits for it. */
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, it } from "vitest";
 import { cli } from "../../lab/cli.ts";
