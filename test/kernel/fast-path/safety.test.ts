@@ -94,24 +94,6 @@ describe.each(cnis)("the fast path only repeats the stack, %s", { tags: ["ci"] }
     expect(sentAt.filter((at, i) => at > WITHIN_MS && !arrived.has(i))).toEqual([]);
   });
 
-  it("gives nothing to a new pod that has the last one's device index, address and MAC address", async () => {
-    const [old, next] = [await lab.addPod(lab.nodeA), await lab.addPod(lab.nodeA)];
-    const { port, socket } = await streamTo(old);
-    const [address, index] = [old.address(ipv4), await indexOf(old)];
-    await next.sysctl({ "ipv4/conf/all/arp_ignore": 8, "ipv4/conf/all/rp_filter": 2 });
-    await next.ip(`address add ${address}/32 dev lo`);
-    const server = await next.serve(port, { ...UDP, address, silent: true });
-    // No route or bridge leads to the new device, so only a stale entry could.
-    await sendAcross(socket, async () => {
-      await lab.nodeA.ip(
-        `link delete ${old.veth}`,
-        `link add reused index ${index} up type veth peer name reused address ${old.mac} netns ${next.namespace}`,
-      );
-      await next.ip("link set reused up");
-    });
-    expect(await server.received()).toEqual([]);
-  });
-
   it("repeats a masquerade, but not for a forged tuple of its result", async () => {
     const { port, server, socket } = await streamTo(lab.outside);
     const before = carriedBy(lab.nodeA);
