@@ -1,7 +1,6 @@
 /** The real programs and maps with no lab: nothing is attached, and packets come by BPF_PROG_TEST_RUN. */
 import { EventEmitter } from "node:events";
 import { mkdtempSync, rmdirSync } from "node:fs";
-import { isIPv6 } from "node:net";
 import type { SyncEvents } from "../../../src/agent/events.ts";
 import type { SyncOptions } from "../../../src/agent/options.ts";
 import { affectedBy, type OwnerId, planOwner } from "../../../src/agent/planner.ts";
@@ -11,6 +10,7 @@ import { ServiceMaps } from "../../../src/datapath/maps/service-maps.ts";
 import { DROP_REASONS, FIRST_BACKEND_ID, TAG } from "../../../src/datapath/nftables/tag.ts";
 import { type Loaded, loadDatapath } from "../../../src/datapath/state/load.ts";
 import { Pins } from "../../../src/datapath/state/pins.ts";
+import { MaglevTables } from "../../../src/features/algorithms/maglev-tables.ts";
 import { FEATURES } from "../../../src/features/index.ts";
 import { keyOf, readObject } from "../../../src/model/objects.ts";
 import type { Kind } from "../../../src/model/records.ts";
@@ -31,6 +31,13 @@ const LIMITS = {
 const [CONTEXT_BYTES, PRIORITY] = [192, 32];
 /** A test run's packets come in by `lo`. */
 export const DEVICE = 1;
+
+/** TC_ACT_UNSPEC, which leaves a packet to the next program. */
+export const PASS = -1;
+
+export function frameOf(ip: Buffer, macs: Buffer = Buffer.alloc(12)): Buffer {
+  return Buffer.concat([macs, Buffer.from(ip.readUInt8() >> 4 === 6 ? "86dd" : "0800", "hex"), ip]);
+}
 
 /** It only gives each backend an id. */
 function noTable(ids: string[]): ServiceMirror {
@@ -69,6 +76,7 @@ export class Programs {
   readonly maps: ServiceMaps;
   readonly rounds: Rounds;
   readonly #backends: string[] = [];
+  readonly #maglev: MaglevTables;
 
   static async start(limits?: RoundLimits): Promise<Programs> {
     const bpffs = mkdtempSync("/run/programs-");
@@ -86,7 +94,8 @@ export class Programs {
       options: { nodeName: "node-a", allowExternalIps: true, manifests: "" } as SyncOptions,
       annotations: FEATURES.flatMap(({ annotations = [] }) => annotations),
     };
-    this.maps = new ServiceMaps(loaded.tables, noTable(this.#backends), () => {});
+    this.#maglev = new MaglevTables(loaded.tables, "random");
+    this.maps = new ServiceMaps(loaded.tables, noTable(this.#backends), (port) => this.#maglev.follow(port));
     this.rounds = new Rounds(
       this.maps,
       (owner) => planOwner(owner, inputs),
@@ -118,21 +127,22 @@ export class Programs {
 
   settle(): void {
     while (this.rounds.queued > 0) finish(this.rounds.round());
+    for (const id of this.#maglev.due) finish(this.#maglev.write(id));
+  }
+
+  /** Runs a tc program on an IP packet. `data` is the frame afterwards. */
+  run(program: string, ip: Buffer, priority = 0): { verdict: number; data: Buffer; priority: number } {
+    const input = Buffer.alloc(CONTEXT_BYTES);
+    input.writeUInt32LE(priority, PRIORITY);
+    const { result, data, context } = this.loaded.program(program).testRun(frameOf(ip), input);
+    return { verdict: result, data, priority: context?.readUInt32LE(PRIORITY) ?? 0 };
   }
 
   /** What tc ingress decides: a backend and whether it is masqueraded, a drop reason, or the priority if that is no tag. */
-  ingress(ip: Buffer, destination: string, priority = 0): string {
-    const frame = Buffer.concat([
-      Buffer.alloc(12),
-      Buffer.from(isIPv6(destination) ? "86dd" : "0800", "hex"),
-      ip,
-    ]);
-    const input = Buffer.alloc(CONTEXT_BYTES);
-    input.writeUInt32LE(priority, PRIORITY);
-    const { result, data, context } = this.loaded.program("fl_ingress").testRun(frame, input);
-    if (result !== -1 || !data.equals(frame))
+  ingress(ip: Buffer, priority = 0): string {
+    const { verdict, data, priority: tag } = this.run("fl_ingress", ip, priority);
+    if (verdict !== PASS || !data.equals(frameOf(ip)))
       throw new Error("The program has judged or changed the packet.");
-    const tag = context?.readUInt32LE(PRIORITY) ?? 0;
     if ((tag & TAG.prefixMask) >>> 0 !== TAG.prefix) return tag === 0 ? "untouched" : `priority ${tag}`;
     const id = tag & TAG.id;
     const [reason] = Object.entries(DROP_REASONS).find(([, number]) => number === id) ?? [];

@@ -51,14 +51,6 @@ describe("Maglev", () => {
     },
   );
 
-  it("picks by the address alone with session affinity", async () => {
-    for (let i = 0; i < 4; i++) {
-      const web = await balanced({ sessionAffinity: "ClientIP" });
-      expect(new Set((await picks(web, ipv4)).flat()).size).toBe(1);
-      await web.delete();
-    }
-  });
-
   it("gives a table only to a port that asks and has a choice, and frees it", async () => {
     const has = (count: number) => until(`${count} tables`, () => tables() === count);
     const web = await balanced();

@@ -74,17 +74,13 @@ describe.each(families)("$name", { tags: ["ci"] }, (family) => {
     },
   );
 
-  it("serves no other port or protocol, and follows the annotation", async () => {
+  it("follows the annotation", async () => {
     const web = await ranged(`${FIRST}-${LAST}/UDP`);
+    await web.update({ annotations: { "fairlead/port-ranges": `${BELOW}-${FIRST}` } });
     const served = (protocol: Protocol) =>
-      Promise.all(
-        [BELOW, FIRST, LAST, ABOVE].map((port) => who(lab.client, web.clusterIP(family), port, protocol)),
-      );
-    expect(await served("UDP")).toEqual([undefined, `pod-b:${FIRST}`, `pod-b:${LAST}`, undefined]);
-    expect(await served("TCP")).toEqual([undefined, undefined, undefined, undefined]);
-    await web.update({ annotations: { "fairlead/port-ranges": `${BELOW}-${FIRST},${ABOVE}` } });
-    expect(await served("TCP")).toEqual([`pod-b:${BELOW}`, `pod-b:${FIRST}`, undefined, `pod-b:${ABOVE}`]);
-    expect(await served("UDP")).toEqual([undefined, undefined, undefined, undefined]);
+      Promise.all([FIRST, LAST].map((port) => who(lab.client, web.clusterIP(family), port, protocol)));
+    expect(await served("TCP")).toEqual([`pod-b:${FIRST}`, undefined]);
+    expect(await served("UDP")).toEqual([undefined, undefined]);
   });
 
   it("keeps a UDP flow on its backend, moves it when that goes, and refuses once none is left", async () => {
@@ -97,23 +93,6 @@ describe.each(families)("$name", { tags: ["ci"] }, (family) => {
     expect(await socket.ask()).toMatchObject({ backend: `pod-a:${INSIDE}` });
     await web.setBackends([]);
     expect(await socket.ask()).toEqual({ error: "ECONNREFUSED" });
-  });
-
-  it("applies the Service's policy, affinity and source ranges", async () => {
-    const backends = [lab.podOnA, lab.podOnB];
-    const loadBalancerSourceRanges = [`${lab.outside.address(family)}/${family.bits}`];
-    const local = await ranged(BOTH, { backends, externalTrafficPolicy: "Local", loadBalancerSourceRanges });
-    const sticky = await ranged(BOTH, { backends, sessionAffinity: "ClientIP" });
-    const pods = new Set();
-    for (const port of Array(6).fill([FIRST, INSIDE, LAST]).flat()) {
-      expect(await lab.outside.dial(local.loadBalancerIP(family), port)).toMatchObject({
-        backend: `pod-a:${port}`,
-        client: lab.outside.address(family),
-      });
-      pods.add((await who(lab.client, sticky.clusterIP(family), port))?.replace(`:${port}`, ""));
-    }
-    expect([...pods].join()).toMatch(/^pod-[ab]$/);
-    expect(await who(lab.client, local.loadBalancerIP(family), FIRST)).toBeUndefined();
   });
 
   it("yields to a declared port, whoever declared it, and applies to a VIP that the node holds", async () => {

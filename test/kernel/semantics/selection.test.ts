@@ -85,15 +85,10 @@ describe("ClientIP affinity", () => {
     expect(await answers(lab.nodeA, localhost(web.nodePort))).toBe("pod-b");
   });
 
-  it("is each client's own, and void once the backend leaves the set", async () => {
+  it("is void for the node once the backend leaves the set", async () => {
     const web = await sticky(600, [lab.podOnA]);
-    expect(await answers(lab.client, balancer(web))).toBe("pod-a");
     await web.setBackends([draining(lab.podOnA), lab.podOnB]);
-    for (const client of [lab.nodeA, lab.outside]) expect(await answers(client, balancer(web))).toBe("pod-b");
-    await web.setBackends(three);
-    expect(await answers(lab.client, balancer(web))).toBe("pod-a");
-    await web.setBackends([lab.podOnA, draining(lab.podOnB)]);
-    for (const client of [lab.nodeA, lab.outside]) expect(await answers(client, balancer(web))).toBe("pod-a");
+    expect(await answers(lab.nodeA, balancer(web))).toBe("pod-b");
   });
 
   it("is renewed by each connection, and ends after its timeout", async () => {

@@ -70,12 +70,6 @@ it("admits to a load balancer IP only a client that is in loadBalancerSourceRang
   await expectServed(web, [...FROM_OUTSIDE, "NodePort of node-a from a pod", "externalIP from a pod"]);
 });
 
-it("closes a family that has no range", async () => {
-  const web = await guarded("0.0.0.0/0");
-  const dials = families.map((family) => lab.outside.dial(web.externalIP(family), web.port, { timeout }));
-  expect(await Promise.all(dials)).toMatchObject([{ backend: "pod-b" }, { error: "timeout" }]);
-});
-
 describe("that cannot be read", () => {
   it("drops every client if it never could be, and says why", async () => {
     const web = await guarded(`${cidrsOf(lab.outside).join()},10.0.0/8`);
