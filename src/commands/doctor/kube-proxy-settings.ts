@@ -3,7 +3,7 @@
 import { guardsIn } from "../../config/guards.ts";
 import { argumentsOf } from "../../host/processes.ts";
 import { type Finding, fatal, ok, orOk, warning } from "../../model/finding.ts";
-import { askProxy, isKubeProxy } from "../shared/kube-proxy.ts";
+import { isKubeProxy, settingsAt } from "../shared/kube-proxy.ts";
 import { agentProcesses } from "./flags.ts";
 import type { Guards, NodeUnderCheck } from "./node.ts";
 
@@ -15,19 +15,15 @@ const REMEDIES: Readonly<Record<string, (value: string) => string>> = {
   clusterCIDR: (value) => `Set the chart's value clusterCIDR to ${value}.`,
 };
 
-/** For a kube-proxy whose process is out of sight. The fields' case and place differ between versions. */
+/** For a kube-proxy whose process is out of sight. */
 async function askKubeProxy(): Promise<Guards> {
-  const found: Record<string, string> = {};
-  JSON.parse(
-    (await askProxy({ host: "127.0.0.1", port: 10249 }, "/configz")) ?? "{}",
-    (key, value: unknown) => {
-      const name = Object.keys(REMEDIES).find((each) => new RegExp(`^${each}s?$`, "i").test(key));
-      if (name && value && String(value)) found[name] = String(value);
-      if (/^mode$/i.test(key) && value === "nftables") found.nodePortAddresses ??= "primary";
-      return value;
-    },
-  );
-  return found;
+  const settings = await settingsAt({ host: "127.0.0.1", port: 10249 });
+  const text = (name: string): string => String(settings.get(name) || "");
+  return {
+    nodePortAddresses: text("nodeportaddresses") || (text("mode") === "nftables" ? "primary" : ""),
+    masqueradeAll: text("masqueradeall"),
+    clusterCIDR: text("clustercidr") || text("clustercidrs"),
+  };
 }
 
 function guardsOfAgent(node: NodeUnderCheck): Guards | undefined {

@@ -48,19 +48,25 @@ export async function syncedFamilies(metrics: BindAddress): Promise<Family[]> {
   );
 }
 
-/** Empty stands for all, and so does a kube-proxy that does not say. */
-export async function nodePortAddressesAt(metrics: BindAddress): Promise<string[]> {
-  const limits: string[] = [];
-  // The field's case, and its place, differ between versions.
+/** kube-proxy's settings by their names in lower case, since a field's case and place differ between versions. */
+export async function settingsAt(metrics: BindAddress): Promise<Map<string, unknown>> {
+  const settings = new Map<string, unknown>();
   JSON.parse((await askProxy(metrics, "/configz")) ?? "{}", (key, value: unknown) => {
-    if (/^nodePortAddresses$/i.test(key) && Array.isArray(value)) limits.push(...value.map(String));
+    // A setting that each mode has of its own counts if any has it.
+    if (!settings.get(key.toLowerCase())) settings.set(key.toLowerCase(), value);
     return value;
   });
-  return limits.flatMap((limit) => nodePortLimit(limit) ?? []);
+  return settings;
+}
+
+/** Empty stands for all, and so does a kube-proxy that does not say. */
+export async function nodePortAddressesAt(metrics: BindAddress): Promise<string[]> {
+  const limits = (await settingsAt(metrics)).get("nodeportaddresses");
+  return Array.isArray(limits) ? limits.flatMap((limit) => nodePortLimit(String(limit)) ?? []) : [];
 }
 
 export async function honoursExternalIpsAt(metrics: BindAddress): Promise<boolean> {
-  return !/"AllowServiceExternalIPs":\s*false/.test((await askProxy(metrics, "/configz")) ?? "");
+  return (await settingsAt(metrics)).get("allowserviceexternalips") !== false;
 }
 
 /** One that started after the agent has no port, and one that is part of k3s has no process of its own. */
