@@ -11,6 +11,7 @@ import {
   measureIdle,
   measureStarts,
 } from "./control.ts";
+import { measureCounting } from "./counting.ts";
 import { moveToFirstCpu } from "./cpus.ts";
 import { measureDeadNode, measureFailoverCost } from "./failover.ts";
 import { measureForwarding } from "./forwarding.ts";
@@ -42,6 +43,7 @@ const PARTS = [
   "keep",
   "failover",
   "slow",
+  "counting",
 ] as const;
 /** kube-proxy gets only the first: at 10,000 one call of nft can lock up a CPU. */
 const SIZES = [2000, 10_000, 30_000] as const;
@@ -117,7 +119,7 @@ const NEEDED: Record<number, boolean> = {
 
 const sizes = options.sizes.filter((size) => NEEDED[size]);
 if (
-  (sizes.length === 0 && !wants("churn", "veths", "keep", "failover", "slow")) ||
+  (sizes.length === 0 && !wants("churn", "veths", "keep", "failover", "slow", "counting")) ||
   (wants("traffic", "programs", "forwarding") && !sizes.includes(2000))
 )
   program.error("error: those parts are not measured at those sizes. Leave out --sizes.");
@@ -137,6 +139,7 @@ if (wants("failover", "slow")) {
   await api.close();
 }
 if (wants("failover")) await measureFailoverCost(rounds(600), record);
+if (wants("counting")) await measureCounting(rounds(300), record);
 if (wants("veths")) await measureNewPods(rounds(40), record);
 for (const [services, saved] of clusters) {
   progress(`Starting an API server with ${services} Services`);

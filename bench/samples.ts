@@ -18,6 +18,9 @@ export const MEASURES = {
   keepTcp: { title: "TCP round trip", unit: "µs" },
   keepUdp: { title: "UDP round trip", unit: "µs" },
   keepThroughput: { title: "TCP throughput", unit: "Gbit/s" },
+  countingConnect: { title: "TCP connect", unit: "µs" },
+  countingTcp: { title: "TCP round trip", unit: "µs" },
+  countingUdp: { title: "UDP round trip", unit: "µs" },
   lastFailure: { title: "the last failed connection began", unit: "s after the cut" },
   lateFailures: { title: "failed from 3 s on", unit: "%" },
   failuresOverTime: { title: "failed", unit: "%" },
@@ -62,6 +65,12 @@ export const KEEP_MEASURES = {
   tcp: "keepTcp",
   throughput: "keepThroughput",
   udp: "keepUdp",
+} as const;
+
+export const COUNTING_MEASURES = {
+  connect: "countingConnect",
+  tcp: "countingTcp",
+  udp: "countingUdp",
 } as const;
 
 export const SCALE_MEASURES = {

@@ -3,6 +3,7 @@ import { CANDIDATES, type Candidate, on, overVxlan, PATHS, WITH_XDP } from "./na
 import { seriesOf, speed, speedOn } from "./ratios.ts";
 import {
   at,
+  COUNTING_MEASURES,
   KEEP_MEASURES,
   KINDS,
   MEASURES,
@@ -12,7 +13,7 @@ import {
   type Samples,
   SCALE_MEASURES,
 } from "./samples.ts";
-import { headlines, holds, verdicts } from "./targets.ts";
+import { COUNTING, countingCost, headlines, holds, verdicts } from "./targets.ts";
 
 export function figure(value: number): string {
   const digits =
@@ -112,6 +113,22 @@ function agentTable(samples: Samples): string {
   );
 }
 
+function countingTable(samples: Samples): string {
+  const measures = Object.values(COUNTING_MEASURES);
+  const row = (name: string, path: string, state?: string): string[] => [
+    name,
+    ...measures.map((measure) => countingCost(samples, measure, path, state).toFixed(3)),
+  ];
+  const rows = [
+    ...COUNTING.paths.map(({ name }) => row(`From ${name}`, name)),
+    row("From a pod, with neither counting", COUNTING.paths[0].name, "off again"),
+  ];
+  return markdown(
+    ["time ÷ without counting", ...measures.map((measure) => MEASURES[measure].title)],
+    samples.countingTcp ? rows : [],
+  );
+}
+
 function featureTable(samples: Samples): string {
   const shown = /^(TCP connect|UDP round trip), client's address|^A dead node|^TCP connect from a pod/;
   const found = verdicts(samples).filter(({ what }) => shown.test(what));
@@ -142,6 +159,7 @@ export function tablesOf(samples: Samples): Record<string, string> {
     forwardingRatios: forwardingRatios(samples),
     agent: agentTable(samples),
     features: featureTable(samples),
+    counting: countingTable(samples),
     churn: table(samples, "proxy", ["churnLow", "churnFull"]),
     control: table(samples, who, ["start", "change", "repair", "busyChange", "busyRate"]),
     wide: table(samples, "the Service's", ["changeCost"]),

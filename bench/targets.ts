@@ -3,6 +3,7 @@ import { CANDIDATES, type Candidate, overVxlan, PATHS, type Path, WITH_XDP } fro
 import { pairedRatio, type Series, seriesOf, speed, speedOn } from "./ratios.ts";
 import {
   at,
+  COUNTING_MEASURES,
   KINDS,
   type Kind,
   MEASURES,
@@ -114,6 +115,34 @@ function failoverVerdicts(of: (measure: Measure, candidate: string) => Series): 
   ];
 }
 
+export const COUNTING = {
+  states: ["off", "off again", "on"],
+  paths: [
+    { name: "a pod", from: "client", cached: false },
+    { name: "outside", from: "outside", cached: false },
+    { name: "outside, fast path", from: "outside", cached: true },
+  ],
+} as const;
+
+/** Time ÷ that with counting off. */
+export function countingCost(samples: Samples, measure: Measure, path: string, state: string = "on"): number {
+  return pairedRatio(
+    seriesOf(samples, measure, `${path}, ${state}`),
+    seriesOf(samples, measure, `${path}, off`),
+  );
+}
+
+function countingVerdicts(samples: Samples): Verdict[] {
+  return Object.values(COUNTING_MEASURES).map((measure) =>
+    verdict(
+      `${MEASURES[measure].title} with --service-metrics, the worst path: time ÷ without`,
+      Math.max(...COUNTING.paths.map(({ name }) => countingCost(samples, measure, name))),
+      "under",
+      measure === "countingConnect" ? 1.05 : 1.02,
+    ),
+  );
+}
+
 export function verdicts(samples: Samples): Verdict[] {
   const of = (measure: Measure, candidate: string): Series => seriesOf(samples, measure, candidate);
   const mid = (measure: Measure, candidate: string): number => median(of(measure, candidate));
@@ -128,6 +157,7 @@ export function verdicts(samples: Samples): Verdict[] {
     ...trafficVerdicts(samples),
     ...keepVerdicts(samples),
     ...failoverVerdicts(of),
+    ...countingVerdicts(samples),
     verdict("Forwarding, less the generator: packets ÷ nftables'", rate(FAIRLEAD), "at least", 0.99),
     verdict(
       "Forwarding by the fast path, less the generator: packets ÷ nftables'",

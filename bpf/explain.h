@@ -86,7 +86,6 @@ INLINE void explain_admission(const struct question *question, const struct tupl
                               struct answer *answer)
 {
 	const struct frontend *frontend = &answer->frontend;
-	const struct service *service = get_service(frontend->service);
 
 	answer->set = set_for(frontend, question->origin);
 	answer->socket_path =
@@ -94,8 +93,8 @@ INLINE void explain_admission(const struct question *question, const struct tupl
 	        !frontend_needs_packet_path(dialled, frontend, question->origin == ORIGIN_NODE);
 	if (!is_unspecified(&dialled->src))
 		answer->reason = check_source(dialled, frontend);
-	if (!answer->reason && (!service || !size_of_set(service, answer->set)))
-		answer->reason = why_set_is_empty(service);
+	if (!answer->reason)
+		answer->reason = check_set(frontend->service, answer->set);
 }
 
 INLINE void explain_backend(const struct question *question, struct answer *answer)

@@ -66,6 +66,25 @@ int fl_end_load(struct __sk_buff *skb)
 	return end_load_on_request(skb);
 }
 
+/* Attached nowhere. The agent runs these three while it counts traffic. */
+SEC("tc")
+int fl_sweep_conns(struct __sk_buff *skb)
+{
+	return sweep_keys(skb, sweep_socket);
+}
+
+SEC("tc")
+int fl_sweep_flows(struct __sk_buff *skb)
+{
+	return sweep_keys(skb, sweep_flow);
+}
+
+SEC("tc")
+int fl_sweep_counts(struct __sk_buff *skb)
+{
+	return sweep_keys(skb, sweep_counts);
+}
+
 /* Attached nowhere. `fairlead explain` runs it by BPF_PROG_TEST_RUN. */
 SEC("tc")
 int fl_explain(struct __sk_buff *skb)

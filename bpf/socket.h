@@ -138,6 +138,7 @@ INLINE int connect_to_backend(struct bpf_sock_addr *ctx, bool ipv6, const struct
 
 	if (reason) {
 		count_drop(reason, frontend->service, dialled);
+		seam_socket_stopped(frontend->service, reason);
 		bpf_set_retval(reason == DROP_NO_BACKEND ? -ECONNREFUSED : -EHOSTUNREACH);
 		return FAIL;
 	}
@@ -148,8 +149,8 @@ INLINE int connect_to_backend(struct bpf_sock_addr *ctx, bool ipv6, const struct
 	if (kept) {
 		*kept = (struct dialled){dialled->dst, dialled->dport, {}};
 		write_endpoint(ctx, ipv6, &backend->addr, backend->port ?: dialled->dport);
-		count_connection(EVENT_CONNECT, origin, dialled, &pick.backend);
-		seam_socket_opened(ctx, &pick);
+		seam_socket_opened(ctx, dialled, origin, &pick);
+		count_connection(EVENT_CONNECT, origin, dialled, &pick.backend, pick.report);
 	}
 	return PROCEED;
 }
@@ -181,11 +182,14 @@ INLINE int resolve_connect(struct bpf_sock_addr *ctx, bool ipv6)
 
 	bool on_node = bpf_get_netns_cookie(ctx) == settings->node_netns;
 
-	if (!is_frontend_port(&dialled) || !look_up_frontend(&dialled, &frontend) ||
-	    needs_packet_path(ctx, &dialled, &frontend, ipv6, on_node))
+	if (!is_frontend_port(&dialled) || !look_up_frontend(&dialled, &frontend))
 		return PROCEED;
-	return connect_to_backend(ctx, ipv6, &dialled, &frontend,
-	                          on_node ? ORIGIN_NODE : ORIGIN_POD);
+	if (!needs_packet_path(ctx, &dialled, &frontend, ipv6, on_node))
+		return connect_to_backend(ctx, ipv6, &dialled, &frontend,
+		                          on_node ? ORIGIN_NODE : ORIGIN_POD);
+	if (on_node)
+		seam_socket_left(ctx, &dialled, &frontend);
+	return PROCEED;
 }
 
 INLINE int show_dialled(struct bpf_sock_addr *ctx, bool ipv6)

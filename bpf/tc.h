@@ -11,21 +11,6 @@
 #include "lb/lease.h"
 #include "packet/parse.h"
 
-#define VLAN_ID 0x0fff
-
-/* NULL for a frame that is for another host, or for a VLAN or macvlan with a hook of its own. */
-INLINE const struct device *receiving_device(struct __sk_buff *skb)
-{
-	const struct device *device = get_device(skb->ifindex);
-
-	if (!device || (skb->vlan_present && (skb->vlan_tci & VLAN_ID)))
-		return NULL;
-	/* On a bridge's port, frames for the bridge's own address are for "another host" too. */
-	if (skb->pkt_type == PACKET_OTHERHOST && device->bridge_port)
-		return device;
-	return skb->pkt_type == PACKET_HOST ? device : NULL;
-}
-
 INLINE __u32 tag_known_flow(struct __sk_buff *skb, const struct tuple *dialled,
                             const struct udp_flow *flow)
 {
@@ -66,7 +51,7 @@ INLINE __u32 decide(struct __sk_buff *skb, const struct tuple *dialled, struct u
 	enum drop_reason reason = check_source(dialled, frontend);
 
 	if (reason)
-		return tag_drop(reason, dialled, frontend) | (udp ? TAG_ZONE : 0);
+		return tag_drop(skb, reason, dialled, frontend) | (udp ? TAG_ZONE : 0);
 	if (flow && udp_backend_valid(flow, frontend)) {
 		flow->checked = version;
 		return tag_known_flow(skb, dialled, flow);
@@ -104,11 +89,15 @@ SUBPROG __u32 tag_icmp_error(struct __sk_buff *skb, struct packet *pkt)
 INLINE __u32 tag_packet(struct __sk_buff *skb)
 {
 	struct packet pkt = {};
+	struct tcp_start tcp = {};
 
 	if (!parse_ip(skb, &pkt))
 		return NO_TAG;
-	if (!may_open_flow(skb, &pkt))
+	if (!may_open_flow(skb, &pkt, &tcp)) {
+		if (tcp.flags)
+			seam_later_segment(skb, &pkt, &tcp);
 		return is_icmp_error(skb, &pkt) ? tag_icmp_error(skb, &pkt) : NO_TAG;
+	}
 	if (!parse_ports(skb, &pkt) || !is_frontend_port(&pkt.tuple))
 		return NO_TAG;
 

@@ -211,6 +211,7 @@ Napi::Value nextElements(const Call& call) {
     return {};
   std::vector<uint8_t> records;
   const Napi::Array packets = Napi::Array::New(call.Env());
+  const Napi::Array bytes = Napi::Array::New(call.Env());
   size_t count = 0;
   for (const Reply& reply : nftables.read()) {
     const Attributes list = reply.attributes<nfgenmsg>().nested(NFTA_SET_ELEM_LIST_ELEMENTS);
@@ -220,6 +221,7 @@ Napi::Value nextElements(const Call& call) {
       if (element.find(NFTA_SET_ELEM_EXPR)) {
         const Attributes counter = element.nested(NFTA_SET_ELEM_EXPR).nested(NFTA_EXPR_DATA);
         append(packets, Napi::Number::New(call.Env(), bigEndian64(counter, NFTA_COUNTER_PACKETS)));
+        append(bytes, Napi::Number::New(call.Env(), bigEndian64(counter, NFTA_COUNTER_BYTES)));
       }
       count++;
     }
@@ -228,6 +230,7 @@ Napi::Value nextElements(const Call& call) {
       .set("count", count)
       .set("records", copyToBuffer(call.Env(), records.data(), records.size()))
       .set("packets", packets)
+      .set("bytes", bytes)
       .value();
 }
 

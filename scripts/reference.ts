@@ -8,7 +8,7 @@ import { ALL_OPTIONS, IGNORED, OPTIONS, type OptionSpec } from "../src/config/op
 import { SCHEMAS } from "../src/config/values.ts";
 import { FEATURES } from "../src/features/index.ts";
 import { AGENT_METRICS } from "../src/metrics/agent.ts";
-import { MAP_METRICS, SERVICE_METRICS } from "../src/metrics/maps.ts";
+import { MAP_METRICS } from "../src/metrics/maps.ts";
 import { API_UP, LOST_LINES } from "../src/metrics/process.ts";
 import { CORE_ANNOTATIONS } from "../src/plan/annotations.ts";
 
@@ -60,7 +60,7 @@ function values(): string {
 
 function metrics(): string {
   const ofFeatures = FEATURES.flatMap((feature) => feature.metrics ?? []);
-  const all = [...AGENT_METRICS, ...MAP_METRICS, ...SERVICE_METRICS, API_UP, LOST_LINES, ...ofFeatures];
+  const all = [...AGENT_METRICS, ...MAP_METRICS, API_UP, LOST_LINES, ...ofFeatures];
   const rows = all.map(({ name, labels, help }) => [code(labels ? `${name}{${labels}}` : name), help]);
   return table(["metric", "meaning"], rows);
 }

@@ -116,7 +116,7 @@ export interface Nftables {
   elements(table: NftTableName, set: string): ListedElement[];
   /** Until `nextElements` has given undefined or thrown, all else throws EBUSY. */
   listElements(table: NftTableName, set: string): void;
-  /** `packets` has each element's counter, if the set has those. */
-  nextElements(): { count: number; records: Buffer; packets: number[] } | undefined;
+  /** `packets` and `bytes` have each element's counter, if the set has those. */
+  nextElements(): { count: number; records: Buffer; packets: number[]; bytes: number[] } | undefined;
   close(): void;
 }

@@ -11,6 +11,7 @@
 #include "features/keep/policy.h"
 #include "features/reply-path/reply.h"
 #include "features/reply-path/request.h"
+#include "features/traffic/sweep.h"
 
 /* The bits of a UDP flow's `features`. src/features/keep/flows.ts has FLOW_KEPT too. */
 #define FLOW_KEPT 1
@@ -40,7 +41,8 @@ INLINE bool seam_avoids(const struct pick *pick, const struct endpoint *backend)
 	return is_on(&fl_failover_on) && !pick->mid_stream && is_ejected(pick, backend);
 }
 
-INLINE void seam_socket_opened(struct bpf_sock_addr *ctx, const struct pick *pick)
+INLINE void seam_socket_opened(struct bpf_sock_addr *ctx, const struct tuple *dialled,
+                               enum origin origin, struct pick *pick)
 {
 	const struct service *service = get_service(pick->client.service);
 
@@ -48,9 +50,31 @@ INLINE void seam_socket_opened(struct bpf_sock_addr *ctx, const struct pick *pic
 		record_attempt(&pick->backend, PROTOCOL_TCP, 0);
 	if (algorithm_of(service) == ALGORITHM_LEAST_CONNECTIONS)
 		prepare_socket_load(ctx, pick);
+	if (is_collecting() && follow_socket(ctx, dialled, NULL, pick, origin))
+		pick->report = REPORT_LATER;
 }
 
-INLINE __u32 seam_flow_opened(const struct request *request, const struct pick *pick)
+INLINE void seam_socket_left(struct bpf_sock_addr *ctx, const struct tuple *dialled,
+                             const struct frontend *frontend)
+{
+	if (is_collecting())
+		follow_node_socket(ctx, dialled, frontend);
+}
+
+INLINE void seam_socket_stopped(__u32 service, enum drop_reason reason)
+{
+	if (is_collecting())
+		count_stopped(service, reason);
+}
+
+INLINE void seam_flow_stopped(struct __sk_buff *skb, const struct tuple *dialled, __u32 service,
+                              enum drop_reason reason)
+{
+	if (is_collecting())
+		follow_stopped_flow(skb, dialled->protocol, service, reason);
+}
+
+INLINE __u32 seam_flow_opened(const struct request *request, struct pick *pick)
 {
 	const struct service *service = get_service(pick->client.service);
 	bool watched = has_failover(service);
@@ -66,6 +90,8 @@ INLINE __u32 seam_flow_opened(const struct request *request, const struct pick *
 		end_flow_load(request->dialled);
 	if (counted)
 		start_flow_load(request->dialled, &pick->backend);
+	if (is_collecting() && request->event != EVENT_MOVE)
+		pick->report = follow_new_flow(request, pick);
 	return (kept ? FLOW_KEPT | request->skb->ifindex << FLOW_DEVICE_SHIFT : 0) |
 	       (watched ? FLOW_WATCHED : 0) | (counted ? FLOW_COUNTED : 0);
 }
@@ -104,6 +130,13 @@ SUBPROG int look_at_packet(struct __sk_buff *skb, __u32 replies, __u32 failover,
 	return 0;
 }
 
+INLINE void seam_later_segment(struct __sk_buff *skb, const struct packet *pkt,
+                               const struct tcp_start *tcp)
+{
+	if (is_collecting() && may_be_followed(&pkt->tuple, tcp->flags))
+		count_segment(skb, pkt, tcp);
+}
+
 INLINE void seam_packet_arrives(struct __sk_buff *skb)
 {
 	bool replies = is_on(&fl_reply_on), failover = is_on(&fl_failover_on);
@@ -120,7 +153,14 @@ INLINE bool seam_shows_client(const struct frontend *frontend, struct client cli
 	       reads_notes(backend);
 }
 
-/* The cache asks these three, since no other feature sees a packet that it carries. */
+/* The cache calls these four, since no other feature sees a packet that it carries. */
+
+INLINE void seam_packet_translated(const struct tuple *arrives, const struct tuple *leaves,
+                                   __u32 payload)
+{
+	if (is_collecting())
+		follow_cached(arrives, leaves, payload);
+}
 
 INLINE bool seam_needs_every_packet(__u64 now)
 {
@@ -161,6 +201,10 @@ INLINE int seam_packet_leaves(struct __sk_buff *skb)
 
 INLINE void seam_socket_changed(struct bpf_sock_ops *ops)
 {
-	watch_socket(ops);
-	count_socket_load(ops);
+	if (is_on(&fl_failover_on))
+		watch_socket(ops);
+	if (is_on(&fl_loads_on))
+		count_socket_load(ops);
+	if (is_collecting())
+		follow_socket_change(ops);
 }

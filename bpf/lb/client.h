@@ -4,6 +4,21 @@
 
 #include "lb/seams.h"
 
+#define VLAN_ID 0x0fff
+
+/* NULL for a frame that is for another host, or for a VLAN or macvlan with a hook of its own. */
+INLINE const struct device *receiving_device(struct __sk_buff *skb)
+{
+	const struct device *device = get_device(skb->ifindex);
+
+	if (!device || (skb->vlan_present && (skb->vlan_tci & VLAN_ID)))
+		return NULL;
+	/* On a bridge's port, frames for the bridge's own address are for "another host" too. */
+	if (skb->pkt_type == PACKET_OTHERHOST && device->bridge_port)
+		return device;
+	return skb->pkt_type == PACKET_HOST ? device : NULL;
+}
+
 INLINE struct client locate_client(const struct tuple *dialled, const struct device *device)
 {
 	struct cidr_key source = {128, dialled->src};

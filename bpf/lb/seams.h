@@ -5,7 +5,8 @@
  */
 #pragma once
 
-#include "lib/maps.h"
+#include "lib/monitor.h"
+#include "packet/parse.h"
 
 struct client {
 	enum origin origin;
@@ -30,6 +31,7 @@ struct pick {
 	bool mid_stream; /* the connection has a backend already, and must find it again */
 	/* The result. */
 	bool on_this_node;
+	enum report report;
 	struct backend_key backend;
 	__u32 backend_id;
 	__u32 features;
@@ -40,10 +42,19 @@ INLINE __u32 seam_slot(const struct pick *pick, const struct service *service, _
 /* Pick: whether new connections are to pass over this backend for now. */
 INLINE bool seam_avoids(const struct pick *pick, const struct endpoint *backend);
 
-/* connect() has been given a backend. */
-INLINE void seam_socket_opened(struct bpf_sock_addr *ctx, const struct pick *pick);
+/* connect() has been given a backend. This and the next may change the pick's `report`. */
+INLINE void seam_socket_opened(struct bpf_sock_addr *ctx, const struct tuple *dialled,
+                               enum origin origin, struct pick *pick);
 /* A packet has been given a backend. A UDP flow remembers the result in its `features`. */
-INLINE __u32 seam_flow_opened(const struct request *request, const struct pick *pick);
+INLINE __u32 seam_flow_opened(const struct request *request, struct pick *pick);
+
+/* connect() leaves a socket of the node to the slots. */
+INLINE void seam_socket_left(struct bpf_sock_addr *ctx, const struct tuple *dialled,
+                             const struct frontend *frontend);
+/* A client gets no backend, in connect() or by its packet. */
+INLINE void seam_socket_stopped(__u32 service, enum drop_reason reason);
+INLINE void seam_flow_stopped(struct __sk_buff *skb, const struct tuple *dialled, __u32 service,
+                              enum drop_reason reason);
 
 /* A later datagram of a flow that has `features`. */
 INLINE void seam_datagram(struct __sk_buff *skb, const struct tuple *dialled,
@@ -51,6 +62,9 @@ INLINE void seam_datagram(struct __sk_buff *skb, const struct tuple *dialled,
 /* Whether a UDP flow is to leave a backend that still serves. Asked once the maps have changed. */
 INLINE bool seam_moves_flow(const struct udp_flow *flow);
 
+/* Any TCP segment at ingress but a SYN. The packet's tuple has no ports yet. */
+INLINE void seam_later_segment(struct __sk_buff *skb, const struct packet *pkt,
+                               const struct tcp_start *tcp);
 /* Every packet at ingress, before it is tagged. */
 INLINE void seam_packet_arrives(struct __sk_buff *skb);
 

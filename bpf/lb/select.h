@@ -31,6 +31,14 @@ INLINE enum drop_reason why_set_is_empty(const struct service *service)
 	return service && service->cluster_count ? DROP_NO_LOCAL_BACKEND : DROP_NO_BACKEND;
 }
 
+/* DROP_NONE if the set has a backend. */
+INLINE enum drop_reason check_set(__u32 id, enum backend_set set)
+{
+	const struct service *service = get_service(id);
+
+	return service && size_of_set(service, set) ? DROP_NONE : why_set_is_empty(service);
+}
+
 /* Makes the endpoint the pick's result. NULL if it is no backend of the Service any more. */
 INLINE const struct backend *take_backend(struct pick *pick, const struct endpoint *endpoint)
 {

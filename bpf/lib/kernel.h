@@ -6,6 +6,8 @@
 
 #define NF_INET_LOCAL_OUT 3
 #define MAX_NETFILTER_HOOKS 16
+/* The flag of a socket that has received a FIN. */
+#define SOCK_DONE 1
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 struct nf_hook_entry {
@@ -32,20 +34,41 @@ typedef struct {
 
 struct sock_common {
 	possible_net_t skc_net;
+	unsigned long skc_flags;
 };
 
 struct sock {
 	__u32 sk_max_ack_backlog;
+	int sk_err;
 };
 
 struct tcp_sock {
 	bool is_mptcp;
+	__u64 bytes_sent, bytes_retrans, bytes_received;
 };
 #pragma clang attribute pop
 
 INLINE __u32 backlog_of(const struct tcp_sock *listener)
 {
 	return ((const struct sock *)listener)->sk_max_ack_backlog;
+}
+
+INLINE int error_of(const struct tcp_sock *tcp)
+{
+	return ((const struct sock *)tcp)->sk_err;
+}
+
+INLINE __u64 payload_sent(const struct tcp_sock *tcp)
+{
+	return tcp->bytes_sent - tcp->bytes_retrans;
+}
+
+/* The kernel counts a FIN as a byte. */
+INLINE __u64 payload_received(const struct tcp_sock *tcp)
+{
+	__u64 bytes = tcp->bytes_received;
+
+	return bytes ? bytes - (((const struct sock_common *)tcp)->skc_flags >> SOCK_DONE & 1) : 0;
 }
 
 INLINE bool is_mptcp_subflow(const struct tcp_sock *tcp)

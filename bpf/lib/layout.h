@@ -119,6 +119,8 @@ struct service {
 	enum socket_lb socket_lb;
 	enum algorithm algorithm;
 	enum failover failover;
+	bool pods_lack_port; /* the Service has endpoints, and none of them has this port */
+	__u8 pad[3];
 };
 
 enum BYTE owner_kind {
@@ -323,10 +325,20 @@ enum drop_reason {
 };
 
 enum BYTE event_kind {
-	EVENT_CONNECT, /* on the socket path, where there is no source address yet */
+	EVENT_CONNECT, /* on the socket path, where only one with an outcome has a source */
 	EVENT_FLOW,
 	EVENT_MOVE, /* a flow has lost its backend, and got another */
 	EVENT_DROP,
+};
+
+/* What became of a new TCP connection. It is known only while traffic is counted. */
+enum BYTE outcome {
+	OUTCOME_NONE,
+	OUTCOME_CONNECTED,
+	OUTCOME_REFUSED,
+	OUTCOME_TIMEOUT,
+	OUTCOME_NO_BACKEND,
+	OUTCOME_DENIED,
 };
 
 struct event {
@@ -337,5 +349,7 @@ struct event {
 	enum drop_reason reason;
 	enum event_kind kind;
 	enum origin origin; /* not known for a drop */
-	__u8 pad[6];
+	enum outcome outcome;
+	__u8 pad;
+	__u32 handshake_us; /* 0 if it was not timed */
 };

@@ -117,6 +117,21 @@ INLINE void *look_up_held(void *holder, const void *key)
 	return map ? bpf_map_lookup_elem(map, key) : NULL;
 }
 
+INLINE bool update_held(void *holder, const void *key, const void *value, __u64 flags)
+{
+	void *map = look_up_index(holder, 0);
+
+	return map && !bpf_map_update_elem(map, key, value, flags);
+}
+
+INLINE void delete_held(void *holder, const void *key)
+{
+	void *map = look_up_index(holder, 0);
+
+	if (map)
+		bpf_map_delete_elem(map, key);
+}
+
 INLINE const struct settings *get_settings(void)
 {
 	return look_up_index(&fl_settings, 0);

@@ -33,7 +33,17 @@ INLINE struct event *begin_event(enum event_kind kind, __u32 service, const stru
 	event->reason = DROP_NONE;
 	event->kind = kind;
 	event->origin = 0;
+	event->outcome = OUTCOME_NONE;
+	event->handshake_us = 0;
 	return event;
+}
+
+/* A backend of port ranges has the port that was dialled. */
+INLINE void submit_event(struct event *event, const struct endpoint *backend)
+{
+	event->to.dst = backend->addr;
+	event->to.dport = backend->port ?: event->dialled.dport;
+	bpf_ringbuf_submit(event, BPF_RB_NO_WAKEUP);
 }
 
 INLINE void count_drop(enum drop_reason reason, __u32 service, const struct tuple *dialled)
@@ -53,23 +63,28 @@ INLINE void count_drop(enum drop_reason reason, __u32 service, const struct tupl
 	bpf_ringbuf_submit(event, BPF_RB_NO_WAKEUP);
 }
 
+/* When a new connection is counted and told of. */
+enum BYTE report {
+	REPORT_NOW,
+	REPORT_LATER, /* it is counted now, and a feature tells of it with its outcome */
+	REPORT_NEVER, /* it is not new after all */
+};
+
 /* For a client that has just been given a backend. */
 INLINE void count_connection(enum event_kind kind, enum origin origin, const struct tuple *dialled,
-                             const struct backend_key *backend)
+                             const struct backend_key *backend, enum report report)
 {
 	/* Linux 6.1 takes no key from the memory that a subprogram is given. */
 	__u32 service = backend->service;
 	__u64 *count = look_up_held(&fl_at_counts, &service);
 
-	if (count && kind != EVENT_MOVE)
+	if (count && kind != EVENT_MOVE && report != REPORT_NEVER)
 		__sync_fetch_and_add(count, 1);
 
-	struct event *event = begin_event(kind, backend->service, dialled);
+	struct event *event = report == REPORT_NOW ? begin_event(kind, service, dialled) : NULL;
 
 	if (!event)
 		return;
 	event->origin = origin;
-	event->to.dst = backend->endpoint.addr;
-	event->to.dport = backend->endpoint.port ?: dialled->dport;
-	bpf_ringbuf_submit(event, BPF_RB_NO_WAKEUP);
+	submit_event(event, &backend->endpoint);
 }

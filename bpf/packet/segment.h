@@ -25,12 +25,7 @@ enum reading {
 
 SUBPROG enum reading read_segment(struct __sk_buff *skb, struct segment *segment)
 {
-	struct {
-		__be16 sport, dport;
-		__be32 second_word, third_word;
-		__u8 tcp_words, tcp_flags;
-		__be16 window;
-	} header = {};
+	struct tcp_start header = {};
 
 	if (!segment)
 		return READING_NOTHING;
@@ -50,9 +45,9 @@ SUBPROG enum reading read_segment(struct __sk_buff *skb, struct segment *segment
 		return READING_HIDDEN_HEADER;
 	segment->packet.tuple.sport = bpf_ntohs(header.sport);
 	segment->packet.tuple.dport = bpf_ntohs(header.dport);
-	segment->sequence = bpf_ntohl(header.second_word);
-	segment->udp_length = bpf_ntohl(header.second_word) >> 16;
-	segment->tcp_flags = header.tcp_flags;
+	segment->sequence = bpf_ntohl(header.sequence);
+	segment->udp_length = bpf_ntohl(header.sequence) >> 16;
+	segment->tcp_flags = header.flags;
 	return READING_SEGMENT;
 }
 

@@ -75,6 +75,9 @@ metricsPort: 10249
 # Opens that port on every address, with no authentication, and adds prometheus.io annotations.
 exposeMetrics: false
 
+# As --service-metrics. Each node then has about 20 series for each Service port in use.
+serviceMetrics: false
+
 podMonitor:
   # Opens it too, and adds a PodMonitor.
   enabled: false

@@ -9,6 +9,7 @@ import { type CniName, cnis } from "../../test/lab/network/network.ts";
 import { TARGET_PORT } from "../../test/lab/objects/service.ts";
 import { groups, keptGroups, showConnections } from "./connections.ts";
 import { openShell } from "./shell.ts";
+import { showTop } from "./top.ts";
 
 const hosts = {
   "node-a": "nodeA",
@@ -51,6 +52,7 @@ try {
   if (failed > 0)
     for (const node of lab.nodes) console.error(`\nThe log of ${node.name}:\n${lab.agent(node).output}`);
 
+  await showTop(lab);
   if (shellOn) {
     await openShell(lab[hosts[shellOn]], manifests);
   } else {

@@ -1,6 +1,7 @@
-import { Counter, Gauge, type Registry } from "prom-client";
+import type { Gauge, Registry } from "prom-client";
 
-export type Sample = readonly [labels: Record<string, string>, value: number];
+/** A histogram's samples have a suffix to its name. */
+export type Sample = readonly [labels: Record<string, string>, value: number, suffix?: string];
 type Reading = number | Iterable<Sample>;
 
 /** A metric that is read at each scrape. By Prometheus' convention, a name that ends in `_total` is a counter's. */
@@ -8,6 +9,7 @@ export interface Metric<Source> {
   readonly name: string;
   /** The reference shows it too. */
   readonly help: string;
+  readonly type?: "histogram";
   readonly labels?: readonly string[];
   read(source: Source): Reading | Promise<Reading>;
 }
@@ -17,14 +19,18 @@ export function register<Source>(
   metrics: readonly Metric<Source>[],
   source: Source,
 ): void {
-  for (const { name, help, labels: labelNames = [], read } of metrics) {
-    async function collect(this: Counter | Gauge): Promise<void> {
+  for (const { name, help, type = name.endsWith("_total") ? "counter" : "gauge", read } of metrics) {
+    // The library's own classes hold their values, and its histogram can take only single observations.
+    const get = async (): Promise<object> => {
       const reading = await read(source);
       const samples: Iterable<Sample> = typeof reading === "number" ? [[{}, reading]] : reading;
-      this.reset();
-      for (const [labels, value] of samples) this.inc(labels, value);
-    }
-    const Kind = name.endsWith("_total") ? Counter : Gauge;
-    new Kind({ name, help, labelNames, registers: [registry], collect });
+      const values = Array.from(samples, ([labels, value, suffix = ""]) => ({
+        labels,
+        value,
+        metricName: name + suffix,
+      }));
+      return { name, help, type, values };
+    };
+    registry.registerMetric({ name, get } as unknown as Gauge);
   }
 }

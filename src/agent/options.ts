@@ -22,6 +22,7 @@ export interface SyncOptions extends NodePolicy {
   readonly algorithm: Algorithm;
   readonly failover: boolean;
   readonly fastPath: boolean;
+  readonly serviceMetrics: boolean;
   readonly masqueradeBit: number;
   readonly replyPath: ReplyPath | "auto";
   /** What the flags ask for, by the setting's path. */

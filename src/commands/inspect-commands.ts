@@ -1,6 +1,6 @@
 import { type Command, Option } from "commander";
 import { flagsOf } from "../config/flags.ts";
-import { EVENT_TYPES } from "../event-types.ts";
+import { FOR_SECONDS, repeated, seconds, withEventFilters, withFilters } from "./shared/options.ts";
 import type { OutputFlags } from "./shared/output.ts";
 
 /** The commands that read the pinned maps. */
@@ -14,11 +14,6 @@ export function addInspectCommands(program: Command): void {
       )
       .option("--bpf-root <dir>", "the bpffs that the agent uses (default: found)")
       .addHelpText("after", `\nExamples:\n${examples.map((example) => `  fairlead ${example}\n`).join("")}`);
-  const filtered = (base: Command): Command =>
-    base
-      .option("--service <namespace/name>", "only this Service's, or this pod's hostPorts'")
-      .option("--client <address>", "only from this address, address:port or CIDR")
-      .option("--backend <address>", "only to this address, address:port or CIDR");
   // commander hands --bpf-root to the top-level command, even after a subcommand.
   const flags = <T extends OutputFlags>(own: T): T => ({
     ...own,
@@ -35,7 +30,7 @@ export function addInspectCommands(program: Command): void {
     "services default/web",
   ]).action(async (name, own) => (await import("./services/command.ts")).services(name, flags(own)));
 
-  filtered(
+  withFilters(
     command("flows", "the packet path's flows", [
       "flows --service kube-system/kube-dns",
       "flows --client 198.51.100.0/24 -o json",
@@ -47,19 +42,35 @@ export function addInspectCommands(program: Command): void {
     "explain 10.96.0.10:53/udp --from 10.244.1.5",
     "explain localhost:30080",
     "explain default/web --probe",
+    "explain default/web --from pod/client --probe",
   ])
-    .option("--from <client>", "pod, node, outside or an address (default: whom the frontend is for)")
-    .option("--probe", "connect from this node to each backend")
+    .option(
+      "--from <client>",
+      "pod, pod/NAME, node, outside or an address (default: whom the frontend is for)",
+    )
+    .option("--probe", "connect to each backend, from this node or the pod that --from names")
+    .addOption(new Option("--pod-uid <uid>").hideHelp())
+    .addOption(new Option("--pod-address <address>").argParser(repeated).hideHelp())
     .action(async (target, own) => (await import("./explain/command.ts")).explain(target, flags(own)));
 
-  filtered(
-    command("monitor", "new connections, moved flows and drops, live", [
-      "monitor --type drop",
+  program
+    .command("in-pod <protocol> [targets...]", { hidden: true })
+    .action(async (protocol, targets) => (await import("./explain/pod.ts")).inPod(protocol, targets));
+
+  withEventFilters(
+    command("monitor", "new connections with their outcomes, moved flows and drops, live", [
+      "monitor --failed",
       "monitor --service default/web -o json",
     ]),
-  )
-    .addOption(new Option("--type <types...>", "only these events").choices(EVENT_TYPES))
-    .action(async (own) => (await import("./monitor/command.ts")).monitor(flags(own)));
+  ).action(async (own) => (await import("./monitor/command.ts")).monitor(flags(own)));
+
+  command("top [namespace/name]", "the traffic of this node's clients, for each Service or backend, live", [
+    "top",
+    "top default/web --for 10 -o json",
+  ])
+    .option(...FOR_SECONDS)
+    .addOption(new Option("--totals <seconds>").argParser(seconds).hideHelp())
+    .action(async (name, own) => (await import("./top/command.ts")).top(name, flags(own)));
 
   command("doctor", "check this node, before or after an install; exits with 2 if a finding is fatal", [
     "doctor",

@@ -27,7 +27,6 @@ export interface Config extends SyncOptions, DatapathOptions, Limits {
   readonly probeAddress: BindAddress | undefined;
   /** Otherwise a port that is taken is tried again. */
   readonly bindHardFail: boolean;
-  readonly serviceMetrics: boolean;
   readonly defaultSysctls: Sysctls;
   readonly drainMs: number;
   readonly forceHandBack: boolean;

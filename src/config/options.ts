@@ -72,7 +72,7 @@ export const OPTIONS = {
   nftablesMasqueradeAll: { syntax: "bool", field: "nftables.masqueradeAll", note: "The same in nftables mode" },
   masqueradeBit: { syntax: "bit", flag: "iptables-masquerade-bit", field: "iptables.masqueradeBit", help: ["bit", "the bit of a packet's mark that asks for masquerade (default: 14)"] },
   nftablesMasqueradeBit: { syntax: "bit", field: "nftables.masqueradeBit", note: "The same in nftables mode" },
-  serviceMetrics: { syntax: "bool", flag: "service-metrics", help: ["", "count connections for each Service port in /metrics"] },
+  serviceMetrics: { syntax: "bool", flag: "service-metrics", help: ["", "count each Service port's connections, failures and bytes in /metrics"] },
   xdp: { syntax: "xdpMode", flag: "xdp", help: ["mode", "forward outside traffic in the driver: off (default), auto or on"] },
   fastPath: { syntax: "bool", flag: "fast-path", help: ["", "let open flows skip the node's stack and its firewall, for a second at a time"] },
   socketLb: { syntax: "scope", flag: "socket-lb", help: ["scope", "whose TCP is resolved in connect(): all (default) or host"] },

@@ -101,7 +101,7 @@ async function loadAgent(config: Config, node: ClaimedNode, parts: Parts): Promi
     (context) => [acceptRulesController(context), new HealthCheckNodePorts(context)],
   );
   addAgentMetrics(registry, agent);
-  addMapMetrics(registry, datapath, config.serviceMetrics);
+  addMapMetrics(registry, datapath);
   log.info({ node: config.nodeName, cgroup, pins: pins.root, copied: loaded.copied }, "started");
   for (const warning of loaded.warnings) log.warn(warning);
   return agent;

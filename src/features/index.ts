@@ -7,4 +7,5 @@ export const FEATURES: readonly Feature[] = [
   (await import("./keep/index.ts")).keep,
   (await import("./reply-path/index.ts")).replyPath,
   (await import("./cache/index.ts")).cache,
+  (await import("./traffic/index.ts")).traffic,
 ];

@@ -23,9 +23,12 @@ export function ifReadable<T>(read: () => T): T | undefined {
   }
 }
 
+/** Each network namespace has its own inode for this file. ns/net would need CAP_SYS_PTRACE. */
+export function networkOf(processFolder: string): number {
+  return statSync(`${processFolder}/net/dev`).ino;
+}
+
 export function readProcesses(proc: string = "/proc"): Process[] {
-  // Each network namespace has its own inode for this file. ns/net would need CAP_SYS_PTRACE.
-  const networkOf = (folder: string): number => statSync(`${folder}/net/dev`).ino;
   const own = networkOf("/proc/self");
   const read = (pid: number): Process => {
     const [, name = "", rest = ""] = /\((.*)\) (.*)/s.exec(readFileSync(`${proc}/${pid}/stat`, "utf8")) ?? [];

@@ -13,13 +13,15 @@ export async function askEach<T>(
   nodes: readonly ClusterNode[],
   parallel: number,
   ask: (node: ClusterNode) => Promise<T>,
+  { quiet = false }: { quiet?: boolean } = {},
 ): Promise<Reply<T>[]> {
   const replies: Reply<T>[] = [];
   const waiting = new Set<string>();
   const queue = nodes.entries();
   let done = 0;
-  const report = (): void =>
-    showProgress(`${done} of ${nodes.length} nodes done. Waiting for ${firstFew([...waiting])}.`);
+  const report = (): void => {
+    if (!quiet) showProgress(`${done} of ${nodes.length} nodes done. Waiting for ${firstFew([...waiting])}.`);
+  };
   const work = async (): Promise<void> => {
     for (const [index, node] of queue) {
       waiting.add(node.name);

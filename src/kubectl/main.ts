@@ -1,8 +1,15 @@
 #!/usr/bin/env node
 import { createRequire } from "node:module";
 import { constants } from "node:os";
-import { Command, InvalidArgumentError, Option } from "commander";
-import { EVENT_TYPES } from "../event-types.ts";
+import { Command, Option } from "commander";
+import {
+  count,
+  FOR_SECONDS,
+  repeated,
+  seconds,
+  withEventFilters,
+  withFilters,
+} from "../commands/shared/options.ts";
 import { Fault } from "../fault.ts";
 import { oneLine } from "../model/text.ts";
 import { cleanup } from "./cleanup.ts";
@@ -10,17 +17,11 @@ import { doctor } from "./doctor.ts";
 import { explain } from "./explain.ts";
 import { maps } from "./maps.ts";
 import { migrate } from "./migrate/migrate.ts";
+import { monitor } from "./monitor.ts";
 import { inAgent } from "./relay.ts";
 import { status } from "./status.ts";
 import { endProgress } from "./terminal.ts";
-
-function count(text: string): number {
-  if (!/^[1-9]\d{0,4}$/.test(text)) throw new InvalidArgumentError("Give a whole number from 1 to 99999.");
-  return Number(text);
-}
-
-const seconds = (text: string): number => count(text.replace(/s$/, ""));
-const repeated = (text: string, before: readonly string[] = []): string[] => [...before, text];
+import { top } from "./top.ts";
 
 const { version } = createRequire(import.meta.url)("../../package.json") as { version: string };
 
@@ -59,12 +60,6 @@ const withPods = (command: Command): Command =>
     )
     .option("--start-timeout <seconds>", "how long the pod has to pull its image and start", seconds, 120);
 
-const withFilters = (command: Command): Command =>
-  command
-    .option("--service <namespace/name>", "only this Service's, or this pod's hostPorts'")
-    .option("--client <address>", "only from this address, address:port or CIDR")
-    .option("--backend <address>", "only to this address, address:port or CIDR");
-
 onAllNodes(
   "status",
   "each node's state and figures; exits with 1 if one has no ready agent or kube-proxy",
@@ -92,9 +87,9 @@ withDoctor(
   )
   .action((_, command) => doctor(command.optsWithGlobals()));
 
-onAllNodes("explain <namespace/name>", "which nodes serve a Service, and why the others do not")
-  .option("--from <client>", "pod, node, outside or an address (default: whom the frontend is for)")
-  .option("--probe", "connect from each node to each backend")
+withPods(onAllNodes("explain <namespace/name>", "which nodes serve a Service, and why the others do not"))
+  .option("--from <client>", "pod, pod/NAME, node, outside or an address (default: whom the frontend is for)")
+  .option("--probe", "connect to each backend, from each node or the pod that --from names")
   .action((target, _, command) => explain(target, command.optsWithGlobals()));
 
 onOneNode("services [namespace/name]", "a node's frontends, policies and backends").action(
@@ -105,9 +100,15 @@ withFilters(onOneNode("flows", "a node's flows")).action((_, command) =>
   inAgent("flows", undefined, command.optsWithGlobals()),
 );
 
-withFilters(onOneNode("monitor", "a node's new connections, moved flows and drops, live"))
-  .addOption(new Option("--type <types...>", "only these events").choices(EVENT_TYPES))
-  .action((_, command) => inAgent("monitor", undefined, command.optsWithGlobals()));
+withEventFilters(
+  onAllNodes("monitor", "new connections with their pods and outcomes, moved flows and drops, live"),
+)
+  .option("--pod <namespace/name>", "only from or to this pod")
+  .action((_, command) => monitor(command.optsWithGlobals()));
+
+onAllNodes("top [namespace/name]", "the traffic of each Service, or of each of its pods, live")
+  .option(...FOR_SECONDS)
+  .action((name, _, command) => top(name, command.optsWithGlobals()));
 
 withPods(
   onOneNode("maps [names...]", "bpftool's dump of a node's maps (default: those that hold Services)"),

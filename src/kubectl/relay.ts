@@ -1,14 +1,15 @@
-import { print } from "../commands/shared/output.ts";
+import type { Socket } from "node:net";
+import { createInterface } from "node:readline";
+import type { Readable } from "node:stream";
+import { print, printable } from "../commands/shared/output.ts";
 import { agentContainer } from "./agent-pod.ts";
 import { type ClusterFlags, onlyNode, readCluster } from "./cluster.ts";
 import { complaints, failure, flagsFrom, type Kubectl, noAnswer } from "./kubectl.ts";
-import { printable } from "./terminal.ts";
 
 export interface RelayFlags extends ClusterFlags {
   readonly service?: string;
   readonly client?: string;
   readonly backend?: string;
-  readonly type?: readonly string[];
 }
 
 /**
@@ -21,35 +22,53 @@ exec 2>/dev/null
 { while read -r _; do :; done; kill -HUP $command; } <&0 >/dev/null & watcher=$!
 wait $command; status=$?; kill -KILL $watcher; wait; exit $status`;
 
-/** Runs a command in a container, and prints its output as it comes. The time limit is for its first word. */
+/** Runs a command in a container, and gives its exit status. The time limit is for its first word. */
+export async function stream(
+  kubectl: Kubectl,
+  container: readonly string[],
+  command: readonly string[],
+  seconds: number,
+  { read, complain }: { read(stdout: Readable): Promise<void>; complain(line: string): void },
+): Promise<number | null> {
+  const remote = ["bash", "-c", UNTIL_INPUT_CLOSES, "kubectl-fairlead", ...command];
+  const { child, ended } = kubectl.start(["exec", "--stdin", ...container, "--", ...remote]);
+  let late = false;
+  const timer = setTimeout(() => {
+    late = (child.stdout as Socket).bytesRead === 0 && child.kill("SIGKILL");
+  }, 1000 * seconds);
+  createInterface({ input: child.stderr }).on("line", (text) => {
+    for (const line of complaints(text)) {
+      clearTimeout(timer);
+      complain(line);
+    }
+  });
+  try {
+    const [code] = await Promise.all([ended, read(child.stdout)]);
+    if (late) throw noAnswer(seconds);
+    return code;
+  } finally {
+    clearTimeout(timer);
+    child.kill("SIGKILL");
+  }
+}
+
+/** The same, and prints its output as it comes. */
 export async function relay(
   kubectl: Kubectl,
   container: readonly string[],
   command: readonly string[],
   seconds: number,
 ): Promise<void> {
-  const remote = ["bash", "-c", UNTIL_INPUT_CLOSES, "kubectl-fairlead", ...command];
-  const { child, ended } = kubectl.start(["exec", "--stdin", ...container, "--", ...remote]);
-  let late = false;
-  const timer = setTimeout(() => {
-    late = child.kill("SIGKILL");
-  }, 1000 * seconds);
   let complained = false;
-  child.stderr.setEncoding("utf8").on("data", (text: string) => {
-    for (const line of complaints(text)) {
-      clearTimeout(timer);
+  const code = await stream(kubectl, container, command, seconds, {
+    async read(stdout): Promise<void> {
+      for await (const text of stdout.setEncoding("utf8")) await print(printable(text));
+    },
+    complain(line): void {
       complained = true;
       process.stderr.write(printable(`${line}\n`));
-    }
+    },
   });
-  const copy = async (): Promise<void> => {
-    for await (const text of child.stdout.setEncoding("utf8")) {
-      clearTimeout(timer);
-      await print(printable(text));
-    }
-  };
-  const [code] = await Promise.all([ended, copy()]).finally(() => clearTimeout(timer));
-  if (late) throw noAnswer(seconds);
   if (code === 0) return;
   if (complained && code === 1) process.exit(1);
   throw failure({ code, stderr: "" });
@@ -58,11 +77,8 @@ export async function relay(
 /** Runs one of `fairlead`'s own commands in a node's agent. */
 export async function inAgent(name: string, operand: string | undefined, flags: RelayFlags): Promise<void> {
   const cluster = await readCluster(flags);
-  const { output, service, client, backend, type } = flags;
-  const words = [
-    ...flagsFrom({ output, service, client, backend, type }),
-    ...(operand ? ["--", operand] : []),
-  ];
+  const { output, service, client, backend } = flags;
+  const words = [...flagsFrom({ output, service, client, backend }), ...(operand ? ["--", operand] : [])];
   await relay(
     cluster.kubectl,
     agentContainer(onlyNode(cluster)),

@@ -1,4 +1,4 @@
-import { print } from "../commands/shared/output.ts";
+import { print, printable } from "../commands/shared/output.ts";
 import { oneLine } from "../model/text.ts";
 
 const CLEAR_LINE: string = process.stderr.isTTY && process.env.TERM !== "dumb" ? "\r\u001b[K" : "";
@@ -13,11 +13,6 @@ export function showProgress(text: string): void {
 
 export function endProgress(): void {
   if (CLEAR_LINE) process.stderr.write(CLEAR_LINE);
-}
-
-/** Escapes every control code but the newline. In a JSON string, the escape is JSON's own. */
-export function printable(text: string): string {
-  return text.replace(/[^\n]+/g, (line) => oneLine(line, Number.POSITIVE_INFINITY));
 }
 
 export function printAsJson(value: unknown): Promise<void> {

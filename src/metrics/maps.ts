@@ -1,13 +1,12 @@
 import { readFileSync } from "node:fs";
 import type { Registry } from "prom-client";
 import { type Metric, register, type Sample } from "../agent/metric.ts";
-import { connectionCounter, dropCounter } from "../datapath/counts.ts";
+import { dropCounter } from "../datapath/counts.ts";
 import type { Datapath } from "../datapath/datapath.ts";
 import { limitOf } from "../datapath/maps/growing.ts";
 import { batches } from "../datapath/maps/table.ts";
 import { boundedTables, type Tables } from "../datapath/maps/tables.ts";
 import type { BpfMap } from "../native.ts";
-import type { Nftables } from "../native-nftables.ts";
 import { runInSlices } from "../time-slices.ts";
 
 /** The metrics that are read from the maps when they are asked for. Long reads pause for other work. */
@@ -38,17 +37,6 @@ function sharedCounts(): (map: BpfMap) => Promise<number> {
 /** All that share conntrack's room. To count only the flows of Services would walk the whole table in each scrape. */
 function trackedFlows(): number {
   return Number(readFileSync("/proc/sys/net/netfilter/nf_conntrack_count", "utf8"));
-}
-
-function* connectionCounts(tables: Tables, nftables: Nftables): Generator<void, Sample[]> {
-  const connectionsOf = connectionCounter(tables, nftables);
-  const samples: Sample[] = [];
-  for (const [id, { owner, namespace, name, port, protocol, ipVersion }] of tables.names.entries()) {
-    const labels = { namespace, service: name, port, protocol, ip_family: `IPv${ipVersion}` };
-    if (owner === "service") samples.push([labels, connectionsOf(id)]);
-    yield;
-  }
-  return samples;
 }
 
 interface Source {
@@ -87,16 +75,6 @@ export const MAP_METRICS: readonly Metric<Source>[] = [
   },
 ];
 
-export const SERVICE_METRICS: readonly Metric<Source>[] = [
-  {
-    name: "fairlead_service_connections_total",
-    help: "Clients that this node gave a backend. Only with --service-metrics",
-    labels: ["namespace", "service", "port", "protocol", "ip_family"],
-    read: ({ datapath, tables }) => runInSlices(connectionCounts(tables, datapath.table.nftables)),
-  },
-];
-
-export function addMapMetrics(registry: Registry, datapath: Datapath, perService: boolean): void {
-  const source = { datapath, tables: datapath.loaded.tables, entriesOf: sharedCounts() };
-  register(registry, [...MAP_METRICS, ...(perService ? SERVICE_METRICS : [])], source);
+export function addMapMetrics(registry: Registry, datapath: Datapath): void {
+  register(registry, MAP_METRICS, { datapath, tables: datapath.loaded.tables, entriesOf: sharedCounts() });
 }

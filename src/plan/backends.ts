@@ -82,6 +82,14 @@ export class Targets {
       return this.#slices.filter((slice) => slice.family === family).map((slice) => ({ slice, port }));
     return this.#byPort.get(`${family} ${name}/${protocol}`) ?? [];
   }
+
+  /** Whether the family has endpoints, but none in a slice with this port, as when no pod has a named targetPort. */
+  lack(family: Family, port: ServicePort): boolean {
+    return (
+      this.of(family, port).every(({ slice }) => slice.endpoints.length === 0) &&
+      this.#slices.some((slice) => slice.family === family && slice.endpoints.length > 0)
+    );
+  }
 }
 
 /** By `backendId`. */

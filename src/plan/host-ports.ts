@@ -44,6 +44,7 @@ function planHostPort(pod: PodRecord, mapping: HostPort, podAddress: string): Po
     externalRanges: NONE,
     affinitySeconds: 0,
     settings: DEFAULT_SETTINGS,
+    podsLackPort: false,
   };
 }
 

@@ -96,6 +96,8 @@ export interface PortPlan {
   readonly externalRanges: readonly string[];
   readonly affinitySeconds: number;
   readonly settings: ServiceSettings;
+  /** The Service has endpoints, and none of them has this port. Only `explain` asks. */
+  readonly podsLackPort: boolean;
 }
 
 export interface Owner extends ObjectRecord {

@@ -113,6 +113,7 @@ function planFamily(
       externalRanges,
       affinitySeconds,
       settings: DEFAULT_SETTINGS,
+      podsLackPort: targets.lack(family, port),
     };
   });
 }

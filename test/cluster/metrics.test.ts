@@ -22,6 +22,7 @@ it("counts flows and map use, and each Service's connections only on request", a
     'fairlead_service_connections_total{namespace="default",service="web",port="udp-80",protocol="udp",ip_family="IPv4"}',
     3,
   );
+  await lab.client.dial(web.clusterIP(ipv4), 80);
   await until("the flows", async () => ((await metrics()).get("fairlead_flows") ?? 0) >= 3);
   await store.apply(...bulkService(0, 30));
   await sample('fairlead_map_entries{map="fl_backends"}', 20);
@@ -46,7 +47,7 @@ it("serves every metric that the chart's rules and dashboard name, and promtool 
   groups.push({ name: "dashboard", rules: queries.map((expr, i) => ({ record: `panel:${i}`, expr })) });
   const file = join(lab.folder, "rules.yaml");
   writeFileSync(file, JSON.stringify({ groups }));
-  expect(await run("promtool", ["check", "rules", file])).toContain("SUCCESS: 18 rules found");
+  expect(await run("promtool", ["check", "rules", file])).toContain("SUCCESS: 21 rules found");
 
   const annotations = { "endpoints.kubernetes.io/last-change-trigger-time": new Date().toISOString() };
   await store.apply(

@@ -1,4 +1,4 @@
-import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { afterAll, expect, it } from "vitest";
@@ -55,19 +55,45 @@ it.each<[string, Record<string, string>]>([
     "FairleadBackendsEjected",
     { 'fairlead_ejected_backends{node="bad"}': ONE, 'fairlead_ejected_backends{node="good"}': "0x25 1x5" },
   ],
-])("%s fires for the node in trouble", async (alert, series) => {
+])("%s fires for the node in trouble", (alert, series) =>
+  expectResult(series, `count by (node) (ALERTS{alertname="${alert}",alertstate="firing"})`, '{node="bad"}'),
+);
+
+async function expectResult(series: object, expr: string, labels: string): Promise<void> {
   const test = {
     interval: "1m",
     input_series: Object.entries(series).map(([name, values]) => ({ series: name, values })),
-    promql_expr_test: [
-      {
-        expr: `count by (node) (ALERTS{alertname="${alert}",alertstate="firing"})`,
-        eval_time: "30m",
-        exp_samples: [{ labels: '{node="bad"}', value: 1 }],
-      },
-    ],
+    promql_expr_test: [{ expr, eval_time: "30m", exp_samples: [{ labels, value: 1 }] }],
   };
   const file = join(folder, "test.yaml");
   writeFileSync(file, JSON.stringify({ rule_files: [`${chart}/files/alerts.yaml`], tests: [test] }));
   expect(await run("promtool", ["test", "rules", file])).toContain("SUCCESS");
+}
+
+it.each([
+  [
+    "fail most",
+    {
+      'fairlead_service_failures_total{service="bad"}': RISING,
+      'fairlead_service_failures_total{service="good"}': "5x30",
+    },
+  ],
+  [
+    "Slowest",
+    Object.fromEntries(
+      ["0.001", "1", "+Inf"].flatMap((le) => [
+        [
+          `fairlead_service_handshake_seconds_bucket{service="bad",le="${le}"}`,
+          le === "0.001" ? "0x30" : RISING,
+        ],
+        [`fairlead_service_handshake_seconds_bucket{service="good",le="${le}"}`, RISING],
+        [`fairlead_service_handshake_seconds_bucket{service="idle",le="${le}"}`, "5x30"],
+      ]),
+    ),
+  ],
+])("the dashboard's panel '%s' has the bad one first", async (title, series) => {
+  const { panels } = JSON.parse(readFileSync(`${chart}/files/dashboard.json`, "utf8"));
+  const query = panels.find((panel: { title: string }) => panel.title.includes(title)).targets[0].expr;
+  const expr = `count by (service) (topk(1, ${query.replace("$node", ".*")}))`;
+  await expectResult(series, expr, '{service="bad"}');
 });

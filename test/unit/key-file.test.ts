@@ -41,5 +41,8 @@ it("refuses a folder and a device", () => {
 
 it("derives the key that nodes of other releases do", () => {
   const { secret, id } = deriveKey(A);
-  expect([Buffer.from(secret).toString("hex"), id]).toEqual(["4a912268c5bf24d4410073cbc50b23f7", 3501288979]);
+  expect([Buffer.from(secret.buffer).toString("hex"), id]).toEqual([
+    "4a912268c5bf24d4410073cbc50b23f7",
+    3501288979,
+  ]);
 });

@@ -1,13 +1,14 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { describe, expect, it } from "vitest";
+import { printable } from "../../src/commands/shared/output.ts";
 import { Fault } from "../../src/fault.ts";
 import { askEach } from "../../src/kubectl/each-node.ts";
 import { grouped } from "../../src/kubectl/findings.ts";
 import { heedsLabel } from "../../src/kubectl/kube-proxy.ts";
 import { inBatches } from "../../src/kubectl/migrate/migrate.ts";
 import { UNTIL_INPUT_CLOSES } from "../../src/kubectl/relay.ts";
-import { commandLine, printable } from "../../src/kubectl/terminal.ts";
+import { commandLine } from "../../src/kubectl/terminal.ts";
 import { isHandedBack } from "../../src/kubectl/unserved.ts";
 
 describe("findings on two nodes", () => {

@@ -4,6 +4,7 @@ import { codecFor } from "../../src/datapath/maps/codec.ts";
 import type { Layout } from "../../src/datapath/maps/layout.ts";
 import { MAGLEV_PART } from "../../src/features/algorithms/maglev.ts";
 import { KEEP_OBJECT_PATH } from "../../src/features/keep/maps.ts";
+import { HANDSHAKE_BOUNDS } from "../../src/features/traffic/maps.ts";
 import { canonical } from "../../src/model/address.ts";
 import { type CType, loadNative } from "../../src/native.ts";
 import type { DeviceEntry } from "../../src/plan/plan.ts";
@@ -34,7 +35,65 @@ const udpFlow: Layout["udp_flows"] = [
   },
 ];
 const loadKey = { addr: "fd00::2", port: 80, protocol: "tcp", pod: 5 } as const;
+const backend = udpFlow[1].backend;
+const traffic = {
+  backend,
+  ...{
+    connections: 1n,
+    refused: 2n,
+    timeout: 3n,
+    noBackend: 4n,
+    denied: 5n,
+    sent: 6n,
+    received: 7n,
+    handshakeTime: 8n,
+  },
+  handshakes: BigUint64Array.from([...HANDSHAKE_BOUNDS, Infinity], (_, i) => BigInt(i)),
+};
+const attempt = {
+  dialled: udpFlow[0],
+  backend: { key: backend, id: 64 },
+  started: 1n,
+  outcome: 2,
+  kind: "flow",
+  origin: "outside",
+} as const;
 const samples: Layout = {
+  traffic_on: [0, true],
+  traffic_till: [0, 5n],
+  traffic: [7, traffic],
+  no_traffic: [0, traffic],
+  sweep_number: [0, 9],
+  conns: [
+    5,
+    {
+      ...{ attempt, sent: 1n, received: 2n, netns: 3, sighting: "hidden" },
+      frontend: {
+        service: 7,
+        kind: "node_port",
+        inside: "cluster",
+        outside: "local",
+        hasSourceRanges: true,
+        hasExternalRanges: false,
+      },
+    },
+  ],
+  followed: [
+    udpFlow[0],
+    {
+      attempt,
+      ...{
+        other: udpFlow[0],
+        seen: 3n,
+        sent: 4n,
+        received: 5n,
+        sequence: 6,
+        phase: "ending",
+        fromBackend: true,
+        byAcks: true,
+      },
+    },
+  ],
   reply_on: [0, true],
   failover_on: [0, true],
   loads_on: [0, true],
@@ -68,6 +127,7 @@ const samples: Layout = {
       clusterCount: 5000,
       localCount: 1,
       affinitySeconds: 10800,
+      podsLackPort: true,
       clientAddress: "hide",
       socketLb: "host",
       algorithm: "least-connections",
@@ -142,7 +202,7 @@ const samples: Layout = {
       failover: true,
     },
   ],
-  keys: [0, { secret: Array(16).fill(9), id: 3 }],
+  keys: [0, { secret: BigUint64Array.of(9n, 8n), id: 3 }],
   addresses: ["::1", { nodePorts: true, hostPorts: false }],
   devices: [
     2,

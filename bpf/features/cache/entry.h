@@ -59,12 +59,15 @@ INLINE const struct fast_path *get_fast_path(void)
 	return look_up_index(&fl_fast_path, 0);
 }
 
-INLINE void count_carried(void *counter)
+INLINE void count_carried(void *counter, const struct frame *frame, const struct cache_entry *entry)
 {
 	__u64 *count = look_up_index(counter, 0);
 
 	if (count)
 		++*count;
+	if (entry->translated)
+		seam_packet_translated(&frame->tuple, &entry->to,
+		                       frame->length - frame->header_bytes);
 }
 
 /* The flow is learnt again only if it stays busy. */

@@ -14,7 +14,7 @@ INLINE int carry(struct __sk_buff *skb, const struct frame *frame, struct cache_
 		count_queued(skb, entry);
 	if (!rewrite_skb(skb, frame, entry))
 		return TC_ACT_SHOT;
-	count_carried(&fl_fast_packets);
+	count_carried(&fl_fast_packets, frame, entry);
 
 	int verdict = entry->tunnel == TUNNEL_WRAP ? wrap(skb, frame, entry) : TC_ACT_UNSPEC;
 

@@ -78,7 +78,7 @@ INLINE int carry_frame(struct xdp_md *xdp, bool ipv6)
 	/* A driver must leave room for this. */
 	if (wraps && !wrap_frame(xdp, &frame, entry))
 		return XDP_ABORTED;
-	count_carried(&fl_xdp_packets);
+	count_carried(&fl_xdp_packets, &frame, entry);
 	return ifindex == xdp->ingress_ifindex ? XDP_TX : bpf_redirect(ifindex, 0);
 }
 

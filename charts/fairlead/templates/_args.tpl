@@ -44,6 +44,7 @@
   "max-flows" (.Values.maxFlows | empty | ternary "" (.Values.maxFlows | int | toString))
   "nodeport-addresses" (join "," .Values.nodePortAddresses)
   "reply-path" .Values.replyPath
+  "service-metrics" (.Values.serviceMetrics | empty | ternary "" "true")
   "socket-lb" .Values.socketLB
   "v" (get (dict "info" "0" "debug" "4") .Values.logLevel)
   "xdp" (eq .Values.xdp "off" | ternary "" .Values.xdp) }}

@@ -2,8 +2,8 @@
 import { Resolver } from "node:dns/promises";
 import { codeOf } from "../../fault.ts";
 import { readProcesses } from "../../host/processes.ts";
-import { output } from "../../host/programs.ts";
 import { printJson } from "../shared/output.ts";
+import { inNetworkOf } from "../shared/pod-network.ts";
 import { probe } from "../shared/probe.ts";
 
 const DNS = "/dns";
@@ -29,10 +29,8 @@ async function fromPod(targets: readonly string[]): Promise<object> {
     .filter(({ name, hostNetwork }) => !hostNetwork && name === "pause")
     .sort((a, b) => a.started - b.started);
   if (!oldest) return {};
-  const self = [process.execPath, ...process.execArgv, process.argv[1] ?? ""];
-  const command = ["nsenter", `--net=/proc/${oldest.pid}/ns/net`, ...self, "dial", "--no-pod", ...targets];
-  return output(command).then(
-    (text) => ({ [`the pod of process ${oldest.pid}`]: Object.values(JSON.parse(text))[0] }),
+  return inNetworkOf<object>(oldest.pid, ["dial", "--no-pod", ...targets]).then(
+    (answers) => ({ [`the pod of process ${oldest.pid}`]: Object.values(answers)[0] }),
     () => ({}),
   );
 }

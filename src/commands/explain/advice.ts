@@ -10,7 +10,7 @@ import type { Dialled, Explanation } from "./explanation.ts";
 
 /** Puts a decision of the datapath into words, with its likely cause and a remedy. It decides nothing. */
 
-export type Outcome = Pick<Explanation, "verdict" | "cause" | "remedy">;
+export type Outcome = Pick<Explanation, "verdict" | "problem" | "cause" | "remedy">;
 
 const SERVED: Outcome = { verdict: "served", cause: null, remedy: null };
 
@@ -120,15 +120,26 @@ export function whyNotEligible(backend: Backend, set: BackendSet): string {
     : "topology hints keep it for other nodes";
 }
 
-function refusal({ name, backends }: Port): Outcome {
+function refusal({ name, backends, entry }: Port): Outcome {
+  const [verdict, service] = ["refused", ownerOf(name)] as const;
   if (backends.length > 0) {
-    const cause = `None of the endpoints of ${ownerOf(name)} is ready.`;
-    return { verdict: "refused", cause, remedy: "Check the pods' readiness probes." };
+    const cause = `None of the endpoints of ${service} is ready.`;
+    return { verdict, problem: "not_ready", cause, remedy: "Check the pods' readiness probes." };
+  }
+  if (entry?.podsLackPort) {
+    return {
+      verdict,
+      problem: "no_such_port",
+      cause: `${service} has pods, but none of them has the targetPort of this port.`,
+      remedy:
+        "Give a container's port the targetPort's name and protocol, or set the targetPort to a number.",
+    };
   }
   return {
-    verdict: "refused",
-    cause: `${ownerOf(name)} has no endpoints for this port.`,
-    remedy: "Check that its selector matches running pods, and its targetPort their ports.",
+    verdict,
+    problem: "no_pods",
+    cause: `${service} has no endpoints: its selector matches no pod that has an address.`,
+    remedy: "Compare the selector with the labels of the pods in its namespace.",
   };
 }
 

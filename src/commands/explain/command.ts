@@ -5,22 +5,17 @@ import { shown } from "../../model/text.ts";
 import { loadNative } from "../../native.ts";
 import { type Cell, heading, type OutputFlags, print, printJson, table, warn } from "../shared/output.ts";
 import { portsNamed } from "../shared/ports.ts";
-import { probe, type Reach } from "../shared/probe.ts";
 import { openState } from "../shared/state.ts";
-import { diagnose } from "./diagnose.ts";
 import { Explainer } from "./explainer.ts";
-import type { Client, Dialled, Explanation } from "./explanation.ts";
-
-interface Probed extends Explanation {
-  readonly probes?: Record<string, Reach>;
-  readonly findings?: string[];
-}
+import type { Client, Dialled, Explanation, Probed } from "./explanation.ts";
+import { dialFromPod, findPod } from "./pod.ts";
+import { withProbes } from "./probes.ts";
 
 function clientFrom(tables: Tables, text: string): Client {
   if (text === "pod" || text === "node" || text === "outside") return { origin: text, addr: undefined };
   const addr = canonical(text);
   if (addr === undefined)
-    throw new Fault(`--from: ${shown(text)} is not pod, node, outside or an IP address.`);
+    throw new Fault(`--from: ${shown(text)} is not pod, pod/NAME, node, outside or an IP address.`);
   if (isLoopback(addr) || tables.addresses.get(addr)) return { origin: "node", addr };
   if (tables.pod_cidrs.get({ prefixLength: 128, addr })) return { origin: "pod", addr };
   if (tables.pod_cidrs.entries().next().done) {
@@ -118,31 +113,46 @@ function render(answer: Probed): string {
   ].join("");
 }
 
-async function withProbes(answer: Explanation, { protocol }: Dialled): Promise<Probed> {
-  const targets = answer.backends.filter(({ why }) => why !== "not ready").map(({ backend }) => backend);
-  const results = await probe(targets, protocol);
-  return { ...answer, probes: Object.fromEntries(results), findings: diagnose(answer.backends, results) };
+export interface ExplainFlags extends OutputFlags {
+  readonly from?: string;
+  readonly probe?: boolean;
+  /** The kubectl plugin says these of the pod that `from` names. */
+  readonly podUid?: string;
+  readonly podAddress?: readonly string[];
 }
 
-export async function explain(
-  target: string,
-  flags: OutputFlags & { from?: string; probe?: boolean },
-): Promise<void> {
+/** A client for each family that it has, or one of no family. `pid` is a process in its pod. */
+async function clientsOf(
+  tables: Tables,
+  flags: ExplainFlags,
+): Promise<{ clients: Client[]; pid?: number | undefined }> {
+  const { from, probe, podUid, podAddress } = flags;
+  if (!from?.startsWith("pod/")) return { clients: from === undefined ? [] : [clientFrom(tables, from)] };
+  const pid = probe || !podAddress ? findPod(from.slice("pod/".length), podUid) : undefined;
+  const addresses = podAddress ?? (pid ? (await dialFromPod(pid, "tcp", [])).addresses : []);
+  if (addresses.length === 0) throw new Fault(`${shown(from)} has no address.`);
+  return { clients: addresses.map((address) => ({ origin: "pod", addr: canonical(address) })), pid };
+}
+
+export async function explain(target: string, flags: ExplainFlags): Promise<void> {
   const state = openState(flags.bpfRoot);
-  const { tables } = state;
-  const client = flags.from === undefined ? undefined : clientFrom(tables, flags.from);
-  const asked = questions(tables, target).filter(
-    ([{ addr }]) => !client?.addr || familyOf(client.addr) === familyOf(addr),
-  );
+  const { clients, pid } = await clientsOf(state.tables, flags);
+  const asked = questions(state.tables, target).flatMap(([dialled, origin]) => {
+    const candidates = clients.length > 0 ? clients : [{ origin, addr: undefined }];
+    const client = candidates.find(({ addr }) => !addr || familyOf(addr) === familyOf(dialled.addr));
+    return client ? { dialled, client } : [];
+  });
   if (asked.length === 0)
     throw new Fault(
       `${shown(target)} has no frontend that this client could dial. Check the IP family of --from.`,
     );
   const explainer = new Explainer(state);
   const answers = await Promise.all(
-    asked.map(async ([dialled, origin]) => {
-      const answer = await explainer.explain(dialled, client ?? { origin, addr: undefined });
-      return flags.probe ? withProbes(answer, dialled) : answer;
+    asked.map(async ({ dialled, client }) => {
+      const answer = await explainer.explain(dialled, client);
+      return flags.probe
+        ? withProbes(answer, dialled, pid && client.addr ? { pid, addr: client.addr } : undefined)
+        : answer;
     }),
   );
   await (flags.output === "json" ? printJson(answers) : print(answers.map(render).join("\n")));

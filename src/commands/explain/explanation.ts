@@ -1,6 +1,7 @@
 /** What `explain` is asked, and what it prints as JSON. */
 import type { EjectionView } from "../../features/failover/view.ts";
 import type { Transport } from "../../plan/plan.ts";
+import type { Reach } from "../shared/probe.ts";
 
 export interface Dialled {
   readonly addr: string;
@@ -32,10 +33,17 @@ export interface Explanation {
   readonly dialled: string;
   readonly from: Client["origin"];
   readonly verdict: "served" | "refused" | "dropped" | "not ours";
+  /** Why the Service has no usable endpoint, if that is the cause. */
+  readonly problem?: "no_pods" | "not_ready" | "no_such_port" | undefined;
   readonly cause: string | null;
   readonly remedy: string | null;
   readonly frontend: { service: string; kind: string; address: string } | null;
   readonly shadows: { service: string; kind: string; address: string }[];
   readonly path: "socket" | "packet" | null;
   readonly backends: ExplainedBackend[];
+}
+
+export interface Probed extends Explanation {
+  readonly probes?: Record<string, Reach>;
+  readonly findings?: string[];
 }

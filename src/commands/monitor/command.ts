@@ -3,38 +3,33 @@ import { dateOf, now } from "../../clock.ts";
 import { codecFor } from "../../datapath/maps/codec.ts";
 import type { Event } from "../../datapath/maps/layout.ts";
 import { codeOf } from "../../fault.ts";
+import { renewRequest, requestCounts } from "../../features/traffic/request.ts";
 import { withPort } from "../../model/address.ts";
 import type { BpfRing } from "../../native.ts";
 import { type FilterFlags, filterFrom, unknownService } from "../shared/filter.ts";
-import { type OutputFlags, print, warn } from "../shared/output.ts";
+import { jsonLine, type OutputFlags, print, warn, watchReader } from "../shared/output.ts";
 import { ownerNames } from "../shared/ports.ts";
 import { untilSignal } from "../shared/signal.ts";
-import { openState, type State } from "../shared/state.ts";
-import { type EjectionChange, ejectionLine, watchEjections } from "./ejections.ts";
-import { eventLine } from "./line.ts";
+import { agentIsRunning, openState, type State } from "../shared/state.ts";
+import { watchEjections } from "./ejections.ts";
+import { type ConnectionView, type EventView, eventLine, type Gap, hasFailed } from "./line.ts";
+import { joinNodeOutcomes } from "./node-outcomes.ts";
 import { watchSlotEvents } from "./slot-events.ts";
-
-interface EventView {
-  readonly time: string;
-  readonly type: Event["kind"];
-  readonly service: string | null;
-  readonly protocol: string;
-  readonly origin: string | null;
-  /** Null on the socket path, where there is no address yet. */
-  readonly client: string | null;
-  readonly frontend: string;
-  readonly backend: string | null;
-  readonly reason: string | null;
-}
 
 const [LEASE, LOST] = [0, 1];
 const LEASE_NS = 3_000_000_000n;
 const POLL_MS = 25;
-const [STDIN, STDOUT] = [0, 1];
+/** Of the request to count traffic, which gives the outcomes. */
+const COUNT_SECONDS = 3;
 const RECORD_HEADER_BYTES = 8;
 
-function viewOf(event: Event, nameOf: (service: number) => string | null): EventView {
-  const { kind, dialled, to } = event;
+function outcomeOf({ kind, reason, outcome }: Event): Required<ConnectionView>["outcome"] {
+  if (kind !== "drop") return outcome === "none" ? null : outcome;
+  return reason === "no_backend" || reason === "backends_changing" ? "no_backend" : "denied";
+}
+
+function viewOf(event: Event, nameOf: (service: number) => string | null): ConnectionView {
+  const { kind, dialled, to, handshakeUs } = event;
   const dropped = kind === "drop";
   return {
     time: dateOf(event.time).toISOString(),
@@ -44,22 +39,11 @@ function viewOf(event: Event, nameOf: (service: number) => string | null): Event
     origin: dropped ? null : event.origin,
     client: dialled.sport === 0 ? null : withPort(dialled.src, dialled.sport),
     frontend: withPort(dialled.dst, dialled.dport),
-    backend: dropped ? null : withPort(to.dst, to.dport),
+    backend: dropped || to.dst === "::" ? null : withPort(to.dst, to.dport),
     reason: dropped ? event.reason : null,
+    outcome: outcomeOf(event),
+    handshakeSeconds: handshakeUs > 0 ? handshakeUs / 1e6 : null,
   };
-}
-
-function line(view: EventView): string {
-  const { time, type, service, protocol, client, origin, frontend, backend, reason } = view;
-  const outcome = backend === null ? `(${reason})` : `-> ${backend}`;
-  return eventLine(time, type, type === "drop", [
-    service ?? "-",
-    protocol,
-    client ?? origin ?? "socket",
-    "->",
-    frontend,
-    outcome,
-  ]);
 }
 
 /** Every monitor holds a shared lock on this folder, so whoever can lock it alone is the last. */
@@ -77,32 +61,26 @@ function leaveRing(state: State, ring: BpfRing): void {
   }
 }
 
-/**
- * A container runtime keeps the output of a broken `kubectl exec -i` open, and closes only its input.
- * Input that was closed from the start, as by `ssh -n`, says nothing of the reader.
- */
-function watchReader({ native }: State): () => boolean {
-  const hadInput = !native.hasHungUp(STDIN);
-  return () => native.hasHungUp(STDOUT) || (hadInput && native.hasHungUp(STDIN));
-}
-
 export async function monitor(
-  flags: OutputFlags & FilterFlags & { type?: readonly string[] },
+  flags: OutputFlags & FilterFlags & { type?: readonly string[]; failed?: boolean },
 ): Promise<void> {
   const passes = filterFrom(flags);
-  const wanted = (view: EventView | EjectionChange): boolean =>
-    passes(view) && (flags.type?.includes(view.type) ?? true);
-  const json = flags.output === "json";
+  const wanted = (view: EventView): boolean =>
+    passes(view) && (flags.type?.includes(view.type) ?? true) && (!flags.failed || hasFailed(view));
+  const lineOf = flags.output === "json" ? jsonLine : eventLine;
   const state = openState(flags.bpfRoot);
-  unknownService(state.tables, flags).forEach(warn);
-  if (flags.client) warn("--client hides TCP that is resolved in connect(), which has no address yet.");
+  const { tables } = state;
+  const readerHasGone = watchReader(state.native);
+  unknownService(tables, flags).forEach(warn);
+  if (!agentIsRunning(state) || !(await requestCounts(tables, COUNT_SECONDS)))
+    warn("No agent counts traffic, so TCP may have no outcome, nor a client if connect() resolves it.");
   const control = state.tables.monitor;
-  const readerHasGone = watchReader(state);
   const ring = state.native.openRing(state.openMap("fl_events"), lockPath(state));
   const codec = codecFor(state.object.struct("event"));
   const nameOf = ownerNames(state.tables);
   const ejectionChanges = watchEjections(state.tables);
   const slotEvents = watchSlotEvents(state);
+  const joined = joinNodeOutcomes();
   const signal = untilSignal();
 
   let lost = control.get(LOST) ?? 0n;
@@ -113,23 +91,25 @@ export async function monitor(
     await sleep(POLL_MS);
     const [time, lostNow] = [now(), control.get(LOST) ?? 0n];
     control.set(LEASE, time + LEASE_NS);
+    renewRequest(tables, COUNT_SECONDS);
     const { records, missedBytes } = ring.read();
     const events = [...records.map((bytes) => codec.read(bytes, 0) as Event), ...slotEvents()];
-    const views = events.map((event) => viewOf(event, nameOf));
+    const views = joined(events, tables.traffic_on.get(0) === true).map((event) => viewOf(event, nameOf));
     await print(
       [...views, ...ejectionChanges()]
         .filter(wanted)
-        .map((view) =>
-          json ? `${JSON.stringify(view)}\n` : "since" in view ? ejectionLine(view) : line(view),
-        )
+        .map((view) => lineOf(view))
         .join(""),
     );
 
     // Once the lease has run out, the programs no longer even count what is lost.
     const missed = Math.round(missedBytes / (RECORD_HEADER_BYTES + codec.size));
-    const gap = { type: "lost", count: Number(lostNow - lost) + missed, paused: time - renewed > LEASE_NS };
-    const words = `Lost ${gap.count} events${gap.paused ? ", and perhaps more while this command was held up" : ""}.\n`;
-    if (gap.count > 0 || gap.paused) await print(json ? `${JSON.stringify(gap)}\n` : words);
+    const gap: Gap = {
+      type: "lost",
+      count: Number(lostNow - lost) + missed,
+      paused: time - renewed > LEASE_NS,
+    };
+    if (gap.count > 0 || gap.paused) await print(lineOf(gap));
     [lost, renewed] = [lostNow, time];
   }
   leaveRing(state, ring);

@@ -2,26 +2,11 @@ import { dateOf } from "../../clock.ts";
 import type { Layout } from "../../datapath/maps/layout.ts";
 import type { Tables } from "../../datapath/maps/tables.ts";
 import { backendKeyId, currentEjections } from "../../features/failover/ejections.ts";
-import { CAUSES, type Cause } from "../../features/failover/plan.ts";
 import { backendId } from "../../plan/plan.ts";
 import { ownerOf } from "../shared/ports.ts";
-import { eventLine } from "./line.ts";
+import type { EjectionChange } from "./line.ts";
 
 const EVERY_MS = 200;
-
-/** An event with the fields of the monitor's other events, and `since`. */
-export interface EjectionChange {
-  readonly time: string;
-  readonly type: "eject" | "return";
-  readonly service: string | null;
-  readonly protocol: string | null;
-  readonly origin: null;
-  readonly client: null;
-  readonly frontend: null;
-  readonly backend: string;
-  readonly reason: Cause;
-  readonly since: string;
-}
 
 function ejectionFrom(
   tables: Tables,
@@ -63,10 +48,4 @@ export function watchEjections(tables: Tables): () => EjectionChange[] {
       ...[...out].filter(([id]) => !before.has(id)).map(([, ejected]) => ejected),
     ];
   };
-}
-
-export function ejectionLine(change: EjectionChange): string {
-  const { time, type, service, protocol, backend, reason, since } = change;
-  const words = type === "eject" ? `out since ${since.slice(11, 19)}: ${CAUSES[reason]}` : "no longer out";
-  return eventLine(time, type, type === "eject", [service ?? "-", protocol ?? "-", backend, words]);
 }

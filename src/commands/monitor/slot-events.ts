@@ -90,6 +90,8 @@ export function watchSlotEvents(state: State): () => Event[] {
       reason: reason ?? "none",
       kind: reason ? "drop" : "flow",
       origin,
+      outcome: "none",
+      handshakeUs: 0,
     };
   };
   const readAll = (): Map<string, () => Event> => {

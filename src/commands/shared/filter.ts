@@ -2,7 +2,8 @@ import type { Tables } from "../../datapath/maps/tables.ts";
 import { Fault } from "../../fault.ts";
 import { canonical, canonicalCidr, contains, splitHostPort } from "../../model/address.ts";
 import { shown } from "../../model/text.ts";
-import { ownerOf, qualified } from "./ports.ts";
+import { qualified } from "./names.ts";
+import { ownerOf } from "./ports.ts";
 
 export interface FilterFlags {
   readonly service?: string;

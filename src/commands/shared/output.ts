@@ -33,6 +33,25 @@ export function printJson(value: unknown): Promise<void> {
   return print(`${JSON.stringify(value, undefined, 2)}\n`);
 }
 
+/** Escapes every control code but the newline. In a JSON string, the escape is JSON's own. */
+export function printable(text: string): string {
+  return text.replace(/[^\n]+/g, (line) => oneLine(line, Number.POSITIVE_INFINITY));
+}
+
+export function jsonLine(value: unknown): string {
+  return printable(`${JSON.stringify(value)}\n`);
+}
+
+/**
+ * Gives a function that tells whether the reader has gone. A container runtime keeps the output of a broken
+ * `kubectl exec -i` open, and closes only its input. Input that was closed from the start, as by `ssh -n`, says nothing.
+ */
+export function watchReader({ hasHungUp }: { hasHungUp(descriptor: number): boolean }): () => boolean {
+  const [stdin, stdout] = [0, 1];
+  const hadInput = !hasHungUp(stdin);
+  return () => hasHungUp(stdout) || (hadInput && hasHungUp(stdin));
+}
+
 /** Names come from users and files, and must not reach the terminal as control codes. */
 function textOf(cell: Cell): string {
   if (typeof cell !== "object") return oneLine(String(cell), 2000);
@@ -57,4 +76,8 @@ export function table(rows: readonly (readonly Cell[])[]): string {
 export function duration(seconds: number): string {
   if (seconds < 120) return `${Math.floor(seconds)}s`;
   return seconds < 7200 ? `${Math.floor(seconds / 60)}m` : `${Math.floor(seconds / 3600)}h`;
+}
+
+export function milliseconds(seconds: number): string {
+  return `${(1000 * seconds).toFixed(seconds < 0.01 ? 2 : 0)} ms`;
 }

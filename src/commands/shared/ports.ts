@@ -1,4 +1,9 @@
-import { cidrOfRange, type FrontendEntry, type ServiceEntry } from "../../datapath/maps/layout.ts";
+import {
+  type BackendEntry,
+  cidrOfRange,
+  type FrontendEntry,
+  type ServiceEntry,
+} from "../../datapath/maps/layout.ts";
 import { rangesIn } from "../../datapath/maps/port-blocks.ts";
 import { RANGE_MAPS } from "../../datapath/maps/stored-ranges.ts";
 import type { Tables } from "../../datapath/maps/tables.ts";
@@ -15,6 +20,7 @@ import {
   type PortName,
 } from "../../plan/plan.ts";
 import { showSpan } from "../../plan/port-spans.ts";
+import { qualified } from "./names.ts";
 
 export type StoredFrontend = Frontend & FrontendEntry;
 
@@ -24,7 +30,7 @@ export interface Port {
   readonly name: PortName;
   readonly entry: ServiceEntry | undefined;
   readonly frontends: StoredFrontend[];
-  readonly backends: Backend[];
+  readonly backends: (Backend & BackendEntry)[];
   readonly ranges: string[];
   readonly externalRanges: string[];
 }
@@ -39,11 +45,6 @@ export const KIND_NAMES: Readonly<Record<FrontendKind, string>> = {
 
 export function ownerOf(name: PortName): string {
   return objectKey(name.namespace, name.name);
-}
-
-/** A name with no namespace is in `default`, as for kubectl. */
-export function qualified(name: string): string {
-  return name.includes("/") ? name : objectKey("default", name);
 }
 
 export function showFrontend({

@@ -73,10 +73,13 @@ function bytes(size: number): Codec<number[]> {
 }
 
 /** The view may be shorter than the array, whose rest is then zero. */
-function shorts(size: number): Codec<Uint16Array> {
+function typedArray(
+  size: number,
+  View: new (buffer: ArrayBuffer) => ArrayBufferView,
+): Codec<ArrayBufferView> {
   return {
     size,
-    read: (buffer, at) => new Uint16Array(new Uint8Array(buffer.subarray(at, at + size)).buffer),
+    read: (buffer, at) => new View(new Uint8Array(buffer.subarray(at, at + size)).buffer),
     write: (buffer, at, value) =>
       buffer.set(new Uint8Array(value.buffer, value.byteOffset, value.byteLength), at),
   };
@@ -138,7 +141,8 @@ export function codecFor(type: CType): Codec<unknown> {
     case "enum":
       return enumeration(type);
     case "array":
-      if (type.element.size === 2) return shorts(type.size);
+      if (type.element.size === 2) return typedArray(type.size, Uint16Array);
+      if (type.element.size === 8) return typedArray(type.size, BigUint64Array);
       return type.element.kind === "int" && type.element.name === "char" ? text(type.size) : bytes(type.size);
     case "struct":
       return type.name === "ip_addr" ? address : struct(type);

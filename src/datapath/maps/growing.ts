@@ -8,25 +8,31 @@ import type { Pins } from "../state/pins.ts";
 import { words } from "./codec.ts";
 import { batches } from "./table.ts";
 
-/** The first sizes are enough for 3,000 Services with five endpoints each. */
-const GROWING: Readonly<Record<string, { readonly holder: string; readonly first: number }>> = {
-  fl_frontends: { holder: "fl_at_frontends", first: 8192 },
-  fl_services: { holder: "fl_at_services", first: 8192 },
-  fl_connections: { holder: "fl_at_counts", first: 8192 },
-  fl_cluster_ips: { holder: "fl_at_ips", first: 8192 },
-  fl_backends: { holder: "fl_at_backends", first: 16_384 },
-  fl_slots: { holder: "fl_at_slots", first: 16_384 },
-  fl_maglev: { holder: "fl_at_maglev", first: 1024 },
-  fl_arrivals: { holder: "fl_at_arrivals", first: 1 },
+/** Enough for 3,000 Services with five endpoints each. Any other map that has a holder begins with one entry. */
+const FIRST_SIZES: Readonly<Record<string, number>> = {
+  fl_frontends: 8192,
+  fl_services: 8192,
+  fl_connections: 8192,
+  fl_cluster_ips: 8192,
+  fl_backends: 16_384,
+  fl_slots: 16_384,
+  fl_maglev: 1024,
 };
+/** A name has at most 15 characters. */
+const SHORT_HOLDERS: Readonly<Record<string, string>> = {
+  fl_connections: "fl_at_counts",
+  fl_cluster_ips: "fl_at_ips",
+};
+const holderOf = (name: string): string => SHORT_HOLDERS[name] ?? name.replace("fl_", "fl_at_");
 const FIRST_INDEX = Buffer.alloc(4);
 
 /** For an object that is not loaded yet. A map that has grown stays so. Returns the full size of each. */
 export function beginSmall(native: Native, pins: Pins, object: BpfObject): Map<string, number> {
   const limits = new Map<string, number>();
-  for (const { name, maxEntries } of object.maps()) {
-    const first = GROWING[name]?.first;
-    if (first === undefined) continue;
+  const shapes = object.maps();
+  for (const { name, maxEntries } of shapes) {
+    if (!shapes.some((each) => each.name === holderOf(name))) continue;
+    const first = FIRST_SIZES[name] ?? 1;
     limits.set(name, maxEntries);
     const pinned = pins.has("maps", name) ? native.openMap(pins.path("maps", name)) : undefined;
     if ((pinned?.info().maxEntries ?? 0) <= first) object.resize(name, Math.min(first, maxEntries));
@@ -51,7 +57,7 @@ export class GrowingMap implements BpfMap {
   /** The holder may have another map, with the same entries, if an agent died while that grew. */
   constructor(name: string, limit: number, pins: Pins, open: (name: string) => BpfMap) {
     [this.#name, this.#limit, this.#pins] = [name, limit, pins];
-    [this.#map, this.#holder] = [open(name), open(GROWING[name]?.holder ?? "")];
+    [this.#map, this.#holder] = [open(name), open(holderOf(name))];
     if (this.#holder.lookup(FIRST_INDEX)?.readUInt32LE() !== this.#map.info().id) this.#hold(this.#map);
     const note = `${name}-${limit}`;
     for (const old of pins.list("limits"))

@@ -46,6 +46,7 @@ export interface ServiceEntry extends ServiceSettings {
   clusterCount: number;
   localCount: number;
   affinitySeconds: number;
+  podsLackPort: boolean;
 }
 
 export interface BackendEntry {
@@ -143,6 +144,8 @@ export interface Event {
   reason: string;
   kind: "connect" | "flow" | "move" | "drop";
   origin: Origin;
+  outcome: "none" | "connected" | "refused" | "timeout" | "no_backend" | "denied";
+  handshakeUs: number;
 }
 
 /** The key and value of each map that the agent reads or writes. A feature adds its own to this interface. */

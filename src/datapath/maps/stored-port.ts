@@ -72,6 +72,7 @@ export class StoredPort {
       socketLb: plan.settings.socketLb,
       algorithm: plan.settings.algorithm,
       failover: plan.settings.failover,
+      podsLackPort: plan.podsLackPort,
     };
     if (!sameFields(this.entry, entry)) tables.services[this.entry ? "set" : "add"](this.id, entry);
     this.entry = entry;

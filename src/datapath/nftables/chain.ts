@@ -20,7 +20,7 @@ import {
   type Selector,
 } from "./expressions.ts";
 import { PRIORITY, PROTOCOL_NUMBERS } from "./fields.ts";
-import { bits, DROP_REASONS, type DropReason, TAG } from "./tag.ts";
+import { bits, DROP_REASONS, type DropReason, FIRST_BACKEND_ID, TAG } from "./tag.ts";
 
 export type Rule = readonly Clause[];
 
@@ -57,6 +57,9 @@ export const IS_NOT_UDP: Clause = isNot(meta.l4proto, PROTOCOL_NUMBERS.udp);
 /** In the output hook a packet has no input device. */
 export const FROM_NODE: Clause = is(meta.iif, 0);
 
+/** What the node sends to itself has passed the output hook already. */
+export const NOT_LOOPED_BACK: Clause = isNot(meta.iif, 1);
+
 export const IS_REPLY: Clause = is(ct.direction, CT_DIRECTION.reply);
 export const IS_MASQUERADED_REPLY: Rule = [hasAny(ct.status, CT_STATUS.snat), IS_REPLY];
 
@@ -64,6 +67,8 @@ export const HAS_TAG: Clause = is(masked(meta.priority, TAG.prefixMask), TAG.pre
 export const HAS_NO_TAG: Clause = isNot(masked(meta.priority, TAG.prefixMask), TAG.prefix);
 export const CLEAR_PRIORITY: Clause = assign(meta.priority, constant(PRIORITY, 0));
 export const tagId: Selector = masked(meta.priority, TAG.id);
+
+export const NAMES_BACKEND: Clause = hasAny(meta.priority, TAG.id & -FIRST_BACKEND_ID);
 
 export function tagDrop(reason: DropReason): Clause {
   return assign(meta.priority, constant(PRIORITY, bits(TAG.prefix, TAG.fromSlots, DROP_REASONS[reason])));

@@ -79,7 +79,7 @@ export const ct = {
 } as const;
 
 export const CT_STATE = { invalid: 0x01, related: 0x04, untracked: 0x40 } as const;
-export const CT_STATUS = { confirmed: 0x08, snat: 0x10, dnat: 0x20 } as const;
+export const CT_STATUS = { seenReply: 0x02, confirmed: 0x08, snat: 0x10, dnat: 0x20 } as const;
 export const CT_DIRECTION = { original: ORIGINAL, reply: REPLY } as const;
 
 function address(family: Family, offset: number): Settable {

@@ -7,7 +7,10 @@ import { SETS, TABLE } from "./sets.ts";
 import { DROP_REASONS } from "./tag.ts";
 
 /** The set's elements as bytes, some hundreds to a part. None if the table is missing. */
-export function readParts(nftables: Nftables, set: NftSet): { records: Buffer; packets: number[] }[] {
+export function readParts(
+  nftables: Nftables,
+  set: NftSet,
+): { records: Buffer; packets: number[]; bytes: number[] }[] {
   const parts = [];
   try {
     nftables.listElements(TABLE, set.name);
@@ -18,10 +21,20 @@ export function readParts(nftables: Nftables, set: NftSet): { records: Buffer; p
   return parts;
 }
 
-/** Each element, with its count of packets if the set has one. */
-export function readElements(nftables: Nftables, set: NftSet): { values: Value[]; packets: number }[] {
-  return readParts(nftables, set).flatMap(({ records, packets }) =>
-    Array.from(set.read(records), (values, i) => ({ values, packets: packets[i] ?? 0 })),
+/** An element, with its counter if the set has those. */
+export interface Counted {
+  readonly values: Value[];
+  packets: number;
+  bytes: number;
+}
+
+export function readElements(nftables: Nftables, set: NftSet): Counted[] {
+  return readParts(nftables, set).flatMap(({ records, packets, bytes }) =>
+    Array.from(set.read(records), (values, i) => ({
+      values,
+      packets: packets[i] ?? 0,
+      bytes: bytes[i] ?? 0,
+    })),
   );
 }
 

@@ -1,6 +1,6 @@
 import type { NftCommand } from "../../native-nftables.ts";
 import { TRANSPORTS } from "../../plan/plan.ts";
-import { type Chain, type RuleOptions, timeoutMs } from "./chain.ts";
+import { type Chain, type Rule, type RuleOptions, timeoutMs } from "./chain.ts";
 import type { NftSet } from "./set.ts";
 import { ALL_SETS, SETS } from "./sets.ts";
 import { slotChains } from "./slot-rules.ts";
@@ -39,11 +39,50 @@ export function ruleset(options: RuleOptions): NftCommand[] {
   ];
 }
 
-export function addChains(chains: readonly Chain[]): NftCommand[] {
+function addRules(chain: string, rules: readonly Rule[]): NftCommand[] {
+  return rules.map((rule) => ({ op: "add rule", chain, expressions: rule.flat() }));
+}
+
+function addChains(chains: readonly Chain[]): NftCommand[] {
   return [
     ...chains.map(({ name, base }): NftCommand => ({ op: "add chain", chain: name, ...(base && { base }) })),
-    ...chains.flatMap(({ name, rules }) =>
-      rules.map((rule): NftCommand => ({ op: "add rule", chain: name, expressions: rule.flat() })),
+    ...chains.flatMap(({ name, rules }) => addRules(name, rules)),
+  ];
+}
+
+/** What a feature has in the table while it is in use. It may use only the kinds of expression that the core does. */
+export interface Extension {
+  readonly name: string;
+  /** Each with the timeout of its elements, if they expire. */
+  readonly sets: readonly (readonly [NftSet, timeoutMs?: number])[];
+  readonly chains: readonly Chain[];
+  /** Rules that go first in chains of the core, by their names. */
+  readonly prepends?: Readonly<Record<string, readonly Rule[]>>;
+}
+
+/** From a table with the core and the extensions `before`, to one with those `after`. Sets stay. */
+export function changeExtensions(
+  core: readonly NftCommand[],
+  before: readonly Extension[],
+  after: readonly Extension[],
+): NftCommand[] {
+  const [added, removed] = [
+    after.filter((each) => !before.includes(each)),
+    before.filter((each) => !after.includes(each)),
+  ];
+  const refill = (chain: string): NftCommand[] => [
+    { op: "flush chain", chain },
+    ...after.flatMap(({ prepends }) => addRules(chain, prepends?.[chain] ?? [])),
+    ...core.filter((command) => command.op === "add rule" && command.chain === chain),
+  ];
+  return [
+    ...added.flatMap(({ sets, chains }) => [
+      ...sets.map(([set, ms]) => set.create(ms)),
+      ...addChains(chains),
+    ]),
+    ...[...added, ...removed].flatMap(({ prepends = {} }) => Object.keys(prepends)).flatMap(refill),
+    ...(["flush chain", "delete chain"] as const).flatMap((op) =>
+      removed.flatMap(({ chains }) => chains.map(({ name }): NftCommand => ({ op, chain: name }))),
     ),
   ];
 }

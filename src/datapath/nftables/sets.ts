@@ -46,6 +46,7 @@ function declared(key: readonly Expression[], data: Expression): Pick<SetOptions
   return { typeof: { key: key.map((name) => TYPEOF[name]), data: TYPEOF[data] } };
 }
 
+export const BY_ZONE: SetOptions = { key: [ZONE], typeof: { key: [TYPEOF["ct original zone"]] } };
 const slots: SetOptions = {
   key: [PRIORITY, SLOT],
   data: [PRIORITY],
@@ -90,11 +91,7 @@ export const SETS = {
     ...remembered,
   })),
   /** The zones of those that stopped a moment ago, and may still owe an answer. */
-  draining: new NftSet("draining", {
-    key: [ZONE],
-    typeof: { key: [TYPEOF["ct original zone"]] },
-    ...remembered,
-  }),
+  draining: new NftSet("draining", { ...BY_ZONE, ...remembered }),
   /** The subnets of the node's bridges, each from itself to itself. */
   bridgeSubnets: familySets("bridge_subnets", paths),
 

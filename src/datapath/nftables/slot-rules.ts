@@ -15,6 +15,7 @@ import {
   FROM_NODE,
   inEachFamily,
   isProtocol,
+  NAMES_BACKEND,
   type Rule,
   type RuleOptions,
   setPriorityBit,
@@ -54,13 +55,12 @@ import {
 import { DEVICE_NAME } from "./fields.ts";
 import type { NftSet } from "./set.ts";
 import { SETS } from "./sets.ts";
-import { FIRST_BACKEND_ID, FRONTEND, TAG } from "./tag.ts";
+import { FRONTEND, TAG } from "./tag.ts";
 
 const ETHERNET = 1;
 
 const HAS_FRONTEND: Clause = is(masked(meta.priority, FRONTEND.prefixMask), FRONTEND.prefix);
 const HAS_NO_FRONTEND: Clause = isNot(masked(meta.priority, FRONTEND.prefixMask), FRONTEND.prefix);
-const NAMES_BACKEND: Clause = hasAny(meta.priority, TAG.id & -FIRST_BACKEND_ID);
 const service: Selector = masked(meta.priority, FRONTEND.service);
 const serviceAndSet: Selector = masked(meta.priority, FRONTEND.service | FRONTEND.local);
 

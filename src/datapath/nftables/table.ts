@@ -7,8 +7,7 @@ import { noteOpenings } from "../iptables/openings.ts";
 import { sumOfHashes, viewOf } from "../maps/digest.ts";
 import { WriteError } from "../maps/table.ts";
 import type { Pins } from "../state/pins.ts";
-import type { Chain } from "./chain.ts";
-import { addChains } from "./ruleset.ts";
+import { changeExtensions, type Extension } from "./ruleset.ts";
 import type { Element, NftSet } from "./set.ts";
 import { ALL_SETS, TABLE } from "./sets.ts";
 import { commandsFor, hashOfLastRecord, recordOf, Transaction } from "./transaction.ts";
@@ -21,18 +20,6 @@ const RETRY_MS = 1000;
 
 /** Gives every element that some part of the agent has added, and not deleted. */
 export type Contents = () => Iterable<Element>;
-
-/** What a feature has in the table while it is in use. It may use only the kinds of expression that the core does. */
-export interface Extension {
-  readonly name: string;
-  /** Each with the timeout of its elements, if they expire. */
-  readonly sets: readonly (readonly [NftSet, timeoutMs?: number])[];
-  readonly chains: readonly Chain[];
-}
-
-function commandsOf({ sets, chains }: Extension): NftCommand[] {
-  return [...sets.map(([set, timeoutMs]) => set.create(timeoutMs)), ...addChains(chains)];
-}
 
 function idOf([set, ...values]: Element): string {
   return set.name + JSON.stringify(values);
@@ -110,13 +97,11 @@ export class NftTable {
   /** Adds a feature's chains, or takes them away. Its sets stay. If the kernel refuses, this throws and nothing changes. */
   extend(extension: Extension, on: boolean): void {
     if (on === this.#extensions.includes(extension)) return;
-    const removal = (["flush chain", "delete chain"] as const).flatMap((op) =>
-      extension.chains.map(({ name }): NftCommand => ({ op, chain: name })),
-    );
-    if (this.#pending) this.check();
-    if (this.#pending) this.#send(on ? commandsOf(extension) : removal);
     const others = this.#extensions.filter((each) => each !== extension);
-    this.#extensions = on ? [...others, extension].sort((a, b) => a.name.localeCompare(b.name)) : others;
+    const wanted = on ? [...others, extension].sort((a, b) => a.name.localeCompare(b.name)) : others;
+    if (this.#pending) this.check();
+    if (this.#pending) this.#send(changeExtensions(this.#core, this.#extensions, wanted));
+    this.#extensions = wanted;
     this.#rulesHash = undefined;
     for (const [set] of extension.sets)
       if (!on) this.#digests.delete(set);
@@ -249,7 +234,7 @@ export class NftTable {
   }
 
   get #ruleset(): NftCommand[] {
-    return [...this.#core, ...this.#extensions.flatMap(commandsOf)];
+    return [...this.#core, ...changeExtensions(this.#core, [], this.#extensions)];
   }
 
   /** A pin, which a reboot removes, names the table that this node's maps belong with. */

@@ -16,6 +16,7 @@ import {
   inEachFamily,
   isProtocol,
   masqueradeMark,
+  NOT_LOOPED_BACK,
   RAW,
   type Rule,
   type RuleOptions,
@@ -67,7 +68,6 @@ import { bits, DROP_REASONS, FIRST_BACKEND_ID, TAG } from "./tag.ts";
 import { UNCLAIMED_CHAINS } from "./unclaimed-rules.ts";
 import { TAKE_REPORT, YIELD_CHAINS } from "./yield-rules.ts";
 
-const LOOPBACK_INDEX = 1;
 const [SYN, RST] = [0x02, 0x04];
 const TFTP_PORT = 69;
 /** RFC 7600 sets this address aside for a sender that has none. It never reaches the wire. */
@@ -128,7 +128,7 @@ const ARRIVALS: readonly Chain[] = [
     base: { type: "filter", hook: "prerouting", priority: RAW + 10 },
     rules: [
       [HAS_TAG, goto("tagged")],
-      [isProtocol("udp"), HAS_FRONTEND_PORT, isNot(meta.iif, LOOPBACK_INDEX), goto("untagged_datagram")],
+      [isProtocol("udp"), HAS_FRONTEND_PORT, NOT_LOOPED_BACK, goto("untagged_datagram")],
     ],
   },
   {

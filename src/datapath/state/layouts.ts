@@ -42,6 +42,7 @@ export const HISTORY: History = {
       fl_devices: keep(32, 35, 4),
       fl_wiring: keep(4, 5, 4),
       fl_backends: extend(12),
+      fl_services: extend(4),
       fl_frontends: copy,
       fl_port_ranges: copy,
       fl_svc_bounds: copy,

@@ -10,7 +10,7 @@ import {
   type Selector,
 } from "../../datapath/nftables/expressions.ts";
 import { PRIORITY } from "../../datapath/nftables/fields.ts";
-import type { Extension } from "../../datapath/nftables/table.ts";
+import type { Extension } from "../../datapath/nftables/ruleset.ts";
 import { CT_FLAGS } from "../../native-conntrack.ts";
 
 /** bpf/features/cache/learn.h has the same number. The egress hook takes it off again. */

@@ -28,8 +28,8 @@ import {
 import { PORT, PROTOCOL, PROTOCOL_NUMBERS } from "../../datapath/nftables/fields.ts";
 import type { Avoidance } from "../../datapath/nftables/port-sets.ts";
 import { readElements } from "../../datapath/nftables/read.ts";
+import type { Extension } from "../../datapath/nftables/ruleset.ts";
 import { familySets } from "../../datapath/nftables/sets.ts";
-import type { Extension } from "../../datapath/nftables/table.ts";
 import type { Native } from "../../native.ts";
 import { CT_FLAGS } from "../../native-conntrack.ts";
 import { backendId, TRANSPORTS } from "../../plan/plan.ts";

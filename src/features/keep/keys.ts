@@ -9,7 +9,10 @@ const SIGNING_KEY = 0;
 /** The map holds this, and not the text. Nodes of different releases must agree, so it never changes. */
 export function deriveKey(text: string): ClusterKey {
   const bytes = Buffer.from(hkdfSync("sha256", text, "", "fairlead note 1", 20));
-  return { secret: [...bytes.subarray(0, 16)], id: bytes.readUInt32LE(16) || 1 };
+  return {
+    secret: BigUint64Array.of(bytes.readBigUInt64LE(0), bytes.readBigUInt64LE(8)),
+    id: bytes.readUInt32LE(16) || 1,
+  };
 }
 
 export function hasKey({ keys }: Tables): boolean {

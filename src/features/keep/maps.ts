@@ -6,8 +6,7 @@ import { OBJECT_FOLDER } from "../../native.ts";
 export const KEEP_OBJECT_PATH: string = fileURLToPath(new URL("keep.bpf.o", OBJECT_FOLDER));
 
 export interface ClusterKey {
-  /** Sixteen bytes. */
-  secret: number[];
+  secret: BigUint64Array;
   id: number;
 }
 

@@ -30,8 +30,8 @@ import {
   tcpFlags,
 } from "../../datapath/nftables/expressions.ts";
 import { PORT } from "../../datapath/nftables/fields.ts";
+import type { Extension } from "../../datapath/nftables/ruleset.ts";
 import { NftSet } from "../../datapath/nftables/set.ts";
-import type { Extension } from "../../datapath/nftables/table.ts";
 import type { Family } from "../../model/records.ts";
 import { CT_FLAGS } from "../../native-conntrack.ts";
 

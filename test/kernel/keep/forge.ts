@@ -35,7 +35,7 @@ export function signedNote(wire: Wire, { client, frontend, ageSeconds = 0, key =
     Buffer.of(1, 1, 0, 0, 0, 0, 0, 0),
   ]);
   const tuple = [mapped(wire.src), mapped(wire.dst), shorts(wire.sport, wire.dport), words(wire.protocol)];
-  const options = ["-macopt", `hexkey:${Buffer.from(secret).toString("hex")}`, "-macopt", "size:8"];
+  const options = ["-macopt", `hexkey:${Buffer.from(secret.buffer).toString("hex")}`, "-macopt", "size:8"];
   const input = Buffer.concat([...tuple, note]);
   return Buffer.concat([note, execFileSync("openssl", ["mac", ...options, "-binary", "SIPHASH"], { input })]);
 }

@@ -87,7 +87,7 @@ it("prints the key nowhere", async () => {
     .flatMap((words) => [words, [...words, "-o", "json"]])
     .map((words) => cli(lab.nodeA, ...words).ended);
   const text = JSON.stringify([await Promise.all(outputs), agent.output, [...(await agent.metrics())]]);
-  const secret = Buffer.from(deriveKey(NEW).secret);
+  const secret = Buffer.from(deriveKey(NEW).secret.buffer);
   expect(text).toContain(`signs with ${idOf(NEW)}`);
   for (const form of [OLD, NEW, secret.toString("hex"), secret.toString("base64"), [...secret].join()])
     expect(text).not.toContain(form);
