@@ -50,8 +50,10 @@ INLINE __u32 decide(struct __sk_buff *skb, const struct tuple *dialled, struct u
 	bool udp = dialled->protocol == PROTOCOL_UDP;
 	enum drop_reason reason = check_source(dialled, frontend);
 
-	if (reason)
-		return tag_drop(skb, reason, dialled, frontend) | (udp ? TAG_ZONE : 0);
+	if (reason) {
+		seam_flow_stopped(dialled, frontend->service, reason);
+		return tag_drop(reason, dialled, frontend) | (udp ? TAG_ZONE : 0);
+	}
 	if (flow && udp_backend_valid(flow, frontend)) {
 		flow->checked = version;
 		return tag_known_flow(skb, dialled, flow);
@@ -89,15 +91,16 @@ SUBPROG __u32 tag_icmp_error(struct __sk_buff *skb, struct packet *pkt)
 INLINE __u32 tag_packet(struct __sk_buff *skb)
 {
 	struct packet pkt = {};
-	struct tcp_start tcp = {};
 
 	if (!parse_ip(skb, &pkt))
 		return NO_TAG;
-	if (!may_open_flow(skb, &pkt, &tcp)) {
-		if (tcp.flags)
-			seam_later_segment(skb, &pkt, &tcp);
+
+	bool opens = may_open_flow(skb, &pkt);
+
+	if (pkt.tcp_flags)
+		seam_segment_read(skb, &pkt);
+	if (!opens)
 		return is_icmp_error(skb, &pkt) ? tag_icmp_error(skb, &pkt) : NO_TAG;
-	}
 	if (!parse_ports(skb, &pkt) || !is_frontend_port(&pkt.tuple))
 		return NO_TAG;
 
@@ -125,6 +128,7 @@ INLINE int serve_ingress(struct __sk_buff *skb)
 {
 	seam_packet_arrives(skb);
 	write_tag(skb);
+	seam_packet_tagged(skb);
 	/* Other programs on the device still run. */
 	return TC_ACT_UNSPEC;
 }

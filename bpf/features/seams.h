@@ -57,8 +57,8 @@ INLINE void seam_socket_opened(struct bpf_sock_addr *ctx, const struct tuple *di
 INLINE void seam_socket_left(struct bpf_sock_addr *ctx, const struct tuple *dialled,
                              const struct frontend *frontend)
 {
-	if (is_collecting())
-		follow_node_socket(ctx, dialled, frontend);
+	if (is_collecting() && !is_for_host_process(ctx, dialled, frontend))
+		follow_socket(ctx, dialled, frontend, NULL, ORIGIN_NODE);
 }
 
 INLINE void seam_socket_stopped(__u32 service, enum drop_reason reason)
@@ -67,11 +67,10 @@ INLINE void seam_socket_stopped(__u32 service, enum drop_reason reason)
 		count_stopped(service, reason);
 }
 
-INLINE void seam_flow_stopped(struct __sk_buff *skb, const struct tuple *dialled, __u32 service,
-                              enum drop_reason reason)
+INLINE void seam_flow_stopped(const struct tuple *dialled, __u32 service, enum drop_reason reason)
 {
 	if (is_collecting())
-		follow_stopped_flow(skb, dialled->protocol, service, reason);
+		note_pick(dialled, NULL, service, 0, reason);
 }
 
 INLINE __u32 seam_flow_opened(const struct request *request, struct pick *pick)
@@ -91,7 +90,8 @@ INLINE __u32 seam_flow_opened(const struct request *request, struct pick *pick)
 	if (counted)
 		start_flow_load(request->dialled, &pick->backend);
 	if (is_collecting() && request->event != EVENT_MOVE)
-		pick->report = follow_new_flow(request, pick);
+		pick->report =
+		        note_pick(request->dialled, pick, 0, request->client.origin, DROP_NONE);
 	return (kept ? FLOW_KEPT | request->skb->ifindex << FLOW_DEVICE_SHIFT : 0) |
 	       (watched ? FLOW_WATCHED : 0) | (counted ? FLOW_COUNTED : 0);
 }
@@ -130,11 +130,16 @@ SUBPROG int look_at_packet(struct __sk_buff *skb, __u32 replies, __u32 failover,
 	return 0;
 }
 
-INLINE void seam_later_segment(struct __sk_buff *skb, const struct packet *pkt,
-                               const struct tcp_start *tcp)
+INLINE void seam_segment_read(struct __sk_buff *skb, const struct packet *pkt)
 {
-	if (is_collecting() && may_be_followed(&pkt->tuple, tcp->flags))
-		count_segment(skb, pkt, tcp);
+	if (is_collecting() && is_worth_noting(pkt))
+		note_segment(skb, pkt);
+}
+
+INLINE void seam_packet_tagged(struct __sk_buff *skb)
+{
+	if (is_collecting())
+		follow_noted_segment(skb);
 }
 
 INLINE void seam_packet_arrives(struct __sk_buff *skb)

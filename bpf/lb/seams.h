@@ -53,8 +53,7 @@ INLINE void seam_socket_left(struct bpf_sock_addr *ctx, const struct tuple *dial
                              const struct frontend *frontend);
 /* A client gets no backend, in connect() or by its packet. */
 INLINE void seam_socket_stopped(__u32 service, enum drop_reason reason);
-INLINE void seam_flow_stopped(struct __sk_buff *skb, const struct tuple *dialled, __u32 service,
-                              enum drop_reason reason);
+INLINE void seam_flow_stopped(const struct tuple *dialled, __u32 service, enum drop_reason reason);
 
 /* A later datagram of a flow that has `features`. */
 INLINE void seam_datagram(struct __sk_buff *skb, const struct tuple *dialled,
@@ -62,11 +61,13 @@ INLINE void seam_datagram(struct __sk_buff *skb, const struct tuple *dialled,
 /* Whether a UDP flow is to leave a backend that still serves. Asked once the maps have changed. */
 INLINE bool seam_moves_flow(const struct udp_flow *flow);
 
-/* Any TCP segment at ingress but a SYN. The packet's tuple has no ports yet. */
-INLINE void seam_later_segment(struct __sk_buff *skb, const struct packet *pkt,
-                               const struct tcp_start *tcp);
+/* Every TCP segment at ingress, before it is tagged. The packet's tuple has no ports yet. */
+INLINE void seam_segment_read(struct __sk_buff *skb, const struct packet *pkt);
 /* Every packet at ingress, before it is tagged. */
 INLINE void seam_packet_arrives(struct __sk_buff *skb);
+/* And afterwards. Only these two have more than 96 bytes of stack for the functions that they call.
+ */
+INLINE void seam_packet_tagged(struct __sk_buff *skb);
 
 /* For `fairlead explain`: whether a masqueraded client is shown to this backend all the same. */
 INLINE bool seam_shows_client(const struct frontend *frontend, struct client client,

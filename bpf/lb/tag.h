@@ -30,13 +30,11 @@ INLINE bool names_backend(__u32 tag)
 	return (tag & TAG_ID) >= FIRST_BACKEND_ID;
 }
 
-SUBPROG __u32 tag_drop(struct __sk_buff *skb, enum drop_reason reason, const struct tuple *dialled,
+SUBPROG __u32 tag_drop(enum drop_reason reason, const struct tuple *dialled,
                        const struct frontend *frontend)
 {
-	if (dialled && frontend) {
+	if (dialled && frontend)
 		count_drop(reason, frontend->service, dialled);
-		seam_flow_stopped(skb, dialled, frontend->service, reason);
-	}
 	return TAG_PREFIX | reason;
 }
 
@@ -52,8 +50,10 @@ INLINE __u32 tag_new_flow(const struct request *request, struct pick *pick)
 
 	enum drop_reason reason = pick_backend(pick);
 
+	if (reason && request->event != EVENT_MOVE)
+		seam_flow_stopped(dialled, request->frontend->service, reason);
 	if (reason)
-		return tag_drop(request->skb, reason, dialled, request->frontend);
+		return tag_drop(reason, dialled, request->frontend);
 	pick->features = seam_flow_opened(request, pick);
 	count_connection(request->event, request->client.origin, dialled, &pick->backend,
 	                 pick->report);

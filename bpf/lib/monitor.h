@@ -67,7 +67,7 @@ INLINE void count_drop(enum drop_reason reason, __u32 service, const struct tupl
 enum BYTE report {
 	REPORT_NOW,
 	REPORT_LATER, /* it is counted now, and a feature tells of it with its outcome */
-	REPORT_NEVER, /* it is not new after all */
+	REPORT_NEVER, /* it is not new after all, or a feature sees to both */
 };
 
 /* For a client that has just been given a backend. */

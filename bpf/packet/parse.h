@@ -14,6 +14,7 @@
 /* Enough for an ICMPv6 error with the headers that it quotes. */
 #define HEADER_BYTES 192
 
+#define TCP_FLAGS_OFFSET 13
 #define TCP_FIN 0x01
 #define TCP_SYN 0x02
 #define TCP_RST 0x04
@@ -25,7 +26,9 @@
 struct packet {
 	struct tuple tuple;
 	__u32 offset; /* of the next header to read */
-	__u32 length; /* as the IP header has it. 0 for BIG TCP */
+	__u16 length; /* as the IP header has it, which for IPv6 is without itself. 0 for BIG TCP */
+	__u8 tcp_flags;
+	__u8 pad;
 };
 
 /* How a TCP header begins. A UDP header has its length where this has half of the sequence. */
@@ -117,7 +120,7 @@ INLINE bool parse_ipv6(struct __sk_buff *skb, struct packet *pkt)
 		return false;
 	pkt->tuple.protocol = ip.nexthdr;
 	pkt->offset += sizeof(ip);
-	pkt->length = ip.payload_len ? sizeof(ip) + bpf_ntohs(ip.payload_len) : 0;
+	pkt->length = bpf_ntohs(ip.payload_len);
 	for (int i = 0; i < MAX_EXTENSION_HEADERS && is_extension_header(pkt->tuple.protocol);
 	     i++) {
 		if (!skip_extension_header(skb, pkt))
@@ -148,14 +151,14 @@ INLINE bool parse_ports(struct __sk_buff *skb, struct packet *pkt)
 	return true;
 }
 
-/* Whether the packet is a TCP SYN, an SCTP INIT or any UDP datagram. It fills in `tcp` for TCP. */
-INLINE bool may_open_flow(struct __sk_buff *skb, const struct packet *pkt, struct tcp_start *tcp)
+/* Whether the packet is a TCP SYN, an SCTP INIT or any UDP datagram. It reads TCP's flags. */
+INLINE bool may_open_flow(struct __sk_buff *skb, struct packet *pkt)
 {
 	__u8 byte;
 
 	if (pkt->tuple.protocol == PROTOCOL_TCP)
-		return load(skb, pkt->offset, tcp, sizeof(*tcp)) &&
-		       (tcp->flags & (TCP_SYN | TCP_ACK | TCP_RST | TCP_FIN)) == TCP_SYN;
+		return load(skb, pkt->offset + TCP_FLAGS_OFFSET, &pkt->tcp_flags, 1) &&
+		       (pkt->tcp_flags & (TCP_SYN | TCP_ACK | TCP_RST | TCP_FIN)) == TCP_SYN;
 	if (pkt->tuple.protocol == PROTOCOL_SCTP)
 		return load(skb, pkt->offset + SCTP_CHUNK_TYPE_OFFSET, &byte, 1) &&
 		       byte == SCTP_INIT;

@@ -132,18 +132,19 @@ describe("a kubeadm cluster", { tags: ["long"] }, () => {
       .toMatch(/^No pod of default\/unready is ready: unready-1/);
   });
 
+  // kube-proxy still runs, and has the usual port.
   it("serves the metrics with the Helm value", async () => {
     await cluster.helm(
       "upgrade",
       "fairlead",
       chart,
       "--reuse-values",
-      "--set=serviceMetrics=true",
+      "--set=serviceMetrics=true,metricsPort=10299",
       "--wait",
       "--timeout=180s",
     );
     await expect
-      .poll(async () => (await cluster.nodeB.fetch("http://127.0.0.1:10249/metrics")).body, {
+      .poll(async () => (await cluster.nodeB.fetch("http://127.0.0.1:10299/metrics")).body, {
         timeout: 120_000,
         interval: 1000,
       })

@@ -64,7 +64,7 @@ SUBPROG __u32 tag_mid_stream(struct __sk_buff *skb, const struct tuple *dialled,
 	pick->mid_stream = true;
 	if (!reason && service->cluster_count > 1 && maglev_slot(pick, 0) >= service->cluster_count)
 		reason = DROP_BACKENDS_CHANGING;
-	return reason ? tag_drop(skb, reason, dialled, frontend) : tag_new_flow(&request, pick);
+	return reason ? tag_drop(reason, dialled, frontend) : tag_new_flow(&request, pick);
 }
 
 SUBPROG bool is_tracked(struct __sk_buff *skb, const struct tuple *dialled)

@@ -4,10 +4,12 @@
  *
  *   count.h  adds to the counts              sockets.h  the socket path, and the node's TCP
  *   sweep.h  what the agent prompts          packets.h  the packet path, and the cache
+ *   flows.h  the entries of the packet path  tcp.h      a connection there
  */
 #pragma once
 
 #include "lib/maps.h"
+#include "packet/parse.h"
 
 /* src/features/traffic/maps.ts has the upper bound of each. */
 #define HANDSHAKE_BUCKETS 11
@@ -91,6 +93,18 @@ struct address_pairs {
 	__u8 sweep_by_hash[16384];
 };
 
+/* The TCP segment at hand. It is followed once it has its tag, when the stack has room again. */
+struct noted_segment {
+	struct packet packet;
+	struct tcp_start tcp;
+	bool waits;
+	/* For a SYN. It has a backend unless there is a reason. */
+	enum origin origin;
+	__u8 pad[2];
+	enum drop_reason reason;
+	struct counted_backend backend;
+};
+
 /* Only the agent turns it on, once it has made room and attached sock_ops. */
 MAP(fl_traffic_on, ARRAY, 0, __u32, bool, 1);
 /* `fairlead top` and `monitor` ask for that until this time. */
@@ -106,9 +120,10 @@ GROWING_MAP(fl_conns, fl_at_conns, HASH, ON_DEMAND, __u32, struct followed_socke
 MAP(fl_sweep_number, ARRAY, 0, __u32, __u32, 1);
 MAP(fl_pairs, ARRAY, 0, __u32, struct address_pairs, 1);
 
-/* The stack has no room for these two values. The first stays zero. */
+/* The stack has no room for these values. The first stays zero. */
 MAP(fl_no_traffic, ARRAY, 0, __u32, struct traffic, 1);
 MAP(fl_next_flow, PERCPU_ARRAY, 0, __u32, struct followed_flow, 1);
+MAP(fl_segment, PERCPU_ARRAY, 0, __u32, struct noted_segment, 1);
 
 INLINE bool is_collecting(void)
 {

@@ -36,12 +36,11 @@ SUBPROG bool follow_socket(struct bpf_sock_addr *ctx, const struct tuple *dialle
 	return update_held(&fl_at_conns, &key, &socket, BPF_ANY);
 }
 
-SUBPROG bool follow_node_socket(struct bpf_sock_addr *ctx, const struct tuple *dialled,
-                                const struct frontend *frontend)
+SUBPROG bool is_for_host_process(struct bpf_sock_addr *ctx, const struct tuple *dialled,
+                                 const struct frontend *frontend)
 {
-	return dialled && frontend &&
-	       !(yields_to_listener(dialled, frontend) && has_listener(ctx, dialled)) &&
-	       follow_socket(ctx, dialled, frontend, NULL, ORIGIN_NODE);
+	return dialled && frontend && yields_to_listener(dialled, frontend) &&
+	       has_listener(ctx, dialled);
 }
 
 /* Returns by how much the mark has risen. A sweep and the socket's end may race for it. */
