@@ -137,7 +137,7 @@ INLINE int connect_to_backend(struct bpf_sock_addr *ctx, bool ipv6, const struct
 	enum drop_reason reason = pick_backend(&pick);
 
 	if (reason) {
-		count_drop(reason, frontend->service, dialled);
+		count_drop_in(bpf_get_current_cgroup_id(), reason, frontend->service, dialled);
 		seam_socket_stopped(frontend->service, reason);
 		bpf_set_retval(reason == DROP_NO_BACKEND ? -ECONNREFUSED : -EHOSTUNREACH);
 		return FAIL;

@@ -99,9 +99,11 @@ INLINE __u32 tag_packet(struct __sk_buff *skb)
 
 	if (pkt.tcp_flags)
 		seam_segment_read(skb, &pkt);
-	if (!opens)
-		return is_icmp_error(skb, &pkt) ? tag_icmp_error(skb, &pkt) : NO_TAG;
-	if (!parse_ports(skb, &pkt) || !is_frontend_port(&pkt.tuple))
+	if (!opens && is_icmp_error(skb, &pkt)) {
+		seam_error_read(skb, &pkt);
+		return tag_icmp_error(skb, &pkt);
+	}
+	if (!opens || !parse_ports(skb, &pkt) || !is_frontend_port(&pkt.tuple))
 		return NO_TAG;
 
 	/* Read before the maps, so that a flow is never marked as checked against newer ones. */

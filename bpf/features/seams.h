@@ -136,6 +136,12 @@ INLINE void seam_segment_read(struct __sk_buff *skb, const struct packet *pkt)
 		note_segment(skb, pkt);
 }
 
+INLINE void seam_error_read(struct __sk_buff *skb, const struct packet *pkt)
+{
+	if (is_collecting())
+		note_error(skb, pkt);
+}
+
 INLINE void seam_packet_tagged(struct __sk_buff *skb)
 {
 	if (is_collecting())

@@ -63,6 +63,8 @@ INLINE bool seam_moves_flow(const struct udp_flow *flow);
 
 /* Every TCP segment at ingress, before it is tagged. The packet's tuple has no ports yet. */
 INLINE void seam_segment_read(struct __sk_buff *skb, const struct packet *pkt);
+/* And every ICMP error. */
+INLINE void seam_error_read(struct __sk_buff *skb, const struct packet *pkt);
 /* Every packet at ingress, before it is tagged. */
 INLINE void seam_packet_arrives(struct __sk_buff *skb);
 /* And afterwards. Only these two have more than 96 bytes of stack for the functions that they call.

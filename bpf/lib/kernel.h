@@ -37,9 +37,14 @@ struct sock_common {
 	unsigned long skc_flags;
 };
 
+struct sk_buff_head {
+	__u32 qlen;
+};
+
 struct sock {
+	struct sk_buff_head sk_error_queue;
 	__u32 sk_max_ack_backlog;
-	int sk_err;
+	int sk_err, sk_err_soft;
 };
 
 struct tcp_sock {
@@ -53,9 +58,13 @@ INLINE __u32 backlog_of(const struct tcp_sock *listener)
 	return ((const struct sock *)listener)->sk_max_ack_backlog;
 }
 
-INLINE int error_of(const struct tcp_sock *tcp)
+/* An ICMP error that comes while connect() still runs is soft, and once read it is only queued. */
+INLINE bool was_refused(const struct tcp_sock *tcp)
 {
-	return ((const struct sock *)tcp)->sk_err;
+	const struct sock *sk = (const struct sock *)tcp;
+	int error = sk->sk_err ?: sk->sk_err_soft;
+
+	return error ? error == ECONNREFUSED : sk->sk_error_queue.qlen;
 }
 
 INLINE __u64 payload_sent(const struct tcp_sock *tcp)

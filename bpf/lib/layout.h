@@ -352,4 +352,5 @@ struct event {
 	enum outcome outcome;
 	__u8 pad;
 	__u32 handshake_us; /* 0 if it was not timed */
+	__u64 cgroup; /* of a socket that connect() stops, which has no address. Otherwise 0 */
 };

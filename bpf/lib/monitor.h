@@ -35,6 +35,7 @@ INLINE struct event *begin_event(enum event_kind kind, __u32 service, const stru
 	event->origin = 0;
 	event->outcome = OUTCOME_NONE;
 	event->handshake_us = 0;
+	event->cgroup = 0;
 	return event;
 }
 
@@ -46,7 +47,8 @@ INLINE void submit_event(struct event *event, const struct endpoint *backend)
 	bpf_ringbuf_submit(event, BPF_RB_NO_WAKEUP);
 }
 
-INLINE void count_drop(enum drop_reason reason, __u32 service, const struct tuple *dialled)
+INLINE void count_drop_in(__u64 cgroup, enum drop_reason reason, __u32 service,
+                          const struct tuple *dialled)
 {
 	__u64 first = 1, *count = look_up_index(&fl_drops, reason);
 
@@ -60,7 +62,13 @@ INLINE void count_drop(enum drop_reason reason, __u32 service, const struct tupl
 	if (!event)
 		return;
 	event->reason = reason;
+	event->cgroup = cgroup;
 	bpf_ringbuf_submit(event, BPF_RB_NO_WAKEUP);
+}
+
+INLINE void count_drop(enum drop_reason reason, __u32 service, const struct tuple *dialled)
+{
+	count_drop_in(0, reason, service, dialled);
 }
 
 /* When a new connection is counted and told of. */

@@ -39,6 +39,10 @@ function diagnose(
           remedy: "Give a container's port that name, or set the targetPort to its number.",
         }
       : seen;
+  const isReady = ({ status }: V1Pod): boolean =>
+    status?.conditions?.some(({ type, status }) => type === "Ready" && status === "True") ?? false;
+  // A ready pod may lack this IP family, or not be in the EndpointSlice yet.
+  if (pods.some(isReady)) return seen;
   const states = pods.map(({ metadata, status }) => `${metadata?.name} (${status?.phase})`);
   return {
     problem: "not_ready",

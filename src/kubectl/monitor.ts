@@ -23,7 +23,10 @@ const MOST_NODES = 100;
 function lineOf(view: EventView | Gap, node: string, podAt: PodAt, flags: MonitorFlags): string | undefined {
   const json = flags.output === "json";
   if (view.type === "lost") return json ? jsonLine({ ...view, node }) : eventLine(view, node);
-  const [clientPod, backendPod] = [podAt(view.client), podAt(view.backend)];
+  const [clientPod, backendPod] = [
+    podAt("clientPodUid" in view ? view.clientPodUid : view.client),
+    podAt(view.backend),
+  ];
   if (flags.failed && !hasFailed(view)) return undefined;
   if (flags.pod !== undefined && ![clientPod, backendPod].includes(qualified(flags.pod))) return undefined;
   if (json) return jsonLine({ ...view, node, clientPod, backendPod });

@@ -9,6 +9,7 @@ import type { Kubectl } from "./kubectl.ts";
 const FIELDS = [
   ".metadata.namespace",
   ".metadata.name",
+  ".metadata.uid",
   ".metadata.creationTimestamp",
   ".spec.hostNetwork",
   ".status.podIPs[*].ip",
@@ -16,13 +17,17 @@ const FIELDS = [
 ];
 const RELIST_MS = 5000;
 
-export type PodAt = (endpoint: string | null) => string | null;
+/** It takes a UID too. */
+export type PodAt = (endpoint: string | null | undefined) => string | null;
 
 /** Resolves once the pods are listed. A pod that has gone keeps its address until a newer one has that. */
 export async function watchPodNames(kubectl: Kubectl, namespace?: string): Promise<PodAt> {
   const pods = new Map<string, { name: string; created: string }>();
   const take = (line: string): void => {
-    const [space, name, created = "", hostNetwork, addresses = "", ports = ""] = line.trim().split(/\s+/);
+    const [space, name, uid = "", created = "", hostNetwork, addresses = "", ports = ""] = line
+      .trim()
+      .split(/\s+/);
+    pods.set(uid, { name: `${space}/${name}`, created });
     for (const address of addresses.split(",").flatMap((each) => canonical(each) ?? [])) {
       // On the node's network, only a port that it declares tells a pod from the others.
       const keys =
@@ -56,5 +61,5 @@ export async function watchPodNames(kubectl: Kubectl, namespace?: string): Promi
     warn(`Pods are shown by their addresses. ${error.message}`);
   }
   return (endpoint) =>
-    endpoint === null ? null : ((pods.get(endpoint) ?? pods.get(splitHostPort(endpoint).host))?.name ?? null);
+    !endpoint ? null : ((pods.get(endpoint) ?? pods.get(splitHostPort(endpoint).host))?.name ?? null);
 }

@@ -7,6 +7,9 @@
 
 #include "features/traffic/tcp.h"
 
+/* Of a TCP header, in an ICMP error. */
+#define QUOTED_BYTES 8
+
 INLINE bool is_syn_alone(const struct packet *pkt)
 {
 	return (pkt->tcp_flags & (TCP_SYN | TCP_ACK)) == TCP_SYN;
@@ -27,6 +30,26 @@ SUBPROG int note_segment(struct __sk_buff *skb, const struct packet *pkt)
 	segment->packet.tuple.sport = bpf_ntohs(segment->tcp.sport);
 	segment->packet.tuple.dport = bpf_ntohs(segment->tcp.dport);
 	segment->waits = !is_syn_alone(pkt);
+	return 0;
+}
+
+/* "Port unreachable" refuses a SYN as a reset does. With both flags, it can end no open flow. */
+SUBPROG int note_error(struct __sk_buff *skb, const struct packet *error)
+{
+	struct noted_segment *segment = look_up_index(&fl_segment, 0);
+	__be16 type_and_code;
+
+	if (!error || !segment || !load(skb, error->offset, &type_and_code, 2) ||
+	    bpf_ntohs(type_and_code) != (error->tuple.protocol == PROTOCOL_ICMP ? 0x0303 : 0x0104))
+		return 0;
+	segment->packet = *error;
+	if (!parse_quoted_reply(skb, &segment->packet) ||
+	    segment->packet.tuple.protocol != PROTOCOL_TCP ||
+	    !load(skb, segment->packet.offset, &segment->tcp, QUOTED_BYTES))
+		return 0;
+	segment->tcp.ack = bpf_htonl(bpf_ntohl(segment->tcp.sequence) + 1);
+	segment->tcp.flags = TCP_SYN | TCP_RST;
+	segment->waits = true;
 	return 0;
 }
 

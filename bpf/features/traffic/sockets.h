@@ -89,8 +89,7 @@ INLINE void end_socket(struct followed_socket *socket, struct bpf_sock *sk)
 		return;
 	/* A client that gives up has timed out too. */
 	if (!socket->attempt.outcome)
-		conclude(&socket->attempt,
-		         error_of(tcp) == ECONNREFUSED ? OUTCOME_REFUSED : OUTCOME_TIMEOUT,
+		conclude(&socket->attempt, was_refused(tcp) ? OUTCOME_REFUSED : OUTCOME_TIMEOUT,
 		         NOT_TIMED);
 	count_socket_bytes(socket, tcp);
 }

@@ -93,7 +93,7 @@ SUBPROG int follow_syn(struct __sk_buff *skb)
 }
 
 /* False if the SYN-ACK or reset answers no SYN that waits. */
-SUBPROG bool take_answer(const struct tuple *answer, __u32 ack, __u32 is_reset)
+SUBPROG bool take_answer(const struct tuple *answer, __u32 ack, __u32 flags)
 {
 	const struct tuple *waiting = look_up_held(&fl_at_syns, &ack);
 	struct followed_flow *draft = waiting ? draft_followed() : NULL;
@@ -115,9 +115,11 @@ SUBPROG bool take_answer(const struct tuple *answer, __u32 ack, __u32 is_reset)
 		attempt->backend.key.endpoint = (struct endpoint){answer->src, answer->sport, {}};
 		find_backend_id(&attempt->backend);
 	}
-	if (is_reset) {
+	if (flags & TCP_RST) {
 		conclude(attempt, OUTCOME_REFUSED, NOT_TIMED);
-		delete_held(&fl_at_followed, &draft->other);
+		/* After an ICMP error, the SYN may come again. */
+		if (!(flags & TCP_SYN))
+			delete_held(&fl_at_followed, &draft->other);
 		return true;
 	}
 	conclude(attempt, OUTCOME_CONNECTED, bpf_ktime_get_ns() - attempt->started);
@@ -132,7 +134,7 @@ SUBPROG bool take_answer(const struct tuple *answer, __u32 ack, __u32 is_reset)
 }
 
 /* For the client's first segment after its SYN. Until then a forged SYN takes room only briefly. */
-SUBPROG int finish_opening(struct followed_flow *client, __u32 ack, __u32 is_reset)
+SUBPROG int finish_opening(struct followed_flow *client, __u32 ack)
 {
 	if (!client)
 		return 0;
@@ -145,8 +147,6 @@ SUBPROG int finish_opening(struct followed_flow *client, __u32 ack, __u32 is_res
 		return 0;
 	client->by_acks = true;
 	client->sequence = ack;
-	if (is_reset)
-		return conclude(attempt, OUTCOME_TIMEOUT, NOT_TIMED);
 	return conclude(attempt, OUTCOME_CONNECTED, is_node_address(&backend) ? 0 : NOT_TIMED);
 }
 
@@ -156,6 +156,12 @@ INLINE void end_direction(const struct tuple *key, struct followed_flow *flow, b
 	struct followed_flow *other = flow->other.protocol ? get_followed(&flow->other) : NULL;
 
 	count_flow_bytes(flow);
+	/* The client still acknowledges what the backend goes on sending, and its FIN. */
+	if (flow->by_acks && !is_reset) {
+		flow->sequence++;
+		flow->phase = PHASE_ENDING;
+		return;
+	}
 	if (other)
 		other->phase = PHASE_ENDING;
 	if (other && is_reset) {
@@ -189,7 +195,7 @@ SUBPROG int follow_later_segment(struct __sk_buff *skb)
 	__u32 flags = segment->tcp.flags, ack = bpf_ntohl(segment->tcp.ack);
 
 	if (((flags & (TCP_SYN | TCP_RST)) && has_pair(&key->src, NULL) &&
-	     take_answer(key, ack, flags & TCP_RST)) ||
+	     take_answer(key, ack, flags)) ||
 	    (flags & TCP_SYN))
 		return 0;
 
@@ -197,8 +203,12 @@ SUBPROG int follow_later_segment(struct __sk_buff *skb)
 
 	if (!flow || !flow->attempt.backend.id)
 		return 0;
-	if (flow->phase == PHASE_OPENING && !flow->from_backend)
-		finish_opening(flow, ack, flags & TCP_RST);
+	if (flow->phase == PHASE_OPENING && !flow->from_backend) {
+		/* A backend in TIME_WAIT sends a bare ACK. The client resets, and tries again. */
+		if ((flags & TCP_RST) && !flow->other.protocol)
+			return 0;
+		finish_opening(flow, ack);
+	}
 	add_payload(flow, payload_of(skb, &segment->packet, &segment->tcp));
 	if (flow->by_acks && (flags & TCP_ACK) && ack - flow->sequence < LONGEST_ACK) {
 		add(&flow->received, ack - flow->sequence);

@@ -14,6 +14,7 @@ import { agentIsRunning, openState, type State } from "../shared/state.ts";
 import { watchEjections } from "./ejections.ts";
 import { type ConnectionView, type EventView, eventLine, type Gap, hasFailed } from "./line.ts";
 import { joinNodeOutcomes } from "./node-outcomes.ts";
+import { podUidsByCgroup } from "./pod-uids.ts";
 import { watchSlotEvents } from "./slot-events.ts";
 
 const [LEASE, LOST] = [0, 1];
@@ -28,16 +29,17 @@ function outcomeOf({ kind, reason, outcome }: Event): Required<ConnectionView>["
   return reason === "no_backend" || reason === "backends_changing" ? "no_backend" : "denied";
 }
 
-function viewOf(event: Event, nameOf: (service: number) => string | null): ConnectionView {
+function viewOf(event: Event, service: string | null, clientPodUid: string | null): ConnectionView {
   const { kind, dialled, to, handshakeUs } = event;
   const dropped = kind === "drop";
   return {
     time: dateOf(event.time).toISOString(),
     type: kind,
-    service: nameOf(event.service),
+    service,
     protocol: dialled.protocol,
     origin: dropped ? null : event.origin,
     client: dialled.sport === 0 ? null : withPort(dialled.src, dialled.sport),
+    ...(clientPodUid && { clientPodUid }),
     frontend: withPort(dialled.dst, dialled.dport),
     backend: dropped || to.dst === "::" ? null : withPort(to.dst, to.dport),
     reason: dropped ? event.reason : null,
@@ -81,6 +83,7 @@ export async function monitor(
   const ejectionChanges = watchEjections(state.tables);
   const slotEvents = watchSlotEvents(state);
   const joined = joinNodeOutcomes();
+  const podUidOf = podUidsByCgroup();
   const signal = untilSignal();
 
   let lost = control.get(LOST) ?? 0n;
@@ -94,7 +97,9 @@ export async function monitor(
     renewRequest(tables, COUNT_SECONDS);
     const { records, missedBytes } = ring.read();
     const events = [...records.map((bytes) => codec.read(bytes, 0) as Event), ...slotEvents()];
-    const views = joined(events, tables.traffic_on.get(0) === true).map((event) => viewOf(event, nameOf));
+    const views = joined(events, tables.traffic_on.get(0) === true).map((event) =>
+      viewOf(event, nameOf(event.service), podUidOf(event.cgroup)),
+    );
     await print(
       [...views, ...ejectionChanges()]
         .filter(wanted)

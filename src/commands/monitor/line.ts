@@ -11,6 +11,8 @@ export interface ConnectionView {
   readonly origin: string | null;
   /** Null for a socket that has no address yet. */
   readonly client: string | null;
+  /** Stands in for it, if that socket is a pod's. */
+  readonly clientPodUid?: string;
   readonly frontend: string;
   readonly backend: string | null;
   readonly reason: string | null;

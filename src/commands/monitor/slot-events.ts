@@ -92,6 +92,7 @@ export function watchSlotEvents(state: State): () => Event[] {
       origin,
       outcome: "none",
       handshakeUs: 0,
+      cgroup: 0n,
     };
   };
   const readAll = (): Map<string, () => Event> => {

@@ -146,6 +146,7 @@ export interface Event {
   origin: Origin;
   outcome: "none" | "connected" | "refused" | "timeout" | "no_backend" | "denied";
   handshakeUs: number;
+  cgroup: bigint;
 }
 
 /** The key and value of each map that the agent reads or writes. A feature adds its own to this interface. */

@@ -39,6 +39,8 @@ function socketOf({ original }: CtEntry): FollowedSocket {
   return { attempt, sent: 0n, received: 0n, frontend: NO_FRONTEND, netns: 0, sighting: "conntrack" };
 }
 
+const endsOf = ({ src, sport }: Tuple, backend: string): string => `${src} ${sport} ${backend}`;
+
 function followFlow(tables: Tables, { original, reply }: CtEntry): void {
   const found = servingBackend(tables, servicesAt(tables, original), {
     addr: reply.src,
@@ -68,15 +70,22 @@ export function* followOpenFlows(
 ): Generator<void> {
   const backends = new Set<string>();
   for (const port of ports) yield* each(port.backends.values(), ({ addr }) => backends.add(addr));
-  let key = FIRST_KEY;
+  const sockets = new Map<string, CtEntry>();
   const conntrack = native.openConntrack();
   try {
     for (const entry of entriesWith(conntrack, { protocol: "tcp", status: CT_FLAGS.assured })) {
       if (TCP_STATES[entry.state] !== "established") continue;
       if (entry.status & CT_FLAGS.dnat) followFlow(tables, entry);
-      else if (backends.has(entry.original.dst)) tables.conns.set(key++, socketOf(entry));
+      else if (backends.has(entry.original.dst))
+        sockets.set(endsOf(entry.original, entry.original.dst), entry);
       yield;
     }
+    // The programs follow those that have connected since counting began.
+    yield* each(tables.conns.entries(), ([, { attempt }]) =>
+      sockets.delete(endsOf(attempt.dialled, attempt.backend.key.endpoint.addr)),
+    );
+    let key = FIRST_KEY;
+    yield* each(sockets.values(), (entry) => tables.conns.set(key++, socketOf(entry)));
   } catch (error) {
     if (!(error instanceof WriteError && error.full)) throw error;
   } finally {

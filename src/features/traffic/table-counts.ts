@@ -6,6 +6,7 @@ import type { Tables } from "../../datapath/maps/tables.ts";
 import { PROTOCOL_NUMBERS } from "../../datapath/nftables/fields.ts";
 import { type Counted, readElements } from "../../datapath/nftables/read.ts";
 import type { NftSet } from "../../datapath/nftables/set.ts";
+import { TABLE } from "../../datapath/nftables/sets.ts";
 import type { NftTable } from "../../datapath/nftables/table.ts";
 import { DROP_REASONS, FIRST_BACKEND_ID } from "../../datapath/nftables/tag.ts";
 import { familyOf } from "../../model/address.ts";
@@ -37,16 +38,22 @@ export class TableCounts {
   readonly #tables: Tables;
   readonly #ports: ReadonlySet<StoredPort>;
   readonly #known = new Map<string, Known>();
+  #handle: number | undefined;
 
   /** What the sets hold by now was carried over by an earlier run, or is left out. */
   constructor(table: NftTable, tables: Tables, ports: ReadonlySet<StoredPort>) {
     [this.#table, this.#tables, this.#ports] = [table, tables, ports];
+    this.#handle = table.nftables.table(TABLE)?.handle;
     for (const [set] of RULES.sets)
       for (const element of readElements(table.nftables, set)) this.#known.set(idOf(set, element), element);
   }
 
   /** The next commit deletes the elements of what has gone. */
   *carryOver(): Generator<void> {
+    // A table that was written anew counts from zero.
+    const handle = this.#table.nftables.table(TABLE)?.handle;
+    if (handle !== this.#handle) this.#known.clear();
+    this.#handle = handle;
     for (const [set, by, field] of BY_BACKEND) {
       // Lower numbers are drop reasons.
       const elements = readElements(this.#table.nftables, set).filter(
@@ -100,9 +107,7 @@ export class TableCounts {
 
   #takeIncrease(set: NftSet, element: Counted): Known {
     const [known, { packets, bytes }] = [this.#knownOf(set, element), element];
-    // A table that was written anew counts from zero.
-    const from = packets < known.packets || bytes < known.bytes ? { packets: 0, bytes: 0 } : known;
-    const increase = { packets: packets - from.packets, bytes: bytes - from.bytes };
+    const increase = { packets: packets - known.packets, bytes: bytes - known.bytes };
     Object.assign(known, { packets, bytes });
     return increase;
   }

@@ -1,4 +1,7 @@
 /** top and monitor, on a node with no flag for them. */
+import { randomUUID } from "node:crypto";
+import { mkdirSync } from "node:fs";
+import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { beforeAll, expect, it, onTestFinished } from "vitest";
 import { cli, cliJson } from "../../lab/cli.ts";
@@ -115,6 +118,23 @@ it("monitor gives each connection one line, with its client, backend and outcome
   await expect
     .poll(() => failed.stdout.match(/\w+$/gm)?.sort())
     .toEqual([...Array(4).fill("refused"), ...Array(4).fill("timeout")]);
+});
+
+it("monitor knows by its cgroup the pod whose connect() finds no backend", async () => {
+  const [web, uid] = [await lab.service({ backends: [] }), randomUUID()];
+  const cgroup = join(lab.client.cgroup, `kubepods-besteffort-pod${uid.replaceAll("-", "_")}.slice`);
+  mkdirSync(cgroup);
+  const monitor = cli(lab.nodeA, "monitor", "--failed", "--output=json");
+  onTestFinished(async () => void (await monitor.stop()));
+  await until("the monitor", () => monitor.stderr.includes("Listening"));
+  const dial = 'echo $$ >"$0/cgroup.procs"; : >"/dev/tcp/$1/80" || true';
+  await lab.client.run("bash", "-c", dial, cgroup, web.clusterIP(ipv4));
+  await until("the event", () => monitor.stdout.includes("\n"));
+  expect(JSON.parse(monitor.stdout)).toMatchObject({
+    outcome: "no_backend",
+    client: null,
+    clientPodUid: uid,
+  });
 });
 
 it("top says so if the Service is not known, or no agent can count", async () => {

@@ -1,5 +1,5 @@
 /** Known numbers of each kind of connection, and the metrics that they give. */
-import { beforeAll, describe, expect, it } from "vitest";
+import { beforeAll, describe, expect, it, onTestFinished } from "vitest";
 import { type Family, families, ipv4, type Protocol } from "../../lab/family.ts";
 import { useLab } from "../../lab/fixtures.ts";
 import type { Host } from "../../lab/host.ts";
@@ -10,7 +10,7 @@ import type { DialOptions } from "../../lab/probe/types.ts";
 import { run } from "../../lab/process.ts";
 import { until } from "../../lab/wait.ts";
 import { carriedBy } from "../fast-path/support.ts";
-import { ANSWER_BYTES, CLOSED_PORT, expectSamples, SILENT_PORT, silence } from "./support.ts";
+import { ANSWER_BYTES, CLOSED_PORT, expectSamples, REJECTED_PORT, SILENT_PORT, silence } from "./support.ts";
 
 const SIZE = 1000;
 const served = (times: number, greetings = times) => ({
@@ -52,6 +52,7 @@ describe("with --service-metrics", () => {
         [await balanced(), 4, { connections: 20, handshakes: 20, ...served(20) }],
         [await balanced({ backends: [lab.podOnA] }), 2, { connections: 10, handshakes: 10, ...served(10) }],
         [await toPort(CLOSED_PORT), 3, { connections: 15, refused: 15 }],
+        [await toPort(REJECTED_PORT), 1, { connections: 5, refused: 5 }],
         [await toPort(SILENT_PORT), 2, { connections: 10, timeout: 10 }],
         [await balanced({ backends: [] }), 3, { no_backend: 15 }],
         [
@@ -122,6 +123,34 @@ describe("with --service-metrics", () => {
     await expectSamples(lab, silent, "TCP", ipv4, { connections: 3, timeout: 3 });
   });
 
+  it("counts a connection once if it meets its backend's TIME_WAIT, and the bytes after a half-close", async () => {
+    const server = `import socket
+s = socket.create_server(("", 7004)); print(flush=True)
+while True:
+    c = s.accept()[0]
+    if c.recv(1): c.recv(1); c.sendall(bytes(1000))
+    c.close()`;
+    // With no timestamps and a lower sequence number, the backend takes the SYN for an old one.
+    const again = `import socket, sys, time
+for sequence in 3000, 2000, 1000:
+    c = socket.socket(); c.setsockopt(1, socket.SO_REUSEADDR, 1); c.bind(("", 23456))
+    for option, value in (19, 1), (20, 2), (21, sequence), (19, 0): c.setsockopt(6, option, value)
+    c.connect((sys.argv[1], 80)); c.sendall(b"ab"); c.recv(1000, socket.MSG_WAITALL); c.recv(1); c.close(); time.sleep(0.1)`;
+    const half = `import socket, sys
+c = socket.create_connection((sys.argv[1], 80)); c.sendall(b"a"); c.shutdown(1); c.recv(2000, socket.MSG_WAITALL)`;
+    const servers = [lab.podOnA, lab.nodeA].map((host) => host.spawn(["python3", "-c", server]));
+    onTestFinished(async () => void (await Promise.all(servers.map((each) => each.stop()))));
+    await until("the servers", () => servers.every(({ stdout }) => stdout !== ""));
+    await lab.podOnA.sysctl({ "ipv4/tcp_timestamps": 0 });
+    const ports = [{ port: 80, targetPort: 7004 }];
+    const inPod = await balanced({ backends: [lab.podOnA], ports, serve: false });
+    const onNode = await balanced({ backends: [lab.nodeA], ports, serve: false });
+    await lab.outside.run("python3", "-c", again, inPod.loadBalancerIP(ipv4));
+    await lab.outside.run("python3", "-c", half, onNode.loadBalancerIP(ipv4));
+    await expectSamples(lab, inPod, "TCP", ipv4, { connections: 3, handshakes: 3, sent: 6, received: 3000 });
+    await expectSamples(lab, onNode, "TCP", ipv4, { connections: 1, handshakes: 1, sent: 1, received: 1000 });
+  });
+
   it("has series only for ports with traffic, which Prometheus accepts, and forgets a deleted Service", async () => {
     const web = await balanced({ name: "brief" });
     const series = async () =>
@@ -164,6 +193,18 @@ describe("with --service-metrics", () => {
     await lab.router.nft(saved);
     await lab.router.nft("delete table inet fairlead");
     expect(lab.agent(lab.nodeA).complaints).toEqual([]);
+  });
+
+  it("goes on counting UDP when the table has been written anew", async () => {
+    const web = await balanced();
+    const dial = () => lab.client.dial(web.clusterIP(ipv4), 80, { protocol: "UDP", size: SIZE });
+    await dial();
+    await expectSamples(lab, web, "UDP", ipv4, { connections: 1, ...served(1) });
+    tablesOf(lab.nodeA).traffic_till.set(0, 0n);
+    await lab.nodeA.nft("delete table inet fairlead");
+    await until("the table", async () => (await lab.nodeA.run("nft", "list", "tables")).includes("fairlead"));
+    await Promise.all([dial(), dial()]);
+    await expectSamples(lab, web, "UDP", ipv4, { connections: 3, ...served(3) });
   });
 });
 

@@ -7,14 +7,15 @@ import { tablesOf } from "../../lab/maps.ts";
 import type { Service } from "../../lab/objects/service.ts";
 import { slowdown } from "../../lab/wait.ts";
 
-/** Nothing listens on the first, and a pod that is `silenced` drops what comes to the second. */
-export const [CLOSED_PORT, SILENT_PORT] = [7001, 7002];
+/** Nothing listens on the first, and a pod that is `silenced` drops what comes to the second, and rejects the third by ICMP. */
+export const [CLOSED_PORT, SILENT_PORT, REJECTED_PORT] = [7001, 7002, 7003];
 /** The lab's server adds this many bytes to each datagram that it echoes, and to each connection. */
 export const ANSWER_BYTES = 160;
 
-export function silence(host: Host): Promise<void> {
-  return host.nft(
-    `table inet silent {\nchain input {\ntype filter hook input priority 0\nth dport ${SILENT_PORT} drop\n}\n}`,
+export async function silence(host: Host): Promise<void> {
+  await host.sysctl({ "ipv4/icmp_ratemask": 0, "ipv6/icmp/ratelimit": 0 });
+  await host.nft(
+    `table inet silent {\nchain input {\ntype filter hook input priority 0\nth dport ${SILENT_PORT} drop\nth dport ${REJECTED_PORT} reject\n}\n}`,
   );
 }
 
