@@ -1,5 +1,6 @@
 import * as z from "zod";
 import { canonical, canonicalCidr, familyOf, splitHostPort } from "../model/address.ts";
+import { parseDuration } from "../model/duration.ts";
 import { isMapping } from "../model/problem.ts";
 import { shown } from "../model/text.ts";
 import { nodePortLimit } from "../plan/node.ts";
@@ -8,16 +9,6 @@ import { isList, type Syntax } from "./options.ts";
 import { closest } from "./suggest.ts";
 
 const INT32_MAX = 2 ** 31 - 1;
-const UNIT_MS: Readonly<Record<string, number>> = {
-  ns: 1e-6,
-  us: 1e-3,
-  µs: 1e-3,
-  μs: 1e-3,
-  ms: 1,
-  s: 1000,
-  m: 60_000,
-  h: 3_600_000,
-};
 
 function unquoted(text: string): unknown {
   return fromFlag(/^(true|false)$/.test(text) ? "bool" : "number", text);
@@ -57,19 +48,6 @@ function listOf<T>(item: z.ZodType<T>): z.ZodType<T[]> {
   return z.array(item, { error: ({ input }) => `${shown(input)} is not a list. Put it in square brackets.` });
 }
 
-/**
- * Go's time.ParseDuration, without negative times: npm's parsers take text that kube-proxy refuses. The
- * longest is what an int32 of seconds holds.
- */
-function milliseconds(text: string): number | undefined {
-  let total = 0;
-  const rest = text.replace(/^\+/, "").replace(/(\d+\.?\d*|\.\d+)(ns|[uµμm]s|[smh])/gy, (_, count, unit) => {
-    total += Number(count) * (UNIT_MS[unit] ?? 0);
-    return "";
-  });
-  return text === "0" || (rest === "" && /\d/.test(text) && total <= INT32_MAX * 1000) ? total : undefined;
-}
-
 function isPort(port: number): boolean {
   return port >= 1 && port <= 65535;
 }
@@ -105,7 +83,7 @@ function cidrsOr(word: string): z.ZodType<string[]> {
 
 const bool = value("true or false.", (input) => z.boolean().safeParse(input).data);
 const text = fromText("text. Put it in quotes.", (input) => input);
-const duration = fromText("a duration. Write it as 30s, 5m or 1h30m.", milliseconds);
+const duration = fromText("a duration. Write it as 30s, 5m or 1h30m.", parseDuration);
 
 export const SCHEMAS = {
   bool,
