@@ -9,9 +9,10 @@
 #define HANDSHAKE_TIMEOUT (4 * SECOND)
 #define NOT_TIMED (~0ULL)
 
-/* NULL if the map is full. */
-INLINE struct traffic *traffic_of(__u32 key, const struct backend_key *backend)
+/* The backend's own, or its port's. NULL if the map is full. */
+INLINE struct traffic *traffic_of(const struct counted_backend *backend, bool whole_port)
 {
+	__u32 key = whole_port ? backend->key.service | WHOLE_PORT : backend->id;
 	struct traffic *traffic = look_up_held(&fl_at_traffic, &key);
 	const struct traffic *none = traffic ? NULL : look_up_index(&fl_no_traffic, 0);
 
@@ -19,16 +20,12 @@ INLINE struct traffic *traffic_of(__u32 key, const struct backend_key *backend)
 		return traffic;
 	update_held(&fl_at_traffic, &key, none, BPF_NOEXIST);
 	traffic = look_up_held(&fl_at_traffic, &key);
-	if (traffic)
-		traffic->backend = *backend;
+	if (!traffic)
+		return NULL;
+	traffic->backend.service = backend->key.service;
+	if (!whole_port)
+		traffic->backend.endpoint = backend->key.endpoint;
 	return traffic;
-}
-
-INLINE struct traffic *traffic_of_port(const struct counted_backend *backend)
-{
-	struct backend_key port = {.service = backend->key.service};
-
-	return traffic_of(port.service | WHOLE_PORT, &port);
 }
 
 INLINE void add(__u64 *count, __u64 amount)
@@ -37,63 +34,69 @@ INLINE void add(__u64 *count, __u64 amount)
 		__sync_fetch_and_add(count, amount);
 }
 
-/* The bounds are 0.1 ms, 0.3 ms, 1 ms and so on. */
-INLINE __u32 bucket_of(__u64 time)
+/* The bounds are 0.1 ms, 0.3 ms, 1 ms and so on. With no branch, which the verifier would follow.
+ */
+INLINE __u64 bucket_of(__u64 time)
 {
-	__u64 bound = SECOND / 10000;
+	__u64 bound = SECOND / 10000, bucket = 0;
 
 #pragma unroll
-	for (__u32 bucket = 0; bucket < HANDSHAKE_BUCKETS - 1; bucket += 2, bound *= 10) {
-		if (time <= 3 * bound)
-			return time <= bound ? bucket : bucket + 1;
-	}
-	return HANDSHAKE_BUCKETS - 1;
+	for (int i = 0; i < HANDSHAKE_BUCKETS / 2; i++, bound *= 10)
+		bucket += ((bound - time) >> 63) + ((3 * bound - time) >> 63);
+	return bucket;
 }
 
-INLINE void add_outcome(struct traffic *traffic, bool has_backend, enum outcome outcome,
-                        __u64 handshake)
+SUBPROG int add_outcome(const struct counted_backend *backend, __u32 whole_port,
+                        enum outcome outcome, __u64 handshake)
 {
-	if (!traffic)
-		return;
-	add(&traffic->connections, has_backend);
-	add(&traffic->refused, outcome == OUTCOME_REFUSED);
-	add(&traffic->timeout, outcome == OUTCOME_TIMEOUT);
-	add(&traffic->no_backend, outcome == OUTCOME_NO_BACKEND);
-	add(&traffic->denied, outcome == OUTCOME_DENIED);
-	if (handshake == NOT_TIMED)
-		return;
-	add(&traffic->handshake_time, handshake);
-	add(&traffic->handshakes[bucket_of(handshake)], 1);
+	struct traffic *traffic = backend ? traffic_of(backend, whole_port) : NULL;
+
+	if (!backend || !traffic)
+		return 0;
+	/* The table counts the connections that it picks a backend for. */
+	add(&traffic->connections, backend->id != 0);
+	if (handshake != NOT_TIMED) {
+		add(&traffic->handshake_time, handshake);
+		add(&traffic->handshakes[bucket_of(handshake)], 1);
+	} else if (outcome == OUTCOME_REFUSED) {
+		add(&traffic->refused, 1);
+	} else if (outcome == OUTCOME_TIMEOUT) {
+		add(&traffic->timeout, 1);
+	} else if (outcome == OUTCOME_NO_BACKEND) {
+		add(&traffic->no_backend, 1);
+	} else if (outcome == OUTCOME_DENIED) {
+		add(&traffic->denied, 1);
+	}
+	return 0;
 }
 
-/* The table counts the connections that it picks a backend for. */
-SUBPROG int count_outcome(const struct counted_backend *backend, enum outcome outcome,
+INLINE void count_outcome(const struct counted_backend *backend, enum outcome outcome,
                           __u64 handshake)
 {
-	if (!backend)
-		return 0;
-	add_outcome(traffic_of_port(backend), backend->id, outcome, handshake);
+	add_outcome(backend, true, outcome, handshake);
 	if (backend->id)
-		add_outcome(traffic_of(backend->id, &backend->key), true, outcome, handshake);
-	return 0;
+		add_outcome(backend, false, outcome, handshake);
 }
 
-INLINE void add_bytes(struct traffic *traffic, __u64 sent, __u64 received)
+SUBPROG int add_bytes(const struct counted_backend *backend, __u32 whole_port, __u64 sent,
+                      __u64 received)
 {
+	struct traffic *traffic = backend ? traffic_of(backend, whole_port) : NULL;
+
 	if (!traffic)
-		return;
+		return 0;
 	add(&traffic->sent, sent);
 	add(&traffic->received, received);
+	return 0;
 }
 
-SUBPROG int count_bytes(const struct counted_backend *backend, __u64 sent, __u64 received)
+INLINE void count_bytes(const struct counted_backend *backend, __u64 sent, __u64 received)
 {
-	if (!backend || !(sent | received))
-		return 0;
-	add_bytes(traffic_of_port(backend), sent, received);
+	if (!(sent | received))
+		return;
+	add_bytes(backend, true, sent, received);
 	if (backend->id)
-		add_bytes(traffic_of(backend->id, &backend->key), sent, received);
-	return 0;
+		add_bytes(backend, false, sent, received);
 }
 
 /* For a backend that is known by its address. One of port ranges has no port. */
