@@ -62,6 +62,10 @@ INLINE bool frontend_needs_packet_path(const struct tuple *dialled, const struct
 	    service->affinity_seconds)
 		return true;
 
+	/* Only a connection that conntrack translates can be reset from outside its socket. */
+	if (service->drain_ms)
+		return true;
+
 	/* Only the packet path can change a pod's source address. */
 	if (!on_node && (!resolves_for_pods(service) || masquerades_all(frontend)))
 		return true;

@@ -11,6 +11,7 @@
 #include "features/keep/policy.h"
 #include "features/reply-path/reply.h"
 #include "features/reply-path/request.h"
+#include "features/split/maps.h"
 #include "features/traffic/sweep.h"
 
 /* The bits of a UDP flow's `features`. src/features/keep/flows.ts has FLOW_KEPT too. */
@@ -33,7 +34,7 @@ INLINE __u32 seam_slot(const struct pick *pick, const struct service *service, _
 
 	if (algorithm == ALGORITHM_RANDOM && !has_failover(service))
 		return pick->draw % count;
-	return choose_slot(pick, algorithm, count);
+	return choose_slot(pick, algorithm, count, service->weighted);
 }
 
 INLINE bool seam_avoids(const struct pick *pick, const struct endpoint *backend)

@@ -120,7 +120,9 @@ struct service {
 	enum algorithm algorithm;
 	enum failover failover;
 	bool pods_lack_port; /* the Service has endpoints, and none of them has this port */
-	__u8 pad[3];
+	bool weighted;       /* a backend has slots in proportion to its share, and not one */
+	__u16 standby;       /* ready backends that serve once those in the set have all failed */
+	__u32 drain_ms;      /* if not 0, connections to a backend that has left are reset */
 };
 
 enum BYTE owner_kind {
@@ -172,8 +174,10 @@ struct backend {
 	char node[64];
 	__u32 id;   /* what a tag and the nftables sets call it. See lb/tag.h */
 	__u16 zone; /* the conntrack zone of its UDP flows, or 0 */
-	__u8 pad[2];
+	__u8 group; /* where shares are uneven, those of one group are alike */
+	__u8 pad;
 	__u32 pod; /* from its pod's UID, or 0. Tells a new pod from the last one at this address */
+	__u32 joined; /* in tenths of a second on the monotonic clock, while its share grows */
 };
 
 struct range_key {

@@ -54,6 +54,7 @@ export function createAgent(parts: AgentParts, others: (context: Context) => Con
   );
   const services = new ServicesController(context, table, {
     annotations: parts.features.flatMap(({ annotations = [] }) => annotations),
+    refinements: features.flatMap((feature) => feature.refinePlan?.bind(feature) ?? []),
     isHeld: () => features.some(({ holdsServices }) => holdsServices),
     followPort(port): void {
       for (const feature of features) feature.followPort?.(port);

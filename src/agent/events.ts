@@ -8,6 +8,8 @@ import type { OwnerId } from "./planner.ts";
 /** What controllers tell one another, the log and the metrics. None needs a listener. */
 export type SyncEvents = EventEmitter<{
   change: [change: Change];
+  /** Something that the owner's plan depends on has changed, other than its own records. */
+  replan: [owner: OwnerId];
   roundStart: [];
   /** Every change of the owner so far is in this update, which may span several rounds. */
   updateStart: [owner: OwnerId];

@@ -11,6 +11,7 @@ import type { Context } from "./context.ts";
 import type { Controller } from "./controller.ts";
 import type { Metric } from "./metric.ts";
 import type { DeviceNeeds } from "./node/devices.ts";
+import type { Refinement } from "./planner.ts";
 import type { TableSync } from "./table/table.ts";
 
 /** What features need of the process around the agent. */
@@ -32,6 +33,8 @@ export interface FeatureContext extends Context, Surroundings {
 export interface FeatureController extends Controller {
   /** Hears of each port that is found in the maps, before `adopt`, and of each change to its entry or backends. */
   followPort?(port: StoredPort): void;
+  /** Changes each Service's plan, in the order of the features. The event `replan` asks for a new one. */
+  readonly refinePlan?: Refinement;
   /** Sees each plan of the devices before any hook changes. */
   planDevices?(devices: readonly DevicePlan[], network: Network): DeviceNeeds;
   /** While this holds, no Service is written. */

@@ -1,10 +1,12 @@
-import { type NodeRecord, objectKey } from "../model/records.ts";
+import { type NodeRecord, objectKey, type ServiceRecord } from "../model/records.ts";
 import type { Change, Store } from "../model/store.ts";
 import { joined } from "../model/text.ts";
 import type { Annotation } from "../plan/annotations.ts";
+import type { Place } from "../plan/backends.ts";
 import { planHostPorts } from "../plan/host-ports.ts";
-import type { Owner, Plan } from "../plan/plan.ts";
+import type { Backend, Owner, Plan, PortName } from "../plan/plan.ts";
 import { planService } from "../plan/service.ts";
+import { shareOut } from "../plan/shares.ts";
 import type { SyncOptions } from "./options.ts";
 
 /** A Service or a Pod: what gets planned as one piece. */
@@ -50,24 +52,36 @@ export function affectedBy(change: Change, store: Store): OwnerId[] | "all" {
   return before?.zone === after?.zone && before?.addresses.join() === after?.addresses.join() ? [] : "all";
 }
 
-/** What a plan of port ranges needs beside the records. */
+/** What a plan needs beside the records. */
 export interface KernelView {
   /** Whether a device of the node has the address. */
   holds(address: string): boolean;
   hasPortRanges(address: string): boolean;
+  /** What the maps hold, if they have the port. */
+  backendsOf(port: PortName): ReadonlyMap<string, Backend> | undefined;
 }
+
+export interface ServiceInputs {
+  readonly service: ServiceRecord;
+  readonly place: Place;
+  readonly kernel: KernelView | undefined;
+}
+
+/** A feature's change to a Service's plan, for what an annotation's text alone does not decide. */
+export type Refinement = (plan: Plan, inputs: ServiceInputs) => Plan;
 
 export interface PlanInputs {
   readonly store: Store;
   readonly options: SyncOptions;
   readonly kernel?: KernelView;
   readonly annotations?: readonly Annotation[];
+  readonly refinements?: readonly Refinement[];
 }
 
 /** Undefined if the owner is gone, or is another proxy's. */
 export function planOwner(
   owner: OwnerId,
-  { store, options, kernel, annotations }: PlanInputs,
+  { store, options, kernel, annotations, refinements = [] }: PlanInputs,
 ): Plan | undefined {
   const [kind, key] = splitOwnerId(owner);
   if (kind === "Pod") {
@@ -95,7 +109,11 @@ export function planOwner(
     isNodeAddress,
     annotations,
   };
-  return planService(service, store.slicesOf(key), context);
+  let plan = planService(service, store.slicesOf(key), context);
+  for (const refine of refinements)
+    if (!plan.refused) plan = refine(plan, { service, place: context, kernel });
+  const ports = shareOut(plan.ports);
+  return ports === plan.ports ? plan : { ...plan, ports };
 }
 
 /** What cannot work for want of the Node or one of its fields. Manifests need no Node unless an option does. */

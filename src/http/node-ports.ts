@@ -1,7 +1,7 @@
 import type { Server } from "node:http";
 import type { Context } from "../agent/context.ts";
 import type { Controller, Result } from "../agent/controller.ts";
-import { nodeOf } from "../agent/planner.ts";
+import { nodeOf, splitOwnerId } from "../agent/planner.ts";
 import { messageOf } from "../fault.ts";
 import { canonical, familyOf } from "../model/address.ts";
 import { objectKey, type ServiceRecord } from "../model/records.ts";
@@ -14,6 +14,8 @@ export class HealthCheckNodePorts implements Controller {
   readonly #context: Context;
   /** The Services that have a healthCheckNodePort. */
   readonly #services = new Map<string, ServiceRecord>();
+  /** By the key of a Service that leads to the endpoints of others. */
+  readonly #endpointsOf = new Map<string, readonly string[]>();
   readonly #servers = new Map<number, Server>();
   #byPort = new Map<number, ServiceRecord>();
   #hasRound = false;
@@ -24,6 +26,11 @@ export class HealthCheckNodePorts implements Controller {
     this.#context = context;
     for (const [key, service] of store.all("Service")) this.#note(key, service);
     events.on("change", (change) => change.kind === "Service" && this.#note(change.key, change.after));
+    events.on("planned", (owner, plan) => {
+      const [kind, key] = splitOwnerId(owner);
+      if (plan?.endpointsOf) this.#endpointsOf.set(key, plan.endpointsOf);
+      else if (kind === "Service") this.#endpointsOf.delete(key);
+    });
     // After a round, so that no load balancer is invited before its frontend is there.
     events.on("idle", () => {
       this.#hasRound = true;
@@ -85,8 +92,9 @@ export class HealthCheckNodePorts implements Controller {
     } = this.#context;
     const { namespace = "", name = "" } = this.#byPort.get(port) ?? {};
     const family = familyOf(canonical(localAddress) ?? "::");
-    const addresses = store
-      .slicesOf(objectKey(namespace, name))
+    const key = objectKey(namespace, name);
+    const addresses = (this.#endpointsOf.get(key) ?? [key])
+      .flatMap((service) => store.slicesOf(service))
       .flatMap((slice) => (slice.family === family ? slice.endpoints : []))
       .flatMap((endpoint) => (endpoint.ready && endpoint.nodeName === nodeName ? endpoint.address : []));
     const localEndpoints = new Set(addresses).size;

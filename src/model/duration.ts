@@ -19,5 +19,7 @@ export function parseDuration(text: string): number | undefined {
     total += Number(count) * (UNIT_MS[unit] ?? 0);
     return "";
   });
-  return text === "0" || (rest === "" && /\d/.test(text) && total <= (2 ** 31 - 1) * 1000) ? total : undefined;
+  return text === "0" || (rest === "" && /\d/.test(text) && total <= (2 ** 31 - 1) * 1000)
+    ? total
+    : undefined;
 }

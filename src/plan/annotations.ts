@@ -1,3 +1,4 @@
+import { parseDuration } from "../model/duration.ts";
 import { PORT_RANGES_ANNOTATION, type ServiceRecord, SOURCE_RANGES_ANNOTATION } from "../model/records.ts";
 import { shown } from "../model/text.ts";
 import type { Notice, PortPlan, ServiceSettings } from "./plan.ts";
@@ -12,7 +13,7 @@ export interface Annotation {
   readonly values: string;
   readonly effect: string;
   /** Gives the change to the plan of each of the Service's ports, or else why the text cannot be used. */
-  read?(text: string): PortChange | string;
+  read?(text: string, service: ServiceRecord): PortChange | string;
 }
 
 /** "default" follows the agent's flag of the same name. */
@@ -37,6 +38,15 @@ export function setting<Key extends keyof ServiceSettings>(
         ? (port) => ({ ...port, settings: { ...port.settings, [key]: text } })
         : `${shown(text)} is not one of ${choices.join(", ")}`,
   };
+}
+
+const LONGEST_MS = 24 * 3_600_000;
+
+/** Gives milliseconds, or else why the value cannot be used. */
+export function readDuration(written: unknown): number | string {
+  const ms = typeof written === "object" ? undefined : parseDuration(String(written).trim());
+  if (ms === undefined) return `${shown(written)} is not a duration, such as 30s or 5m`;
+  return ms > LONGEST_MS ? `${shown(written)} is longer than 24h, which is the limit` : ms;
 }
 
 /** The first two count towards a Service's limits, so the planner reads them itself. */
@@ -64,17 +74,19 @@ export function ignored(name: string, why: string): Notice {
 
 /** A bad annotation gives a notice, and the Service is served without it. */
 export function readAnnotations(
-  { annotations }: ServiceRecord,
+  service: ServiceRecord,
   ofFeatures: readonly Annotation[],
 ): { changes: PortChange[]; notices: Notice[] } {
   const [changes, notices]: [PortChange[], Notice[]] = [[], []];
+  const { annotations } = service;
   if (!annotations) return { changes, notices };
   const known = [...CORE_ANNOTATIONS, ...ofFeatures];
   for (const { name, read } of known) {
     const written = annotations[name];
     if (!read || written === undefined) continue;
     // In a manifest, YAML makes a boolean of a bare true, and a number of bare digits.
-    const change = typeof written === "object" ? `${shown(written)} is not text` : read(String(written));
+    const change =
+      typeof written === "object" ? `${shown(written)} is not text` : read(String(written), service);
     if (typeof change === "string") notices.push(ignored(name, change));
     else changes.push(change);
   }

@@ -131,6 +131,9 @@ export function planBackends(targets: readonly Target[], place: Place): Map<stri
       inClusterSet: inCluster(endpoint),
       inLocalSet: inLocal(endpoint),
       pod: endpoint.pod,
+      // Only the fields that a plan has are compared with the maps.
+      group: undefined,
+      joined: undefined,
     });
   }
   return backends;

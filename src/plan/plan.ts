@@ -51,7 +51,21 @@ export interface Backend {
   readonly inLocalSet: boolean;
   /** Tells a new pod from the last one at this address. */
   readonly pod?: number | undefined;
+  /** Where shares are uneven, the backends of one group are alike, and may take each other's connections. */
+  readonly group?: number | undefined;
+  /** When it became usable, if a feature needs that. In tenths of a second on the monotonic clock. */
+  readonly joined?: number | undefined;
 }
+
+/** Backends that get a share of a port's connections together, however many they are. */
+export interface Pool {
+  readonly weight: number;
+  /** By `backendId`, each with the sets that it would be in if this pool were the only one. */
+  readonly backends: ReadonlyMap<string, Backend>;
+}
+
+/** How many slots of a set each backend has, by its `backendId`. */
+export type SlotCounts = ReadonlyMap<string, number>;
 
 export interface PortName {
   readonly owner: "service" | "pod";
@@ -98,6 +112,18 @@ export interface PortPlan {
   readonly settings: ServiceSettings;
   /** The Service has endpoints, and none of them has this port. Only `explain` asks. */
   readonly podsLackPort: boolean;
+  /** If not 0, TCP takes the packet path, so that it can be reset once its backend has not served for this long. */
+  readonly drainMs?: number;
+  /** How many ready backends are in no set until those that topology hints prefer have failed. */
+  readonly standby?: number;
+  /** Either of these two asks for uneven shares. All that are in a pool must be in `backends` too. */
+  readonly pools?: readonly Pool[];
+  /** By `backendId`, for those that get only a part of their share. */
+  readonly fractions?: ReadonlyMap<string, number>;
+  /** Where shares are uneven, these members get none. */
+  readonly withheld?: Readonly<Record<BackendSet, ReadonlySet<string>>>;
+  /** What shares.ts makes of those three. By default each member of a set has one slot. */
+  readonly slots?: Readonly<Record<BackendSet, SlotCounts | undefined>>;
 }
 
 export interface Owner extends ObjectRecord {
@@ -133,6 +159,8 @@ export interface Plan {
   readonly refused?: boolean;
   /** The annotation with its source ranges cannot be read, and those that the maps hold stay. */
   readonly keepsExternalRanges?: boolean;
+  /** The keys of the Services whose endpoints get its new connections, if those are not just its own. */
+  readonly endpointsOf?: readonly string[];
 }
 
 export interface NodeAddress {
@@ -156,6 +184,10 @@ const TRANSPORT_OF: Readonly<Record<Protocol, Transport>> = { TCP: "tcp", UDP: "
 
 export function transportOf(protocol: Protocol): Transport {
   return TRANSPORT_OF[protocol];
+}
+
+export function isIn(backend: Backend, set: BackendSet): boolean {
+  return set === "cluster" ? backend.inClusterSet : backend.inLocalSet;
 }
 
 export function portId({ owner, namespace, name, port, protocol, ipVersion }: PortName): string {

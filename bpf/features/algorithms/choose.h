@@ -9,7 +9,7 @@
 /* At most two thirds of a set are avoided, so 32 random tries all but never fail. */
 #define TRIES_BY_ALGORITHM 32
 #define TRIES 64
-#define TRIES_FOR_RIVAL 4
+#define TRIES_FOR_RIVAL 32
 
 struct turn_key {
 	__u32 service;
@@ -72,21 +72,43 @@ SUBPROG bool is_avoided(const struct pick *pick, __u32 slot)
 	return pick && backend && seam_avoids(pick, backend);
 }
 
+INLINE const struct backend *backend_in_slot(const struct pick *pick, __u32 slot)
+{
+	const struct endpoint *endpoint = get_slot(pick, slot);
+
+	if (!endpoint)
+		return NULL;
+
+	struct backend_key key = {pick->client.service, *endpoint};
+
+	return look_up_held(&fl_at_backends, &key);
+}
+
+/* Where shares are uneven, load must not move a connection to another group. */
+SUBPROG bool are_rivals(const struct pick *pick, __u32 slot, __u32 other_slot)
+{
+	const struct backend *one = pick ? backend_in_slot(pick, slot) : NULL;
+	const struct backend *other = pick ? backend_in_slot(pick, other_slot) : NULL;
+
+	return one && other && one->id != other->id && one->group == other->group;
+}
+
 /* Of the slot and one other at random, the one whose backend has fewer connections. */
-INLINE __u32 less_loaded(const struct pick *pick, __u32 count, __u32 slot)
+INLINE __u32 less_loaded(const struct pick *pick, __u32 count, __u32 slot, bool weighted)
 {
 #pragma nounroll
 	for (__u32 n = 0; n < TRIES_FOR_RIVAL; n++) {
 		__u32 rival = (slot + 1 + nth_draw(pick, TRIES + n) % (count - 1)) % count;
 
-		if (!is_avoided(pick, rival))
+		if (!is_avoided(pick, rival) && (!weighted || are_rivals(pick, slot, rival)))
 			return load_of_slot(pick, rival) < load_of_slot(pick, slot) ? rival : slot;
 	}
 	return slot;
 }
 
 /* If every try meets a backend that is avoided, the last one serves. */
-SUBPROG __u32 choose_slot(const struct pick *pick, enum algorithm algorithm, __u32 count)
+SUBPROG __u32 choose_slot(const struct pick *pick, enum algorithm algorithm, __u32 count,
+                          __u32 weighted)
 {
 	__u32 slot = 0;
 
@@ -99,6 +121,6 @@ SUBPROG __u32 choose_slot(const struct pick *pick, enum algorithm algorithm, __u
 			break;
 	}
 	return algorithm == ALGORITHM_LEAST_CONNECTIONS && count > 1
-	               ? less_loaded(pick, count, slot)
+	               ? less_loaded(pick, count, slot, weighted)
 	               : slot;
 }

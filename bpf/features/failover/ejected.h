@@ -12,7 +12,7 @@ INLINE bool has_failover(const struct service *service)
 
 	return settings && service &&
 	       (service->failover ? service->failover == FAILOVER_TRUE : settings->failover) &&
-	       (service->cluster_count > 1 || service->local_count > 1);
+	       (service->cluster_count > 1 || service->local_count > 1 || service->standby);
 }
 
 INLINE const struct ejection *find_ejection(const struct backend_key *key)

@@ -4,11 +4,18 @@ import type { Kind } from "../../model/records.ts";
 import type { Change } from "../../model/store.ts";
 import type { Annotation } from "../../plan/annotations.ts";
 import type { NodePlan } from "../../plan/node.ts";
-import type { Owner } from "../../plan/plan.ts";
+import { type Owner, portId } from "../../plan/plan.ts";
 import { runInSlices } from "../../time-slices.ts";
 import type { Context } from "../context.ts";
 import type { Controller, Result } from "../controller.ts";
-import { affectedBy, allOwners, type KernelView, planOwner, withPortRanges } from "../planner.ts";
+import {
+  affectedBy,
+  allOwners,
+  type KernelView,
+  planOwner,
+  type Refinement,
+  withPortRanges,
+} from "../planner.ts";
 import type { TableSync } from "../table/table.ts";
 import { Rounds } from "./rounds.ts";
 import { ServiceRangeSync } from "./service-range.ts";
@@ -16,6 +23,7 @@ import { ServiceRangeSync } from "./service-range.ts";
 /** What features add. */
 export interface ServiceSeams {
   readonly annotations: readonly Annotation[];
+  readonly refinements: readonly Refinement[];
   readonly followPort: PortFollower;
   isHeld(): boolean;
 }
@@ -43,8 +51,9 @@ export class ServicesController implements Controller {
     const kernel: KernelView = {
       holds: (address) => this.#node?.addresses.has(address) ?? false,
       hasPortRanges: (address) => this.#maps.hasPortRanges(address),
+      backendsOf: (port) => this.#maps.backendsOf(portId(port)),
     };
-    const inputs = { store, options, kernel, annotations: seams.annotations };
+    const inputs = { store, options, kernel, annotations: seams.annotations, refinements: seams.refinements };
     this.#context = context;
     this.#seams = seams;
     this.#maps = new ServiceMaps(datapath.loaded.tables, table.services, seams.followPort);
@@ -52,6 +61,11 @@ export class ServicesController implements Controller {
     this.#rangeMaps = new ServiceRangeMaps(datapath.loaded.tables, table.range);
     this.#range = new ServiceRangeSync(this.#rangeMaps, context);
     events.on("change", (change) => this.#onChange(change));
+    events.on("replan", (owner) => {
+      if (!this.#hasView) return;
+      this.#rounds.mark([owner]);
+      context.enqueue(this);
+    });
     events.on("nodeSynced", (plan, withView) => this.#onNodeSynced(plan, withView));
     store.onListed((kind) => this.#onListed(kind));
   }

@@ -158,7 +158,7 @@ export class OwnerWriter {
   *#preparePort(port: string, plan: PortPlan, pending: PendingWrites): Generator<void> {
     pending.portsToRetire.delete(port);
     // The Service's slices may be in a manifest that cannot be read yet.
-    if (!this.completeKinds.has("Service") && plan.backends.size === 0 && this.#maps.hasBackends(port)) {
+    if (!this.completeKinds.has("Service") && plan.backends.size === 0 && this.#maps.backendsOf(port)?.size) {
       this.#unusable.add(port);
       return;
     }

@@ -112,12 +112,22 @@ export function whyNoFrontend(
   return whyNotThisPort(tables, dialled, twins);
 }
 
-export function whyNotEligible(backend: Backend, set: BackendSet): string {
+export function whyNotEligible(backend: Backend, set: BackendSet, split: string | null): string {
   if (backend.state === "down" || backend.state === "serving") return "not ready";
   if (set === "local" && !backend.onThisNode) return "on another node, and the policy is Local";
-  return backend.state === "terminating"
-    ? "terminating, and others are ready"
-    : "topology hints keep it for other nodes";
+  if (backend.state === "terminating") return "terminating, and others are ready";
+  const hints = "topology hints keep it for other nodes";
+  return /=0(,|$)/.test(split ?? "") ? `its Service has weight 0 in the split, or ${hints}` : hints;
+}
+
+/** The Service's own selector plays no part then. */
+export function splitHasNoBackend({ name }: Port, split: string): Outcome {
+  return {
+    verdict: "refused",
+    problem: undefined,
+    cause: `${ownerOf(name)} has the split ${split}, and no target with a weight has a usable endpoint for this port.`,
+    remedy: "Check the targets' names, and that their ports have the same names. Then explain each target.",
+  };
 }
 
 function refusal({ name, backends, entry }: Port): Outcome {

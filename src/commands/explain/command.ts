@@ -3,7 +3,16 @@ import { Fault } from "../../fault.ts";
 import { canonical, familyOf, isLoopback, splitHostPort, UNSPECIFIED } from "../../model/address.ts";
 import { shown } from "../../model/text.ts";
 import { loadNative } from "../../native.ts";
-import { type Cell, heading, type OutputFlags, print, printJson, table, warn } from "../shared/output.ts";
+import {
+  type Cell,
+  heading,
+  type OutputFlags,
+  percent,
+  print,
+  printJson,
+  table,
+  warn,
+} from "../shared/output.ts";
 import { portsNamed } from "../shared/ports.ts";
 import { openState } from "../shared/state.ts";
 import { Explainer } from "./explainer.ts";
@@ -95,15 +104,16 @@ function render(answer: Probed): string {
     ["Remedy", answer.remedy],
     ...(answer.findings ?? []).map((finding): [string, string] => ["Probe", finding]),
   ];
-  const backends = answer.backends.map(({ backend, node, eligible, why, sees, byNote }): Cell[] => [
+  const backends = answer.backends.map(({ backend, node, eligible, share, why, sees, byNote }): Cell[] => [
     "",
     backend,
     node || "-",
     eligible ? "yes" : "no",
     ...(probes ? [probes[backend] ?? "-"] : []),
+    percent(share),
     sees ? SEES[byNote ? "noted" : sees] : (why ?? ""),
   ]);
-  const titles = heading(["", "BACKEND", "NODE", "ELIGIBLE", ...(probes ? ["PROBE"] : []), "NOTE"]);
+  const titles = heading(["", "BACKEND", "NODE", "ELIGIBLE", ...(probes ? ["PROBE"] : []), "SHARE", "NOTE"]);
   return [
     table([
       [`${answer.dialled} from ${from}:`, { text: verdict, style: verdict === "served" ? "green" : "red" }],

@@ -1,18 +1,29 @@
 import { whyNotAgentsTable } from "../../datapath/nftables/table.ts";
 import { describeEjection, type EjectionView, ejectionOf } from "../../features/failover/view.ts";
+import { storedSplit } from "../../features/split/maps.ts";
 import { familyOf, UNSPECIFIED, withPort } from "../../model/address.ts";
 import { type Backend, backendId, TRANSPORTS } from "../../plan/plan.ts";
 import { type Answer, askAboutConnections, type Question } from "../shared/ask.ts";
 import {
   KIND_NAMES,
   ownerNames,
+  ownerOf,
   type Port,
   readPorts,
   type StoredFrontend,
   showFrontend,
 } from "../shared/ports.ts";
+import { sharesOf } from "../shared/shares.ts";
 import type { State } from "../shared/state.ts";
-import { notOurs, type Outcome, outcomeOf, whyNoFrontend, whyNotEligible, whyUnreachable } from "./advice.ts";
+import {
+  notOurs,
+  type Outcome,
+  outcomeOf,
+  splitHasNoBackend,
+  whyNoFrontend,
+  whyNotEligible,
+  whyUnreachable,
+} from "./advice.ts";
 import type { Client, Dialled, ExplainedBackend, Explanation } from "./explanation.ts";
 import type { Hint } from "./hint.ts";
 import { sourceAddressFor } from "./source-address.ts";
@@ -22,12 +33,21 @@ function frontendOf({ finding, key, frontend }: Answer): StoredFrontend | undefi
   return finding === "frontend" ? { ...key, ...frontend } : undefined;
 }
 
-function explainBackend(backend: Backend, answer: Answer, ejection: EjectionView | null): ExplainedBackend {
+function explainBackend(
+  backend: Backend,
+  answer: Answer,
+  ejection: EjectionView | null,
+  split: string | null,
+): Omit<ExplainedBackend, "share"> {
   const { exitReason, set, seesClient, byNote } = answer;
   const ejected = ejection?.sets.includes(set) ? ejection : null;
   const eligible = answer.eligible && !ejected;
   const unreachable = exitReason === "none" ? null : whyUnreachable(exitReason);
-  const why = eligible ? unreachable : ejected ? describeEjection(ejected) : whyNotEligible(backend, set);
+  const why = eligible
+    ? unreachable
+    : ejected
+      ? describeEjection(ejected)
+      : whyNotEligible(backend, set, split);
   const sees = seesClient ? "client" : "node";
   const { node, onThisNode } = backend;
   return {
@@ -86,21 +106,26 @@ export class Explainer {
     const exits = backends.filter(({ eligible }) => eligible).map(({ exitReason }) => exitReason);
     const exit = exits.includes("none") ? "none" : (exits[0] ?? "none");
     const outcome = outcomeOf(answer.reason === "none" ? exit : answer.reason, frontend, port, client);
+    const split = port.name.owner === "service" ? storedSplit(this.#tables, ownerOf(port.name)) : null;
+    const shareOf = sharesOf(this.#tables, port, answer.set);
     return {
       ...asked,
       ...outcome,
+      ...(split !== null && outcome.problem && splitHasNoBackend(port, split)),
       ...(origin === "outside" && outcome.cause === null && this.#hintFor(frontend.service)),
       ...(!answer.socketPath && this.#noTable),
       frontend: this.#title(frontend),
       shadows: this.#shadows(question),
       path: answer.socketPath ? "socket" : "packet",
-      backends: backends.map((each) =>
-        explainBackend(
+      backends: backends.map((each) => ({
+        ...explainBackend(
           { ...each.backend, port: each.backend.port || dialled.port },
           each,
           ejectionOf(this.#tables, { service: port.id, endpoint: each.backend }),
+          split,
         ),
-      ),
+        share: shareOf(each.backend),
+      })),
     };
   }
 

@@ -20,6 +20,8 @@ export interface ExplainedBackend {
   readonly node: string;
   readonly onThisNode: boolean;
   readonly eligible: boolean;
+  /** Its part of such a client's new connections, from 0 to 1. */
+  readonly share: number;
   /** `why` is set for a backend that is not eligible, and `sees` for one that is. */
   readonly why: string | null;
   readonly sees: "client" | "node" | null;

@@ -2,6 +2,7 @@
 
 import type { SyncOptions } from "../../agent/options.ts";
 import { nodeOf } from "../../agent/planner.ts";
+import { SPLIT_ANNOTATION } from "../../features/split/annotation.ts";
 import type { BindAddress } from "../../http/server.ts";
 import { contains } from "../../model/address.ts";
 import { PORT_RANGES_ANNOTATION, type ServiceRecord, SOURCE_RANGES_ANNOTATION } from "../../model/records.ts";
@@ -17,8 +18,12 @@ export interface LossOptions extends SyncOptions {
   readonly kubeProxyMetrics: BindAddress;
 }
 
-/** kube-proxy ignores these, so the first one's ports would close and the second one's open to all. */
-const PORT_ANNOTATIONS: readonly string[] = [PORT_RANGES_ANNOTATION, SOURCE_RANGES_ANNOTATION];
+/** kube-proxy ignores these, so ports would close, or open to all, or lead to other pods. */
+const PORT_ANNOTATIONS: readonly string[] = [
+  PORT_RANGES_ANNOTATION,
+  SOURCE_RANGES_ANNOTATION,
+  SPLIT_ANNOTATION,
+];
 
 /** The nftables tables of portmap and CRI-O. */
 const HOST_PORT_TABLES: readonly string[] = ["cni_hostport", "crio-hostports"];

@@ -4,8 +4,9 @@ import type { Tables } from "../../datapath/maps/tables.ts";
 import { targetOf } from "../../datapath/maps/target.ts";
 import { openConnections } from "../../features/algorithms/maps.ts";
 import { describeEjection, type EjectionView, ejectionOf } from "../../features/failover/view.ts";
+import { storedSplit } from "../../features/split/maps.ts";
 import { algorithmOf, type Backend } from "../../plan/plan.ts";
-import { type Cell, heading, type OutputFlags, print, printJson, table } from "../shared/output.ts";
+import { type Cell, heading, type OutputFlags, percent, print, printJson, table } from "../shared/output.ts";
 import {
   KIND_NAMES,
   ownerOf,
@@ -15,6 +16,7 @@ import {
   showBackend,
   showFrontend,
 } from "../shared/ports.ts";
+import { sharesOf, usualSet } from "../shared/shares.ts";
 import { openState } from "../shared/state.ts";
 import { readTrackedFlows } from "../shared/tracked-flows.ts";
 
@@ -23,6 +25,10 @@ interface BackendView {
   readonly node: string;
   readonly state: string;
   readonly sets: string[];
+  /** Its part of the new connections of clients in the cluster, from 0 to 1. */
+  readonly share: number;
+  /** The same for outside clients under externalTrafficPolicy Local. Null without that. */
+  readonly localShare: number | null;
   readonly flows: number;
   /** This node's open connections on both paths. Null unless the algorithm is least-connections. */
   readonly open: number | null;
@@ -42,6 +48,8 @@ interface PortView {
   readonly socketLb: string;
   readonly algorithm: string;
   readonly failover: string;
+  readonly split: string | null;
+  readonly drainTimeoutSeconds: number | null;
   readonly sourceRanges: readonly string[];
   /** From the annotation. Null if no frontend has it, and empty if it admits nobody. */
   readonly externalSourceRanges: readonly string[] | null;
@@ -63,6 +71,9 @@ function viewOf(
 ): PortView {
   const { id, name } = port;
   const counts = algorithmOf(port.entry, tables.settings.get(0)?.algorithm) === "least-connections";
+  const shareOf = sharesOf(tables, port, usualSet(port));
+  const isLocal = port.frontends.some(({ inside, outside }) => outside === "local" && inside !== "local");
+  const localShareOf = isLocal ? sharesOf(tables, port, "local") : undefined;
   return {
     service: ownerOf(name),
     kind: name.owner === "pod" ? "Pod" : "Service",
@@ -75,6 +86,8 @@ function viewOf(
     socketLb: port.entry?.socketLb ?? "default",
     algorithm: port.entry?.algorithm ?? "default",
     failover: port.entry?.failover ?? "default",
+    split: name.owner === "service" ? storedSplit(tables, ownerOf(name)) : null,
+    drainTimeoutSeconds: port.entry?.drainMs ? port.entry.drainMs / 1000 : null,
     sourceRanges: port.ranges,
     externalSourceRanges: port.frontends.some((each) => each.hasExternalRanges) ? port.externalRanges : null,
     connections,
@@ -88,6 +101,8 @@ function viewOf(
       node: backend.node,
       state: backend.state,
       sets: setsOf(backend),
+      share: shareOf(backend),
+      localShare: localShareOf?.(backend) ?? null,
       flows: flows.get(`${id} ${showBackend(backend)}`) ?? 0,
       open: counts ? openConnections(tables, { ...targetOf(port, backend), pod: backend.pod ?? 0 }) : null,
       ejected: ejectionOf(tables, { service: id, endpoint: backend }),
@@ -120,12 +135,25 @@ function serviceRange(tables: Tables): string {
 
 function backendRows(backends: readonly BackendView[]): Cell[][] {
   const counts = backends.some(({ open }) => open !== null);
+  const local = backends.some(({ localShare }) => localShare !== null) ? ["LOCAL SHARE"] : [];
   const notes = backends.some(({ ejected }) => ejected) ? ["FAILOVER"] : [];
   return [
-    heading(["BACKEND", "NODE", "STATE", "SETS", "FLOWS", ...(counts ? ["OPEN"] : []), ...notes]),
-    ...backends.map(({ address, node, state, sets, flows, open, ejected }) => [
+    heading([
+      "BACKEND",
+      "NODE",
+      "STATE",
+      "SETS",
+      "FLOWS",
+      ...(counts ? ["OPEN"] : []),
+      "SHARE",
+      ...local,
+      ...notes,
+    ]),
+    ...backends.map(({ address, node, state, sets, flows, open, share, localShare, ejected }) => [
       ...[address, node || "-", state, sets.join() || "-", flows],
       ...(open === null ? [] : [open]),
+      percent(share),
+      ...(localShare === null ? [] : [percent(localShare)]),
       ...(ejected ? [describeEjection(ejected)] : []),
     ]),
   ];
@@ -139,6 +167,8 @@ function detail(view: PortView): string {
     ...(view.socketLb === "default" ? [] : [`socket-lb ${view.socketLb}`]),
     ...(view.algorithm === "default" ? [] : [`algorithm ${view.algorithm}`]),
     ...(view.failover === "default" ? [] : [`failover ${view.failover}`]),
+    ...(view.split ? [`split ${view.split.replaceAll(",", "")}`] : []),
+    ...(view.drainTimeoutSeconds ? [`drain-timeout ${view.drainTimeoutSeconds}s`] : []),
     ...(view.sourceRanges.length > 0 ? [`source ranges ${view.sourceRanges.join(" ")}`] : []),
     ...(view.externalSourceRanges
       ? [`external frontends admit ${view.externalSourceRanges.join(" ") || "nobody"}`]

@@ -78,6 +78,10 @@ export function duration(seconds: number): string {
   return seconds < 7200 ? `${Math.floor(seconds / 60)}m` : `${Math.floor(seconds / 3600)}h`;
 }
 
+export function percent(share: number): string {
+  return `${Number((100 * share).toFixed(share < 0.01 ? 2 : 1))}%`;
+}
+
 export function milliseconds(seconds: number): string {
   return `${(1000 * seconds).toFixed(seconds < 0.01 ? 2 : 0)} ms`;
 }

@@ -7,6 +7,8 @@ export interface Total {
   readonly backend: string | null;
   /** The backend's. */
   readonly node: string | null;
+  /** A backend's part of the new connections to one port on one node. Rows that are merged have the sum. */
+  readonly share?: number;
   readonly counts: Counts;
 }
 
@@ -16,7 +18,9 @@ export interface Totals {
   readonly rows: readonly Total[];
 }
 
-export interface Rate extends Omit<Total, "counts"> {
+export interface Rate extends Omit<Total, "counts" | "share"> {
+  /** A backend's present part of the new connections, from 0 to 1, as the mean of all ports and nodes. */
+  readonly share: number | null;
   readonly pod: string | null;
   readonly connectionsPerSecond: number;
   readonly failuresPerSecond: Record<(typeof FAILURES)[number], number>;
@@ -31,7 +35,8 @@ function merged(rows: readonly Total[], keyOf: (row: Total) => string): Map<stri
   const all = new Map<string, Total>();
   for (const row of rows) {
     const first = all.get(keyOf(row));
-    all.set(keyOf(row), first ? { ...first, counts: combined(first.counts, row.counts) } : row);
+    const share = (first?.share ?? 0) + (row.share ?? 0);
+    all.set(keyOf(row), first ? { ...first, share, counts: combined(first.counts, row.counts) } : row);
   }
   return all;
 }
@@ -57,14 +62,16 @@ export function failuresOf({ failuresPerSecond }: Rate): number {
 /** One row for each Service or pod, over all nodes. A Service comes before its backends, and then what fails most. */
 export function ratesOf(rows: readonly Total[], podAt: (backend: string) => string | null): Rate[] {
   const podOf = ({ backend }: Total): string | null => (backend === null ? null : podAt(backend));
+  const allShares = rows.reduce((sum, { share = 0 }) => sum + share, 0);
   const rates = Array.from(
     merged(rows, (row) => `${row.service} ${podOf(row) ?? row.backend}`).values(),
     (row): Rate => {
-      const { counts, ...names } = row;
+      const { counts, share = 0, ...names } = row;
       const { connections, sent, received, handshakes, handshakeSeconds, ...failuresPerSecond } = counts;
       return {
         ...names,
         pod: podOf(row),
+        share: row.backend === null ? null : share / (allShares || 1),
         connectionsPerSecond: connections,
         failuresPerSecond,
         handshakeSeconds: handshakes > 0 ? handshakeSeconds / handshakes : null,

@@ -3,7 +3,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { Fault } from "../../fault.ts";
 import { FAILURES } from "../../features/traffic/counts.ts";
 import { firstFew } from "../../model/text.ts";
-import { type Cell, heading, jsonLine, line, milliseconds, print, table } from "../shared/output.ts";
+import { type Cell, heading, jsonLine, line, milliseconds, percent, print, table } from "../shared/output.ts";
 import { failuresOf, perSecond, type Rate, ratesOf, type Totals } from "./rates.ts";
 
 export interface TopFlags {
@@ -51,10 +51,12 @@ function figures(rate: Rate): Cell[] {
 }
 
 function render(rates: readonly Rate[], byBackend: boolean): string {
-  const names = ({ service, pod, backend, node }: Rate): Cell[] =>
-    byBackend ? [pod ?? backend ?? `all of ${service}`, node ?? "-"] : [service];
+  const names = ({ service, pod, backend, node, share }: Rate): Cell[] =>
+    byBackend
+      ? [pod ?? backend ?? `all of ${service}`, node ?? "-", share === null ? "-" : percent(share)]
+      : [service];
   const titles = [
-    ...(byBackend ? ["BACKEND", "NODE"] : ["SERVICE"]),
+    ...(byBackend ? ["BACKEND", "NODE", "SHARE"] : ["SERVICE"]),
     "CONN/S",
     "FAIL/S",
     "HANDSHAKE",

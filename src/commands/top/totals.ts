@@ -7,6 +7,7 @@ import { wholePort } from "../../features/traffic/maps.ts";
 import { requestCounts } from "../../features/traffic/request.ts";
 import { finish } from "../../time-slices.ts";
 import { ownerNames, ownerOf, portsNamed, showBackend } from "../shared/ports.ts";
+import { sharesOf, usualSet } from "../shared/shares.ts";
 import { agentIsRunning, openState } from "../shared/state.ts";
 import type { Total, Totals } from "./rates.ts";
 
@@ -22,15 +23,20 @@ function ofServices(tables: Tables): Total[] {
 
 /** Each port as a whole, and each of its backends, with traffic or not. */
 function ofBackends(tables: Tables, name: string): Total[] {
-  return portsNamed(tables, name).flatMap(({ id, name: port, backends }) => [
-    { service: ownerOf(port), backend: null, node: null, counts: readCounts(tables, wholePort(id).id) },
-    ...backends.map((backend) => ({
-      service: ownerOf(port),
+  return portsNamed(tables, name).flatMap((port) => {
+    const [service, shareOf] = [ownerOf(port.name), sharesOf(tables, port, usualSet(port))];
+    const rows = port.backends.map((backend) => ({
+      service,
       backend: showBackend(backend),
       node: backend.node || null,
+      share: shareOf(backend),
       counts: readCounts(tables, backend.id),
-    })),
-  ]);
+    }));
+    return [
+      { service, backend: null, node: null, counts: readCounts(tables, wholePort(port.id).id) },
+      ...rows,
+    ];
+  });
 }
 
 /** Also has the agent count for the next `seconds`. */

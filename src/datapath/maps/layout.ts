@@ -47,6 +47,9 @@ export interface ServiceEntry extends ServiceSettings {
   localCount: number;
   affinitySeconds: number;
   podsLackPort: boolean;
+  weighted: boolean;
+  standby: number;
+  drainMs: number;
 }
 
 export interface BackendEntry {
@@ -58,6 +61,8 @@ export interface BackendEntry {
   id: number;
   zone: number;
   pod: number;
+  group: number;
+  joined: number;
 }
 
 export interface BackendKey {

@@ -1,5 +1,6 @@
 import type { Claim, Share } from "../../plan/claims.ts";
 import {
+  type Backend,
   backendId,
   type Frontend,
   type FrontendKey,
@@ -196,8 +197,8 @@ export class ServiceMaps {
     );
   }
 
-  hasBackends(port: string): boolean {
-    return (this.#ports.get(port)?.backends.size ?? 0) > 0;
+  backendsOf(port: string): ReadonlyMap<string, Backend> | undefined {
+    return this.#ports.get(port)?.backends;
   }
 
   /** Tells whether one of these frontends leads to a port. */

@@ -1,9 +1,17 @@
 import { splitHostPort } from "../../model/address.ts";
-import { type Backend, type BackendSet, backendId, type PortName, type PortPlan } from "../../plan/plan.ts";
+import {
+  type Backend,
+  type BackendSet,
+  backendId,
+  isIn,
+  type PortName,
+  type PortPlan,
+} from "../../plan/plan.ts";
 import { each, filter } from "../../time-slices.ts";
 import type { BackendEntry, Endpoint, Layout, ServiceEntry } from "./layout.ts";
 import type { PortMirror, ServiceMirror } from "./mirror.ts";
 import type { PortUses } from "./port-uses.ts";
+import { evenWrites, weightedWrites } from "./slots.ts";
 import { RANGE_MAPS, type RangeMap, StoredRanges } from "./stored-ranges.ts";
 import { WriteError } from "./table.ts";
 import type { Tables } from "./tables.ts";
@@ -16,14 +24,12 @@ export interface Maps {
 
 const SETS: readonly BackendSet[] = ["cluster", "local"];
 
+const MOST_STANDBY = 0xffff;
+
 export function sameFields<T extends object>(a: T | undefined, b: T): boolean {
   if (a === undefined) return false;
   for (const field in b) if (a[field] !== b[field]) return false;
   return true;
-}
-
-function isIn(backend: Backend, set: BackendSet): boolean {
-  return set === "cluster" ? backend.inClusterSet : backend.inLocalSet;
 }
 
 /**
@@ -73,6 +79,9 @@ export class StoredPort {
       algorithm: plan.settings.algorithm,
       failover: plan.settings.failover,
       podsLackPort: plan.podsLackPort,
+      weighted: (plan.slots?.cluster ?? plan.slots?.local) !== undefined,
+      standby: Math.min(plan.standby ?? 0, MOST_STANDBY),
+      drainMs: plan.drainMs ?? 0,
     };
     if (!sameFields(this.entry, entry)) tables.services[this.entry ? "set" : "add"](this.id, entry);
     this.entry = entry;
@@ -131,7 +140,7 @@ export class StoredPort {
   /** Returns a write that must follow once all backends are adopted, if this one has no id of its own yet. */
   adoptBackend(
     { addr, port }: Endpoint,
-    { state, node, onThisNode, inClusterSet, inLocalSet, id, zone, pod }: BackendEntry,
+    { state, node, onThisNode, inClusterSet, inLocalSet, id, zone, pod, group, joined }: BackendEntry,
   ): (() => void) | undefined {
     const backend: Backend = {
       state,
@@ -142,6 +151,8 @@ export class StoredPort {
       inClusterSet,
       inLocalSet,
       pod: pod || undefined,
+      group: group || undefined,
+      joined: joined || undefined,
     };
     const key = backendId(backend);
     this.backends.set(key, backend);
@@ -151,11 +162,11 @@ export class StoredPort {
 
   /** No spread, which is slow. */
   #entryOf(key: string, backend: Backend): Layout["backends"] {
-    const { state, node, onThisNode, inClusterSet, inLocalSet, pod = 0 } = backend;
+    const { state, node, onThisNode, inClusterSet, inLocalSet, pod = 0, group = 0, joined = 0 } = backend;
     const { id, zone } = this.mirror.name(key, backend);
     return [
       { service: this.id, endpoint: backend },
-      { state, node, onThisNode, inClusterSet, inLocalSet, id, zone, pod },
+      { state, node, onThisNode, inClusterSet, inLocalSet, id, zone, pod, group, joined },
     ];
   }
 
@@ -209,25 +220,24 @@ export class StoredPort {
   }
 
   /**
-   * Puts each member into one of the first slots, and returns how many that is. A member that is
-   * there already stays. Every write stores a new member, so each slot in use is always old or new.
+   * Puts each member into the first slots, and returns how many those are. A member that is there
+   * already stays. Every write stores a new member, so each slot in use is always old or new.
    */
   *#fillSlots(set: BackendSet, plan: PortPlan, fullMaps: WriteError[]): Generator<void, number> {
-    const unplaced = new Map<string | undefined, Backend>();
+    const members = new Set<string | undefined>();
     let planned = false;
     yield* each(plan.backends, ([id, backend]) => {
       if (!isIn(backend, set)) return;
       planned = true;
-      if (this.backends.has(id)) unplaced.set(id, backend);
+      if (this.backends.has(id)) members.add(id);
     });
     if (!planned) return 0;
-    const slots = this.slots[set];
-    let count = unplaced.size;
-    const free = yield* filter(Array(count).keys(), (slot) => !unplaced.delete(slots[slot]));
-    free.reverse();
-    for (const [id, backend] of unplaced) {
-      const slot = free.pop() ?? 0;
-      const key = { service: this.id, set, slot };
+    const [slots, weights] = [this.slots[set], plan.slots?.[set]];
+    let { count, writes } = weights
+      ? weightedWrites(slots, weights, members)
+      : yield* evenWrites(slots, members);
+    for (const [slot, id = ""] of writes) {
+      const [key, backend] = [{ service: this.id, set, slot }, this.backends.get(id) as Backend];
       if (!fits(() => this.#maps.tables.slots[slots[slot] ? "set" : "add"](key, backend), fullMaps)) {
         count = slot;
         break;
@@ -236,7 +246,7 @@ export class StoredPort {
       yield;
     }
     // A copy has none of the spare room that the array got as it grew.
-    if (unplaced.size > 1) this.slots[set] = slots.slice();
+    if (writes.length > 1) this.slots[set] = slots.slice();
     // With no room for any new member, the old ones stay in use.
     if (count === 0) throw fullMaps[0];
     return count;

@@ -4,6 +4,7 @@ import { familyOf } from "../../model/address.ts";
 import { type Family, NONE } from "../../model/records.ts";
 import { type Backend, type BackendSet, backendId, type ClientAddressMode } from "../../plan/plan.ts";
 import type { BackendName, PortMirror, PortState } from "../maps/mirror.ts";
+import { scaleDown } from "../maps/slots.ts";
 import type { RangeMap } from "../maps/stored-ranges.ts";
 import type { Tables } from "../maps/tables.ts";
 import type { BackendIds, Zones } from "./backend-ids.ts";
@@ -244,9 +245,12 @@ export class PortSets implements PortMirror {
     const [members, size] = others?.length ? [others, others.length] : [slots[set], count];
     const nth = (i: number): string | undefined => members[(this.#parts.rotation + id + i) % size];
     const affine = entry.affinitySeconds ? this.#affineBackend(set, count) : undefined;
-    const keys = entry.affinitySeconds
-      ? [isAvoided(affine) ? nth(0) : affine]
-      : Array.from({ length: Math.min(size, 64) }, (_, i) => nth(i));
+    const groupOf = (key: string): number => backends.get(key)?.group ?? 0;
+    const spread = (): (string | undefined)[] =>
+      entry.weighted
+        ? scaleDown(members.slice(0, size), 64, groupOf, this.#parts.rotation + id)
+        : Array.from({ length: Math.min(size, 64) }, (_, i) => nth(i));
+    const keys = entry.affinitySeconds ? [isAvoided(affine) ? nth(0) : affine] : spread();
     return keys.flatMap((key = "") => {
       const named = backends.has(key) ? this.#named.get(key) : undefined;
       return named
@@ -257,7 +261,7 @@ export class PortSets implements PortMirror {
 
   /** The choice is stored in fl_affinity, so that it outlasts the agent. */
   #affineBackend(set: BackendSet, count: number): string | undefined {
-    const { id, slots, backends } = this.#port;
+    const { id, entry, slots, backends } = this.#port;
     const { affinity } = this.#parts.tables;
     const client = { service: id, client: NODE_AS_CLIENT };
     const stored = this.#affine === undefined ? affinity.get(client) : undefined;
@@ -265,9 +269,9 @@ export class PortSets implements PortMirror {
     const backend = backends.get(this.#affine ?? "");
     if (set === "local") return backend?.inLocalSet ? this.#affine : slots.local[0];
     if (backend?.inClusterSet) return this.#affine;
-    // Where the node has a backend of its own, one choice can serve both sets.
+    // Where the node has a backend of its own, one choice can serve both sets, unless that would skew shares.
     const members = slots.cluster.slice(0, count);
-    const inBoth = members.filter((key) => backends.get(key ?? "")?.inLocalSet);
+    const inBoth = entry?.weighted ? [] : members.filter((key) => backends.get(key ?? "")?.inLocalSet);
     const choices = inBoth.length > 0 ? inBoth : members;
     this.#affine = choices[randomInt(choices.length)];
     const endpoint = backends.get(this.#affine ?? "");

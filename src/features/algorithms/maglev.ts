@@ -3,6 +3,7 @@
  * backends take turns at claiming their next free one. Nodes of different releases must agree, so none of this changes.
  */
 import { createHash } from "node:crypto";
+import { interleave, positions } from "../../plan/apportion.ts";
 
 /** A prime, so that any step visits every entry. bpf/features/algorithms/maglev.h has the same two numbers. */
 export const MAGLEV_SIZE = 31991;
@@ -14,17 +15,13 @@ const FREE = 0xffff;
 const TRIES_PER_STEP = 1024;
 
 interface Claimant {
-  readonly id: string;
-  readonly index: number;
   readonly step: number;
   next: number;
 }
 
-function claimant(id: string, index: number): Claimant {
+function claimantOf(id: string): Claimant {
   const hash = createHash("sha256").update(id).digest();
   return {
-    id,
-    index,
     step: (hash.readUInt32BE(4) % (MAGLEV_SIZE - 1)) + 1,
     next: hash.readUInt32BE(0) % MAGLEV_SIZE,
   };
@@ -35,17 +32,23 @@ export function needsMaglevTable(backends: number): boolean {
   return backends > 1 && backends <= MAGLEV_SIZE;
 }
 
-/** Gives each entry's backend, as an index into `ids`. The order of `ids` changes no entry's backend. */
+/**
+ * Gives each entry's backend, as an index into `ids`. The order of `ids` changes no entry's backend. One that stands there
+ * several times gets as many turns.
+ */
 export function* buildMaglevTable(ids: readonly string[]): Generator<void, Uint16Array> {
-  const claimants: Claimant[] = [];
-  for (const [index, id] of ids.entries()) yield void claimants.push(claimant(id, index));
-  claimants.sort((a, b) => (a.id < b.id ? -1 : 1));
+  const ofBackends: { claimant: Claimant; index: number }[][] = [];
+  for (const [id, indices] of [...positions(ids)].sort(([a], [b]) => (a < b ? -1 : 1))) {
+    const claimant = claimantOf(id);
+    yield void ofBackends.push(indices.map((index) => ({ claimant, index })));
+  }
+  const turns = interleave(ofBackends);
 
   const table = new Uint16Array(MAGLEV_SIZE).fill(FREE);
   for (let claimed = 0, tries = 0; claimed < MAGLEV_SIZE; claimed++) {
-    const turn = claimants[claimed % claimants.length] as Claimant;
+    const { claimant: turn, index } = turns[claimed % turns.length] as (typeof turns)[number];
     for (; table[turn.next] !== FREE; tries++) turn.next = (turn.next + turn.step) % MAGLEV_SIZE;
-    table[turn.next] = turn.index;
+    table[turn.next] = index;
     if (tries < TRIES_PER_STEP) continue;
     tries = 0;
     yield;

@@ -6,7 +6,7 @@ import type { StoredPort } from "../../datapath/maps/stored-port.ts";
 import { WriteError } from "../../datapath/maps/table.ts";
 import { setSwitch, type Tables } from "../../datapath/maps/tables.ts";
 import { targetId } from "../../datapath/maps/target.ts";
-import { type Backend, backendId } from "../../plan/plan.ts";
+import { backendId, type Plan } from "../../plan/plan.ts";
 import { each, runInSlices } from "../../time-slices.ts";
 import { type BackendCheckParts, checkBackend } from "./backend-check.ts";
 import { CheckPool } from "./check-pool.ts";
@@ -15,11 +15,13 @@ import { Listener } from "./listener.ts";
 import { NodeCheck } from "./node-check.ts";
 import { Outliers } from "./outliers.ts";
 import { PacketPath } from "./packet-path.ts";
-import { type Cause, type Finding, planEjections } from "./plan.ts";
+import type { Cause } from "./plan.ts";
+import { PortFailures } from "./port-failures.ts";
 import { FailoverPorts } from "./ports.ts";
 import { Prober } from "./prober.ts";
 import type { EjectionReporter } from "./reports.ts";
 import { type Suspect, Suspects } from "./suspects.ts";
+import { withFailures } from "./zones.ts";
 
 const POLL_MS = 100;
 /** A later deadline is in no hurry, and many are written together. */
@@ -44,8 +46,7 @@ export class Failover implements FeatureController {
   readonly #firstChecks: CheckPool;
   readonly #rechecks: CheckPool;
   #writeAt: bigint | undefined;
-  /** The ids of the ports that have a backend out. */
-  #ejecting = new Set<number>();
+  readonly #failures: PortFailures;
   /** Whether the programs watch the backends. Undefined has that written again. */
   #on: boolean | undefined;
 
@@ -58,6 +59,7 @@ export class Failover implements FeatureController {
     this.#tables = tables;
     this.#ports = ports;
     this.#report = report;
+    this.#failures = new PortFailures(context.events);
     this.#packetPath = new PacketPath(table, tables, native);
     this.#checks = {
       ...shared,
@@ -91,8 +93,16 @@ export class Failover implements FeatureController {
     this.#context.store.want("NodeSummary", this.#ports.asking.size > 0 || this.#context.options.failover);
     if (!matters) return;
     const hasDeadNode = (): boolean => [...port.backends.values()].some(({ node }) => this.#nodes.get(node));
-    if (this.#ejecting.has(port.id) || (this.#nodes.size > 0 && hasDeadNode())) this.#rewrite();
+    const mayHaveFailures = port.name
+      ? this.#failures.of(port.name)
+      : this.#backends.size + this.#nodes.size > 0;
+    if (mayHaveFailures || (this.#nodes.size > 0 && hasDeadNode())) this.#rewrite();
     else if (this.pending) this.#context.enqueue(this);
+  }
+
+  refinePlan(plan: Plan): Plan {
+    if (!this.#ports.asks(plan.ports[0]?.settings)) return plan;
+    return { ...plan, ports: plan.ports.map((port) => withFailures(port, this.#failures.of(port.name))) };
   }
 
   async reconcile(): Promise<Result> {
@@ -210,11 +220,12 @@ export class Failover implements FeatureController {
 
   *#write(): Generator<void> {
     const ports = this.#ports.byId;
-    const [ejections, added]: [PortEjection[], PortEjection[]] = [[], []];
+    const added: PortEjection[] = [];
     this.#writeAt = undefined;
-    for (const port of this.#backends.size + this.#nodes.size > 0 ? ports.values() : [])
-      ejections.push(...(yield* this.#plan(port)));
-    this.#ejecting = new Set(ejections.map(({ service }) => service));
+    const ejections = yield* this.#failures.update(
+      this.#backends.size + this.#nodes.size > 0 ? ports.values() : [],
+      (service, id, { node }) => this.#backends.get(`${service} ${id}`) ?? this.#nodes.get(node),
+    );
     // The slots come first, so that whoever reads fl_ejected knows them to have followed.
     this.#packetPath.avoid(ejections);
     yield* writeEjections(this.#tables, ejections, (ejection) => {
@@ -223,17 +234,6 @@ export class Failover implements FeatureController {
       if (name?.protocol === "tcp") added.push(ejection);
     });
     if (added.length > 0) yield* this.#packetPath.releaseHandshakes(added);
-  }
-
-  *#plan({ id: service, backends, entry }: StoredPort): Generator<void, PortEjection[]> {
-    const failing: [Backend, Finding][] = [];
-    yield* each(backends, ([endpoint, backend]) => {
-      const finding = this.#backends.get(`${service} ${endpoint}`) ?? this.#nodes.get(backend.node);
-      if (finding) failing.push([backend, finding]);
-    });
-    yield;
-    const sizes = { cluster: entry?.clusterCount ?? 0, local: entry?.localCount ?? 0 };
-    return planEjections(failing, sizes).map((ejection) => ({ ...ejection, service }));
   }
 
   #failed(error: unknown): void {

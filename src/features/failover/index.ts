@@ -4,7 +4,7 @@
  * - A closed UDP port is missed if the node's traffic uses up the pod's ICMP rate limit.
  * - A UDP Service that has never answered, such as syslog, is not probed.
  * - A policy that rejects the probe with a reset from the pod's own address looks like a refusal.
- * - An ejection lapses in the maps while the agent is down, but not in the table's slots.
+ * - An ejection lapses in the maps while the agent is down, but not in the table's slots, nor where shares are uneven.
  * - A retransmitted SYN moves to another backend, unless it was resolved in connect().
  */
 import type { Feature } from "../../agent/feature.ts";

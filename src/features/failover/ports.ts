@@ -1,6 +1,7 @@
 import type { Target } from "../../datapath/maps/layout.ts";
 import type { StoredPort } from "../../datapath/maps/stored-port.ts";
 import { targetId, targetOf } from "../../datapath/maps/target.ts";
+import type { ServiceSettings } from "../../plan/plan.ts";
 import { each, runInSlices } from "../../time-slices.ts";
 
 const FRESH_MS = 1000;
@@ -26,11 +27,16 @@ export class FailoverPorts {
     this.#byDefault = byDefault;
   }
 
+  asks(settings: ServiceSettings | undefined): boolean {
+    return settings?.failover === "default" ? this.#byDefault : settings?.failover === "true";
+  }
+
   /** Returns whether the port has failover, or had it until now. */
   follow(port: StoredPort): boolean {
     const { id, entry } = port;
-    const asks = entry?.failover === "default" ? this.#byDefault : entry?.failover === "true";
-    const hasFailover = entry !== undefined && asks && Math.max(entry.clusterCount, entry.localCount) > 1;
+    const asks = this.asks(entry);
+    const hasFailover =
+      entry !== undefined && asks && Math.max(entry.clusterCount + entry.standby, entry.localCount) > 1;
     this.asking[entry && asks ? "add" : "delete"](id);
     if (!hasFailover && !this.byId.delete(id)) return false;
     if (hasFailover) this.byId.set(id, port);

@@ -130,6 +130,14 @@ for (const mode of ["nftables", "iptables"] as const) {
       await handBack.stop();
     });
 
+    it("waits while a Service has a split", async () => {
+      await service({ name: "canary", annotations: { "fairlead/split": "canary=1" } });
+      await kubeProxy();
+      const handBack = startHandBack(lab);
+      await says(handBack.process, /"waiting".*default\/canary has fairlead\/split/);
+      await handBack.stop();
+    });
+
     it("waits for what kube-proxy would not serve or guard, unless forced", async () => {
       await service({ name: "guarded", annotations: { "fairlead/source-ranges": "10.0.0.0/8" } });
       await service({ name: "harmless", annotations: { "fairlead/socket-lb": "host" } });

@@ -137,7 +137,7 @@ describe("a bad annotation", () => {
       expect.arrayContaining([
         event('"fairlead/client-address" is ignored: "Hidden" is not one of auto, hide, keep.'),
         event(
-          '"fairlead/socketlb" is ignored: it is not one of fairlead/algorithm, fairlead/client-address, fairlead/failover, fairlead/port-ranges, fairlead/socket-lb, fairlead/source-ranges.',
+          '"fairlead/socketlb" is ignored: it is not one of fairlead/algorithm, fairlead/client-address, fairlead/drain-timeout, fairlead/failover, fairlead/port-ranges, fairlead/slow-start, fairlead/socket-lb, fairlead/source-ranges, fairlead/split.',
         ),
       ]),
     );

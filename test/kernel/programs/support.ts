@@ -3,7 +3,7 @@ import { EventEmitter } from "node:events";
 import { mkdtempSync, rmdirSync } from "node:fs";
 import type { SyncEvents } from "../../../src/agent/events.ts";
 import type { SyncOptions } from "../../../src/agent/options.ts";
-import { affectedBy, type OwnerId, planOwner } from "../../../src/agent/planner.ts";
+import { affectedBy, type OwnerId, planOwner, type ServiceInputs } from "../../../src/agent/planner.ts";
 import { type RoundLimits, Rounds } from "../../../src/agent/services/rounds.ts";
 import type { ServiceMirror } from "../../../src/datapath/maps/mirror.ts";
 import { ServiceMaps } from "../../../src/datapath/maps/service-maps.ts";
@@ -12,10 +12,13 @@ import { type Loaded, loadDatapath } from "../../../src/datapath/state/load.ts";
 import { Pins } from "../../../src/datapath/state/pins.ts";
 import { MaglevTables } from "../../../src/features/algorithms/maglev-tables.ts";
 import { FEATURES } from "../../../src/features/index.ts";
+import { readSplit, SPLIT_ANNOTATION } from "../../../src/features/split/annotation.ts";
+import { withSplit } from "../../../src/features/split/plan.ts";
 import { keyOf, readObject } from "../../../src/model/objects.ts";
 import type { Kind } from "../../../src/model/records.ts";
 import { Store } from "../../../src/model/store.ts";
 import { loadNative } from "../../../src/native.ts";
+import type { Plan } from "../../../src/plan/plan.ts";
 import { finish } from "../../../src/time-slices.ts";
 import type { ApiObject } from "../../lab/objects/store.ts";
 import { run } from "../../lab/process.ts";
@@ -93,6 +96,12 @@ export class Programs {
       store: this.store,
       options: { nodeName: "node-a", allowExternalIps: true, manifests: "" } as SyncOptions,
       annotations: FEATURES.flatMap(({ annotations = [] }) => annotations),
+      refinements: [
+        (plan: Plan, given: ServiceInputs) => {
+          const split = readSplit(given.service.annotations?.[SPLIT_ANNOTATION]);
+          return typeof split === "string" ? plan : withSplit(plan, split, given, this.store);
+        },
+      ],
     };
     this.#maglev = new MaglevTables(loaded.tables, "random");
     this.maps = new ServiceMaps(loaded.tables, noTable(this.#backends), (port) => this.#maglev.follow(port));

@@ -123,7 +123,9 @@ describe("with --service-metrics", () => {
     await expectSamples(lab, silent, "TCP", ipv4, { connections: 3, timeout: 3 });
   });
 
-  it("counts a connection once if it meets its backend's TIME_WAIT, and the bytes after a half-close", async () => {
+  it("counts a connection once if it meets its backend's TIME_WAIT, and the bytes after a half-close", {
+    tags: ["ci"],
+  }, async () => {
     const server = `import socket
 s = socket.create_server(("", 7004)); print(flush=True)
 while True:
@@ -195,7 +197,7 @@ c = socket.create_connection((sys.argv[1], 80)); c.sendall(b"a"); c.shutdown(1);
     expect(lab.agent(lab.nodeA).complaints).toEqual([]);
   });
 
-  it("goes on counting UDP when the table has been written anew", async () => {
+  it("goes on counting UDP when the table has been written anew", { tags: ["ci"] }, async () => {
     const web = await balanced();
     const dial = () => lab.client.dial(web.clusterIP(ipv4), 80, { protocol: "UDP", size: SIZE });
     await dial();

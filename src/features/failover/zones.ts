@@ -1,0 +1,40 @@
+/** What failures mean for a port's plan. */
+import type { Backend, BackendSet, Pool, PortPlan } from "../../plan/plan.ts";
+import { poolsOf } from "../../plan/shares.ts";
+
+/** Each by its `backendId`. The limit on ejections may leave a failing backend in. */
+export interface Failures {
+  readonly failing: ReadonlySet<string>;
+  readonly ejected: Readonly<Record<BackendSet, ReadonlySet<string>>>;
+}
+
+/** Only topology hints keep a ready backend out of its pool's Cluster set. */
+function isStandby({ state, inClusterSet }: Backend): boolean {
+  return state === "ready" && !inClusterSet;
+}
+
+/** The backends that failed stay in the set, so that they are still probed, and affinity returns with them. */
+function leaveZoneIfFailed(pool: Pool, failing: ReadonlySet<string>): Pool {
+  const all = [...pool.backends];
+  if (all.some(([id, { inClusterSet }]) => inClusterSet && !failing.has(id))) return pool;
+  const widened = all.map(
+    ([id, each]) => [id, isStandby(each) ? { ...each, inClusterSet: true } : each] as const,
+  );
+  return { ...pool, backends: new Map(widened) };
+}
+
+function countStandby(pools: readonly Pool[]): number {
+  const all = pools.flatMap(({ weight, backends }) => (weight > 0 ? [...backends] : []));
+  const ids = new Set(all.flatMap(([id, backend]) => (isStandby(backend) ? id : [])));
+  for (const [id, { inClusterSet }] of all) if (inClusterSet) ids.delete(id);
+  return ids.size;
+}
+
+/** For a port that has failover. Most of a zone may be ejected, which is too much to pass over, so those get no slot. */
+export function withFailures(port: PortPlan, failures: Failures | undefined): PortPlan {
+  const standby = countStandby(poolsOf(port));
+  if (!failures) return standby > 0 ? { ...port, standby } : port;
+  if (standby === 0) return { ...port, withheld: failures.ejected };
+  const pools = poolsOf(port).map((pool) => leaveZoneIfFailed(pool, failures.failing));
+  return { ...port, pools, standby: countStandby(pools), withheld: failures.ejected };
+}
