@@ -130,6 +130,16 @@ describe("failures", () => {
     expect(percentsOf(withFailures(port, failed("a", "b")))).toEqual({ c: 100 });
   });
 
+  it("give away the share of a pool that has failed, though the limit leaves one of its pods in", () => {
+    const port = withPools([90, { a: {}, b: {}, c: {} }], [10, { d: {} }]);
+    const failures = { ...failed("a", "b"), failing: new Set("abc") };
+    expect(percentsOf(withFailures(port, failures))).toEqual({ d: 100 });
+    expect(percentsOf(withFailures(port, { ...failures, failing: new Set("abcd") }))).toEqual({
+      c: 90,
+      d: 10,
+    });
+  });
+
   it("lead out of a zone only once all its backends have failed", () => {
     const port = portOf({ a: {}, b: {}, c: far, d: far });
     expect(percentsOf(withFailures(port, failed("a")))).toEqual({ b: 100 });

@@ -1,6 +1,6 @@
 import type { Result } from "../../agent/controller.ts";
 import type { FeatureContext, FeatureController } from "../../agent/feature.ts";
-import type { ServiceInputs } from "../../agent/planner.ts";
+import { nodeOf, type ServiceInputs } from "../../agent/planner.ts";
 import { dnatEntries } from "../../datapath/conntrack/entries.ts";
 import { servicesAt, servingBackend } from "../../datapath/conntrack/owners.ts";
 import { rangesIn } from "../../datapath/maps/port-blocks.ts";
@@ -11,7 +11,7 @@ import type { CtEntry } from "../../native-conntrack.ts";
 import { type Plan, portId } from "../../plan/plan.ts";
 import { each, runInSlices } from "../../time-slices.ts";
 import { DrainedPort, type Place } from "./port.ts";
-import { mayHang, resetAtNextSegment } from "./reset.ts";
+import { addressesForResets, mayHang, resetAtNextSegment } from "./reset.ts";
 
 /** Reads conntrack whenever a backend's timeout has run out or a Service has gone, and once at the start. */
 export class Drain implements FeatureController {
@@ -58,7 +58,7 @@ export class Drain implements FeatureController {
     const { id, name, entry } = stored;
     const planned = name && entry?.drainMs ? this.#planned.get(portId(name)) : undefined;
     if (name && entry?.drainMs && !this.#ports.has(id)) {
-      this.#ports.set(id, { port: new DrainedPort(id), service: objectKey(name.namespace, name.name) });
+      this.#ports.set(id, { port: new DrainedPort(), service: objectKey(name.namespace, name.name) });
       this.#mayHaveMissed ||= !planned?.isNew;
     }
     const { port, service = "" } = this.#ports.get(id) ?? {};
@@ -76,6 +76,11 @@ export class Drain implements FeatureController {
 
   async reconcile(): Promise<Result> {
     if (!this.#hasRound) return {};
+    // A port of a Service that stays has its timeout. If it was renamed, its slices follow in a moment.
+    for (const [id, { port, service }] of this.#ports) {
+      if (port.isGone && port.dueAt === Infinity) this.#ports.delete(id);
+      if (port.isGone && !this.#context.store.all("Service").has(service)) port.timeoutMs = 0;
+    }
     if (this.#mayHaveMissed || this.#dueAt <= performance.now()) await runInSlices(this.#sweep());
     return { againInMs: Math.max(0, this.#dueAt - performance.now()) };
   }
@@ -93,23 +98,25 @@ export class Drain implements FeatureController {
       const services = byFrontend.get(frontend) ?? servicesAt(this.#tables, original);
       byFrontend.set(frontend, services);
       const port = services.map((id) => this.#ports.get(id)?.port).find((each) => each !== undefined);
-      const wasOurs = gone.some((each) => each.had(this.#tables, original, reply));
+      const wasOurs = gone.some((each) => each.hadOverdue(this.#tables, original, reply, time));
       if (!port && !wasOurs) return false;
       // Its frontend may lead to the same backend by another port, as after a port was renamed.
       if (servingBackend(this.#tables, services, { addr: reply.src, port: reply.sport })) return false;
       return wasOurs || port?.isOverdue(reply, time) === true;
     };
     this.#mayHaveMissed = false;
-    const conntrack = this.#context.native.openConntrack();
+    const { store, options, native } = this.#context;
+    const addresses = addressesForResets(this.#tables, nodeOf(store, options)?.addresses ?? []);
+    const conntrack = native.openConntrack();
     try {
       for (const entry of dnatEntries(conntrack, { protocol: "tcp" })) {
-        if (mayHang(entry) && isDue(entry)) resetAtNextSegment(conntrack, this.#tables, entry);
+        if (mayHang(entry) && isDue(entry)) resetAtNextSegment(conntrack, entry, addresses);
         yield;
       }
     } finally {
       conntrack.close();
     }
-    for (const port of ports) if (!port.isGone) port.forgetOverdue(time);
-    for (const { id } of gone) this.#ports.delete(id);
+    // A port that has gone meanwhile is left to the next sweep.
+    for (const port of ports) if (port.isGone === gone.includes(port)) port.forgetOverdue(time);
   }
 }

@@ -1,5 +1,5 @@
 /** What failures mean for a port's plan. */
-import type { Backend, BackendSet, Pool, PortPlan } from "../../plan/plan.ts";
+import { type Backend, type BackendSet, isIn, type Pool, type PortPlan } from "../../plan/plan.ts";
 import { poolsOf } from "../../plan/shares.ts";
 
 /** Each by its `backendId`. The limit on ejections may leave a failing backend in. */
@@ -30,11 +30,29 @@ function countStandby(pools: readonly Pool[]): number {
   return ids.size;
 }
 
+/** A pool whose members have all failed gives its share to the others, whatever the limit on ejections. */
+function withheldFrom(
+  set: BackendSet,
+  pools: readonly Pool[],
+  { failing, ejected }: Failures,
+): ReadonlySet<string> {
+  const members = pools.map(({ weight, backends }) =>
+    [...backends].flatMap(([id, backend]) =>
+      weight > 0 && backend.state === "ready" && isIn(backend, set) ? id : [],
+    ),
+  );
+  const failed = members.filter((ids) => ids.every((id) => failing.has(id)));
+  return failed.length < members.length ? new Set([...ejected[set], ...failed.flat()]) : ejected[set];
+}
+
 /** For a port that has failover. Most of a zone may be ejected, which is too much to pass over, so those get no slot. */
 export function withFailures(port: PortPlan, failures: Failures | undefined): PortPlan {
   const standby = countStandby(poolsOf(port));
   if (!failures) return standby > 0 ? { ...port, standby } : port;
-  if (standby === 0) return { ...port, withheld: failures.ejected };
   const pools = poolsOf(port).map((pool) => leaveZoneIfFailed(pool, failures.failing));
-  return { ...port, pools, standby: countStandby(pools), withheld: failures.ejected };
+  const withheld = {
+    cluster: withheldFrom("cluster", pools, failures),
+    local: withheldFrom("local", pools, failures),
+  };
+  return standby === 0 ? { ...port, withheld } : { ...port, withheld, pools, standby: countStandby(pools) };
 }

@@ -29,6 +29,11 @@ function mismatch(service: ServiceRecord, { record }: Target): Notice[] {
   return lacks ? [{ reason: "InvalidAnnotation", message }] : [];
 }
 
+const NO_TARGET: Notice = {
+  reason: "InvalidAnnotation",
+  message: `the annotation "${SPLIT_ANNOTATION}" gives a weight only to Services that are missing, headless or another proxy's, so every client is refused.`,
+};
+
 /** Gives each port a pool for each target, in place of its own backends. A target's own split plays no part. */
 export function withSplit(plan: Plan, split: Split, { service, place }: ServiceInputs, store: Store): Plan {
   const targets = [...split].flatMap(([name, weight]): Target[] => {
@@ -59,10 +64,13 @@ export function withSplit(plan: Plan, split: Split, { service, place }: ServiceI
     all.sort(([, a], [, b]) => Number(a.state !== "down") - Number(b.state !== "down"));
     return { ...port, pools, backends: new Map(all), podsLackPort: false };
   };
+  const endpointsOf = targets.flatMap(({ key, weight }) => (weight > 0 ? key : []));
+  const notices =
+    endpointsOf.length > 0 ? targets.flatMap((target) => mismatch(service, target)) : [NO_TARGET];
   return {
     ...plan,
     ports: plan.ports.map(splitPort),
-    notices: [...plan.notices, ...targets.flatMap((target) => mismatch(service, target))],
-    endpointsOf: targets.flatMap(({ key, weight }) => (weight > 0 ? key : [])),
+    notices: [...plan.notices, ...notices],
+    endpointsOf,
   };
 }

@@ -1,9 +1,12 @@
 /** fairlead/drain-timeout. */
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, it } from "vitest";
-import { type Family, families, ipv4 } from "../../lab/family.ts";
+import { addressesForResets } from "../../../src/features/drain/reset.ts";
+import { type Family, families, ipv4, ipv6 } from "../../lab/family.ts";
 import { useLab } from "../../lab/fixtures.ts";
+import { tablesOf } from "../../lab/maps.ts";
 import type { Service, ServiceOptions } from "../../lab/objects/service.ts";
+import type { ApiObject } from "../../lab/objects/store.ts";
 import type { Socket } from "../../lab/probe/types.ts";
 import { slowdown } from "../../lab/wait.ts";
 import { filterPort, freshPort } from "../failover/support.ts";
@@ -78,14 +81,19 @@ describe.each(families)("$name", (family) => {
 });
 
 it("spares a backend that is terminating and serving, that returns in time, or whose port is renamed", async () => {
-  const { web } = await drained("1s");
+  const { web } = await drained("2s");
   const sockets = await openAll(web, ipv4);
   await web.setBackends([{ host: lab.podOnB, conditions: { ready: false, serving: false } }]);
   await web.setBackends([
     { host: lab.podOnB, conditions: { ready: false, serving: true, terminating: true } },
   ]);
+  // The Service changes first, and its slices follow.
+  const [service] = structuredClone(web.objects()) as [ApiObject & { spec: { ports: { name: string }[] } }];
+  for (const port of service.spec.ports) port.name = port.name.replace("80", "renamed");
+  await lab.apply(service);
+  await sleep(300);
   await web.update({ ports: [{ port: 80, name: "renamed", targetPort: web.ports[0]?.targetPort ?? 0 }] });
-  await past(1000);
+  await past(2000);
   await expectAll(sockets, SERVED);
 });
 
@@ -101,6 +109,41 @@ it("resets after a restart what was lost while no agent ran, and needs no agent 
   await lab.agent(lab.nodeA).stop("SIGKILL");
   await expectAll(sockets, RESET);
   await lab.startAgent(lab.nodeA);
+});
+
+it.each(families)("resets connections that have the same client port, $name", async (family: Family) => {
+  const services = [(await drained("1h")).web, (await drained("1h")).web];
+  const bindPort = freshPort();
+  const sockets = await Promise.all(
+    [lab.client, lab.nodeA, lab.outside].flatMap((host) =>
+      services.map((web) => host.open(web.loadBalancerIP(family), 80, { bindPort })),
+    ),
+  );
+  await expectAll(sockets, SERVED);
+  await lab.delete(...services.flatMap((web) => web.objects()));
+  await past(0);
+  await expectAll(sockets, RESET);
+});
+
+describe("on a bridge, where the node has an anycast address", { tags: ["ci"] }, () => {
+  const bridged = useLab({ cni: "bridge" });
+
+  it("resets over IPv6", async () => {
+    const web = await bridged.service({
+      backends: [bridged.podOnB],
+      annotations: { "fairlead/drain-timeout": "0s" },
+    });
+    const sockets = await Promise.all(
+      [bridged.client, bridged.nodeA].map((host) => host.open(web.clusterIP(ipv6), 80)),
+    );
+    await expectAll(sockets, SERVED);
+    await web.setBackends([]);
+    await past(0);
+    await expectAll(sockets, RESET);
+    expect(
+      addressesForResets(tablesOf(bridged.nodeA), []).filter((address) => address.endsWith("::")),
+    ).toEqual([]);
+  });
 });
 
 it("resets the connections of a port range", async () => {

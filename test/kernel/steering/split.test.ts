@@ -102,6 +102,8 @@ it("tells of a target that lacks the port, and of a split with no usable target"
   await lab
     .agent(lab.nodeA)
     .logged(new RegExp(`InvalidAnnotation.*names ${other.name}, which has no TCP port named tcp-80`));
+  const typo = await lab.service({ annotations: { "fairlead/split": "nope=1" } });
+  await lab.agent(lab.nodeA).logged(new RegExp(`InvalidAnnotation.*${typo.name}.*Services that are missing`));
   const [answer] = await cliJson(lab.nodeA, "explain", web.name);
   expect([answer.verdict, answer.cause]).toEqual([
     "refused",
