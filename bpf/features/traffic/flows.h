@@ -5,6 +5,9 @@
 #include "features/traffic/count.h"
 #include "lb/heal.h"
 
+/* In each stamp, so that no sweep's number is that of a pair which was never noted. */
+#define STAMPED 0x80
+
 INLINE struct followed_flow *get_followed(const struct tuple *key)
 {
 	return look_up_held(&fl_at_followed, key);
@@ -33,7 +36,7 @@ INLINE __u8 sweep_number(void)
 {
 	const __u32 *number = look_up_index(&fl_sweep_number, 0);
 
-	return number ? *number : 0;
+	return number ? *number | STAMPED : 0;
 }
 
 INLINE void note_pair(const struct ip_addr *src, const struct ip_addr *dst)
@@ -49,7 +52,7 @@ INLINE bool has_pair(const struct ip_addr *src, const struct ip_addr *dst)
 {
 	const __u8 *stamp = stamp_of_pair(src, dst);
 
-	return stamp && (__u8)(sweep_number() - *stamp) <= 1;
+	return stamp && *stamp && (__u8)(sweep_number() - *stamp) % STAMPED <= 1;
 }
 
 INLINE bool may_be_followed(const struct tuple *tuple, __u8 flags)
