@@ -1,3 +1,4 @@
+/** @module-tag ci */
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import type { V1EndpointSlice, V1Service } from "@kubernetes/client-node";

@@ -1,3 +1,4 @@
+/** @module-tag ci */
 import { beforeAll, describe, expect, it } from "vitest";
 import { type Family, families, ipv4 } from "../lab/family.ts";
 import { useLab } from "../lab/fixtures.ts";

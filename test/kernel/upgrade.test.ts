@@ -115,7 +115,7 @@ describe("a running node", () => {
 describe("a layout migration", ci, () => {
   const lab = useLab({ agents: false });
   const limits = { maxFrontends: 16, maxBackends: 16, maxFlows: 16, maxAffinities: 16, maxMaglevTables: 10 };
-  const widen = (key: Buffer, value: Buffer): [Buffer, Buffer] => [key, Buffer.concat([value], 16)];
+  const widen = (key: Buffer, value: Buffer): [Buffer, Buffer] => [key, Buffer.concat([value], 24)];
   const double = (key: Buffer, value: Buffer): [Buffer, Buffer] => [
     key,
     Buffer.from(value.map((byte) => byte * 2)),
@@ -134,6 +134,10 @@ describe("a layout migration", ci, () => {
         socketLb: "default",
         algorithm: "default",
         failover: "default",
+        podsLackPort: false,
+        weighted: false,
+        standby: 0,
+        drainMs: 0,
       },
     ],
   ];

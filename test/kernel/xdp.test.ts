@@ -1,3 +1,4 @@
+/** @module-tag ci */
 import { beforeAll, describe, expect, it, onTestFinished } from "vitest";
 import { cli } from "../lab/cli.ts";
 import { families, ipv4, protocols } from "../lab/family.ts";

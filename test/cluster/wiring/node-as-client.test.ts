@@ -1,3 +1,4 @@
+/** @module-tag ci */
 import { expect, it } from "vitest";
 import { onLink, transports } from "../../kernel/sharing/support.ts";
 import { onLan } from "../../lab/addresses.ts";

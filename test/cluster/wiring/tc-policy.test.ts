@@ -1,3 +1,4 @@
+/** @module-tag ci */
 import { beforeAll, expect, it } from "vitest";
 import { SILENCE, transports } from "../../kernel/sharing/support.ts";
 import { pathsFrom, useBothProxies } from "../../lab/both-proxies.ts";

@@ -1,4 +1,7 @@
-/** `explain` for a Service with no usable endpoint, and with --from pod/NAME. */
+/**
+ * `explain` for a Service with no usable endpoint, and with --from pod/NAME.
+ * @module-tag ci
+ */
 import { beforeAll, describe, expect, it, onTestFinished } from "vitest";
 import { cli, cliJson } from "../../lab/cli.ts";
 import { addressPort, type Family, families, ipv4 } from "../../lab/family.ts";

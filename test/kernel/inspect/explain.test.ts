@@ -180,7 +180,7 @@ describe("the command", () => {
     expect(text).toContain(
       "Send traffic there, run it as a DaemonSet, or use Cluster with the annotation fairlead/client-address=keep: every node then answers, and the pod still sees its client.",
     );
-    expect(text).toMatch(/10\.244\.2\.2:8080 +node-b +no +on another node/);
+    expect(text).toMatch(/10\.244\.2\.2:8080 +node-b +no +0% +on another node/);
 
     expect(await cliJson(lab.nodeA, "explain", `localhost:${web.nodePort}/udp`)).toMatchObject([
       { verdict: "served", path: "packet" },

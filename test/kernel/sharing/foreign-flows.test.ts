@@ -1,4 +1,7 @@
-/** Flows of the node, and flows that the CNI masquerades, on ports that Fairlead uses too. */
+/**
+ * Flows of the node, and flows that the CNI masquerades, on ports that Fairlead uses too.
+ * @module-tag ci
+ */
 import { describe, expect, it, onTestFinished } from "vitest";
 import { cycle } from "../../lab/addresses.ts";
 import { families } from "../../lab/family.ts";
