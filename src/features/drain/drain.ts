@@ -10,7 +10,7 @@ import { objectKey } from "../../model/records.ts";
 import type { CtEntry } from "../../native-conntrack.ts";
 import { type Plan, portId } from "../../plan/plan.ts";
 import { each, runInSlices } from "../../time-slices.ts";
-import { DrainedPort, type Place } from "./port.ts";
+import { DrainedPort, type FrontendPorts } from "./port.ts";
 import { addressesForResets, mayHang, resetAtNextSegment } from "./reset.ts";
 
 /** Reads conntrack whenever a backend's timeout has run out or a Service has gone, and once at the start. */
@@ -23,7 +23,7 @@ export class Drain implements FeatureController {
   /** By service id, each with its Service's key. */
   readonly #ports = new Map<number, { port: DrainedPort; service: string }>();
   /** By `portId`, from a plan until its port is written. */
-  readonly #planned = new Map<string, { frontends: readonly Place[]; isNew: boolean }>();
+  readonly #planned = new Map<string, { frontends: readonly FrontendPorts[]; isNew: boolean }>();
   /** Whether a port may have connections to backends that left before it was followed here. */
   #mayHaveMissed = false;
   #hasRound = false;
@@ -40,7 +40,7 @@ export class Drain implements FeatureController {
   /** A Service may have been deleted while no agent ran. */
   async adopt(): Promise<void> {
     if (this.#ports.size === 0) return;
-    const add = (service: number, frontend: Place): void => {
+    const add = (service: number, frontend: FrontendPorts): void => {
       const port = this.#ports.get(service)?.port;
       if (port) port.frontends = [...port.frontends, frontend];
     };

@@ -5,12 +5,12 @@ import { familyOf, UNSPECIFIED } from "../../model/address.ts";
 import type { CtTuple } from "../../native-conntrack.ts";
 import { backendId, type Frontend } from "../../plan/plan.ts";
 
-export type Place = Pick<Frontend, "addr" | "port" | "spans">;
+export type FrontendPorts = Pick<Frontend, "addr" | "port" | "spans">;
 
 /** Since when the backends of one port with a drain timeout have not served. Times are `performance.now`'s. */
 export class DrainedPort {
   /** Kept here, since they have left the maps by the time that the Service is gone. */
-  frontends: readonly Place[] = [];
+  frontends: readonly FrontendPorts[] = [];
   isGone = false;
   timeoutMs = 0;
   #serving = new Set<string>();
@@ -38,7 +38,7 @@ export class DrainedPort {
 
   /** For a port that is gone: whether this connection was one of its own, and is overdue. */
   hadOverdue(tables: Tables, { dst, dport }: CtTuple, reply: CtTuple, time: number): boolean {
-    const matches = ({ addr, port, spans }: Place): boolean =>
+    const matches = ({ addr, port, spans }: FrontendPorts): boolean =>
       (spans?.some(({ first, last }) => first <= dport && dport <= last) ?? port === dport) &&
       (addr === dst || (addr === UNSPECIFIED[familyOf(dst)] && isOnNode(tables, dst)));
     return (this.#stoppedSince(reply) ?? Infinity) + this.timeoutMs <= time && this.frontends.some(matches);
