@@ -5,6 +5,8 @@
 #include "features/failover/maps.h"
 #include "lb/seams.h"
 
+#define FAULT_FOUND_WITHIN (3 * SECOND)
+
 /* What --failover, or the Service's annotation, says. An only backend is never ejected. */
 INLINE bool has_failover(const struct service *service)
 {
@@ -33,7 +35,8 @@ INLINE bool is_ejected(const struct pick *pick, const struct endpoint *backend)
 
 /*
  * A UDP flow outlasts a short fault, since its backend may hold a session for it. One that began
- * after the backend's last answer has none to lose.
+ * after the backend's last answer has none to lose. A backend that has never answered may serve
+ * streams that need no answer, so there only a flow that began during the fault moves.
  */
 SUBPROG bool must_leave_backend(const struct udp_flow *flow)
 {
@@ -49,5 +52,8 @@ SUBPROG bool must_leave_backend(const struct udp_flow *flow)
 
 	const struct attempts *attempts = bpf_map_lookup_elem(&fl_attempts, &target);
 
-	return attempts && attempts->answered_at && flow->started > attempts->answered_at;
+	if (!attempts || attempts->answered_at)
+		return attempts && flow->started > attempts->answered_at;
+	return flow->started >= attempts->failing_since &&
+	       flow->started + FAULT_FOUND_WITHIN > ejection->since;
 }

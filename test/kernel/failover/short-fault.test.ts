@@ -51,6 +51,20 @@ it("leaves UDP streams and affinity where they were, while new flows avoid the b
   expect(await affineBackends()).toEqual(Array(4).fill("pod-b"));
 });
 
+it("moves a UDP flow at once that began during the fault, on a backend which has never answered", async () => {
+  const { web, port } = await serviceOn(lab, [lab.podOnA, lab.podOnB], { protocol: "UDP" });
+  await lab.podOnA.serve(port);
+  const sockets = await Promise.all(
+    Array.from({ length: 24 }, () => lab.client.open(web.clusterIP(ipv4), 80, { protocol: "UDP" })),
+  );
+  const failures = async () =>
+    (await Promise.all(sockets.map((socket) => socket.ask({ timeout: 300 })))).filter(({ error }) => error);
+  expect(await failures()).not.toEqual([]);
+  await until("the ejection", () => countEjected(lab.nodeA, web) === 1);
+  expect(await failures()).toEqual([]);
+  await web.delete();
+});
+
 it("moves the node's own UDP stream once the fault lasts", async () => {
   const { web, port } = await serviceOn(lab, [lab.podOnB], { protocol: "UDP" });
   const [server] = await Promise.all([lab.podOnB.serve(port), lab.podOnA.serve(port)]);
