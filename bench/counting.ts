@@ -4,20 +4,20 @@ import { Lab } from "../test/lab/lab.ts";
 import { FAST_PATH } from "../test/lab/network/network.ts";
 import { PORTS, range } from "./objects.ts";
 import { progress } from "./progress.ts";
-import { COUNTING_MEASURES, type Recorder } from "./samples.ts";
+import { COUNTING_MEASURES, type Recorder, rotated } from "./samples.ts";
 import { COUNTING } from "./targets.ts";
 import { startClient, startServer } from "./tools.ts";
 import { type Runner, takeTurns } from "./traffic.ts";
 
-/** Two labs that are alike differ by about 1%, which is near what is to be measured. */
-const COPIES = 3;
+interface Candidate {
+  readonly lab: Lab;
+  readonly flags: readonly string[];
+  readonly runners: readonly Runner[];
+}
 
-async function openCandidate(
-  state: string,
-  flags: readonly string[],
-): Promise<{ lab: Lab; runners: Runner[] }> {
+async function openCandidate(flags: readonly string[]): Promise<Candidate> {
   const lab = await Lab.start({ cni: "routed", ipv6: false, agents: false });
-  await lab.startAgent(lab.nodeA, { flags: [...flags, ...(state === "on" ? ["--service-metrics"] : [])] });
+  await lab.startAgent(lab.nodeA, { flags });
   const ports = [PORTS.greet, PORTS.echo].map((port) => ({ port, targetPort: port }));
   const web = await lab.service({ externalIPs: true, ports, backends: [lab.podOnA], serve: false });
   await startServer(lab.podOnA, "a");
@@ -25,23 +25,34 @@ async function openCandidate(
     COUNTING.paths
       .filter(({ cached }) => cached === flags.length > 0)
       .map(async ({ name, from }) => ({
-        name: `${name}, ${state}`,
+        name,
         client: await startClient(lab[from]),
         addresses: [web.externalIP(ipv4)],
       })),
   );
-  return { lab, runners };
+  return { lab, flags, runners };
 }
 
+async function putInState({ lab, flags, runners }: Candidate, state: string): Promise<Runner[]> {
+  await lab.agent(lab.nodeA).stop();
+  await lab.startAgent(lab.nodeA, { flags: [...flags, ...(state === "on" ? ["--service-metrics"] : [])] });
+  return runners.map((runner) => ({ ...runner, name: `${runner.name}, ${state}` }));
+}
+
+/** Two labs that are alike differ by up to 1%, which is near what is to be measured. So each takes each state in turn. */
 export async function measureCounting(rounds: number, record: Recorder): Promise<void> {
-  for (const copy of range(COPIES)) {
-    progress("Counting traffic", copy, COPIES);
-    for (const flags of [[], FAST_PATH]) {
-      const candidates = [];
-      for (const state of COUNTING.states) candidates.push(await openCandidate(state, flags));
-      const runners = candidates.flatMap((each) => each.runners).sort((a, b) => a.name.localeCompare(b.name));
-      await takeTurns(runners, COUNTING_MEASURES, Math.ceil(rounds / COPIES), record);
-      for (const { lab } of candidates) await lab.close();
+  const { states } = COUNTING;
+  for (const flags of [[], FAST_PATH]) {
+    const candidates: Candidate[] = [];
+    while (candidates.length < states.length) candidates.push(await openCandidate(flags));
+    for (const turn of range(states.length)) {
+      progress("Counting traffic", turn, states.length);
+      const runners: Runner[] = [];
+      for (const [i, candidate] of rotated(candidates, turn).entries())
+        runners.push(...(await putInState(candidate, states[i] as string)));
+      runners.sort((a, b) => a.name.localeCompare(b.name));
+      await takeTurns(runners, COUNTING_MEASURES, Math.ceil(rounds / states.length), record);
     }
+    for (const { lab } of candidates) await lab.close();
   }
 }

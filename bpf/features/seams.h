@@ -213,6 +213,12 @@ INLINE int seam_packet_leaves(struct __sk_buff *skb)
 
 INLINE void seam_socket_changed(struct bpf_sock_ops *ops)
 {
+	__u32 op = ops->op;
+
+	/* The kernel calls about ten times for each connection, mostly to ask for a setting. */
+	if (op != BPF_SOCK_OPS_TCP_CONNECT_CB && op != BPF_SOCK_OPS_ACTIVE_ESTABLISHED_CB &&
+	    op != BPF_SOCK_OPS_STATE_CB)
+		return;
 	if (is_on(&fl_failover_on))
 		watch_socket(ops);
 	if (is_on(&fl_loads_on))

@@ -139,11 +139,6 @@ INLINE void prepare_socket_load(struct bpf_sock_addr *ctx, const struct pick *pi
 INLINE void count_socket_load(struct bpf_sock_ops *ops)
 {
 	__u32 op = ops->op;
-
-	if (op != BPF_SOCK_OPS_TCP_CONNECT_CB && op != BPF_SOCK_OPS_ACTIVE_ESTABLISHED_CB &&
-	    op != BPF_SOCK_OPS_STATE_CB)
-		return;
-
 	struct bpf_sock *sk = ops->sk;
 	struct share *share = sk ? bpf_sk_storage_get(&fl_load_sockets, sk, NULL, 0) : NULL;
 

@@ -5,6 +5,7 @@
  *   count.h  adds to the counts              sockets.h  the socket path, and the node's TCP
  *   sweep.h  what the agent prompts          packets.h  the packet path, and the cache
  *   flows.h  the entries of the packet path  tcp.h      a connection there
+ *   syns.h   the SYNs that wait there
  */
 #pragma once
 
@@ -93,6 +94,13 @@ struct address_pairs {
 	__u8 sweep_by_hash[16384];
 };
 
+#define LAST_SYNS 256
+
+struct waiting_syn {
+	__u32 ack; /* 0 once it has its answer */
+	struct tuple dialled;
+};
+
 /* The TCP segment at hand. It is followed once it has its tag, when the stack has room again. */
 struct noted_segment {
 	struct packet packet;
@@ -117,6 +125,7 @@ GROWING_MAP(fl_syns, fl_at_syns, LRU_HASH, 0, __u32, struct tuple, 32768);
 /* By the socket's cookie. Those that the agent lists have the highest bit. */
 GROWING_MAP(fl_conns, fl_at_conns, HASH, ON_DEMAND, __u32, struct followed_socket, 262144);
 
+MAP(fl_last_syns, ARRAY, 0, __u32, struct waiting_syn, LAST_SYNS);
 MAP(fl_sweep_number, ARRAY, 0, __u32, __u32, 1);
 MAP(fl_pairs, ARRAY, 0, __u32, struct address_pairs, 1);
 

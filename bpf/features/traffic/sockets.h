@@ -98,9 +98,7 @@ INLINE void follow_socket_change(struct bpf_sock_ops *ops)
 {
 	__u32 op = ops->op;
 
-	if (op == BPF_SOCK_OPS_STATE_CB
-	            ? ops->args[1] != BPF_TCP_CLOSE
-	            : op != BPF_SOCK_OPS_TCP_CONNECT_CB && op != BPF_SOCK_OPS_ACTIVE_ESTABLISHED_CB)
+	if (op == BPF_SOCK_OPS_STATE_CB && ops->args[1] != BPF_TCP_CLOSE)
 		return;
 
 	__u32 key = KEY_OF_SOCKET(ops);

@@ -8,6 +8,7 @@
 #pragma once
 
 #include "features/traffic/flows.h"
+#include "features/traffic/syns.h"
 
 /* An ACK that jumps further than this is taken for a forged one. */
 #define LONGEST_ACK (1 << 24)
@@ -69,11 +70,8 @@ INLINE enum report start_flow(struct __sk_buff *skb, const struct noted_segment 
 	}
 	if (reason)
 		return REPORT_LATER;
-
-	__u32 ack = sequence + 1;
-
 	note_pair(&backend->key.endpoint.addr, NULL);
-	update_held(&fl_at_syns, &ack, key, BPF_ANY);
+	remember_syn(key, sequence + 1);
 	return REPORT_LATER;
 }
 
@@ -95,13 +93,10 @@ SUBPROG int follow_syn(struct __sk_buff *skb)
 /* False if the SYN-ACK or reset answers no SYN that waits. */
 SUBPROG bool take_answer(const struct tuple *answer, __u32 ack, __u32 flags)
 {
-	const struct tuple *waiting = look_up_held(&fl_at_syns, &ack);
-	struct followed_flow *draft = waiting ? draft_followed() : NULL;
+	struct followed_flow *draft = draft_followed();
 
-	if (!answer || !waiting || !draft)
+	if (!answer || !draft || !take_syn(&draft->other, ack))
 		return false;
-	draft->other = *waiting;
-	delete_held(&fl_at_syns, &ack);
 
 	struct followed_flow *client = get_followed(&draft->other);
 

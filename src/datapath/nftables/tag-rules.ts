@@ -101,6 +101,16 @@ const LEAVE_TO_OLD_PROGRAMS: Rule = [
  */
 const IS_STRAY_RESET: Rule = [is(ct.state, CT_STATE.invalid), isProtocol("tcp"), hasAny(tcpFlags, RST)];
 
+/** Few packets are invalid or related, so the rules for those have a chain of their own. */
+const CHECK_IRREGULAR: Rule = [hasAny(ct.state, CT_STATE.invalid | CT_STATE.related), jump("irregular")];
+const IRREGULAR: Chain = {
+  name: "irregular",
+  rules: [
+    [...IS_STRAY_RESET, FROM_NODE, DROP],
+    [...IS_STRAY_RESET, isNot(daddrType, LOCAL), DROP],
+  ],
+};
+
 /** A UDP flow that was taken over has a tag from the agent that asks for no zone. */
 const NOTE_TAKEN_OVER: Rule = [HAS_TAG, isProtocol("udp"), update(SETS.unzoned, { key: [tagId] })];
 
@@ -151,9 +161,9 @@ const ARRIVALS: readonly Chain[] = [
     base: { type: "filter", hook: "prerouting", priority: DSTNAT + 1 },
     rules: [
       [HAS_TAG, CLEAR_PRIORITY],
+      CHECK_IRREGULAR,
       CHECK_UDP_REPLY,
       [...IS_MASQUERADED_REPLY, goto("route_localhost_reply")],
-      [...IS_STRAY_RESET, isNot(daddrType, LOCAL), DROP],
     ],
   },
 ];
@@ -174,7 +184,7 @@ const OWN_PACKETS: readonly Chain[] = [
     base: { type: "filter", hook: "output", priority: DSTNAT - 10 },
     rules: [
       [HAS_TAG, hasAny(ct.status, CT_STATUS.confirmed), CLEAR_PRIORITY],
-      [...IS_STRAY_RESET, DROP],
+      CHECK_IRREGULAR,
       CHECK_UDP_REPLY,
       [inFamily("IPv4"), isLoopback(saddr("IPv4")), goto("route_localhost_request")],
     ],
@@ -353,6 +363,7 @@ export function tagChains(options: RuleOptions): Chain[] {
     ...SIEVES,
     ...ARRIVALS,
     ...OWN_PACKETS,
+    IRREGULAR,
     ...ZONES,
     ...translation(options),
     ...forwardChains(options),

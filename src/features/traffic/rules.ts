@@ -57,8 +57,7 @@ export const RULES: Extension = {
   prepends: {
     set_zone: [[isProtocol("udp"), update(SENT, { key: [tagId] })]],
     from_backend: [[NOT_LOOPED_BACK, update(RECEIVED, { key: [ct.originalZone] })]],
-    arrived: [CHECK_ERROR],
-    sending_tracked: [CHECK_ERROR],
+    irregular: [CHECK_ERROR],
     report: [[jump("traffic_report")]],
   },
   chains: [
