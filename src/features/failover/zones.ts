@@ -24,9 +24,10 @@ function leaveZoneIfFailed(pool: Pool, failing: ReadonlySet<string>): Pool {
 }
 
 function countStandby(pools: readonly Pool[]): number {
-  const all = pools.flatMap(({ weight, backends }) => (weight > 0 ? [...backends] : []));
-  const ids = new Set(all.flatMap(([id, backend]) => (isStandby(backend) ? id : [])));
-  for (const [id, { inClusterSet }] of all) if (inClusterSet) ids.delete(id);
+  const inUse = pools.filter(({ weight }) => weight > 0);
+  const ids = new Set<string>();
+  for (const { backends } of inUse) for (const [id, backend] of backends) if (isStandby(backend)) ids.add(id);
+  for (const id of ids) if (inUse.some(({ backends }) => backends.get(id)?.inClusterSet)) ids.delete(id);
   return ids.size;
 }
 
