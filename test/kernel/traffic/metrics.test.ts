@@ -9,6 +9,7 @@ import type { Service, ServiceOptions } from "../../lab/objects/service.ts";
 import type { DialOptions } from "../../lab/probe/types.ts";
 import { run } from "../../lab/process.ts";
 import { until } from "../../lab/wait.ts";
+import { filterPort } from "../failover/support.ts";
 import { carriedBy } from "../fast-path/support.ts";
 import { ANSWER_BYTES, CLOSED_PORT, expectSamples, REJECTED_PORT, SILENT_PORT, silence } from "./support.ts";
 
@@ -102,6 +103,18 @@ describe("with --service-metrics", () => {
       await expectSamples(lab, host, "TCP", family, { connections: 10, handshakes: 10, ...served(10) });
       await expectSamples(lab, closed, "TCP", family, { connections: 10, refused: 10 });
     });
+  });
+
+  it("knows the answers to hundreds of SYNs that wait at once", { tags: ["ci"] }, async () => {
+    const web = await toPort(7005);
+    const mend = await filterPort(lab.podOnB, 7005, "drop");
+    const dials = Array.from({ length: 400 }, () =>
+      lab.outside.dial(web.loadBalancerIP(ipv4), 80, { timeout: 5000 }),
+    );
+    await expectSamples(lab, web, "TCP", ipv4, { connections: 400 });
+    await mend();
+    await Promise.all(dials);
+    await expectSamples(lab, web, "TCP", ipv4, { connections: 400, refused: 400 });
   });
 
   it("counts an open connection's bytes, also over a restart, and a handshake that still hangs", {
