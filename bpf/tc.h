@@ -111,9 +111,16 @@ INLINE __u32 tag_packet(struct __sk_buff *skb)
 	struct udp_flow *flow =
 	        pkt.tuple.protocol == PROTOCOL_UDP ? find_udp_flow(&pkt.tuple) : NULL;
 
-	if (flow && version && flow->checked == version)
+	if (flow && version && flow->checked == version) {
+		seam_datagram_tagged(skb, &pkt, flow);
 		return tag_known_flow(skb, &pkt.tuple, flow);
-	return decide(skb, &pkt.tuple, flow, version);
+	}
+
+	__u32 tag = decide(skb, &pkt.tuple, flow, version);
+
+	if ((tag & TAG_ZONE) && names_backend(tag))
+		seam_datagram_tagged(skb, &pkt, NULL);
+	return tag;
 }
 
 SUBPROG int write_tag(struct __sk_buff *skb)

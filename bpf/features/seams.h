@@ -108,6 +108,13 @@ INLINE void seam_datagram(struct __sk_buff *skb, const struct tuple *dialled,
 		start_flow_load(dialled, &flow->backend);
 }
 
+INLINE void seam_datagram_tagged(struct __sk_buff *skb, const struct packet *pkt,
+                                 const struct udp_flow *flow)
+{
+	if (is_collecting())
+		count_datagram(skb, pkt, flow ?: look_up_udp_flow(&pkt->tuple));
+}
+
 INLINE bool seam_moves_flow(const struct udp_flow *flow)
 {
 	return is_on(&fl_failover_on) && must_leave_backend(flow);
@@ -133,7 +140,7 @@ SUBPROG int look_at_packet(struct __sk_buff *skb, __u32 replies, __u32 failover,
 
 INLINE void seam_segment_read(struct __sk_buff *skb, const struct packet *pkt)
 {
-	if (is_collecting() && is_worth_noting(pkt))
+	if (is_collecting() && is_worth_noting(pkt) && !count_plain_segment(skb, pkt))
 		note_segment(skb, pkt);
 }
 

@@ -58,10 +58,13 @@ INLINE void seam_flow_stopped(const struct tuple *dialled, __u32 service, enum d
 /* A later datagram of a flow that has `features`. */
 INLINE void seam_datagram(struct __sk_buff *skb, const struct tuple *dialled,
                           const struct udp_flow *flow);
+/* Every datagram that is given a backend. With no `flow`, the maps have it. */
+INLINE void seam_datagram_tagged(struct __sk_buff *skb, const struct packet *pkt,
+                                 const struct udp_flow *flow);
 /* Whether a UDP flow is to leave a backend that still serves. Asked once the maps have changed. */
 INLINE bool seam_moves_flow(const struct udp_flow *flow);
 
-/* Every TCP segment at ingress, before it is tagged. The packet's tuple has no ports yet. */
+/* Every TCP segment at ingress, before it is tagged. */
 INLINE void seam_segment_read(struct __sk_buff *skb, const struct packet *pkt);
 /* And every ICMP error. */
 INLINE void seam_error_read(struct __sk_buff *skb, const struct packet *pkt);

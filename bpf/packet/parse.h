@@ -14,7 +14,6 @@
 /* Enough for an ICMPv6 error with the headers that it quotes. */
 #define HEADER_BYTES 192
 
-#define TCP_FLAGS_OFFSET 13
 #define TCP_FIN 0x01
 #define TCP_SYN 0x02
 #define TCP_RST 0x04
@@ -28,7 +27,7 @@ struct packet {
 	__u32 offset; /* of the next header to read */
 	__u16 length; /* as the IP header has it, which for IPv6 is without itself. 0 for BIG TCP */
 	__u8 tcp_flags;
-	__u8 pad;
+	__u8 tcp_words; /* the length of TCP's header */
 };
 
 /* How a TCP header begins. A UDP header has its length where this has half of the sequence. */
@@ -151,13 +150,26 @@ INLINE bool parse_ports(struct __sk_buff *skb, struct packet *pkt)
 	return true;
 }
 
-/* Whether the packet is a TCP SYN, an SCTP INIT or any UDP datagram. It reads TCP's flags. */
+INLINE bool parse_tcp(struct __sk_buff *skb, struct packet *pkt)
+{
+	struct tcp_start tcp;
+
+	if (!load(skb, pkt->offset, &tcp, sizeof(tcp)))
+		return false;
+	pkt->tuple.sport = bpf_ntohs(tcp.sport);
+	pkt->tuple.dport = bpf_ntohs(tcp.dport);
+	pkt->tcp_flags = tcp.flags;
+	pkt->tcp_words = tcp.words >> 4;
+	return true;
+}
+
+/* Whether the packet is a TCP SYN, an SCTP INIT or any UDP datagram. It parses a TCP header. */
 INLINE bool may_open_flow(struct __sk_buff *skb, struct packet *pkt)
 {
 	__u8 byte;
 
 	if (pkt->tuple.protocol == PROTOCOL_TCP)
-		return load(skb, pkt->offset + TCP_FLAGS_OFFSET, &pkt->tcp_flags, 1) &&
+		return parse_tcp(skb, pkt) &&
 		       (pkt->tcp_flags & (TCP_SYN | TCP_ACK | TCP_RST | TCP_FIN)) == TCP_SYN;
 	if (pkt->tuple.protocol == PROTOCOL_SCTP)
 		return load(skb, pkt->offset + SCTP_CHUNK_TYPE_OFFSET, &byte, 1) &&

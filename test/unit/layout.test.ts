@@ -46,6 +46,8 @@ const traffic = {
     denied: 5n,
     sent: 6n,
     received: 7n,
+    sentCarried: 9n,
+    receivedCarried: 10n,
     handshakeTime: 8n,
   },
   handshakes: BigUint64Array.from([...HANDSHAKE_BOUNDS, Infinity], (_, i) => BigInt(i)),

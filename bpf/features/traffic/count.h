@@ -78,10 +78,10 @@ INLINE void count_outcome(const struct counted_backend *backend, enum outcome ou
 		add_outcome(backend, false, outcome, handshake);
 }
 
-SUBPROG int add_bytes(const struct counted_backend *backend, __u32 whole_port, __u64 sent,
-                      __u64 received)
+/* A sweep carries a backend's bytes over to its port. */
+SUBPROG int add_bytes(const struct counted_backend *backend, __u64 sent, __u64 received)
 {
-	struct traffic *traffic = backend ? traffic_of(backend, whole_port) : NULL;
+	struct traffic *traffic = backend ? traffic_of(backend, !backend->id) : NULL;
 
 	if (!traffic)
 		return 0;
@@ -92,11 +92,8 @@ SUBPROG int add_bytes(const struct counted_backend *backend, __u32 whole_port, _
 
 INLINE void count_bytes(const struct counted_backend *backend, __u64 sent, __u64 received)
 {
-	if (!(sent | received))
-		return;
-	add_bytes(backend, true, sent, received);
-	if (backend->id)
-		add_bytes(backend, false, sent, received);
+	if (sent | received)
+		add_bytes(backend, sent, received);
 }
 
 /* For a backend that is known by its address. One of port ranges has no port. */

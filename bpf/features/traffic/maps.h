@@ -34,6 +34,7 @@ struct traffic {
 	__u64 connections; /* that were given a backend */
 	__u64 refused, timeout, no_backend, denied;
 	__u64 sent, received;
+	__u64 sent_carried, received_carried; /* how much of a backend's bytes its port has */
 	__u64 handshake_time;
 	__u64 handshakes[HANDSHAKE_BUCKETS];
 };

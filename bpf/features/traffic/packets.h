@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
- * What tc and the cache tell of their packets. The table counts the bytes of the UDP that the cache
- * does not carry.
+ * What tc and the cache tell of their packets. The table counts the UDP that the slots serve, and
+ * the UDP replies that the cache does not carry.
  */
 #pragma once
 
@@ -9,6 +9,8 @@
 
 /* Of a TCP header, in an ICMP error. */
 #define QUOTED_BYTES 8
+#define UDP_HEADER_BYTES 8
+#define UDP_LENGTH_OFFSET 4
 
 INLINE bool is_syn_alone(const struct packet *pkt)
 {
@@ -20,6 +22,22 @@ INLINE bool is_worth_noting(const struct packet *pkt)
 	return is_syn_alone(pkt) || may_be_followed(&pkt->tuple, pkt->tcp_flags);
 }
 
+/* Most segments only add to their flow's bytes. False if this one may do more. */
+INLINE bool count_plain_segment(struct __sk_buff *skb, const struct packet *pkt)
+{
+	if (pkt->tcp_flags & (TCP_SYN | TCP_FIN | TCP_RST))
+		return false;
+
+	struct followed_flow *flow = get_followed(&pkt->tuple);
+
+	if (!flow || !counts_at_this_hook(skb))
+		return true;
+	if (flow->by_acks || (flow->phase == PHASE_OPENING && !flow->from_backend))
+		return false;
+	add_payload(flow, payload_of(skb, pkt));
+	return true;
+}
+
 SUBPROG int note_segment(struct __sk_buff *skb, const struct packet *pkt)
 {
 	struct noted_segment *segment = look_up_index(&fl_segment, 0);
@@ -27,8 +45,6 @@ SUBPROG int note_segment(struct __sk_buff *skb, const struct packet *pkt)
 	if (!pkt || !segment || !load(skb, pkt->offset, &segment->tcp, sizeof(segment->tcp)))
 		return 0;
 	segment->packet = *pkt;
-	segment->packet.tuple.sport = bpf_ntohs(segment->tcp.sport);
-	segment->packet.tuple.dport = bpf_ntohs(segment->tcp.dport);
 	segment->waits = !is_syn_alone(pkt);
 	return 0;
 }
@@ -85,6 +101,23 @@ INLINE void follow_noted_segment(struct __sk_buff *skb)
 		follow_syn(skb);
 	else
 		follow_later_segment(skb);
+}
+
+/* Of a datagram in fragments only the first is seen, and its UDP header has the whole length. */
+SUBPROG int count_datagram(struct __sk_buff *skb, const struct packet *pkt,
+                           const struct udp_flow *flow)
+{
+	__be16 length;
+
+	if (!pkt || !flow || !counts_at_this_hook(skb) ||
+	    !load(skb, pkt->offset + UDP_LENGTH_OFFSET, &length, sizeof(length)) ||
+	    bpf_ntohs(length) < UDP_HEADER_BYTES)
+		return 0;
+
+	struct counted_backend backend = backend_of(flow);
+
+	count_bytes(&backend, bpf_ntohs(length) - UDP_HEADER_BYTES, 0);
+	return 0;
 }
 
 /* For a packet that the cache translates. */

@@ -161,6 +161,14 @@ SUBPROG int sweep_flow(struct __sk_buff *skb, __u32 index)
 	return 0;
 }
 
+INLINE void carry_bytes(struct traffic *traffic)
+{
+	struct counted_backend port = {.key.service = traffic->backend.service};
+
+	count_bytes(&port, raise_mark(&traffic->sent_carried, traffic->sent),
+	            raise_mark(&traffic->received_carried, traffic->received));
+}
+
 SUBPROG int sweep_counts(struct __sk_buff *skb, __u32 index)
 {
 	__u32 key = 0;
@@ -168,7 +176,11 @@ SUBPROG int sweep_counts(struct __sk_buff *skb, __u32 index)
 	if (bpf_skb_load_bytes(skb, index * sizeof(key), &key, sizeof(key)))
 		return -1;
 
-	const struct traffic *traffic = look_up_held(&fl_at_traffic, &key);
+	struct traffic *traffic = look_up_held(&fl_at_traffic, &key);
+
+	if (traffic && is_collecting() && !(key & (WHOLE_PORT | BY_TABLE)))
+		carry_bytes(traffic);
+
 	const struct backend *backend =
 	        traffic ? look_up_held(&fl_at_backends, &traffic->backend) : NULL;
 	bool exists = key & WHOLE_PORT ? get_service(key & ~(WHOLE_PORT | BY_TABLE)) != NULL

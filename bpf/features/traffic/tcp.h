@@ -93,10 +93,12 @@ SUBPROG int follow_syn(struct __sk_buff *skb)
 /* False if the SYN-ACK or reset answers no SYN that waits. */
 SUBPROG bool take_answer(const struct tuple *answer, __u32 ack, __u32 flags)
 {
-	struct followed_flow *draft = draft_followed();
+	struct tuple key;
+	struct followed_flow *draft = take_syn(&key, ack) ? draft_followed() : NULL;
 
-	if (!answer || !draft || !take_syn(&draft->other, ack))
+	if (!answer || !draft)
 		return false;
+	draft->other = key;
 
 	struct followed_flow *client = get_followed(&draft->other);
 
@@ -118,9 +120,7 @@ SUBPROG bool take_answer(const struct tuple *answer, __u32 ack, __u32 flags)
 		return true;
 	}
 	conclude(attempt, OUTCOME_CONNECTED, bpf_ktime_get_ns() - attempt->started);
-
-	struct tuple key = *answer;
-
+	key = *answer;
 	client->other = key;
 	draft->attempt = *attempt;
 	draft->from_backend = true;
@@ -167,23 +167,26 @@ INLINE void end_direction(const struct tuple *key, struct followed_flow *flow, b
 }
 
 /* A short frame has padding, so the packet's own length counts where it has one. */
-INLINE __u32 payload_of(const struct __sk_buff *skb, const struct packet *pkt,
-                        const struct tcp_start *tcp)
+INLINE __u32 payload_of(const struct __sk_buff *skb, const struct packet *pkt)
 {
 	__u32 stated = pkt->length + (is_ipv4(&pkt->tuple.src) ? 0 : sizeof(struct ipv6hdr));
 	__u32 length = pkt->length ? stated : skb->len - ETH_HLEN;
-	__u32 headers = pkt->offset + (tcp->words >> 4) * 4;
+	__u32 headers = pkt->offset + pkt->tcp_words * 4;
 
 	return length > headers && length <= skb->len ? length - headers : 0;
+}
+
+/* A packet may pass two hooks, as below and above a VLAN. */
+INLINE bool counts_at_this_hook(struct __sk_buff *skb)
+{
+	return (skb->pkt_type == PACKET_HOST && !skb->vlan_present) || receiving_device(skb);
 }
 
 SUBPROG int follow_later_segment(struct __sk_buff *skb)
 {
 	const struct noted_segment *segment = look_up_index(&fl_segment, 0);
 
-	/* A packet may pass two hooks, as below and above a VLAN. */
-	if (!segment ||
-	    ((skb->pkt_type != PACKET_HOST || skb->vlan_present) && !receiving_device(skb)))
+	if (!segment || !counts_at_this_hook(skb))
 		return 0;
 
 	const struct tuple *key = &segment->packet.tuple;
@@ -204,7 +207,7 @@ SUBPROG int follow_later_segment(struct __sk_buff *skb)
 			return 0;
 		finish_opening(flow, ack);
 	}
-	add_payload(flow, payload_of(skb, &segment->packet, &segment->tcp));
+	add_payload(flow, payload_of(skb, &segment->packet));
 	if (flow->by_acks && (flags & TCP_ACK) && ack - flow->sequence < LONGEST_ACK) {
 		add(&flow->received, ack - flow->sequence);
 		flow->sequence = ack;

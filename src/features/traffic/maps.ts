@@ -21,6 +21,8 @@ export interface TrafficEntry {
   denied: bigint;
   sent: bigint;
   received: bigint;
+  sentCarried: bigint;
+  receivedCarried: bigint;
   handshakeTime: bigint;
   handshakes: BigUint64Array;
 }

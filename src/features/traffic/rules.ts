@@ -1,4 +1,4 @@
-/** The table counts what no BPF program can: the bytes and refusals of UDP, and what the slots decide. */
+/** The table counts what no BPF program can: the replies and refusals of UDP, and what the slots decide. */
 import {
   IS_REPLY,
   inEachFamily,
@@ -15,6 +15,7 @@ import {
   daddr,
   dport,
   goto,
+  hasAny,
   is,
   isNot,
   jump,
@@ -28,7 +29,7 @@ import { PORT, PRIORITY, PROTOCOL } from "../../datapath/nftables/fields.ts";
 import type { Extension } from "../../datapath/nftables/ruleset.ts";
 import { NftSet } from "../../datapath/nftables/set.ts";
 import { BY_ZONE, familySets } from "../../datapath/nftables/sets.ts";
-import { DROP_REASONS } from "../../datapath/nftables/tag.ts";
+import { DROP_REASONS, TAG } from "../../datapath/nftables/tag.ts";
 
 const counters = { dynamic: true, counts: true } as const;
 
@@ -55,7 +56,7 @@ export const RULES: Extension = {
   sets: [OPENED, SENT, RECEIVED, REFUSED, ...Object.values(STOPPED)].map((set) => [set]),
   // A base chain of its own would cost every packet more than these rules do.
   prepends: {
-    set_zone: [[isProtocol("udp"), update(SENT, { key: [tagId] })]],
+    set_zone: [[hasAny(meta.priority, TAG.fromSlots), update(SENT, { key: [tagId] })]],
     from_backend: [[NOT_LOOPED_BACK, update(RECEIVED, { key: [ct.originalZone] })]],
     irregular: [CHECK_ERROR],
     report: [[jump("traffic_report")]],

@@ -83,6 +83,12 @@ describe("with --service-metrics", () => {
       for (const [web, , wanted] of cases) await expectSamples(lab, web, "UDP", family, wanted);
     });
 
+    it("counts the whole of a datagram in fragments", async () => {
+      const web = await balanced({ backends: [lab.podOnA] });
+      await dialFromAll(web, "UDP", 1, { size: 4 * SIZE });
+      await expectSamples(lab, web, "UDP", family, { connections: 5, ...served(20, 5) });
+    });
+
     it("counts policy Local as denied, and a backend on the node's own network like any other", async () => {
       const local = await balanced({ internalTrafficPolicy: "Local", externalTrafficPolicy: "Local" });
       const [host, closed] = [
