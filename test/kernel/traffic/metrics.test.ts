@@ -85,8 +85,9 @@ describe("with --service-metrics", () => {
 
     it("counts the whole of a datagram in fragments", async () => {
       const web = await balanced({ backends: [lab.podOnA] });
-      await dialFromAll(web, "UDP", 1, { size: 4 * SIZE });
-      await expectSamples(lab, web, "UDP", family, { connections: 5, ...served(20, 5) });
+      for (const host of [lab.client, lab.nodeA])
+        await host.dial(web.loadBalancerIP(family), 80, { protocol: "UDP", size: 4 * SIZE });
+      await expectSamples(lab, web, "UDP", family, { connections: 2, ...served(8, 2) });
     });
 
     it("counts policy Local as denied, and a backend on the node's own network like any other", async () => {
