@@ -64,7 +64,10 @@ export function checkBackend(
     const serves = (): boolean => own.has("answered") || heard.served(target);
     // A firewall on the way may refuse too, and then from its own address. The node's own refusal passes no hook.
     const refuses = (): boolean =>
-      own.has("refused") && (heard.refused(target) || isOnNode(tables, target.addr));
+      own.has("refused")
+        ? heard.refused(target) || isOnNode(tables, target.addr)
+        : // A host sends about one ICMP error a second, and the flows that have not moved yet may take each.
+          isOut && target.protocol === "udp" && heard.refused(target);
     const askOthers = async (): Promise<boolean> => {
       await sleep(HEAD_START_MS);
       if (serves() || refuses()) return false;

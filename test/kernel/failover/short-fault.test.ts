@@ -65,6 +65,25 @@ it("moves a UDP flow at once that began during the fault, on a backend which has
   await web.delete();
 });
 
+it("keeps a UDP backend out whose ICMP errors all go to flows, and none to the probes", async () => {
+  const { web, port } = await serviceOn(lab, [lab.podOnA, lab.podOnB], { protocol: "UDP" });
+  await lab.podOnA.serve(port);
+  await lab.podOnB.sysctl({ "ipv4/icmp_ratemask": 0 });
+  const sockets = await Promise.all(
+    Array.from({ length: 24 }, () => lab.nodeA.open(web.clusterIP(ipv4), 80, { protocol: "UDP" })),
+  );
+  const allAnswer = async () => {
+    await sleep(100);
+    return (await Promise.all(sockets.map((socket) => socket.ask()))).every(({ backend }) => backend);
+  };
+  await until("the ejection", async () => !(await allAnswer()) && countEjected(lab.nodeA, web) === 1);
+  await lab.podOnB.nft(
+    "table ip mute {\nchain input {\ntype filter hook input priority 0\nudp length 8 drop\n}\n}",
+  );
+  await until("the flows to move", allAnswer, 8000);
+  await Promise.all([lab.podOnB.nft("delete table ip mute"), web.delete()]);
+});
+
 it("moves the node's own UDP stream once the fault lasts", async () => {
   const { web, port } = await serviceOn(lab, [lab.podOnB], { protocol: "UDP" });
   const [server] = await Promise.all([lab.podOnB.serve(port), lab.podOnA.serve(port)]);
