@@ -36,7 +36,7 @@ INLINE bool is_ejected(const struct pick *pick, const struct endpoint *backend)
 /*
  * A UDP flow outlasts a short fault, since its backend may hold a session for it. One that began
  * after the backend's last answer has none to lose. A backend that has never answered may serve
- * streams that need no answer, so there only a flow that began during the fault moves.
+ * streams that need no answer, so there only a flow moves that is as young as the fault may be.
  */
 SUBPROG bool must_leave_backend(const struct udp_flow *flow)
 {
