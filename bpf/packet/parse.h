@@ -28,6 +28,7 @@ struct packet {
 	__u16 length; /* as the IP header has it, which for IPv6 is without itself. 0 for BIG TCP */
 	__u8 tcp_flags;
 	__u8 tcp_words; /* the length of TCP's header */
+	__u32 tcp_sequence;
 };
 
 /* How a TCP header begins. A UDP header has its length where this has half of the sequence. */
@@ -158,6 +159,7 @@ INLINE bool parse_tcp(struct __sk_buff *skb, struct packet *pkt)
 		return false;
 	pkt->tuple.sport = bpf_ntohs(tcp.sport);
 	pkt->tuple.dport = bpf_ntohs(tcp.dport);
+	pkt->tcp_sequence = bpf_ntohl(tcp.sequence);
 	pkt->tcp_flags = tcp.flags;
 	pkt->tcp_words = tcp.words >> 4;
 	return true;

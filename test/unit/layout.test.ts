@@ -90,6 +90,7 @@ const samples: Layout = {
         sent: 4n,
         received: 5n,
         sequence: 6,
+        countedUntil: 7,
         phase: "ending",
         fromBackend: true,
         byAcks: true,

@@ -81,8 +81,10 @@ INLINE void count_outcome(const struct counted_backend *backend, enum outcome ou
 /* A sweep carries a backend's bytes over to its port. */
 SUBPROG int add_bytes(const struct counted_backend *backend, __u64 sent, __u64 received)
 {
-	struct traffic *traffic = backend ? traffic_of(backend, !backend->id) : NULL;
+	struct traffic *traffic = backend && backend->id ? traffic_of(backend, false) : NULL;
 
+	if (backend && !traffic)
+		traffic = traffic_of(backend, true);
 	if (!traffic)
 		return 0;
 	add(&traffic->sent, sent);

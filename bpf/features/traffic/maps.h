@@ -81,10 +81,11 @@ struct followed_flow {
 	__u64 seen;           /* 0 if a packet has come since the last sweep */
 	__u64 sent, received; /* since the last sweep */
 	__u32 sequence;       /* of the SYN. With `by_acks`, what the client last acknowledged */
+	__u32 counted_until;  /* the sequence number after the last segment */
 	enum phase phase;
 	bool from_backend;
 	bool by_acks; /* the backend's packets pass no hook */
-	__u8 pad;
+	__u8 pad[5];
 };
 
 /*

@@ -34,7 +34,7 @@ INLINE bool count_plain_segment(struct __sk_buff *skb, const struct packet *pkt)
 		return true;
 	if (flow->by_acks || (flow->phase == PHASE_OPENING && !flow->from_backend))
 		return false;
-	add_payload(flow, payload_of(skb, pkt));
+	add_segment(flow, skb, pkt);
 	return true;
 }
 
@@ -109,7 +109,8 @@ SUBPROG int count_datagram(struct __sk_buff *skb, const struct packet *pkt,
 {
 	__be16 length;
 
-	if (!pkt || !flow || !counts_at_this_hook(skb) ||
+	/* One that has a tag already has passed another hook. */
+	if (!pkt || !flow || !counts_at_this_hook(skb) || is_tag(skb->priority) ||
 	    !load(skb, pkt->offset + UDP_LENGTH_OFFSET, &length, sizeof(length)) ||
 	    bpf_ntohs(length) < UDP_HEADER_BYTES)
 		return 0;

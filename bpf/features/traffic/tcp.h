@@ -33,7 +33,7 @@ INLINE enum report start_flow(struct __sk_buff *skb, const struct noted_segment 
 {
 	const struct tuple *key = &syn->packet.tuple;
 	const struct counted_backend *backend = &syn->backend;
-	__u32 sequence = bpf_ntohl(syn->tcp.sequence);
+	__u32 sequence = syn->packet.tcp_sequence;
 	enum drop_reason reason = syn->reason;
 	const struct followed_flow *last = get_followed(key);
 
@@ -153,7 +153,7 @@ INLINE void end_direction(const struct tuple *key, struct followed_flow *flow, b
 	count_flow_bytes(flow);
 	/* The client still acknowledges what the backend goes on sending, and its FIN. */
 	if (flow->by_acks && !is_reset) {
-		flow->sequence++;
+		flow->sequence += flow->phase != PHASE_ENDING;
 		flow->phase = PHASE_ENDING;
 		return;
 	}
@@ -176,7 +176,17 @@ INLINE __u32 payload_of(const struct __sk_buff *skb, const struct packet *pkt)
 	return length > headers && length <= skb->len ? length - headers : 0;
 }
 
-/* A packet may pass two hooks, as below and above a VLAN. */
+/* A segment comes twice in a row if it passes two hooks, as those of a bridge and its macvlan. */
+INLINE void add_segment(struct followed_flow *flow, const struct __sk_buff *skb,
+                        const struct packet *pkt)
+{
+	__u32 payload = payload_of(skb, pkt), end = pkt->tcp_sequence + payload;
+
+	add_payload(flow, end == flow->counted_until ? 0 : payload);
+	flow->counted_until = end;
+}
+
+/* Below a VLAN, the packet is not this node's yet. */
 INLINE bool counts_at_this_hook(struct __sk_buff *skb)
 {
 	return (skb->pkt_type == PACKET_HOST && !skb->vlan_present) || receiving_device(skb);
@@ -207,7 +217,7 @@ SUBPROG int follow_later_segment(struct __sk_buff *skb)
 			return 0;
 		finish_opening(flow, ack);
 	}
-	add_payload(flow, payload_of(skb, &segment->packet));
+	add_segment(flow, skb, &segment->packet);
 	if (flow->by_acks && (flags & TCP_ACK) && ack - flow->sequence < LONGEST_ACK) {
 		add(&flow->received, ack - flow->sequence);
 		flow->sequence = ack;

@@ -52,6 +52,7 @@ export interface FollowedFlow {
   sent: bigint;
   received: bigint;
   sequence: number;
+  countedUntil: number;
   phase: "opening" | "open" | "ending";
   fromBackend: boolean;
   byAcks: boolean;

@@ -55,6 +55,7 @@ function followFlow(tables: Tables, { original, reply }: CtEntry): void {
     sent: 0n,
     received: 0n,
     sequence: 0,
+    countedUntil: 0,
     phase: "open",
     fromBackend: false,
     byAcks: false,

@@ -4,7 +4,7 @@ import { type Family, families, ipv4, type Protocol } from "../../lab/family.ts"
 import { useLab } from "../../lab/fixtures.ts";
 import type { Host } from "../../lab/host.ts";
 import { tablesOf } from "../../lab/maps.ts";
-import { FAST_PATH } from "../../lab/network/network.ts";
+import { FAST_PATH, filterOnlyPodBridge } from "../../lab/network/network.ts";
 import type { Service, ServiceOptions } from "../../lab/objects/service.ts";
 import type { DialOptions } from "../../lab/probe/types.ts";
 import { run } from "../../lab/process.ts";
@@ -251,5 +251,25 @@ describe("with the cache", () => {
         ...served(100, protocol === "TCP" ? 2 : 100),
       });
     }
+  });
+});
+
+describe("with a VIP on a macvlan above a bridge", { tags: ["ci"] }, () => {
+  const lab = useLab({ cni: "routed", uplink: "bridged", agents: { flags: ["--service-metrics"] } });
+
+  it("counts bytes once, though they pass two hooks", async () => {
+    const MAC = "00:00:5e:00:01:01";
+    await filterOnlyPodBridge(lab.nodeA, "routed");
+    await lab.nodeA.ip(`link add vrrp0 link eth0 address ${MAC} up type macvlan mode bridge`);
+    await lab.nodeA.sysctl({ "ipv4/conf/vrrp0/rp_filter": 2 });
+    const web = await lab.service({ type: "LoadBalancer", backends: [lab.podOnB] });
+    const vip = web.loadBalancerIP(ipv4);
+    await lab.nodeA.ip(`address add ${vip}/32 dev vrrp0`);
+    await lab.router.ip(`route add ${vip}/32 dev lan`, `neigh replace ${vip} lladdr ${MAC} dev lan`);
+    const ifindex = Number.parseInt(await lab.nodeA.run("ip", "link", "show", "vrrp0"), 10);
+    await until("its hook", () => tablesOf(lab.nodeA).devices.get(ifindex));
+    for (const protocol of ["UDP", "TCP"] as const) await lab.outside.dial(vip, 80, { protocol, size: SIZE });
+    await expectSamples(lab, web, "UDP", ipv4, { connections: 1, ...served(1) });
+    await expectSamples(lab, web, "TCP", ipv4, { connections: 1, handshakes: 1, ...served(1) });
   });
 });
