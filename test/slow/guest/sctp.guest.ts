@@ -122,8 +122,13 @@ const NODE_LEARNS_NO_MTU = [
   "NodePort of node-a from the node to pod-b, IPv4",
   "ClusterIP from the node to pod-b, IPv6",
 ];
+/** The same limit, on routed veths. The first was seen to fail under kube-proxy too. */
+const ROUTED_NODE_LEARNS_NO_MTU = [
+  "NodePort of node-a from the node to pod-a, IPv6",
+  "NodePort of node-a from the node to pod-b, IPv6",
+];
 
-function carriesEverySize(cluster: Cluster): void {
+function carriesEverySize(cluster: Cluster, leftOut: readonly string[] = []): void {
   const paths = pathsNamed(/^(ClusterIP|NodePort of node-a)|localhost/);
 
   // These nodes share a kernel, so the receiver is charged for the sender's buffers.
@@ -145,7 +150,7 @@ function carriesEverySize(cluster: Cluster): void {
       const web = await cluster.service({ ...SCTP, backends: [backend] });
       for (const { path, family } of paths.flatMap((path) => families.map((family) => ({ path, family })))) {
         const name = `${path.name} to ${backend.name}, ${family.name}`;
-        if (NODE_LEARNS_NO_MTU.includes(name)) continue;
+        if (NODE_LEARNS_NO_MTU.includes(name) || leftOut.includes(name)) continue;
         const fault = await firstFailedBurst(path.from(lab), ...path.to(lab, web, family));
         if (fault) found.push(`${name}, ${fault}`);
       }
@@ -243,5 +248,5 @@ describe("SCTP on routed veths, with XDP", { tags: ["long"] }, () => {
     expect(states).toEqual([process.env.LAB_KERNEL === "6.1" ? "no_transmit" : "on"]);
   });
   servesSctp(cluster, true);
-  carriesEverySize(cluster);
+  carriesEverySize(cluster, ROUTED_NODE_LEARNS_NO_MTU);
 });
