@@ -212,8 +212,13 @@ SUBPROG int follow_later_segment(struct __sk_buff *skb)
 	if (!flow || !flow->attempt.backend.id)
 		return 0;
 	if (flow->phase == PHASE_OPENING && !flow->from_backend) {
-		/* A backend in TIME_WAIT sends a bare ACK. The client resets, and tries again. */
-		if ((flags & TCP_RST) && !flow->other.protocol)
+		/*
+		 * A backend in TIME_WAIT sends a bare ACK. The client resets, and tries again. The
+		 * cache may send a FIN ahead of that reset, far outside the window.
+		 */
+		bool is_far = segment->packet.tcp_sequence - flow->sequence > LONGEST_ACK;
+
+		if (((flags & TCP_RST) || is_far) && !flow->other.protocol)
 			return 0;
 		finish_opening(flow, ack);
 	}
