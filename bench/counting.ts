@@ -9,6 +9,9 @@ import { COUNTING } from "./targets.ts";
 import { startClient, startServer } from "./tools.ts";
 import { type Runner, takeTurns } from "./traffic.ts";
 
+/** Each start of an agent lays its programs out anew, which alone changes a time by some tenths of a percent. */
+const TURNS = 4 * COUNTING.states.length;
+
 interface Candidate {
   readonly lab: Lab;
   readonly flags: readonly string[];
@@ -45,13 +48,13 @@ export async function measureCounting(rounds: number, record: Recorder): Promise
   for (const flags of [[], FAST_PATH]) {
     const candidates: Candidate[] = [];
     while (candidates.length < states.length) candidates.push(await openCandidate(flags));
-    for (const turn of range(states.length)) {
-      progress("Counting traffic", turn, states.length);
+    for (const turn of range(TURNS)) {
+      progress("Counting traffic", turn, TURNS);
       const runners: Runner[] = [];
       for (const [i, candidate] of rotated(candidates, turn).entries())
         runners.push(...(await putInState(candidate, states[i] as string)));
       runners.sort((a, b) => a.name.localeCompare(b.name));
-      await takeTurns(runners, COUNTING_MEASURES, Math.ceil(rounds / states.length), record);
+      await takeTurns(runners, COUNTING_MEASURES, Math.ceil(rounds / TURNS), record);
     }
     for (const { lab } of candidates) await lab.close();
   }
