@@ -36,24 +36,26 @@ async function openCandidate(flags: readonly string[]): Promise<Candidate> {
   return { lab, flags, runners };
 }
 
-async function putInState({ lab, flags, runners }: Candidate, state: string): Promise<Runner[]> {
-  await lab.agent(lab.nodeA).stop();
-  await lab.startAgent(lab.nodeA, { flags: [...flags, ...(state === "on" ? ["--service-metrics"] : [])] });
-  return runners.map((runner) => ({ ...runner, name: `${runner.name}, ${state}` }));
+/** The first candidate takes the first state, and so on. */
+async function putInStates(candidates: readonly Candidate[]): Promise<Runner[]> {
+  const all: Runner[] = [];
+  for (const [i, { lab, flags, runners }] of candidates.entries()) {
+    const state = COUNTING.states[i];
+    await lab.agent(lab.nodeA).stop();
+    await lab.startAgent(lab.nodeA, { flags: [...flags, ...(state === "on" ? ["--service-metrics"] : [])] });
+    all.push(...runners.map((runner) => ({ ...runner, name: `${runner.name}, ${state}` })));
+  }
+  return all.sort((a, b) => a.name.localeCompare(b.name));
 }
 
 /** Two labs that are alike differ by up to 1%, which is near what is to be measured. So each takes each state in turn. */
 export async function measureCounting(rounds: number, record: Recorder): Promise<void> {
-  const { states } = COUNTING;
   for (const flags of [[], FAST_PATH]) {
     const candidates: Candidate[] = [];
-    while (candidates.length < states.length) candidates.push(await openCandidate(flags));
+    while (candidates.length < COUNTING.states.length) candidates.push(await openCandidate(flags));
     for (const turn of range(TURNS)) {
       progress("Counting traffic", turn, TURNS);
-      const runners: Runner[] = [];
-      for (const [i, candidate] of rotated(candidates, turn).entries())
-        runners.push(...(await putInState(candidate, states[i] as string)));
-      runners.sort((a, b) => a.name.localeCompare(b.name));
+      const runners = await putInStates(rotated(candidates, turn));
       await takeTurns(runners, COUNTING_MEASURES, Math.ceil(rounds / TURNS), record);
     }
     for (const { lab } of candidates) await lab.close();
