@@ -150,7 +150,7 @@ function carriesEverySize(cluster: Cluster, leftOut: readonly string[] = []): vo
       const web = await cluster.service({ ...SCTP, backends: [backend] });
       for (const { path, family } of paths.flatMap((path) => families.map((family) => ({ path, family })))) {
         const name = `${path.name} to ${backend.name}, ${family.name}`;
-        if (NODE_LEARNS_NO_MTU.includes(name) || leftOut.includes(name)) continue;
+        if ([...NODE_LEARNS_NO_MTU, ...leftOut].includes(name)) continue;
         const fault = await firstFailedBurst(path.from(lab), ...path.to(lab, web, family));
         if (fault) found.push(`${name}, ${fault}`);
       }
