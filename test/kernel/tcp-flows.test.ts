@@ -3,6 +3,8 @@ import { cycle } from "../lab/addresses.ts";
 import { families } from "../lab/family.ts";
 import { useLab } from "../lab/fixtures.ts";
 import { load } from "../lab/load/load.ts";
+import { REPEATS } from "../lab/network/network.ts";
+import type { Socket } from "../lab/probe/types.ts";
 import { servicePaths } from "../lab/table.ts";
 
 const [RST, ACK] = [0x04, 0x10];
@@ -11,12 +13,18 @@ const [RST, ACK] = [0x04, 0x10];
 const lab = useLab({ agents: { flags: ["--socket-lb=host"] } });
 const freshPort = cycle(7000, 7999);
 
+/** Sends enough for the cache, if it is on, to learn the connection. */
+async function keepBusy(socket: Socket) {
+  for (let i = 0; i < REPEATS; i++) await socket.ask();
+}
+
 describe.each(families)("$name", (family) => {
   it("keeps open connections when their endpoint, and then their Service, is removed", async () => {
     const web = await lab.service({ type: "LoadBalancer", externalIPs: true, backends: [lab.podOnB] });
     const sockets = await Promise.all(
       servicePaths.map((path) => path.from(lab).open(...path.to(lab, web, family))),
     );
+    await Promise.all(sockets.map(keepBusy));
     for (const change of [
       () => web.setBackends([lab.podOnA]),
       () => web.setBackends([]),
@@ -35,6 +43,7 @@ describe.each(families)("$name", (family) => {
       const local = { bind: lab[from].address(family), bindPort: freshPort() };
       const socket = await lab[from].open(...target, local);
       expect(await socket.ask()).toMatchObject({ backend: "pod-b" });
+      await keepBusy(socket);
       await socket.reset();
       await web.setBackends([lab.podOnA]);
       expect(await lab[from].dial(...target, local)).toMatchObject({ backend: "pod-a" });
@@ -46,6 +55,7 @@ describe.each(families)("$name", (family) => {
     const address = lab.nodeA.address(family);
     const socket = await lab.outside.open(address, web.nodePort);
     await socket.ask();
+    await keepBusy(socket);
     for (const flags of [ACK, RST])
       await load(lab.outside, "segment", address, web.nodePort, socket.local.port, flags);
     expect(await socket.ask()).toMatchObject({ backend: "pod-b" });
