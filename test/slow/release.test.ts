@@ -114,13 +114,18 @@ describe("a flow whose source port conntrack gives to a new one before it moves"
   it("keeps that port, and so does the new one", { tags: ["long"] }, async () => {
     const web = await lab.service({ type: "NodePort", backends: [lab.podOnB] });
     const fromNode = servicePaths.filter(({ name }) => name === "ClusterIP from the node");
-    const old = await openUdpFlows(lab, web, fromNode, 80);
+    // So many that a new flow's second port is often a third flow's first. All at once would overrun the server's queue.
+    const open = async () => [
+      await openUdpFlows(lab, web, fromNode, 80),
+      await openUdpFlows(lab, web, fromNode, 80),
+      await openUdpFlows(lab, web, fromNode, 80),
+    ];
+    const old = await open();
     await lab.agent(lab.nodeA).stop();
     await startAndKill(lab, "frontend 1", successor([ports]));
-    const fresh = await openUdpFlows(lab, web, fromNode, 80);
+    const fresh = await open();
     await lab.startAgent(lab.nodeA, successor([ports]));
-    await old.expectUnchanged();
-    await fresh.expectUnchanged();
+    for (const flows of [...old, ...fresh]) await flows.expectUnchanged();
   });
 });
 

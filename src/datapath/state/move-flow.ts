@@ -59,8 +59,8 @@ export class FlowMover {
   readonly #pins: Pins;
   readonly #conntrack: Conntrack;
   readonly #timeouts: Timeouts;
-  /** Two flows may have each other's port. */
-  #inRival = false;
+  /** The rivals that are being moved. Flows may have each other's ports in a ring. */
+  readonly #rivals = new Set<string>();
 
   constructor(old: OldMaps, pins: Pins, conntrack: Conntrack, timeouts: Timeouts) {
     this.#pins = pins;
@@ -115,14 +115,16 @@ export class FlowMover {
 
   /**
    * Conntrack may have given the flow's source port to a new one, since it did not know the port to be taken. The old
-   * egress program has then changed that port, and conntrack frees the first once it does the same.
+   * egress program has then changed that port, and conntrack frees the first once it does the same. A rival may have one too.
    */
   #moveRival(key: OldKey): void {
     const rival = this.#old.get(key);
-    if (this.#inRival || !rival?.fromClient || rival.service !== 0) return;
-    this.#inRival = true;
+    if (!rival?.fromClient || rival.service !== 0) return;
+    const name = [key.protocol, key.src, key.sport, key.dst, key.dport].join();
+    if (this.#rivals.has(name)) return;
+    this.#rivals.add(name);
     this.move(key, rival, true);
-    this.#inRival = false;
+    this.#rivals.delete(name);
   }
 
   /** The old programs masqueraded by a second flow at egress, which moves with the first. */
