@@ -83,6 +83,8 @@ onBoth("a connection", {}, (cluster) => {
 });
 
 onBoth("a flow timeout of a second", { flags: ["--conntrack-tcp-timeout-established=1s"] }, (cluster) => {
+  // A forgotten flow is masqueraded anew, and hangs if it draws the port of another that its backend still has open. That
+  // fails about one run in 100 on kube-proxy, and one in 500 on Fairlead.
   it("lets a connection that idled for longer go on, or resets it", ci, async () => {
     const published = await publish(cluster);
     const settings = {
