@@ -129,6 +129,29 @@ describe("a flow whose source port conntrack gives to a new one before it moves"
   });
 });
 
+describe.each(["0.1.0", "0.2.0"] as const)(
+  "the node's UDP to a backend on its own address, from %s",
+  (version) => {
+    const ports = "--nat-port-range=20000-21023";
+    const lab = useLab({
+      agents: { build: commandOf(releaseOf(version)), flags: [ports, ...LONG_TIMEOUTS] },
+    });
+
+    it("shares no source port with a flow that begins before it moves", { tags: ["long"] }, async () => {
+      const web = await lab.service({ type: "LoadBalancer", externalIPs: true, backends: [lab.nodeA] });
+      const fromNode = servicePaths.filter(({ name }) => name === "externalIP from the node");
+      const old = await openUdpFlows(lab, web, fromNode, 80);
+      await lab.agent(lab.nodeA).stop();
+      await startAndKill(lab, "frontend 1", successor([ports]));
+      const fresh = await openUdpFlows(lab, web, fromNode, 80);
+      await old.expectUnchanged();
+      await lab.startAgent(lab.nodeA, successor([ports]));
+      await old.expectUnchanged();
+      await fresh.expectUnchanged();
+    });
+  },
+);
+
 describe("a connection on the ports of one that kube-proxy or portmap had translated", () => {
   const lab = useLab({ agents: { build: commandOf(releaseOf("0.2.0")), flags: LONG_TIMEOUTS } });
 

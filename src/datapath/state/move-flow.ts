@@ -81,6 +81,19 @@ export class FlowMover {
   }
 
   /**
+   * For the node's UDP to a backend on its own address. Conntrack sees only the replies, and takes the backend for the
+   * client. NAT would give that entry's port to a new flow in a zone, so the entry is turned round.
+   */
+  reservePort({ to }: OldEntry): void {
+    const reply = reversed(to);
+    const other = this.#conntrack.find(reply);
+    if (other && !(sameEnds(other.original, reply) && sameEnds(other.reply, to))) return;
+    if (other) this.#conntrack.delete(reply);
+    const seconds = this.#timeouts.udpStream;
+    this.#conntrack.create({ original: to, reply, status: 0, state: 0, seconds, mark: 0, liberal: true });
+  }
+
+  /**
    * Returns whether the flow has become a conntrack entry. The old programs pass what has no entry of theirs, so their
    * entries go last. The client's is the very last, and has the next agent finish if this one dies.
    */

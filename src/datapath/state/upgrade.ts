@@ -49,6 +49,16 @@ function pickOf(tables: Tables, key: OldKey, { service, to, sendsNotes }: OldEnt
   return backend && { ...takenOver(key, backend, to.src !== key.src), features: Number(sendsNotes) };
 }
 
+/** Makes conntrack know the flow. Returns the pick, if it is the node's own UDP. */
+function prepareFlow(old: OldMaps, key: OldKey, mover: FlowMover, tables: Tables): UdpPick | undefined {
+  const client = key.protocol === "tcp" || key.hook === "egress" ? old.get(key) : undefined;
+  if (!client) return undefined;
+  mover.track(key, client);
+  const pick = key.protocol === "udp" ? pickOf(tables, key, client) : undefined;
+  if (pick && isOnNode(tables, client.to.dst)) mover.reservePort(client);
+  return pick;
+}
+
 /** Runs the steps with the table's hold on. The hold lapses by itself if the agent dies. */
 function* holding(table: NftTable, steps: Iterable<void>): Generator<void> {
   const hold = (on: boolean): void => {
@@ -91,9 +101,7 @@ export class Upgrade {
     for (const old of this.#oldMaps()) {
       const mover = new FlowMover(old, this.#pins, conntrack, timeouts);
       yield* each(old.clients(), (key) => {
-        const client = key.protocol === "tcp" || key.hook === "egress" ? old.get(key) : undefined;
-        if (client) mover.track(key, client);
-        const pick = client && key.protocol === "udp" && pickOf(tables, key, client);
+        const pick = prepareFlow(old, key, mover, tables);
         if (pick && picks.size < MOST_FIRST_PICKS)
           picks.set(elementOf(pick).slice(1, -1).join(), elementOf(pick));
       });
