@@ -108,7 +108,8 @@ describe.each(transports)("$name", ({ family, protocol }) => {
       const wire = { ...wireOf(lab.outside, lab.outside), dst: service.loadBalancerIP(family), dport: 80 };
       const capture = await lab.podOnB.capture(`dst port ${TARGET_PORT}`);
       await sender.raw(lab.outside, wire.dst, [packet(wire)]);
-      return (await capture.stop())[0];
+      // The client resets an earlier connection when its backend answers again.
+      return (await capture.stop()).find((line) => !line.includes("Flags [R"));
     };
     expect(await heardFrom(web)).toContain(` ${lab.nodeA.address(family)}.`);
 
