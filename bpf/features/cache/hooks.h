@@ -66,6 +66,29 @@ INLINE int try_cache(struct __sk_buff *skb)
 	return carry(skb, &frame, entry);
 }
 
+/* Ends the cached flow that has had this datagram's tuple. For TCP, the SYN-ACK does that. */
+SUBPROG int end_earlier_flow(struct __sk_buff *skb)
+{
+	struct frame frame;
+
+	if (!read_skb(skb, &frame) || is_tcp_frame(&frame))
+		return 0;
+
+	struct tuple tuple = reversed(&frame.tuple);
+	struct cache_entry *replies = bpf_map_lookup_elem(&fl_cache, &tuple);
+
+	if (!replies)
+		return 0;
+	end_entry(replies);
+	tuple = reversed(&replies->to);
+
+	struct cache_entry *requests = bpf_map_lookup_elem(&fl_cache, &tuple);
+
+	if (requests)
+		end_entry(requests);
+	return 0;
+}
+
 INLINE int watch_egress(struct __sk_buff *skb)
 {
 	__u32 index = skb->tc_index;
@@ -76,6 +99,7 @@ INLINE int watch_egress(struct __sk_buff *skb)
 		skb->priority = 0;
 		if (is_cache_index(index))
 			skb->tc_index = 0;
+		end_earlier_flow(skb);
 	} else if (is_cache_index(index)) {
 		if (index < FIRST_WRAPPED_STAMP)
 			learn(skb);

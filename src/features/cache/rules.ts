@@ -2,10 +2,12 @@ import { isProtocol } from "../../datapath/nftables/chain.ts";
 import {
   assign,
   CT_STATE,
+  CT_STATUS,
   constant,
   ct,
   hasAny,
   is,
+  masked,
   meta,
   type Selector,
 } from "../../datapath/nftables/expressions.ts";
@@ -37,6 +39,13 @@ export const CACHE_RULES: Extension = {
         [hasAny(ct.status, CT_FLAGS.helper), NOT_TO_CACHE],
         // This packet is not translated, though the next one will be.
         [is(ct.state, CT_STATE.invalid), NOT_TO_CACHE],
+        // A flow's first datagram. Its port may have been a cached flow's, if conntrack has just lost that.
+        [
+          is(masked(ct.status, CT_STATUS.confirmed), 0),
+          hasAny(ct.status, CT_FLAGS.snat | CT_FLAGS.dnat),
+          isProtocol("udp"),
+          NOT_TO_CACHE,
+        ],
         // A tunnel's outer header is cached only as its device made it.
         [
           isProtocol("udp"),

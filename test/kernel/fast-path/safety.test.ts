@@ -121,6 +121,27 @@ describe.each(cnis)("the fast path only repeats the stack, %s", { tags: ["ci"] }
     expect(carriedBy(lab.nodeA) - before).toBeGreaterThan(10);
   });
 
+  it.each(families)(
+    "sends no reply to the last client of a port that NAT has given away, $name",
+    async (family) => {
+      const port = nextPort++;
+      await lab.outside.serve(port);
+      const rule = `udp dport ${port} masquerade to :${port}`;
+      await lab.nodeA.nft(
+        `table inet one${port} {\nchain out {\ntype nat hook postrouting priority 0\n${rule}\n}\n}`,
+      );
+      const open = (pod: Host) => pod.open(lab.outside.address(family), port, UDP);
+      const [last, next] = [await open(lab.client), await open(lab.podOnA)];
+      expect((await carriedWhileAsking(last, 20, lab.nodeA))[0]).toBeGreaterThan(20);
+      await lab.nodeA.run("conntrack", "--flush");
+      expect(await next.ask()).toMatchObject({ clientPort: port });
+      // The only port is taken, so this cannot be sent, and its answer cannot go astray.
+      const before = carriedBy(lab.nodeA);
+      await last.send();
+      expect(carriedBy(lab.nodeA)).toBe(before);
+    },
+  );
+
   it("gives a neighbour nothing for a flow's tuple and MAC address", async () => {
     const { port, server, socket } = await streamTo(lab.podOnB);
     const neighbour = await lab.addPod(lab.nodeA);
