@@ -136,6 +136,8 @@ describe.each(families)("$name", { tags: ["ci"] }, (family) => {
     await lab.nodeA.backendServer(7070);
     for (const bind of [inServiceRange(80)[family.name], remote.clusterIP(family)]) {
       await lab.router.ip(`address add ${bind}/${family.bits} dev lo${nodad(family)}`);
+      // An IPv6 address gets its route a moment later.
+      await expect.poll(() => lab.router.run("ip", "route", "get", bind)).toMatch(/^local /);
       const ports = { "node-a": 7070, "pod-a": web.nodePort, "pod-b": remote.nodePort };
       for (const [backend, port] of Object.entries(ports)) {
         for (const protocol of protocols)
