@@ -77,6 +77,18 @@ INLINE void end_entry(struct cache_entry *entry)
 	entry->busy = false;
 }
 
+/* Ends both directions. Returns the other one's entry, if it has one. */
+INLINE struct cache_entry *end_flow(struct cache_entry *entry)
+{
+	struct tuple reply = reversed(&entry->to);
+	struct cache_entry *back = bpf_map_lookup_elem(&fl_cache, &reply);
+
+	end_entry(entry);
+	if (back)
+		end_entry(back);
+	return back;
+}
+
 /* For any packet but a SYN, FIN or reset. */
 INLINE bool applies(struct cache_entry *entry, const struct frame *frame,
                     const struct fast_path *fast_path)

@@ -77,15 +77,8 @@ SUBPROG int end_earlier_flow(struct __sk_buff *skb)
 	struct tuple tuple = reversed(&frame.tuple);
 	struct cache_entry *replies = bpf_map_lookup_elem(&fl_cache, &tuple);
 
-	if (!replies)
-		return 0;
-	end_entry(replies);
-	tuple = reversed(&replies->to);
-
-	struct cache_entry *requests = bpf_map_lookup_elem(&fl_cache, &tuple);
-
-	if (requests)
-		end_entry(requests);
+	if (replies)
+		end_flow(replies);
 	return 0;
 }
 

@@ -36,13 +36,7 @@ INLINE bool turn_into_fin(struct __sk_buff *skb, __u32 offset)
 /* For a SYN, FIN or reset. Both directions have an entry if either has been cached. */
 INLINE int pass_control(struct __sk_buff *skb, const struct frame *frame, struct cache_entry *entry)
 {
-	struct tuple reply = reversed(&entry->to);
-	struct cache_entry *back = bpf_map_lookup_elem(&fl_cache, &reply);
-
-	end_entry(entry);
-	if (back)
-		end_entry(back);
-
+	const struct cache_entry *back = end_flow(entry);
 	bool is_expected = (entry->signature.ifindex && frame->sequence == entry->next_sequence) ||
 	                   (back && back->signature.ifindex && frame->sequence == back->ack);
 
