@@ -3,8 +3,7 @@ import { cycle } from "../lab/addresses.ts";
 import { families } from "../lab/family.ts";
 import { useLab } from "../lab/fixtures.ts";
 import { load } from "../lab/load/load.ts";
-import { REPEATS } from "../lab/network/network.ts";
-import type { Socket } from "../lab/probe/types.ts";
+import { keepBusy } from "../lab/network/network.ts";
 import { servicePaths } from "../lab/table.ts";
 
 const [RST, ACK] = [0x04, 0x10];
@@ -12,11 +11,6 @@ const [RST, ACK] = [0x04, 0x10];
 // This leaves pods to the packet path too.
 const lab = useLab({ agents: { flags: ["--socket-lb=host"] } });
 const freshPort = cycle(7000, 7999);
-
-/** Sends enough for the cache, if it is on, to learn the connection. */
-async function keepBusy(socket: Socket) {
-  for (let i = 0; i < REPEATS; i++) await socket.ask();
-}
 
 describe.each(families)("$name", (family) => {
   it("keeps open connections when their endpoint, and then their Service, is removed", async () => {

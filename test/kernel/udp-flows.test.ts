@@ -3,7 +3,7 @@ import { type Family, families } from "../lab/family.ts";
 import { useLab } from "../lab/fixtures.ts";
 import { load } from "../lab/load/load.ts";
 import { tablesOf } from "../lab/maps.ts";
-import { cnis, REPEATS } from "../lab/network/network.ts";
+import { cnis, keepBusy } from "../lab/network/network.ts";
 import type { Pod } from "../lab/network/node.ts";
 import type { Server, Socket } from "../lab/probe/types.ts";
 import { hostPortPaths, type Path, servicePaths } from "../lab/table.ts";
@@ -38,7 +38,7 @@ describe.each(cnis)("%s", (cni) => {
       [...sockets].map(async ([name, socket]) => {
         const first = await socket.ask();
         // The next change then finds the flow in the cache, if that is on.
-        for (let i = 0; i < REPEATS; i++) await socket.ask();
+        await keepBusy(socket);
         return [name, first.backend ?? first.error];
       }),
     );

@@ -4,10 +4,12 @@
  *
  * The router knows the nodes and the external range. It has no route to pods, ClusterIPs or the world.
  */
+
 import { join } from "node:path";
 import { externalRange, nodeAddress, onLan, onOutsideLink } from "../addresses.ts";
 import { type Family, families, type Pair } from "../family.ts";
 import { Host, type HostSpec } from "../host.ts";
+import type { Socket } from "../probe/types.ts";
 import type { Sandbox } from "../sandbox.ts";
 import { bridge } from "./bridge.ts";
 import type { Cni } from "./cni.ts";
@@ -26,6 +28,11 @@ export const withXdp = process.env.LAB_XDP === "1";
 export const withFastPath = process.env.LAB_FAST_PATH === "1";
 /** How many more times to ask on a socket. The fast path carries no part of a single exchange. */
 export const REPEATS = withFastPath || withXdp ? 8 : 0;
+
+/** Sends enough for the cache, if it is on, to learn the flow. */
+export async function keepBusy(socket: Socket): Promise<void> {
+  for (let i = 0; i < REPEATS; i++) await socket.ask();
+}
 export const FAST_PATH: readonly string[] = ["--fast-path", "--conntrack-tcp-be-liberal"];
 /** For a test of what a node has by default. */
 export const NO_CACHE: readonly string[] = ["--fast-path=false", "--xdp=off"];
