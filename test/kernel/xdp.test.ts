@@ -60,11 +60,14 @@ describe("with an uplink that can", () => {
       for (const path of outside) {
         const [peer, peerPort] = path.to(lab, web, family);
         const socket = await lab.outside.open(peer, peerPort, { protocol });
+        // A flow is learnt from its fourth packet in a period, so from its seventh if a period ends meanwhile.
+        for (let i = 0; i < 7; i++) await socket.ask({ size: 1200 });
         const before = forwarded();
         // A packet that is longer than any before it takes the stack.
         for (let i = 19; i >= 0; i--)
           expect(await socket.ask({ size: 16 + 61 * i })).toMatchObject({ backend: "pod-b", peer });
-        expect(forwarded() - before, path.name).toBeGreaterThan(30);
+        // Each direction's entry may run out once.
+        expect(forwarded() - before, path.name).toBeGreaterThanOrEqual(38);
       }
       const lines = await capture.stop("-vv");
       expect(lines.filter((line) => /\(correct\)|sum ok/.test(line)).length).toBeGreaterThan(120);
