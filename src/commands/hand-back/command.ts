@@ -102,7 +102,8 @@ export async function runHandBack(flags: Flags, own: { progressFile?: string }):
     throw error;
   }
   running = undefined;
-  await removeFairlead(config.bpfRoot);
+  // An empty clsact qdisc does nothing, and to delete it would lose packets.
+  await removeFairlead(config.bpfRoot, "keep");
   clean = true;
   report({
     state: "clean",

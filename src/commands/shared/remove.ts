@@ -12,7 +12,7 @@ import { loadNative } from "../../native.ts";
 import { removeLegacyAcceptRules } from "./legacy-iptables.ts";
 
 /** Removes Fairlead's routes, hooks, table, maps and pins. It reads no map, so it works on state of any layout. */
-export async function removeFairlead(bpfRoot: string | undefined): Promise<Pins> {
+export async function removeFairlead(bpfRoot: string | undefined, qdiscs: "delete" | "keep"): Promise<Pins> {
   requirePrivileges();
   const native = loadNative();
   const pins = new Pins(locate(BPFFS, bpfRoot));
@@ -22,7 +22,10 @@ export async function removeFairlead(bpfRoot: string | undefined): Promise<Pins>
     const links = new Links(native, pins);
     for (const name of links.names()) links.remove(name);
     const hooks = new DeviceHooks(native, pins);
-    for (const { index } of native.links()) hooks.release(index);
+    for (const { index } of native.links()) {
+      if (qdiscs === "delete") hooks.release(index);
+      else hooks.detachAll(index);
+    }
     removeOldMacvlans(native);
     removeTable(native, pins);
     if (pins.has("", IN_USE)) endRestoredUdp(native);

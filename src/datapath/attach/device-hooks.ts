@@ -76,10 +76,14 @@ export class DeviceHooks {
     }
   }
 
-  /** Detaches from both hooks, and removes the qdisc if we added it and nobody else uses it. */
-  release(index: number): void {
+  detachAll(index: number): void {
     for (const hook of HOOKS) this.detach(index, hook);
     this.detachSecond(index);
+  }
+
+  /** Also deletes the qdisc if we added it and nobody else uses it. Meanwhile the device drops what it should send. */
+  release(index: number): void {
+    this.detachAll(index);
     if (!this.#pins.has("qdiscs", String(index))) return;
     try {
       const unused = HOOKS.every((hook) => this.#native.filters(index, hook).length === 0);

@@ -19,5 +19,7 @@ describe("a node with kube-proxy in IPVS mode", { tags: ["long", "ipvs"], timeou
       ]);
       expect(await nodeA.run("ipset", "list", "-name")).toBe("");
     });
+    // To delete it would stall the device, which the traffic above shows only by chance.
+    expect(await nodeA.run("tc", "qdisc", "show", "dev", "eth0")).toContain("clsact");
   });
 });
