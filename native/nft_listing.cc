@@ -145,6 +145,11 @@ void appendRule(Napi::Array list, const Reply& reply) {
                    .value());
 }
 
+void appendSet(Napi::Array list, const Reply& reply) {
+  append(list, Napi::String::New(list.Env(),
+                                 reply.attributes<nfgenmsg>().text(NFTA_SET_NAME).value_or("")));
+}
+
 void appendElements(Napi::Array list, const Reply& reply) {
   const Attributes elements = reply.attributes<nfgenmsg>().nested(NFTA_SET_ELEM_LIST_ELEMENTS);
   for (const Attributes& element : elements.items()) {

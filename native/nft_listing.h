@@ -12,6 +12,7 @@ uint64_t bigEndian64(const Attributes& attributes, uint16_t type);
 void appendTable(Napi::Array list, const Reply& reply);
 void appendChain(Napi::Array list, const Reply& reply);
 void appendRule(Napi::Array list, const Reply& reply);
+void appendSet(Napi::Array list, const Reply& reply);
 void appendElements(Napi::Array list, const Reply& reply);
 
 }  // namespace fairlead

@@ -174,6 +174,13 @@ void putSet(Batch& batch, const Fields& command) {
   batch.add(message);
 }
 
+void putSetDeletion(Batch& batch, const Fields& command) {
+  const auto set = namedSet(batch, command);
+  nlmsghdr* message = batch.begin(NFT_MSG_DELSET);
+  nftnl_set_nlmsg_build_payload(message, set.get());
+  batch.add(message);
+}
+
 // With no elements, a deletion empties the set.
 void putElementList(Batch& batch, nftnl_set* set, uint16_t type) {
   nlmsghdr* message = batch.begin(type, type == NFT_MSG_NEWSETELEM ? NLM_F_CREATE : 0);
@@ -219,6 +226,8 @@ void putCommand(Batch& batch, const Fields& command) {
     putElementList(batch, namedSet(batch, command).get(), NFT_MSG_DELSETELEM);
   else if (op == "add set")
     putSet(batch, command);
+  else if (op == "delete set")
+    putSetDeletion(batch, command);
   else if (op == "add rule")
     putRule(batch, command);
   else if (op == "delete rule" || op == "flush chain")

@@ -185,6 +185,11 @@ Napi::Value listChainRules(const Call& call) {
   return list(call, NFT_MSG_GETRULE, NLM_F_DUMP, &table, toChainOrAll(call[1]), appendRule);
 }
 
+Napi::Value listSets(const Call& call) {
+  const NftTableName table(call[0]);
+  return list(call, NFT_MSG_GETSET, NLM_F_DUMP, &table, "", appendSet);
+}
+
 Napi::Value describeElements(const Call& call) {
   const NftTableName table(call[0]);
   return list(call, NFT_MSG_GETSETELEM, NLM_F_DUMP, &table, toNftName(call[1], "set"),
@@ -244,6 +249,7 @@ void exportNftables(Napi::Object exports) {
                {"tables", listTables},
                {"chains", listChains},
                {"rules", listChainRules},
+               {"sets", listSets},
                {"elements", describeElements},
                {"listElements", listElements},
                {"nextElements", nextElements}});

@@ -98,7 +98,7 @@ export type NftCommand =
   | ({ readonly op: "add rule"; readonly chain: string } & NftRule)
   | { readonly op: "delete rule"; readonly chain: string; readonly handle: number }
   | ({ readonly op: "add set"; readonly set: string } & NftSetShape)
-  | { readonly op: "flush set"; readonly set: string }
+  | { readonly op: "flush set" | "delete set"; readonly set: string }
   | ({ readonly op: "add elements" | "delete elements"; readonly set: string } & NftRecords);
 
 export interface Nftables {
@@ -113,6 +113,7 @@ export interface Nftables {
   /** The chain of that name, or with none all chains of the table's family. Each list is empty for what does not exist. */
   chains(table: NftTableName, chain?: string): ListedChain[];
   rules(table: NftTableName, chain?: string): ListedRule[];
+  sets(table: NftTableName): string[];
   elements(table: NftTableName, set: string): ListedElement[];
   /** Until `nextElements` has given undefined or thrown, all else throws EBUSY. */
   listElements(table: NftTableName, set: string): void;

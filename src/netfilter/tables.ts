@@ -3,7 +3,7 @@ import { isDeepStrictEqual } from "node:util";
 import { loadNative } from "../native.ts";
 import type { Nftables, NftCommand, NftTableName } from "../native-nftables.ts";
 import { readLegacyTables, removeFromLegacy } from "./legacy.ts";
-import { readChains, readNftTables } from "./nftables.ts";
+import { deleteTable, readChains, readNftTables } from "./nftables.ts";
 import type { Rule, Table } from "./rules.ts";
 
 export function withNftables<T>(use: (nftables: Nftables) => T): T {
@@ -24,8 +24,9 @@ export async function readTables(names: readonly string[]): Promise<Table[]> {
   ];
 }
 
-export function removeTable(table: Table): void {
-  withNftables((nftables) => nftables.commit(table, [{ op: "delete table" }]));
+export async function removeTable(table: Table): Promise<void> {
+  const nftables = loadNative().openNftables();
+  await deleteTable(nftables, table).finally(() => nftables.close());
 }
 
 /** Deletes the chains, and the rules of other chains, in one transaction. */

@@ -27,7 +27,7 @@ export async function removeFairlead(bpfRoot: string | undefined, qdiscs: "delet
       else hooks.detachAll(index);
     }
     removeOldMacvlans(native);
-    removeTable(native, pins);
+    await removeTable(native, pins);
     if (pins.has("", IN_USE)) endRestoredUdp(native);
     rmSync(pins.root, { recursive: true });
   } finally {

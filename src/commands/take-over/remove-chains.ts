@@ -42,7 +42,7 @@ async function removeFrom(table: Table, cniUsesMark: boolean): Promise<string[]>
 export async function removeKubeProxyRules(cniUsesMark: boolean): Promise<string[]> {
   const kept: string[] = [];
   for (const table of await readTables(["filter", "nat", "mangle", KUBE_PROXY_TABLE])) {
-    if (table.name === KUBE_PROXY_TABLE) removeTable(table);
+    if (table.name === KUBE_PROXY_TABLE) await removeTable(table);
     else kept.push(...(await removeFrom(table, cniUsesMark)));
   }
   return [...new Set(kept)];

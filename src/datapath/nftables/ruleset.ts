@@ -1,4 +1,4 @@
-import type { NftCommand } from "../../native-nftables.ts";
+import type { ListedChain, NftCommand } from "../../native-nftables.ts";
 import { TRANSPORTS } from "../../plan/plan.ts";
 import { type Chain, type Rule, type RuleOptions, timeoutMs } from "./chain.ts";
 import type { NftSet } from "./set.ts";
@@ -36,6 +36,23 @@ export function ruleset(options: RuleOptions): NftCommand[] {
     { op: "add table" },
     ...ALL_SETS.map((set) => set.create(timeoutOf.get(set))),
     ...addChains(chains),
+  ];
+}
+
+/** Turns commands that make the table anew into ones that keep the chains and sets which it has and still needs. */
+export function changeRules(
+  present: { chains: readonly ListedChain[]; sets: readonly string[] },
+  anew: readonly NftCommand[],
+): NftCommand[] {
+  const chains = new Set(anew.map((command) => command.op === "add chain" && command.chain));
+  const sets = new Set(anew.map((command) => command.op === "add set" && command.set));
+  return [
+    ...present.chains.map(({ name }): NftCommand => ({ op: "flush chain", chain: name })),
+    ...present.chains
+      .filter(({ name }) => !chains.has(name))
+      .map(({ name }): NftCommand => ({ op: "delete chain", chain: name })),
+    ...present.sets.filter((set) => !sets.has(set)).map((set): NftCommand => ({ op: "delete set", set })),
+    ...anew.filter(({ op }) => op !== "delete table"),
   ];
 }
 

@@ -2,12 +2,13 @@ import { createHash } from "node:crypto";
 import { messageOf } from "../../fault.ts";
 import type { Native } from "../../native.ts";
 import type { Nftables, NftCommand } from "../../native-nftables.ts";
+import { deleteTable, listChains } from "../../netfilter/nftables.ts";
 import { removeAcceptChains } from "../iptables/accept-chains.ts";
 import { noteOpenings } from "../iptables/openings.ts";
 import { sumOfHashes, viewOf } from "../maps/digest.ts";
 import { WriteError } from "../maps/table.ts";
 import type { Pins } from "../state/pins.ts";
-import { changeExtensions, type Extension } from "./ruleset.ts";
+import { changeExtensions, changeRules, type Extension } from "./ruleset.ts";
 import type { Element, NftSet } from "./set.ts";
 import { ALL_SETS, TABLE } from "./sets.ts";
 import { commandsFor, hashOfLastRecord, recordOf, Transaction } from "./transaction.ts";
@@ -23,6 +24,14 @@ export type Contents = () => Iterable<Element>;
 
 function idOf([set, ...values]: Element): string {
   return set.name + JSON.stringify(values);
+}
+
+function hashOf(commands: readonly NftCommand[]): string {
+  return createHash("sha256").update(JSON.stringify(commands)).digest("hex").slice(0, 16);
+}
+
+function unpin(pins: Pins): void {
+  for (const name of pins.list("")) if (name.startsWith(PIN_PREFIX)) pins.remove("", name);
 }
 
 /** Undefined if the kernel's table is one that an agent wrote for these maps, with all its rules. */
@@ -43,16 +52,16 @@ export function whyNotAgentsTable(
 }
 
 /** Deletes the table, if there is one, and the ACCEPT rules that go with it. */
-export function removeTable(native: Native, pins: Pins): void {
+export async function removeTable(native: Native, pins: Pins): Promise<void> {
   const nftables = native.openNftables();
   try {
-    if (nftables.table(TABLE)) nftables.commit(TABLE, [{ op: "delete table" }]);
+    if (nftables.table(TABLE)) await deleteTable(nftables, TABLE);
     removeAcceptChains(nftables);
   } finally {
     nftables.close();
   }
   noteOpenings(pins, undefined);
-  for (const name of pins.list("")) if (name.startsWith(PIN_PREFIX)) pins.remove("", name);
+  unpin(pins);
 }
 
 /**
@@ -64,6 +73,7 @@ export class NftTable {
   readonly #native: Native;
   readonly #pins: Pins;
   readonly #core: readonly NftCommand[];
+  readonly #setsHash: string;
   #extensions: readonly Extension[] = [];
   #rulesHash: string | undefined;
   readonly #contents: Contents[] = [];
@@ -83,6 +93,7 @@ export class NftTable {
     this.#native = native;
     this.#pins = pins;
     this.#core = ruleset;
+    this.#setsHash = hashOf(ruleset.filter(({ op }) => op === "add set"));
   }
 
   /** Whether the last attempt to write the table failed. */
@@ -134,7 +145,7 @@ export class NftTable {
    */
   *start(): Generator<void> {
     this.#generation = this.nftables.generation();
-    if (!this.#isIntact()) return this.#rebuild();
+    if (!this.#isIntact() && !this.#tryChangeRules()) return this.#rebuild();
     this.#pending = new Transaction();
     this.#othersHaveWritten = true;
     yield* this.audit();
@@ -237,18 +248,39 @@ export class NftTable {
     return [...this.#core, ...changeExtensions(this.#core, [], this.#extensions)];
   }
 
-  /** A pin, which a reboot removes, names the table that this node's maps belong with. */
-  #pinName(): string | undefined {
+  /** A pin, which a reboot removes, names the table that this node's maps belong with. It ends in a hash of the rules. */
+  #pinPrefix(): string | undefined {
     const table = this.nftables.table(TABLE);
-    this.#rulesHash ??= createHash("sha256").update(JSON.stringify(this.#ruleset)).digest("hex").slice(0, 16);
     return table && !table.dormant
-      ? `${PIN_PREFIX}${table.handle}-${table.rules}-${this.#rulesHash}`
+      ? `${PIN_PREFIX}${table.handle}-${table.rules}-${this.#setsHash}-`
       : undefined;
+  }
+
+  #pinName(): string | undefined {
+    const prefix = this.#pinPrefix();
+    this.#rulesHash ??= hashOf(this.#ruleset);
+    return prefix && prefix + this.#rulesHash;
   }
 
   #isIntact(): boolean {
     const name = this.#pinName();
     return name !== undefined && this.#pins.has("", name);
+  }
+
+  /** For an earlier run's table with other rules. To write it anew would lose the packets that are passing through it. */
+  #tryChangeRules(): boolean {
+    const prefix = this.#pinPrefix();
+    if (!prefix || !this.#pins.list("").some((name) => name.startsWith(prefix))) return false;
+    const [chains, sets] = [listChains(this.nftables, TABLE), this.nftables.sets(TABLE)];
+    const ofNewSets = commandsFor(
+      "add elements",
+      this.#elements(({ name }) => !sets.includes(name)),
+    );
+    // A crash must not leave the new rules with the old pin.
+    unpin(this.#pins);
+    if (!this.#trySend([...changeRules({ chains, sets }, this.#ruleset), ...ofNewSets])) return false;
+    this.#pin();
+    return true;
   }
 
   #rebuild(): void {
@@ -270,7 +302,7 @@ export class NftTable {
   }
 
   #pin(): void {
-    for (const name of this.#pins.list("")) if (name.startsWith(PIN_PREFIX)) this.#pins.remove("", name);
+    unpin(this.#pins);
     const name = this.#pinName();
     if (name) this.#pins.note("", name);
   }

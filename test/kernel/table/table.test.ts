@@ -5,6 +5,7 @@ import { cli } from "../../lab/cli.ts";
 import { families } from "../../lab/family.ts";
 import { useLab } from "../../lab/fixtures.ts";
 import { hooksOf } from "../../lab/hooks.ts";
+import { tablesOf } from "../../lab/maps.ts";
 import { withFastPath } from "../../lab/network/network.ts";
 import type { Service } from "../../lab/objects/service.ts";
 import { servicePaths } from "../../lab/table.ts";
@@ -62,6 +63,30 @@ it("has the same rules whatever the Services are, and stays as it is over a rest
   expect(await rules()).toBe(before);
   expect(await repairs()).toBe(0);
   await other.delete();
+});
+
+it("keeps its sets, and so the node's UDP flows, when a restart changes its rules", async () => {
+  const both = await lab.service({ backends: [lab.podOnA] });
+  const sockets = await Promise.all(
+    families.flatMap((family) =>
+      Array.from({ length: 8 }, () => hold(lab.nodeA, both.clusterIP(family), 80, { protocol: "UDP" })),
+    ),
+  );
+  const ask = () => Promise.all(sockets.map((socket) => socket.ask()));
+  const before = await ask();
+  await both.setBackends([lab.podOnA, lab.podOnB]);
+  const rules = () => nft("--terse list table inet fairlead");
+  const usual = await rules();
+  for (const flags of [["--iptables-masquerade-bit=3", "--service-metrics"], []]) {
+    await lab.agent(lab.nodeA).stop();
+    // Or else the next agent would first take over the counting, with its chains and sets.
+    tablesOf(lab.nodeA).traffic_on.set(0, false);
+    await lab.startAgent(lab.nodeA, { flags: [...flags, "--iptables-sync-period=1s"] });
+    expect(await ask()).toEqual(before);
+    if (flags.length > 0) expect(await rules()).not.toBe(usual);
+  }
+  expect(await rules()).toBe(usual);
+  await both.delete();
 });
 
 describe("is put back", () => {
