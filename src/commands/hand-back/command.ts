@@ -102,7 +102,7 @@ export async function runHandBack(flags: Flags, own: { progressFile?: string }):
     throw error;
   }
   running = undefined;
-  // An empty clsact qdisc does nothing, and to delete it would lose packets.
+  // To delete a clsact qdisc would lose packets.
   await removeFairlead(config.bpfRoot, "keep");
   clean = true;
   report({
