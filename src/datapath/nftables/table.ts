@@ -73,6 +73,7 @@ export class NftTable {
   readonly #native: Native;
   readonly #pins: Pins;
   readonly #core: readonly NftCommand[];
+  /** The sets outlast a restart while this is the same. So a release that gives a set's elements a new meaning must rename it. */
   readonly #setsHash: string;
   #extensions: readonly Extension[] = [];
   #rulesHash: string | undefined;
