@@ -3,10 +3,11 @@
  * @module-tag ci
  */
 import { setTimeout as sleep } from "node:timers/promises";
-import { beforeAll, describe, it } from "vitest";
+import { beforeAll, describe, expect, it } from "vitest";
 import { Links } from "../../src/datapath/attach/links.ts";
 import { Pins } from "../../src/datapath/state/pins.ts";
 import { loadNative } from "../../src/native.ts";
+import { ipv4 } from "../lab/family.ts";
 import { useLab } from "../lab/fixtures.ts";
 import { startAndKill } from "../lab/kill-at.ts";
 import { openUdpFlows } from "../lab/open-flows.ts";
@@ -37,6 +38,16 @@ describe("a flow outside our zones", () => {
     await web.setBackends([{ host: lab.podOnA, conditions: { ready: false, serving: false } }, lab.podOnB]);
     await flows.expectBackend(lab.podOnB);
     await others.expectUnchanged();
+  });
+
+  it("does not cost the backend's other flows their entries, which late replies need", async () => {
+    const web = await serviceOn(5400);
+    const dial = (bindPort: number) =>
+      lab.client.dial(web.clusterIP(ipv4), 5400, { protocol: "UDP", bindPort });
+    for (const port of [CLAIMED_PORT, 5401]) expect(await dial(port)).toMatchObject({ backend: "pod-b" });
+    await web.setBackends([lab.podOnA]);
+    const entries = await lab.nodeA.run("conntrack", "--dump", "--proto=udp", "--orig-port-dst=5400");
+    expect(entries.match(/(?<=sport=)\d+(?= dport=5400)/g)).toEqual(["5401"]);
   });
 
   it("is stopped when its frontend goes, though the backend serves on", async () => {

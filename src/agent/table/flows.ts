@@ -44,7 +44,7 @@ export class FlowSync {
     };
     services.beforeFrontend = (frontend) =>
       attempt("Another proxy's UDP flows may change their backend", () => foreign.takeOver(frontend));
-    services.onUdpBackendStopped = (id, backend) => unzoned.backendStops(id, backend);
+    services.onUdpBackendStopped = (name, backend) => unzoned.backendStops(name, backend);
     services.onSettled = () =>
       attempt("UDP flows may stay with a backend that has stopped", () => unzoned.deleteStale());
   }

@@ -2,6 +2,7 @@ import { familyOf } from "../../model/address.ts";
 import type { Conntrack } from "../../native-conntrack.ts";
 import type { Nftables } from "../../native-nftables.ts";
 import type { Endpoint } from "../maps/layout.ts";
+import type { BackendName } from "../maps/mirror.ts";
 import type { Tables } from "../maps/tables.ts";
 import { readElements } from "../nftables/read.ts";
 import { SETS } from "../nftables/sets.ts";
@@ -27,8 +28,8 @@ export class UnzonedFlows {
   }
 
   /** Comes before the table says so. */
-  backendStops(id: number, { addr, port }: Endpoint): void {
-    this.#pins.note("stopped", [id, addr, port].join("-"));
+  backendStops({ id, zone }: BackendName, { addr, port }: Endpoint): void {
+    this.#pins.note("stopped", [id, addr, port, zone].join("-"));
   }
 
   /** Comes once the maps and the table pick those backends no more, or a datagram could bring its entry back. */
@@ -36,18 +37,19 @@ export class UnzonedFlows {
     const notes = this.#pins.notes("stopped");
     if (notes.length === 0) return;
     const unzoned = new Set(readElements(this.#nftables, SETS.unzoned).map(({ values }) => values[0]));
+    const ourZones = new Set(notes.map((note) => Number(note.split("-")[3])));
     for (const note of notes) {
       const [id, addr = "", port] = note.split("-");
-      if (unzoned.has(Number(id))) this.#deleteEntriesOf(addr, Number(port));
+      if (unzoned.has(Number(id))) this.#deleteEntriesOf(addr, Number(port), ourZones);
       this.#pins.remove("stopped", note);
     }
   }
 
-  /** The same address and port may still serve, again or for another Service. */
-  #deleteEntriesOf(addr: string, port: number): void {
+  /** The same address and port may still serve, again or for another Service. An entry in our zones stays for late replies. */
+  #deleteEntriesOf(addr: string, port: number, ourZones: ReadonlySet<number>): void {
     const filter = { family: familyOf(addr), protocol: "udp", ...(port > 0 && { replyPort: port }) } as const;
     for (const { original, reply } of dnatEntries(this.#conntrack, filter)) {
-      if (reply.src !== addr) continue;
+      if (reply.src !== addr || (original.zone && ourZones.has(original.zone))) continue;
       if (!servingBackend(this.#tables, servicesAt(this.#tables, original), { addr, port: reply.sport }))
         this.#conntrack.delete(original);
     }

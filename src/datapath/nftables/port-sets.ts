@@ -23,7 +23,7 @@ export interface PortSetsParts {
   /** Differs between nodes, so that they do not all favour the same backends. */
   readonly rotation: number;
   /** Hears of a UDP backend that is down, or is about to leave the maps. */
-  udpBackendStopped(id: number, backend: Backend): void;
+  udpBackendStopped(name: BackendName, backend: Backend): void;
 }
 
 /** A backend that serves, and that new flows are to pass over for now. */
@@ -97,7 +97,7 @@ export class PortSets implements PortMirror {
     if (zone) this.#parts.zones.adopt(zone);
     this.#enter(key, { id, zone, backend });
     // The last agent may have died before it told of this.
-    if (zone && backend.state === "down") this.#parts.udpBackendStopped(id, backend);
+    if (zone && backend.state === "down") this.#parts.udpBackendStopped({ id, zone }, backend);
     return true;
   }
 
@@ -128,7 +128,7 @@ export class PortSets implements PortMirror {
     const wasServing = before.backend.state !== "down";
     this.#parts.table.replace(this.#elementsOf(before), this.#elementsOf(named));
     if (!this.#isUdp || !wasServing || backend.state !== "down") return;
-    this.#parts.udpBackendStopped(named.id, backend);
+    this.#parts.udpBackendStopped(named, backend);
     this.#dropReplies(named);
   }
 
@@ -136,7 +136,7 @@ export class PortSets implements PortMirror {
     const named = this.#named.get(key);
     if (!named?.zone) return;
     this.#parts.zones.rest(named.zone);
-    this.#parts.udpBackendStopped(named.id, named.backend);
+    this.#parts.udpBackendStopped(named, named.backend);
   }
 
   /** Takes all such backends of the port. It may come in the middle of an update. */

@@ -1,7 +1,7 @@
 import { createHash } from "node:crypto";
 import type { Backend, ClientAddressMode } from "../../plan/plan.ts";
 import type { BackendKey } from "../maps/layout.ts";
-import type { PortMirror, PortState, ServiceMirror, StoredFrontend } from "../maps/mirror.ts";
+import type { BackendName, PortMirror, PortState, ServiceMirror, StoredFrontend } from "../maps/mirror.ts";
 import type { RangeFrontend } from "../maps/port-blocks.ts";
 import type { Tables } from "../maps/tables.ts";
 import { BackendIds, Zones } from "./backend-ids.ts";
@@ -30,7 +30,7 @@ export class ServiceSets implements ServiceMirror {
   /** Is called once the kernel has all changes of a round. */
   onSettled: () => void = () => {};
   /** Hears of a UDP backend that is down, has lost a frontend, or is about to leave the maps. */
-  onUdpBackendStopped: (id: number, backend: Backend) => void = () => {};
+  onUdpBackendStopped: (name: BackendName, backend: Backend) => void = () => {};
   readonly #table: NftTable;
   readonly #parts: PortSetsParts;
   readonly #ports = new Map<number, PortSets>();
@@ -48,11 +48,11 @@ export class ServiceSets implements ServiceMirror {
       zones: new Zones(tables.zones, options.timeouts.udpStream),
       clientAddress: options.clientAddress,
       rotation: createHash("sha256").update(options.nodeName).digest().readUInt16LE(),
-      udpBackendStopped: (id, backend) => this.onUdpBackendStopped(id, backend),
+      udpBackendStopped: (name, backend) => this.onUdpBackendStopped(name, backend),
     };
     this.#frontends.onUdpFrontendLeft = (service) => {
-      for (const { id, backend } of this.#ports.get(service)?.udpBackends ?? [])
-        this.onUdpBackendStopped(id, backend);
+      for (const named of this.#ports.get(service)?.udpBackends ?? [])
+        this.onUdpBackendStopped(named, named.backend);
     };
     table.replace([], ZONES_OF_DROPS);
     table.include(() => this.#elements());

@@ -86,7 +86,9 @@ export async function expectRoundTrip(
   await until("kube-proxy to have its health port", async () => (await back.health()).status === 200);
 
   const { requests, faults } = await stopTraffic();
-  expect(faults).toEqual([]);
+  // The logs have the time of each step.
+  const logs = [agent.process, takeOver, handBack.process].map(({ stdout }) => stdout).join("");
+  expect(faults, logs).toEqual([]);
   expect(requests).toBeGreaterThan(200);
   await back.stop();
 }
