@@ -133,6 +133,11 @@ describe("a kubeadm cluster under steady traffic", { tags: ["long"] }, () => {
     it("changes nothing in a dry run", async () => {
       await cluster.kubectl("label", "nodes", "--all", "fairlead/kube-proxy=off");
       await cluster.kubectl("label", "node", nodeA.name, "fairlead/hand-back=true");
+      // Doctor stops a migration if it meets a table that is half removed.
+      await untilSeen(
+        "the hand-back",
+        async () => (await read("daemonset/fairlead-hand-back", ".status.numberReady")) === "1",
+      );
       const labels = () => cluster.kubectl("get", "nodes", "-o=jsonpath={.items[*].metadata.labels}");
       const before = await labels();
       const { code, stdout, stderr } = await migrate("--dry-run").ended;
