@@ -9,6 +9,9 @@ import { servicePaths } from "../lab/table.ts";
 import { startTraffic } from "../lab/traffic.ts";
 import { until } from "../lab/wait.ts";
 
+/** A flow is learnt from its fourth packet in a period, so from its seventh if a period ends meanwhile. */
+const TO_LEARN = 7;
+
 // No overlay, so a packet for node-b's pod leaves by the uplink.
 const lab = useLab({ cni: "routed" });
 const forwarded = () => Number(tablesOf(lab.nodeA).xdp_packets.get(0));
@@ -60,8 +63,7 @@ describe("with an uplink that can", () => {
       for (const path of outside) {
         const [peer, peerPort] = path.to(lab, web, family);
         const socket = await lab.outside.open(peer, peerPort, { protocol });
-        // A flow is learnt from its fourth packet in a period, so from its seventh if a period ends meanwhile.
-        for (let i = 0; i < 7; i++) await socket.ask({ size: 1200 });
+        for (let i = 0; i < TO_LEARN; i++) await socket.ask({ size: 1200 });
         const before = forwarded();
         // A packet that is longer than any before it takes the stack.
         for (let i = 19; i >= 0; i--)
@@ -70,7 +72,9 @@ describe("with an uplink that can", () => {
         expect(forwarded() - before, path.name).toBeGreaterThanOrEqual(38);
       }
       const lines = await capture.stop("-vv");
-      expect(lines.filter((line) => /\(correct\)|sum ok/.test(line)).length).toBeGreaterThan(120);
+      expect(lines.filter((line) => /\(correct\)|sum ok/.test(line)).length).toBeGreaterThan(
+        120 + 2 * TO_LEARN * outside.length,
+      );
       expect(lines.filter((line) => /incorrect|bad .*cksum/.test(line))).toEqual([]);
     });
 
