@@ -189,6 +189,31 @@ install_firewalld() {
   mv "$tools/firewalld.part" "$tools/firewalld"
 }
 
+qemu_is_usable() {
+  local version
+  version=$(qemu-system-x86_64 --version | awk 'NR == 1 { print $4 }')
+  printf '%s\n' 8.1 "$version" | sort --version-sort --check=quiet
+}
+
+# Before 8.1, QEMU can go on running code that another CPU has patched, and the guest then panics or freezes.
+# Debian 12 has 7.2, so its backport is unpacked. That uses the installed one's libraries and firmware.
+install_qemu() {
+  qemu_is_usable && return
+  have apt-get || fail "the guests need QEMU 8.1 or later. Put one on PATH."
+  say "Unpacking QEMU from bookworm-backports into $tools/qemu"
+  local scratch options
+  scratch=$(mktemp -d)
+  mkdir "$scratch/sources" "$scratch/lists"
+  echo "deb http://deb.debian.org/debian bookworm-backports main" >"$scratch/sources/backports.list"
+  options=(-qq -o Dir::Etc::SourceList=/dev/null -o Dir::Etc::SourceParts="$scratch/sources")
+  options+=(-o Dir::State::Lists="$scratch/lists" -o Dir::Cache="$scratch" -o APT::Sandbox::User="$(id -un)")
+  (cd "$scratch" && apt-get "${options[@]}" update && apt-get "${options[@]}" download qemu-system-x86/bookworm-backports) ||
+    fail "cannot get QEMU from bookworm-backports. Put QEMU 8.1 or later on PATH."
+  mkdir -p "$tools"
+  dpkg-deb --extract "$scratch"/*.deb "$tools/qemu"
+  rm -r "$scratch"
+}
+
 # Usage: install_guest_kernel SERIES
 # The oldest, since the newest has fixes that users' nodes lack.
 # Unpacked, not installed: the package would change what the machine boots.
@@ -308,6 +333,7 @@ if [[ " $* " == *" lint "* ]]; then
   install_actionlint
 fi
 if [[ " $* " == *" qemu "* ]]; then
+  install_qemu
   install_guest_kernel 6.1
   install_guest_kernel 6.12
   install_ipvsadm
