@@ -126,14 +126,14 @@ install_modules() {
   npm ci --ignore-scripts --no-audit --no-fund
 }
 
-# Usage: apt_unpack PACKAGE FOLDER
+# Usage: apt_unpack PACKAGE FOLDER [APT_OPTION...]
 apt_unpack() {
   say "Unpacking $1 into $2"
   apt_update
   local scratch
   scratch=$(mktemp -d)
   chmod 755 "$scratch"
-  (cd "$scratch" && apt-get download -qq -o APT::Sandbox::User="$(id -un)" "$1")
+  (cd "$scratch" && apt-get download -qq -o APT::Sandbox::User="$(id -un)" "${@:3}" "$1")
   mkdir -p "$tools"
   dpkg-deb --extract "$scratch"/*.deb "$2"
   rm -r "$scratch"
@@ -200,17 +200,15 @@ qemu_is_usable() {
 install_qemu() {
   qemu_is_usable && return
   have apt-get || fail "the guests need QEMU 8.1 or later. Put one on PATH."
-  say "Unpacking QEMU from bookworm-backports into $tools/qemu"
   local scratch options
   scratch=$(mktemp -d)
   mkdir "$scratch/sources" "$scratch/lists"
   echo "deb http://deb.debian.org/debian bookworm-backports main" >"$scratch/sources/backports.list"
-  options=(-qq -o Dir::Etc::SourceList=/dev/null -o Dir::Etc::SourceParts="$scratch/sources")
-  options+=(-o Dir::State::Lists="$scratch/lists" -o Dir::Cache="$scratch" -o APT::Sandbox::User="$(id -un)")
-  (cd "$scratch" && apt-get "${options[@]}" update && apt-get "${options[@]}" download qemu-system-x86/bookworm-backports) ||
+  options=(-o Dir::Etc::SourceList=/dev/null -o Dir::Etc::SourceParts="$scratch/sources")
+  options+=(-o Dir::State::Lists="$scratch/lists" -o Dir::Cache="$scratch")
+  apt-get update -qq --error-on=any -o APT::Sandbox::User="$(id -un)" "${options[@]}" ||
     fail "cannot get QEMU from bookworm-backports. Put QEMU 8.1 or later on PATH."
-  mkdir -p "$tools"
-  dpkg-deb --extract "$scratch"/*.deb "$tools/qemu"
+  apt_unpack qemu-system-x86/bookworm-backports "$tools/qemu" "${options[@]}"
   rm -r "$scratch"
 }
 
